@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+C_SOURCES := $(shell find csrc tests -name '*.[ch]')
+SOURCES := $(shell find streamd plugins csrc -type f -not -name '*.pyc') meson.build
+WERROR := $(if $(CI),true,false)
+
+.PHONY: install demo test lint bench clean
+
+install: $(VENV)/.installed
+
+$(VENV)/.tools: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet meson-python ninja 'cffi>=2.1'
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.tools $(SOURCES)
+	$(BIN)/pip install --quiet --no-build-isolation --config-settings=build-dir=build \
+		--config-settings=setup-args=-Dwerror=$(WERROR) '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/python bench/demo.py $(if $(FILE),"$$FILE")
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=plugins $(BIN)/lint-imports --no-cache
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+
+bench: install
+	$(BIN)/python bench/codecs_bench.py "$$CORPUS" $(ARGS)
+
+clean:
+	rm -rf build $(VENV)

@@ -1,0 +1,82 @@
+"""Zstandard, for input that no other codec claims. A segment is one frame, flushed after each chunk."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import msgspec
+import zstandard
+
+from streamd.sdk import Codec, Coded, DamagedError, Decoder, Encoder, Level, Options, hookimpl
+
+# A block of four bytes can stand for 128 kB, so a payload is unpacked in slices to bound the output.
+_SLICE = 4096
+
+
+class ZstdOptions(Options, frozen=True):
+    effort: Annotated[int, msgspec.Meta(ge=1, le=22)]
+    window_bits: Annotated[int, msgspec.Meta(ge=10, le=30)]
+
+
+_PRESETS = {
+    "fast": ZstdOptions(effort=1, window_bits=19, segment_size=16 << 20),
+    "default": ZstdOptions(effort=3, window_bits=21, segment_size=32 << 20),
+    "max": ZstdOptions(effort=19, window_bits=26, segment_size=128 << 20),
+}
+
+
+def _parameters(options: ZstdOptions) -> zstandard.ZstdCompressionParameters:
+    return zstandard.ZstdCompressionParameters.from_level(options.effort, window_log=options.window_bits)
+
+
+class ZstdEncoder(Encoder):
+    def __init__(self, options: ZstdOptions) -> None:
+        self._frame = zstandard.ZstdCompressor(compression_params=_parameters(options)).compressobj()
+
+    def encode(self, chunk: bytes) -> Coded:
+        return Coded(self._frame.compress(chunk) + self._frame.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
+
+
+class ZstdDecoder(Decoder):
+    def __init__(self, options: ZstdOptions) -> None:
+        self._frame = zstandard.ZstdDecompressor(max_window_size=1 << options.window_bits).decompressobj()
+
+    def decode(self, payload: bytes, size: int) -> bytes:
+        pieces = []
+        for at in range(0, len(payload), _SLICE):
+            try:
+                pieces.append(self._frame.decompress(payload[at : at + _SLICE]))
+            except zstandard.ZstdError as error:
+                raise DamagedError(f"a zstd payload is damaged: {error}") from error
+            size -= len(pieces[-1])
+            if size < 0:
+                raise DamagedError("a zstd payload holds more than its chunk")
+        return b"".join(pieces)
+
+
+class Zstd(Codec[ZstdOptions]):
+    name = "zstd"
+    version = 1
+    summary = "Zstandard, for anything that no other codec claims"
+
+    def preset(self, level: Level) -> ZstdOptions:
+        return _PRESETS[level]
+
+    def encoder(self, options: ZstdOptions) -> Encoder:
+        return ZstdEncoder(options)
+
+    def decoder(self, options: ZstdOptions) -> Decoder:
+        return ZstdDecoder(options)
+
+    def memory(self, options: ZstdOptions, size: int) -> int:
+        return _parameters(options).estimated_compression_context_size() + min(size, 1 << options.window_bits)
+
+    def suitability(self, head: bytes) -> float:
+        return 0.01
+
+    def boundary(self, data: bytes | bytearray, limit: int) -> int:
+        return min(len(data), limit)
+
+
+@hookimpl
+def register_codecs(register: Callable[[Codec[Any]], None]) -> None:
+    register(Zstd())

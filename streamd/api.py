@@ -1,0 +1,197 @@
+"""The Python interface: `open`, `compress` and `decompress`."""
+
+import contextlib
+import io
+import os
+import warnings
+from collections.abc import Callable, Generator, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import IO, TYPE_CHECKING, Any
+
+from streamd import mates
+from streamd.archive.limits import DEFAULT_MAX_MEMORY, Limits
+from streamd.archive.reader import decode, read_records
+from streamd.archive.writer import Writer
+from streamd.registry import Settings
+from streamd.sdk import Event, InputWarning, Level
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, WriteableBuffer
+
+
+def compress(
+    data: "ReadableBuffer",
+    *,
+    codec: str | None = None,
+    level: Level = "default",
+    options: Mapping[str, object] | None = None,
+    threads: int = 0,
+    max_memory: int = DEFAULT_MAX_MEMORY,
+) -> bytes:
+    """Return an archive of `data`. Without `codec`, the content chooses one. 0 threads means all cores."""
+    records: list[bytes] = []
+    events: list[Event] = []
+    settings = Settings(codec, level, options or {})
+    with Writer(
+        records.append, settings, Limits(threads, max_memory), lambda event, _: events.append(event)
+    ) as writer:
+        writer.write(memoryview(data))
+    _warn_of_first(events)
+    return b"".join(records)
+
+
+def decompress(archive: "ReadableBuffer", *, threads: int = 0, max_memory: int = DEFAULT_MAX_MEMORY) -> bytes:
+    """Return the content of an archive, or of several joined. A pair of files comes interleaved."""
+    return b"".join(_content(io.BytesIO(archive).read, Limits(threads, max_memory)))
+
+
+def open(
+    file: str | os.PathLike[str] | IO[bytes],
+    mode: str = "rb",
+    *,
+    codec: str | None = None,
+    level: Level = "default",
+    options: Mapping[str, object] | None = None,
+    threads: int = 0,
+    max_memory: int = DEFAULT_MAX_MEMORY,
+    encoding: str | None = "utf-8",
+    errors: str | None = None,
+    newline: str | None = None,
+) -> Any:
+    """Open an archive as a file, as `gzip.open` does. `mode` is r, w, x or a, and then b or t."""
+    action, form = mode[:1], mode[1:]
+    if action not in ("r", "w", "x", "a") or form not in ("", "b", "t"):
+        raise ValueError(f"invalid mode: {mode!r}")
+    limits = Limits(threads, max_memory)
+    settings = Settings(codec, level, options or {})
+    with contextlib.ExitStack() as owned:
+        if isinstance(file, str | os.PathLike):
+            if action == "a":
+                _check_finished(Path(file))
+            file = owned.enter_context(Path(file).open(action + "b"))
+        stream: Any
+        if action == "r":
+            read = getattr(file, "read1", file.read)  # a pipe's first chunks come without waiting for more
+            stream = io.BufferedReader(_ArchiveReader(_content(read, limits), owned.pop_all()))
+        else:
+            stream = _ArchiveWriter(file, settings, limits, owned.pop_all())
+    return _TextFile(stream, encoding, errors, newline) if form == "t" else stream
+
+
+def _check_finished(path: Path) -> None:
+    """What is appended to a cut archive could not be read."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            for _ in read_records(file.read):
+                pass
+
+
+def _content(read: Callable[[int], bytes], limits: Limits) -> Generator[bytes, None, None]:
+    with contextlib.closing(decode(read_records(read), limits)) as contents:
+        yield from map(mates.interleaved, contents)
+
+
+def _warn_of_first(events: list[Event]) -> None:
+    if events:
+        warnings.warn(f"byte {events[0].offset}: {events[0].message}", InputWarning, stacklevel=3)
+
+
+class _ArchiveReader(io.RawIOBase):
+    def __init__(self, pieces: Generator[bytes, None, None], owned: contextlib.ExitStack) -> None:
+        self._pieces = pieces
+        self._owned = owned
+        self._piece = memoryview(b"")
+        self._failure: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        target = memoryview(buffer).cast("B")
+        while not self._piece and (piece := self._next_piece()) is not None:
+            self._piece = memoryview(piece)
+        size = min(len(target), len(self._piece))
+        target[:size] = self._piece[:size]
+        self._piece = self._piece[size:]
+        return size
+
+    def readall(self) -> bytes:
+        held, self._piece = self._piece, memoryview(b"")
+        return b"".join([held, *iter(self._next_piece, None)])
+
+    def _next_piece(self) -> bytes | None:
+        # A failed generator just ends, which a second read would take for the end of the archive.
+        if self._failure is not None:
+            raise self._failure
+        try:
+            return next(self._pieces, None)
+        except Exception as error:
+            self._failure = error
+            raise
+
+    def close(self) -> None:
+        with self._owned:
+            self._pieces.close()
+            super().close()
+
+
+class _ArchiveWriter(io.BufferedIOBase):
+    def __init__(
+        self, file: IO[bytes], settings: Settings, limits: Limits, owned: contextlib.ExitStack
+    ) -> None:
+        self._file = file
+        self._owned = owned
+        events: list[Event] = []
+        self._events = events
+        self._writer = Writer(file.write, settings, limits, lambda event, _: events.append(event))
+        self.failed = False
+        """Set before closing, this leaves the archive without its end, so that it reads as cut short."""
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: "ReadableBuffer") -> int:
+        if self.closed:
+            raise ValueError("write to a closed archive")
+        view = memoryview(data)
+        try:
+            self._writer.write(view)
+        except BaseException:
+            self.failed = True
+            raise
+        return view.nbytes
+
+    def tell(self) -> int:
+        return self._writer.offset
+
+    def flush(self) -> None:
+        if not self.failed:
+            self._writer.flush()
+        self._file.flush()
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        with self._owned:
+            try:
+                self._writer.abort() if self.failed else self._writer.close()
+            finally:
+                super().close()
+        _warn_of_first(self._events)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.failed |= kind is not None
+        self.close()
+
+
+class _TextFile(io.TextIOWrapper):
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        buffer: object = self.buffer
+        if isinstance(buffer, _ArchiveWriter):
+            buffer.failed |= kind is not None
+        self.close()

@@ -1,0 +1,1 @@
+"""The .smd container, as docs/format.md describes it."""

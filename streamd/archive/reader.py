@@ -1,0 +1,123 @@
+"""Turns an archive's records back into content."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import xxhash
+
+from streamd.archive.limits import Limits
+from streamd.archive.marks import FilePart, Mark
+from streamd.archive.records import Chunk, Hash, Header, Marks, Parser, Record
+from streamd.registry import codec_named, parse_options
+from streamd.sdk import Codec, DamagedError, Options, StreamdError, Tasks
+
+READ_SIZE = 1 << 20
+
+# A chunk this small was flushed, and the next may be long in coming: it is given out at once.
+_FLUSHED_SIZE = 256 << 10
+
+
+class Content(NamedTuple):
+    """A decoded chunk, and the marks stored ahead of it. Marks that no chunk follows come with no data."""
+
+    offset: int
+    data: bytes
+    marks: list[Mark]
+    header: Header
+
+
+def read_records(read: Callable[[int], bytes]) -> Iterator[Record]:
+    """The records of a finished archive, or of several joined."""
+    parser = Parser()
+    while data := read(READ_SIZE):
+        yield from parser.feed(data)
+    parser.finish()
+
+
+def segment_codec(header: Header) -> tuple[Codec[Any], Options]:
+    codec = codec_named(header.codec)
+    if codec.version != header.codec_version:
+        raise StreamdError(
+            f"the archive needs version {header.codec_version} of the {codec.name} codec, "
+            f"and version {codec.version} is installed"
+        )
+    return codec, parse_options(codec, header.options)
+
+
+def decode(records: Iterable[Record], limits: Limits | None = None) -> Generator[Content, None, None]:
+    """Decode `records`, which start with a header, and check the content against its hashes."""
+    limits = limits or Limits()
+    tasks = Tasks(limits.cores)
+    content_hash = xxhash.xxh3_64()
+    marks: list[Mark] = []
+    try:
+        for record, decoded in _decode_ahead(records, tasks, limits):
+            if isinstance(record, Header):
+                header, offset = record, record.offset
+                content_hash.reset()
+            elif isinstance(record, Marks):
+                marks += record.marks
+            elif isinstance(record, Hash):
+                if record.digest != content_hash.digest():
+                    raise DamagedError(f"the content before offset {offset} does not match its hash")
+                content_hash.reset()
+            elif decoded is not None or marks:
+                data = b"" if decoded is None else decoded.result()
+                if isinstance(record, Chunk) and len(data) != record.size:
+                    raise DamagedError(f"the chunk at offset {offset} decodes to the wrong size")
+                content_hash.update(data)
+                yield Content(offset, data, marks, header)
+                offset += len(data)
+                marks = []
+    finally:
+        tasks.close()
+
+
+def _decode_ahead(
+    records: Iterable[Record], tasks: Tasks, limits: Limits
+) -> Iterator[tuple[Record, Future[bytes] | None]]:
+    queue: deque[tuple[Record, Future[bytes] | None]] = deque()
+    under_way = window = 0
+    try:
+        for record in records:
+            decoded, allowed = None, window
+            if isinstance(record, Header):
+                codec, options = segment_codec(record)
+                window = limits.window(codec, options)
+                decoder = codec.decoder(options)
+            elif isinstance(record, Chunk):
+                decoded = decoder.schedule(tasks, record.payload, record.size)
+                under_way += record.size
+                allowed = window if record.size > _FLUSHED_SIZE else 0
+            queue.append((record, decoded))
+            while queue and (under_way > allowed or queue[0][1] is None or queue[0][1].done()):
+                if isinstance(queue[0][0], Chunk):
+                    under_way -= queue[0][0].size
+                yield queue.popleft()
+    except StreamdError:
+        yield from queue  # what came before the damage is good
+        raise
+    yield from queue
+
+
+def file_pieces(contents: Iterable[Content]) -> Iterator[tuple[FilePart | None, int, bytes]]:
+    """Split content by the files that it belongs to: each piece's file, its offset there, and its bytes.
+
+    Every `FilePart` gives at least one piece, so that empty files are seen too.
+    """
+    file: FilePart | None = None
+    header = None
+    for content in contents:
+        if content.header is not header:
+            header, file = content.header, None
+        start, announced = content.offset, False
+        following = [mark for mark in content.marks if isinstance(mark, FilePart)]
+        for next_file in [*following, None]:
+            end = content.offset + len(content.data) if next_file is None else next_file.at
+            if end > start or announced:
+                offset = start if file is None else file.offset_of(start)
+                yield file, offset, content.data[start - content.offset : end - content.offset]
+            if next_file is not None:
+                file, start, announced = next_file, end, True

@@ -1,0 +1,217 @@
+"""The container's framing: records to bytes and back, with no I/O and no codec."""
+
+import enum
+import zlib
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import msgspec
+import zstandard
+
+from streamd.archive.marks import Mark
+from streamd.sdk import MAX_CHUNK, DamagedError, StreamdError, pack_varint, unpack_varint
+
+MAGIC = b"\x89SMD"
+FORMAT_VERSION = 1
+MAX_BODY = 4 * MAX_CHUNK
+MAX_MARKS_SIZE = 64 << 20
+
+_SIGNATURE = MAGIC + bytes([FORMAT_VERSION])
+_CHECKSUM_SIZE = 4
+_MAX_HEAD_SIZE = 5
+
+
+class Header(msgspec.Struct, frozen=True, array_like=True):
+    """Starts a segment."""
+
+    codec: str
+    codec_version: int
+    options: dict[str, Any]
+    offset: int
+    """The stream offset of the segment's first byte."""
+    index: int
+    """The segment's number in its archive."""
+
+
+class Chunk(msgspec.Struct, frozen=True):
+    size: int
+    payload: bytes
+
+
+class Marks(msgspec.Struct, frozen=True):
+    marks: list[Mark]
+
+
+class Hash(msgspec.Struct, frozen=True):
+    """XXH3-64 of the content since the segment's last hash."""
+
+    digest: bytes
+
+
+class End(msgspec.Struct, frozen=True):
+    """Ends a segment, and the archive too if `last`."""
+
+    last: bool
+
+
+Record: TypeAlias = Header | Chunk | Marks | Hash | End
+
+
+class _Kind(enum.IntEnum):
+    HEADER = 1
+    MARKS = 2
+    PACKED_MARKS = 3
+    HASH = 4
+    SEGMENT_END = 5
+    ARCHIVE_END = 6
+
+
+class Position(msgspec.Struct):
+    """A place between two records, with all that is needed to read or write on from it."""
+
+    byte: int = 0
+    offset: int = 0
+    """The stream offset of the next content."""
+    segments: int = 0
+    """How many segments the current archive has begun. It is 0 before an archive and after one."""
+    in_segment: bool = False
+    checksum: int = 0
+
+    def advance(self, record: Record, size: int, checksum: int) -> None:
+        self.byte += size
+        self.checksum = checksum
+        match record:
+            case Header():
+                self.offset, self.segments, self.in_segment = record.offset, record.index + 1, True
+            case Chunk():
+                self.offset += record.size
+            case End():
+                self.segments = 0 if record.last else self.segments
+                self.in_segment, self.checksum = False, 0
+
+
+def frame(record: Record, position: Position) -> bytes:
+    """The bytes that store `record` at `position`, which moves past them."""
+    if isinstance(record, Chunk):
+        size = pack_varint(record.size)
+        parts = [pack_varint(len(size) + len(record.payload) << 1), size, record.payload]
+    else:
+        kind, data = _pack_control(record)
+        parts = [pack_varint(len(data) + 1 << 1 | 1), bytes([kind]), data]
+    if isinstance(record, Header):
+        parts.insert(0, _SIGNATURE)
+    checksum = position.checksum
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    framed = b"".join([*parts, checksum.to_bytes(_CHECKSUM_SIZE, "little")])
+    position.advance(record, len(framed), checksum)
+    return framed
+
+
+def _pack_control(record: Header | Marks | Hash | End) -> tuple[_Kind, bytes]:
+    match record:
+        case Header():
+            return _Kind.HEADER, msgspec.msgpack.encode(record)
+        case Marks():
+            plain = msgspec.msgpack.encode(record.marks)
+            if len(plain) > MAX_MARKS_SIZE:
+                raise StreamdError(f"a chunk's marks take more than {MAX_MARKS_SIZE} bytes")
+            packed = zstandard.compress(plain)
+            return (_Kind.PACKED_MARKS, packed) if len(packed) < len(plain) else (_Kind.MARKS, plain)
+        case Hash():
+            return _Kind.HASH, record.digest
+        case End():
+            return _Kind.ARCHIVE_END if record.last else _Kind.SEGMENT_END, b""
+
+
+def _unpack_control(body: bytes) -> Record:
+    kind, data = _Kind(body[0]), body[1:]
+    if kind is _Kind.HEADER:
+        return msgspec.msgpack.decode(data, type=Header)
+    if kind is _Kind.HASH:
+        return Hash(data)
+    if kind in (_Kind.SEGMENT_END, _Kind.ARCHIVE_END):
+        return End(last=kind is _Kind.ARCHIVE_END)
+    if kind is _Kind.PACKED_MARKS:
+        if not 0 <= zstandard.frame_content_size(data) <= MAX_MARKS_SIZE:
+            raise ValueError("its marks are too large")
+        data = zstandard.decompress(data)
+    return Marks(msgspec.msgpack.decode(data, type=list[Mark]))
+
+
+def _unpack_chunk(body: memoryview) -> Chunk:
+    size, start = unpack_varint(body)
+    if not 0 < size <= MAX_CHUNK:
+        raise ValueError(f"it claims {size} bytes of content")
+    return Chunk(size, bytes(body[start:]))
+
+
+class Parser:
+    """Takes an archive's bytes in pieces of any size, and gives out records that passed their checksum."""
+
+    def __init__(self, position: Position | None = None) -> None:
+        self.position = position or Position()
+        """Just after the last record given out."""
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Record]:
+        self._buffer += data
+        return iter(self._next, None)
+
+    def finish(self) -> None:
+        """Check that the input ended where an archive does."""
+        if self._buffer or self.position.segments or not self.position.byte:
+            end = self.position.byte + len(self._buffer)
+            raise DamagedError(f"the archive is cut short: it stops at byte {end}, with no end record")
+
+    def _next(self) -> Record | None:
+        buffer = self._buffer
+        start = 0 if self.position.in_segment else self._check_signature()
+        if all(byte & 0x80 for byte in buffer[start : start + _MAX_HEAD_SIZE]):
+            if len(buffer) >= start + _MAX_HEAD_SIZE:
+                raise self._damaged("its length is not valid")
+            return None
+        head, start = unpack_varint(buffer, start)
+        if not 0 < head >> 1 <= MAX_BODY:
+            raise self._damaged("its length is not valid")
+        end = start + (head >> 1)
+        if len(buffer) < end + _CHECKSUM_SIZE:
+            return None
+        framed = memoryview(buffer[: end + _CHECKSUM_SIZE])
+        checksum = zlib.crc32(framed[:end], self.position.checksum)
+        if checksum != int.from_bytes(framed[end:], "little"):
+            raise self._damaged("its checksum does not match")
+        body = framed[start:end]
+        try:
+            record = _unpack_control(bytes(body)) if head & 1 else _unpack_chunk(body)
+        except (ValueError, msgspec.DecodeError, zstandard.ZstdError) as error:
+            raise self._damaged(str(error)) from error
+        self._check_order(record)
+        del buffer[: len(framed)]
+        self.position.advance(record, len(framed), checksum)
+        return record
+
+    def _check_signature(self) -> int:
+        found = bytes(self._buffer[: len(_SIGNATURE)])
+        if not MAGIC.startswith(found[: len(MAGIC)]):
+            if not self.position.byte:
+                raise DamagedError("not a streamd archive")
+            raise self._damaged("no segment starts there")
+        if not _SIGNATURE.startswith(found):
+            raise DamagedError(
+                f"the archive has format {found[-1]}, and this streamd reads format {FORMAT_VERSION}: "
+                "it is damaged, or needs a newer streamd"
+            )
+        return len(_SIGNATURE)
+
+    def _check_order(self, record: Record) -> None:
+        position = self.position
+        if isinstance(record, Header) == position.in_segment:
+            raise self._damaged("it is out of place")
+        if isinstance(record, Header) and (
+            record.index != position.segments or (record.index and record.offset != position.offset)
+        ):
+            raise self._damaged("a segment before it is missing")
+
+    def _damaged(self, reason: str) -> DamagedError:
+        return DamagedError(f"the record at byte {self.position.byte} is damaged: {reason}")

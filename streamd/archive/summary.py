@@ -1,0 +1,83 @@
+"""What an archive holds, read without decoding it."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+
+import msgspec
+
+from streamd.archive.marks import FilePart, GzipKind
+from streamd.archive.reader import read_records
+from streamd.archive.records import Chunk, Header, Marks
+from streamd.registry import codecs
+
+
+class FileSummary(msgspec.Struct, omit_defaults=True):
+    name: str
+    size: int
+    mate: int = 0
+    gzip: GzipKind | None = None
+    gzip_size: int | None = None
+    gzip_sha256: str | None = None
+
+
+class CodecSummary(msgspec.Struct):
+    name: str
+    version: int
+    options: dict[str, object]
+
+
+class Summary(msgspec.Struct):
+    size: int = 0
+    stored: int = 0
+    segments: int = 0
+    chunks: int = 0
+    codecs: list[CodecSummary] = []
+    costs: dict[str, int] = {}
+    files: list[FileSummary] = []
+
+
+def summarize(read: Callable[[int], bytes]) -> Summary:
+    summary = Summary()
+    costs: Counter[str] = Counter()
+    files: dict[tuple[bytes, int], FileSummary] = {}
+    part: FilePart | None = None
+    offset = 0
+
+    def counted_read(size: int) -> bytes:
+        data = read(size)
+        summary.stored += len(data)
+        return data
+
+    def end_part(at: int) -> None:
+        if part is not None:
+            files[part.name, part.mate].size += at - part.at
+
+    for record in read_records(counted_read):
+        if isinstance(record, Header):
+            end_part(offset)
+            part, offset = None, record.offset
+            summary.segments += 1
+            codec = codecs().get(record.codec)
+            if (
+                used := CodecSummary(record.codec, record.codec_version, record.options)
+            ) not in summary.codecs:
+                summary.codecs.append(used)
+        elif isinstance(record, Chunk):
+            offset += record.size
+            summary.size += record.size
+            summary.chunks += 1
+            if codec is not None and codec.version == used.version:
+                costs.update(codec.costs(record.payload))
+        elif isinstance(record, Marks):
+            for mark in record.marks:
+                if isinstance(mark, FilePart):
+                    end_part(mark.at)
+                    part = mark
+                    name = os.fsdecode(mark.name).encode(errors="backslashreplace").decode()
+                    files.setdefault((mark.name, mark.mate), FileSummary(name, 0, mark.mate, mark.gzip))
+                elif (file := files.get((mark.name, mark.mate))) is not None:
+                    file.gzip_size, file.gzip_sha256 = mark.size, mark.sha256.hex()
+    end_part(offset)
+    summary.costs, summary.files = dict(costs), list(files.values())
+    return summary

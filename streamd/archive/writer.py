@@ -1,0 +1,231 @@
+"""Cuts content into chunks and segments, has them coded, and frames the results in order."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from types import TracebackType
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import xxhash
+
+from streamd.archive.limits import Limits
+from streamd.archive.marks import FilePart, Mark
+from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
+from streamd.registry import HEAD_SIZE, Settings
+from streamd.sdk import MAX_CHUNK, Codec, Coded, Encoder, Event, Options, StreamdError, Tasks
+
+_HASH_INTERVAL = 1 << 20
+
+
+class _Pending(NamedTuple):
+    size: int
+    coded: Future[Coded]
+    files: list[FilePart]
+
+
+class _Segment:
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        self.size = 0
+        self.unhashed = 0
+        self.hash = xxhash.xxh3_64()
+
+    def take_hash(self) -> Hash:
+        digest = self.hash.digest()
+        self.hash.reset()
+        self.unhashed = 0
+        return Hash(digest)
+
+
+class Writer:
+    """Writes one archive to `sink`. Not for use by two threads at once.
+
+    `on_event` gets each event of the codec and the file that it is in. Its offset counts in that file,
+    or else in the stream. `position` is where to start: a stream offset other than 0, or the place
+    between two segments of an unfinished archive.
+    """
+
+    def __init__(
+        self,
+        sink: Callable[[bytes], object],
+        settings: Settings,
+        limits: Limits | None = None,
+        on_event: Callable[[Event, FilePart | None], object] | None = None,
+        position: Position | None = None,
+    ) -> None:
+        self.position = position or Position()
+        """Just after the last record given to `sink`."""
+        self._sink = sink
+        self._settings = settings
+        self._limits = limits or Limits()
+        self._on_event = on_event
+        self._tasks = Tasks(self._limits.cores)
+        self._choice: tuple[Codec[Any], Options] | None = None
+        self._window = 0
+        self._buffer = bytearray()
+        self._buffer_offset = self.position.offset
+        self._reach = 0  # how far the search for the next chunk's end has looked in vain
+        self._marks: deque[Mark] = deque()
+        self._file: FilePart | None = None
+        self._segment: _Segment | None = None
+        self._segments = self.position.segments
+        self._queue: deque[Record | _Pending] = deque()
+
+    @property
+    def offset(self) -> int:
+        """The stream offset of the next byte written."""
+        return self._buffer_offset + len(self._buffer)
+
+    def choose(self, head: bytes) -> tuple[Codec[Any], Options]:
+        """The codec and its options, chosen by `head` if they are not yet."""
+        if self._choice is None:
+            choice = self._settings.resolve(head)
+            self._window = self._limits.window(*choice)
+            self._choice = choice
+        return self._choice
+
+    def mark(self, mark: Mark) -> None:
+        """Add a mark. Marks come in the order of their offsets, and before the content that they are on."""
+        self._marks.append(mark)
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        view = memoryview(data).cast("B")
+        step = 16 * HEAD_SIZE
+        for at in range(0, len(view), step):
+            self._buffer += view[at : at + step]
+            if self._choice is not None or len(self._buffer) >= HEAD_SIZE:
+                self._cut_full_chunks()
+
+    def write_chunk(self, chunk: bytes) -> None:
+        """Write content that the caller has cut, as a chunk of its own."""
+        self._cut_rest()
+        self.choose(chunk)
+        self._submit(chunk)
+
+    def flush(self, *, whole_records: bool = False) -> None:
+        """Give the sink all that is needed to read what was written, or its whole records."""
+        self._cut_rest(whole_records)
+        self._emit(window=0)
+
+    def close(self) -> None:
+        try:
+            self._cut_rest()
+            self._end_segment(last=True)
+            self._emit(window=0)
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        """Stop without an end record, so that the archive reads as cut short."""
+        self._tasks.close()
+        self._segment = None
+        self._queue.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self.abort()
+
+    def _chosen(self) -> tuple[Codec[Any], Options]:
+        return self._choice or self.choose(bytes(self._buffer[:HEAD_SIZE]))
+
+    def _cut_full_chunks(self) -> None:
+        codec, options = self._chosen()
+        while len(self._buffer) > (limit := self._reach or options.chunk_size):
+            end = codec.boundary(self._buffer, limit)
+            if end or limit == MAX_CHUNK:
+                self._cut(end or limit)
+            else:
+                self._reach = min(2 * limit, MAX_CHUNK)
+
+    def _cut_rest(self, whole_records: bool = False) -> None:
+        if not self._buffer:
+            return
+        self._cut_full_chunks()
+        size = len(self._buffer)
+        if end := self._chosen()[0].boundary(self._buffer, size) if whole_records else size:
+            self._cut(end)
+
+    def _cut(self, size: int) -> None:
+        with memoryview(self._buffer) as view:
+            chunk = bytes(view[:size])
+        del self._buffer[:size]
+        self._reach = 0
+        self._submit(chunk)
+
+    def _submit(self, chunk: bytes) -> None:
+        if not 0 < len(chunk) <= MAX_CHUNK:
+            raise StreamdError(f"a chunk holds 1 to {MAX_CHUNK} bytes, not {len(chunk)}")
+        if self._segment is not None and self._segment.size >= self._chosen()[1].segment_size:
+            self._end_segment(last=False)
+        segment = self._segment or self._begin_segment()
+        self._buffer_offset += len(chunk)
+        files = self._queue_marks(before=self._buffer_offset)
+        self._queue.append(_Pending(len(chunk), segment.encoder.schedule(self._tasks, chunk), files))
+        segment.size += len(chunk)
+        segment.unhashed += len(chunk)
+        segment.hash.update(chunk)
+        if segment.unhashed >= _HASH_INTERVAL:
+            self._queue.append(segment.take_hash())
+        self._emit(self._window)
+
+    def _begin_segment(self) -> _Segment:
+        codec, options = self._chosen()
+        offset = self._buffer_offset
+        values = msgspec.structs.asdict(options)
+        self._queue.append(Header(codec.name, codec.version, values, offset, self._segments))
+        self._segments += 1
+        self._segment = _Segment(codec.encoder(options))
+        # A segment stands alone, so it says again which file it starts in.
+        if (file := self._file) is not None:
+            self._marks.appendleft(msgspec.structs.replace(file, at=offset, offset=file.offset_of(offset)))
+        return self._segment
+
+    def _end_segment(self, last: bool) -> None:
+        segment = self._segment or self._begin_segment()
+        if last:
+            self._queue_marks(before=self.offset + 1)
+        if segment.unhashed:
+            self._queue.append(segment.take_hash())
+        self._queue.append(End(last))
+        self._segment = None
+
+    def _queue_marks(self, before: int) -> list[FilePart]:
+        """Queue the marks that are due, and return the files that the content up to `before` is in."""
+        files = [self._file] if self._file else []
+        due = []
+        while self._marks and self._marks[0].at < before:
+            due.append(mark := self._marks.popleft())
+            if isinstance(mark, FilePart):
+                self._file = mark
+                files.append(mark)
+        if due:
+            self._queue.append(Marks(due))
+        return files
+
+    def _emit(self, window: int) -> None:
+        """Frame the records that are ready, and wait for more while over `window` bytes are under way."""
+        while self._queue:
+            record = self._queue[0]
+            if isinstance(record, _Pending):
+                start = self.position.offset
+                if not record.coded.done() and self._buffer_offset - start <= window:
+                    return
+                coded = record.coded.result()
+                for event in coded.events:
+                    self._report(event, start + event.offset, record.files)
+                record = Chunk(record.size, coded.payload)
+            self._sink(frame(record, self.position))
+            self._queue.popleft()
+
+    def _report(self, event: Event, at: int, files: list[FilePart]) -> None:
+        if self._on_event is not None:
+            file = next((file for file in reversed(files) if file.at <= at), None)
+            self._on_event(msgspec.structs.replace(event, offset=file.offset_of(at) if file else at), file)

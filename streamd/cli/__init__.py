@@ -1,0 +1,44 @@
+"""The `streamd` command. Each subcommand is a module here, imported only when it is used."""
+
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+from streamd.cli.failures import describe
+from streamd.sdk import StreamdError
+
+_COMMANDS = ["compress", "decompress", "verify", "info", "codecs"]
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(importlib.import_module(f"streamd.cli.{name}"), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # The reader has left, as `head` does: end quietly, as other filters do.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(128 + signal.SIGPIPE)
+        except (StreamdError, OSError, MemoryError) as error:
+            click.echo(f"streamd: {describe(error)}", err=True)
+            ctx.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streamd-compress", prog_name="streamd")
+def main() -> None:
+    """Streaming compression with plugin codecs."""
+    # Unwind instead of dying, so that no temporary file is left.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -1,0 +1,36 @@
+"""A file on its way into an archive."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from streamd import gzip_files
+from streamd.archive.marks import FilePart, GzipOriginal, Mate
+from streamd.archive.reader import READ_SIZE
+from streamd.cli.streams import SUFFIX, Input
+
+
+class Source:
+    """The content to store for an input: its bytes, or the text inside if it is a .gz file."""
+
+    def __init__(self, source: Input, mate: Mate = 0) -> None:
+        self.input = source
+        self.gzip = None
+        if source.path and source.is_file and source.path.suffix.lower() == ".gz":
+            self.gzip = gzip_files.packed_text(os.pread(source.descriptor, READ_SIZE, 0))
+        self.part = FilePart(0, os.fsencode(source.path.name) if source.path else b"", 0, self.gzip, mate)
+        self._unpacker = gzip_files.Unpacker()
+
+    def archive_path(self, path: Path) -> Path:
+        return path.with_name((path.stem if self.gzip else path.name) + SUFFIX)
+
+    def pieces(self) -> Iterator[bytes]:
+        while data := self.input.read(READ_SIZE):
+            yield from self._unpacker.feed(data) if self.gzip else [data]
+        if self.gzip:
+            self._unpacker.finish()
+
+    def original(self, at: int) -> GzipOriginal:
+        return GzipOriginal(
+            at, self.part.name, self._unpacker.size, self._unpacker.sha256.digest(), self.part.mate
+        )

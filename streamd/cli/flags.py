@@ -1,0 +1,65 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from streamd.archive.limits import DEFAULT_MAX_MEMORY
+from streamd.sdk import LEVELS
+from streamd.units import parse_size
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _key_values(_context: object, _parameter: object, pairs: tuple[str, ...]) -> dict[str, str]:
+    if bad := [pair for pair in pairs if "=" not in pair]:
+        raise click.BadParameter(f"{bad[0]!r} is not KEY=VALUE")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def output_flags(command: F) -> F:
+    return _together(
+        click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this file."),
+        click.option("-c", "--stdout", is_flag=True, help="Write to standard output."),
+        click.option("-f", "--force", is_flag=True, help="Overwrite existing files."),
+    )(command)
+
+
+def codec_flags(command: F) -> F:
+    return _together(
+        click.option("--codec", help="Use this codec instead of choosing one by the content."),
+        click.option("--level", type=click.Choice(LEVELS), default="default", show_default=True),
+        click.option(
+            "-O",
+            "options",
+            metavar="KEY=VALUE",
+            multiple=True,
+            callback=_key_values,
+            help="Set a codec option.",
+        ),
+    )(command)
+
+
+def limit_flags(command: F) -> F:
+    return _together(
+        click.option("-T", "--threads", type=click.IntRange(0, 1024), default=0, help="[default: all cores]"),
+        click.option(
+            "--max-memory",
+            type=parse_size,
+            metavar="SIZE",
+            default=f"{DEFAULT_MAX_MEMORY >> 30}GiB",
+            show_default=True,
+            help="Refuse work that needs more.",
+        ),
+    )(command)

@@ -1,0 +1,104 @@
+"""The commands' inputs and outputs: files, or the standard streams."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from streamd import files
+from streamd.sdk import StreamdError
+
+STANDARD = "-"
+SUFFIX = ".smd"
+
+
+class Input:
+    """An open input, whose reading moves a progress bar."""
+
+    def __init__(self, name: str, descriptor: int, advance: Callable[[int], object]) -> None:
+        self.path = None if name == STANDARD else Path(name)
+        self.descriptor = descriptor
+        self.status = os.fstat(descriptor)
+        self._advance = advance
+
+    @property
+    def is_file(self) -> bool:
+        return self.path is not None and stat.S_ISREG(self.status.st_mode)
+
+    def read(self, size: int) -> bytes:
+        data = os.read(self.descriptor, size)
+        self._advance(len(data))
+        return data
+
+
+@contextlib.contextmanager
+def open_input(name: str, *, progress: bool = True) -> Iterator[Input]:
+    with contextlib.ExitStack() as stack:
+        file = sys.stdin if name == STANDARD else stack.enter_context(Path(name).open("rb", buffering=0))
+        size = os.fstat(file.fileno()).st_size
+        shown = progress and sys.stderr.isatty() and size > 4 << 20
+        advance = stack.enter_context(_progress_bar(size)) if shown else lambda _: None
+        yield Input(name, file.fileno(), advance)
+
+
+@contextlib.contextmanager
+def _progress_bar(total: int) -> Iterator[Callable[[int], object]]:
+    from rich import console, progress
+
+    columns = progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
+    with progress.Progress(
+        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda size: bar.advance(task, size)
+
+
+class Outputs:
+    """Where one run of a command writes. It never writes over its own inputs or outputs."""
+
+    def __init__(self, inputs: list[str], output: Path | None, stdout: bool, force: bool) -> None:
+        if output is not None and stdout:
+            raise click.UsageError("-o and -c exclude each other")
+        self.force = force
+        self._stdout = stdout or output == Path(STANDARD)
+        self._output = output
+        self._taken = {os.path.realpath(name) for name in inputs if name != STANDARD}
+
+    def path_for(self, source: Input, derive: Callable[[Path], Path]) -> Path | None:
+        """The file to write for `source`, or None for standard output."""
+        if self._stdout:
+            return None
+        return self._output or (derive(source.path) if source.path else None)
+
+    @contextlib.contextmanager
+    def open(
+        self, path: Path | None, like: Input, *, in_place: bool = False, sync: bool = False
+    ) -> Iterator[BinaryIO]:
+        """Open an output, which takes the permissions and times of `like`."""
+        if path is None:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+            return
+        if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
+            with path.open("wb") as file:
+                yield file
+            return
+        if os.path.realpath(path) in self._taken:
+            raise StreamdError(f"{path} is also an input or another output of this command")
+        self._taken.add(os.path.realpath(path))
+        mode = stat.S_IMODE(like.status.st_mode) & 0o777 if like.is_file else 0o666
+        if in_place:
+            path.unlink(missing_ok=True) if self.force else files.refuse_existing(path)
+            with files.create(path, mode) as file:
+                yield file
+            return
+        with files.whole_file(path, overwrite=self.force, mode=mode, sync=sync) as file:
+            yield file
+            if like.is_file:
+                file.flush()
+                os.utime(file.fileno(), ns=(like.status.st_atime_ns, like.status.st_mtime_ns))

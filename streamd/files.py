@@ -1,0 +1,54 @@
+"""Writes files so that they are whole or absent."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from streamd.sdk import StreamdError
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the folder's entries survive a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def refuse_existing(path: Path) -> None:
+    if os.path.lexists(path):
+        raise StreamdError(f"{path} already exists; use -f to overwrite it")
+
+
+def create(path: Path, mode: int = 0o666) -> BinaryIO:
+    """Open a new file, with no more permissions than `mode` from the start."""
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")
+
+
+@contextlib.contextmanager
+def whole_file(path: Path, *, overwrite: bool, mode: int = 0o666, sync: bool = False) -> Iterator[BinaryIO]:
+    """Write under a temporary name, which becomes `path` only if the block succeeds."""
+    if not overwrite:
+        refuse_existing(path)
+    temporary = path.parent / f".streamd-{secrets.token_hex(8)}.tmp"
+    try:
+        file = create(temporary, mode)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    try:
+        with file:
+            yield file
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        if not overwrite:
+            refuse_existing(path)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    if sync:
+        sync_folder(path.parent)

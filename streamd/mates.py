@@ -1,0 +1,100 @@
+"""Pairs of files. Each chunk holds some records of the first file, then as many of the second."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from streamd.archive.marks import FilePart
+from streamd.archive.reader import Content, file_pieces, segment_codec
+from streamd.archive.writer import Writer
+from streamd.registry import HEAD_SIZE
+from streamd.sdk import MAX_CHUNK, Codec, StreamdError
+
+
+class _Mate:
+    def __init__(self, part: FilePart, pieces: Iterator[bytes]) -> None:
+        self.part = part
+        self._pieces = pieces
+        self._buffer = bytearray()
+
+    def peek(self, size: int) -> bytes:
+        while len(self._buffer) < size and (piece := next(self._pieces, None)) is not None:
+            self._buffer += piece
+        return bytes(self._buffer[:size])
+
+    def record_ends(self, codec: Codec[Any], reach: int) -> Sequence[int]:
+        """Where the next records end. Bytes in which no record ends count as one."""
+        while True:
+            data = self.peek(reach)
+            if len(data) < reach:
+                return _all_record_ends(codec, data)
+            if (ends := codec.record_ends(data)) or reach >= MAX_CHUNK // 2:
+                return ends or [reach]
+            reach = min(2 * reach, MAX_CHUNK // 2)
+
+    def take(self, size: int) -> bytes:
+        data = self.peek(size)
+        del self._buffer[:size]
+        self.part = msgspec.structs.replace(self.part, offset=self.part.offset + size)
+        return data
+
+
+def _all_record_ends(codec: Codec[Any], data: bytes) -> list[int]:
+    """The last record may lack its line end, or be followed by blank lines."""
+    ends = list(codec.record_ends(data))
+    if data[ends[-1] if ends else 0 :].strip() or (data and not ends):
+        ends.append(len(data))
+    elif ends:
+        ends[-1] = len(data)
+    return ends
+
+
+def write_pair(writer: Writer, files: Iterable[tuple[FilePart, Iterator[bytes]]]) -> None:
+    mates = [_Mate(part, pieces) for part, pieces in files]
+    codec, options = writer.choose(mates[0].peek(HEAD_SIZE) or mates[1].peek(HEAD_SIZE))
+    while True:
+        ends = [mate.record_ends(codec, options.chunk_size // 2 or 1) for mate in mates]
+        count = min((len(found) for found in ends if found), default=0)
+        chunk = b""
+        for mate, found in zip(mates, ends, strict=True):
+            writer.mark(msgspec.structs.replace(mate.part, at=writer.offset + len(chunk)))
+            chunk += mate.take(found[count - 1] if found else 0)
+        if not chunk:
+            return
+        writer.write_chunk(chunk)
+
+
+def is_paired(content: Content) -> bool:
+    return any(isinstance(mark, FilePart) and mark.mate for mark in content.marks)
+
+
+def split(content: Content) -> tuple[bytes, bytes]:
+    """A paired chunk's bytes of the first file, and of the second."""
+    pieces = [(file.mate if file else 0, data) for file, _, data in file_pieces([content])]
+    first, second = (b"".join(data for mate, data in pieces if mate == wanted) for wanted in (1, 2))
+    if len(first) + len(second) != len(content.data):
+        raise StreamdError("the archive does not hold a pair of files")
+    return first, second
+
+
+def interleaved(content: Content) -> bytes:
+    """The content, with each record of a pair followed by its mate."""
+    if not is_paired(content):
+        return content.data
+    codec, _ = segment_codec(content.header)
+    first, second = (_records(codec, data) for data in split(content))
+    if len(first) != len(second):
+        raise StreamdError(
+            "the two files have different numbers of records, so they cannot be interleaved; "
+            "`streamd decompress --mate` gives both back"
+        )
+    return b"".join(itertools.chain.from_iterable(zip(first, second, strict=True)))
+
+
+def _records(codec: Codec[Any], data: bytes) -> list[bytes]:
+    records = [data[start:end] for start, end in itertools.pairwise([0, *_all_record_ends(codec, data)])]
+    if records and not records[-1].endswith(b"\n"):
+        records[-1] += b"\n"
+    return records

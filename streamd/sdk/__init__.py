@@ -1,0 +1,40 @@
+"""All that a plugin may import from streamd."""
+
+from streamd.sdk.codec import (
+    LEVELS,
+    MAX_CHUNK,
+    Codec,
+    Coded,
+    Decoder,
+    Encoder,
+    Event,
+    Level,
+    Options,
+    StagedDecoder,
+    StagedEncoder,
+)
+from streamd.sdk.errors import DamagedError, InputWarning, StreamdError
+from streamd.sdk.hooks import hookimpl
+from streamd.sdk.tasks import Tasks
+from streamd.sdk.varint import pack_varint, unpack_varint
+
+__all__ = [
+    "LEVELS",
+    "MAX_CHUNK",
+    "Codec",
+    "Coded",
+    "DamagedError",
+    "Decoder",
+    "Encoder",
+    "Event",
+    "InputWarning",
+    "Level",
+    "Options",
+    "StagedDecoder",
+    "StagedEncoder",
+    "StreamdError",
+    "Tasks",
+    "hookimpl",
+    "pack_varint",
+    "unpack_varint",
+]

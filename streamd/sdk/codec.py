@@ -1,0 +1,116 @@
+"""What a codec implements."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Annotated, ClassVar, Generic, Literal, TypeVar, get_args
+
+import msgspec
+
+from streamd.sdk.tasks import Tasks
+
+Level = Literal["fast", "default", "max"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+MAX_CHUNK = 64 << 20
+"""No chunk holds more content. A longer record reaches the codec in pieces."""
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The base of every codec's options. A segment's header holds all their values."""
+
+    chunk_size: Annotated[int, msgspec.Meta(ge=1, le=MAX_CHUNK)] = 4 << 20
+    segment_size: Annotated[int, msgspec.Meta(ge=1, le=1 << 40)] = 256 << 20
+
+
+class Event(msgspec.Struct, frozen=True):
+    """Something that an encoder noticed at `offset` in its chunk."""
+
+    kind: str
+    offset: int
+    message: str
+
+
+class Coded(msgspec.Struct, frozen=True):
+    payload: bytes
+    events: Sequence[Event] = ()
+
+
+class Encoder(ABC):
+    """Codes the chunks of one segment, in order, and keeps what it learns from each."""
+
+    @abstractmethod
+    def encode(self, chunk: bytes) -> Coded:
+        """Code any bytes, cut anywhere. A chunk is never empty."""
+
+    def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
+        return tasks.run(self.encode, chunk, on=self)
+
+
+class Decoder(ABC):
+    @abstractmethod
+    def decode(self, payload: bytes, size: int) -> bytes:
+        """Return the chunk, which has `size` bytes, or raise `DamagedError`."""
+
+    def schedule(self, tasks: Tasks, payload: bytes, size: int) -> Future[bytes]:
+        return tasks.run(self.decode, payload, size, on=self)
+
+
+class StagedEncoder(Encoder):
+    """An encoder that splits a chunk into several tasks, which can then run side by side."""
+
+    @abstractmethod
+    def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]: ...
+
+    def encode(self, chunk: bytes) -> Coded:
+        return self.schedule(Tasks(), chunk).result()
+
+
+class StagedDecoder(Decoder):
+    @abstractmethod
+    def schedule(self, tasks: Tasks, payload: bytes, size: int) -> Future[bytes]: ...
+
+    def decode(self, payload: bytes, size: int) -> bytes:
+        return self.schedule(Tasks(), payload, size).result()
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+class Codec(ABC, Generic[OptionsT]):
+    name: ClassVar[str]
+    version: ClassVar[int]
+    """The version of the payload format."""
+    summary: ClassVar[str]
+    threads: ClassVar[int] = 1
+    """How many threads one segment can keep busy."""
+
+    @abstractmethod
+    def preset(self, level: Level) -> OptionsT: ...
+
+    @abstractmethod
+    def encoder(self, options: OptionsT) -> Encoder: ...
+
+    @abstractmethod
+    def decoder(self, options: OptionsT) -> Decoder: ...
+
+    @abstractmethod
+    def memory(self, options: OptionsT, size: int) -> int:
+        """The most bytes that one encoder or decoder holds after `size` bytes of content."""
+
+    def suitability(self, head: bytes) -> float:
+        """How well input that starts with `head` suits this codec, from 0 to 1."""
+        return 0
+
+    def record_ends(self, data: bytes) -> Sequence[int]:
+        """Where each whole record in `data` ends. Unless a codec knows better, a record is a line."""
+        return [match.end() for match in re.finditer(b"\n", data)]
+
+    def boundary(self, data: bytes | bytearray, limit: int) -> int:
+        """Where the last whole record in `data[:limit]` ends, or 0 if none does."""
+        return data.rfind(b"\n", 0, limit) + 1
+
+    def costs(self, payload: bytes) -> dict[str, int]:
+        """The bytes of `payload` that each part of the input took."""
+        return {}

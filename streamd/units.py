@@ -1,0 +1,23 @@
+"""Sizes and times as people write them."""
+
+import re
+
+_SIZE_UNITS = {"": 1, "b": 1}
+for _power, _prefix in enumerate("kmgt", 1):
+    _SIZE_UNITS |= {_prefix: 1024**_power, f"{_prefix}ib": 1024**_power, f"{_prefix}b": 1000**_power}
+_TIME_UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
+
+
+def parse_size(text: str) -> int:
+    match = _QUANTITY.fullmatch(text.lower())
+    if match is None or match[2] not in _SIZE_UNITS:
+        raise ValueError(f"{text!r} is not a size such as 500MB or 2GiB")
+    return round(float(match[1]) * _SIZE_UNITS[match[2]])
+
+
+def parse_seconds(text: str) -> float:
+    match = _QUANTITY.fullmatch(text.lower())
+    if match is None or match[2] not in _TIME_UNITS:
+        raise ValueError(f"{text!r} is not a time such as 500ms, 2s or 1h")
+    return float(match[1]) * _TIME_UNITS[match[2]]
