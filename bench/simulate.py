@@ -28,7 +28,7 @@ def _record(name: str, bases: Codes, scores: Codes) -> bytes:
 
 
 def short_pairs(genome: Codes, count: int, length: int = 150, seed: int = 0) -> Iterator[tuple[bytes, bytes]]:
-    """Illumina-like pairs. Scores fall along a read, and give each base's chance of being wrong (0.5% in all)."""
+    """Illumina-like pairs. Scores fall along a read, and give each base's chance of being wrong."""
     rng = np.random.default_rng(seed)
     steps = np.arange(length)
     for first in range(0, count, _BATCH):

@@ -1,0 +1,65 @@
+// What Python calls. cffi reads this file too, so it holds plain declarations only.
+// A function that returns int returns 0, 1 for a damaged payload, or 2 when memory ran out.
+
+typedef struct Reads Reads;  // one chunk, taken apart
+typedef struct Model Model;  // codes one stream of each chunk in a segment
+
+// In the order of the payload. Each stream needs some earlier ones: see streamd_dna/stages.py.
+enum { STREAM_LAYOUT, STREAM_NAMES, STREAM_BASES, STREAM_OVERLAPS, STREAM_QUALITIES };
+
+enum {
+  FLAW_NONE,
+  FLAW_NO_TITLE,
+  FLAW_CUT_SHORT,
+  FLAW_NO_PLUS,
+  FLAW_BAD_BASE,
+  FLAW_BAD_SCORE,
+  FLAW_SCORE_COUNT,
+  FLAW_OTHER_TITLE,
+};
+
+// The first record of a chunk that is not valid FASTQ.
+typedef struct {
+  int kind;
+  size_t offset;
+} Flaw;
+
+typedef struct {
+  const uint8_t *data;
+  size_t size;
+} Span;
+
+// See streamd_dna/options.py, which checks the ranges.
+typedef struct {
+  int contig_bits, seed_spacing, tries, patience;
+  int base_units, base_every, order_count, orders[6], experts, expert_spacing, history_bits;
+  float base_rate;
+  int quality_units, quality_depth, quality_every, quality_bits, context_count;
+  uint8_t contexts[24][4];  // the features that each context joins, up to the first 0
+  float quality_rate;
+  float tune[48];
+} DnaOptions;
+
+typedef struct {
+  int (*new_reads)(Reads **reads);
+  int (*new_model)(Model **model, int stream, const DnaOptions *options);
+  void (*release)(void *reads_or_model);
+
+  // Finds where the whole records of `text` end, as uint32_t values that `reads` holds.
+  int (*record_ends)(Reads *reads, Span text, Span *ends);
+
+  // `reads` points into `text` afterwards. `escaped` is the part of it that no stream codes.
+  int (*parse)(Reads *reads, Span text, Span *escaped, Flaw *flaw);
+  // The model holds the payload until its next use.
+  int (*encode)(Model *model, Reads *reads, Span *payload);
+
+  // `size` is that of the chunk's text.
+  int (*decode)(Model *model, Reads *reads, Span payload, size_t size);
+  // `reads` holds the text.
+  int (*assemble)(Reads *reads, Span escaped, Span *text);
+
+  // Gives one model of qualities all that another, with the same options, has learned.
+  void (*copy_qualities)(Model *to, const Model *from);
+} DnaKernels;
+
+const DnaKernels *dna_kernels(const char *cpu_path);

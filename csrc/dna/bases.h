@@ -1,0 +1,175 @@
+// Codes the novel bases, which no overlap covers: through context models and copy experts under a
+// neural mixer or, without a network, three at a time from a tally.
+#pragma once
+
+#include "base_mixer.h"
+#include "common/adaptive.h"
+#include "common/tally.h"
+#include "copy_experts.h"
+#include "order_model.h"
+#include "reads.h"
+
+enum { MAX_ORDERS = 6, TRIPLET = 3 };
+
+typedef struct {
+  NodeTable nodes;
+  NumberTrust lead_trust, total_trust;
+  Flag wholly_novel[2][3], no_lead[2];
+  Buffer lead_stream;
+
+  bool neural;
+  int order_count;
+  uint64_t seen;
+  OrderModel orders[MAX_ORDERS];
+  CopyExperts experts;
+  BaseMixer mixer;
+  Tally tally;
+  LaneCoders lanes;
+  Buffer side;  // where reads start, or the triplets
+} BaseModel;
+
+static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options) {
+  model->nodes = node_table(pool, 10);
+  model->neural = options->base_units;
+  if (!model->neural) return tally_set_symbols(&model->tally, 1 << 2 * TRIPLET);
+  model->order_count = options->order_count;
+  FOR_EACH (i, options->order_count) order_init(&model->orders[i], pool, options->orders[i]);
+  experts_init(&model->experts, pool, options->experts, options->history_bits, options->expert_spacing);
+  int copying = options->experts > 0, models = options->order_count + copying;
+  mixer_init(&model->mixer, models, 4 * models + options->order_count + 2 * copying + 2, options);
+}
+
+// With the leads a decoder knows where reads start among the novel bases, before it has the overlaps.
+static void code_leads(BaseModel *model, Reads *reads, Stream stream) {
+  Coder coder = coder_open(stream);
+  if (coder.decoding) buffer_resize(&reads->pool, &reads->leads, reads->count * sizeof(uint32_t));
+  uint32_t *leads = (uint32_t *)reads->leads.data, total = 0, last = 0;
+  FOR_EACH (i, reads->count) {
+    uint32_t length = read_at(reads, i)->length, lead = coder.decoding ? 0 : leads[i];
+    bool mate = is_mate(reads, i);
+    if (!length || code_flag(&coder, &model->wholly_novel[mate][last], lead == length)) {
+      lead = length;
+    } else if (!code_flag(&coder, &model->no_lead[mate], lead == 0)) {
+      lead = code_up_to(&coder, model->nodes, &model->lead_trust, 0, lead, length - 1);
+    }
+    last = lead == length ? 2 : lead > 0;
+    if (coder.decoding) leads[i] = lead;
+    total += lead;
+  }
+  total += code_up_to(&coder, model->nodes, &model->total_trust, 1, reads->novel.size - total, reads->bases.size - total);
+  if (coder.decoding) buffer_resize(&reads->pool, &reads->novel, total);
+  coder_close(&coder);
+}
+
+// What the lanes know of the reads that they are in.
+typedef struct {
+  Lanes forward, reverse;  // the latest 16 bases, and their reverse complement
+  Lanes freshness;         // 1 at a read's start, and fading
+  Lanes success;           // the chance lately given to the true base
+  OrderLanes orders[MAX_ORDERS];
+  ExpertLanes experts;
+  MixerLanes mixer;
+} BaseLanes;
+
+// `restarts` marks the lanes whose next base starts a read.
+INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, const Lanes *restarts, bool decoding) {
+  // A read starts from bases that never came, so that its first contexts also tell their position.
+  enum { BEFORE_THE_READ = 0x61B2C6D8 };
+  bool copying = model->experts.count;
+  Lanes *odds = lanes->mixer.inputs, *others = odds + 4 * model->mixer.models;
+  FOR_EACH (i, model->order_count) order_predict(&model->orders[i], &lanes->orders[i], odds + 4 * i, others + 2 + i);
+  if (copying) experts_predict(&model->experts, &lanes->experts, odds + 4 * model->order_count, others + 2 + model->order_count);
+  FOR_PARTS (p) {
+    others[0].f[p] = lanes->freshness.f[p];
+    others[1].f[p] = lanes->success.f[p] * 4.f - 1.f;
+  }
+  mixer_predict(&model->mixer, &lanes->mixer);
+  Softmax softmax;
+  code_softmax(&model->lanes, &softmax, lanes->mixer.logits, 4, base, decoding);
+
+  FOR_PARTS (p) {
+    Floats weight = {0};
+    FOR_EACH (k, 4) weight += floats_if(base->i[p] == k, softmax.weights[k].f[p]);
+    lanes->success.f[p] += (weight * softmax.inverse.f[p] - lanes->success.f[p]) * 0.08f;
+    lanes->freshness.f[p] = (Floats)choose(restarts->i[p], (Ints)floats(2.f), (Ints)(lanes->freshness.f[p] * 0.93f + 1e-6f));
+    lanes->forward.i[p] = choose(restarts->i[p], ints(BEFORE_THE_READ), (Ints)(lanes->forward.u[p] << 2) | base->i[p]);
+    lanes->reverse.u[p] = lanes->reverse.u[p] >> 2 | ~base->u[p] << 30;
+  }
+  FOR_EACH (i, model->order_count) {
+    order_update(&model->orders[i], &lanes->orders[i], base, &lanes->forward, &lanes->reverse, model->lanes.count);
+  }
+  if (copying) experts_update(&model->experts, &lanes->experts, &model->lanes, base, &lanes->reverse, restarts);
+  if (schedule_step(&model->mixer.schedule, TUNE(16, 4096), model->mixer.every)) {
+    Lanes errors[4 + MAX_MODELS + 1];
+    softmax_errors(&softmax, &model->lanes, 4, base, errors);
+    mixer_learn(&model->mixer, &lanes->mixer, errors);
+  }
+}
+
+INLINE void code_neural_bases(BaseModel *model, Pool *pool, Reads *reads, bool decoding) {
+  LaneCoders *coders = &model->lanes;
+  uint32_t count = reads->novel.size, at = 0;
+  uint8_t *starts = memset(buffer_resize(pool, &model->side, count), 0, count);
+  FOR_EACH (i, reads->count) starts[at += ((const uint32_t *)reads->leads.data)[i]] = 1;
+
+  BaseLanes lanes = {0};
+  model->seen += count;
+  FOR_EACH (i, model->order_count) order_expect(&model->orders[i], model->seen);
+  if (model->experts.count) experts_begin(&model->experts, &lanes.experts, coders, model->seen);
+  for (uint32_t done = 0; done < coders->steps; done += BLOCK_STEPS) {
+    Block bases = {0}, next_starts;
+    if (!decoding) block_load(&bases, coders, reads->novel.data + done);
+    block_load(&next_starts, coders, starts + done + 1);
+    uint32_t steps = MIN(BLOCK_STEPS, coders->steps - done);
+    FOR_EACH (step, steps) {
+      Lanes base, restarts;
+      FOR_PARTS (p) base.i[p] = block_get(&bases, step, p), restarts.i[p] = -block_get(&next_starts, step, p);
+      code_base_step(model, &lanes, &base, &restarts, decoding);
+      if (decoding) FOR_PARTS (p) block_put(&bases, step, p, base.i[p]);
+    }
+    if (decoding) block_store(&bases, coders, reads->novel.data + done, steps);
+  }
+  if (model->experts.count) experts_end(&model->experts, &lanes.experts, coders);
+}
+
+INLINE void code_triplets(BaseModel *model, uint8_t *triplets, bool decoding) {
+  LaneCoders *coders = &model->lanes;
+  Lanes context = {0};
+  for (uint32_t done = 0; done < coders->steps; done += BLOCK_STEPS) {
+    Block block = {0};
+    if (!decoding) block_load(&block, coders, triplets + done);
+    uint32_t steps = MIN(BLOCK_STEPS, coders->steps - done);
+    FOR_EACH (step, steps) {
+      Lanes triplet;
+      FOR_PARTS (p) triplet.i[p] = block_get(&block, step, p);
+      code_tallied(coders, &model->tally, &context, &triplet, decoding);
+      if (decoding) FOR_PARTS (p) block_put(&block, step, p, triplet.i[p]);
+      context = triplet;
+    }
+    if (decoding) block_store(&block, coders, triplets + done, steps);
+  }
+}
+
+static void code_bases(BaseModel *model, Reads *reads, Stream stream) {
+  bool decoding = stream.input;
+  model->lead_stream.size = 0;
+  code_leads(model, reads, decoding ? stream_take(&stream) : (Stream){.pool = stream.pool, .output = &model->lead_stream});
+  if (!decoding) stream_put(stream, &model->lead_stream);
+
+  uint8_t *restrict novel = reads->novel.data;
+  size_t count = model->neural ? reads->novel.size : (reads->novel.size + TRIPLET - 1) / TRIPLET;
+  lanes_open(&model->lanes, stream.pool, stream, count);
+  if (model->neural) {
+    decoding ? code_neural_bases(model, stream.pool, reads, true) : code_neural_bases(model, stream.pool, reads, false);
+  } else {
+    uint8_t *restrict triplets = buffer_resize(stream.pool, &model->side, count);
+    if (decoding) {
+      code_triplets(model, triplets, true);
+      for (size_t i = 0; i < count; i++) FOR_EACH (j, TRIPLET) novel[TRIPLET * i + j] = triplets[i] >> 2 * j & 3;
+    } else {
+      for (size_t i = 0; i < count; i++) triplets[i] = novel[TRIPLET * i] | novel[TRIPLET * i + 1] << 2 | novel[TRIPLET * i + 2] << 4;
+      code_triplets(model, triplets, false);
+    }
+  }
+  lanes_close(&model->lanes, stream);
+}

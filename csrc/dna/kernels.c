@@ -1,0 +1,99 @@
+// The entry points of the dna codec. This file, with all that it includes, is compiled once for each
+// instruction set.
+#include <stddef.h>
+#include <stdint.h>
+
+#include "api.h"
+static float tune[48];
+#define TUNE(i, d) (tune[i] ? (__typeof__(d))(tune[i] == -1 ? 0 : tune[i]) : (d))
+// The models take their types from the interface.
+#include "assemble.h"
+#include "bases.h"
+#include "common/dispatch.h"
+#include "layout.h"
+#include "names.h"
+#include "overlaps.h"
+#include "parse.h"
+#include "qualities.h"
+
+struct Model {
+  Pool pool;
+  int stream;
+  Buffer payload;
+  union {
+    LayoutModel layout;
+    NameModel names;
+    BaseModel bases;
+    OverlapModel overlaps;
+    QualityModel qualities;
+  };
+};
+
+static void init_model(Model **result, int stream, const DnaOptions *options) {
+  memcpy(tune, options->tune, sizeof tune);
+  Model *model = *result = object_new(sizeof *model);
+  model->stream = stream;
+  switch (stream) {
+    case STREAM_LAYOUT:
+      return layout_init(&model->layout, &model->pool);
+    case STREAM_NAMES:
+      return names_init(&model->names, &model->pool);
+    case STREAM_BASES:
+      return bases_init(&model->bases, &model->pool, options);
+    case STREAM_OVERLAPS:
+      return overlaps_init(&model->overlaps, &model->pool, options);
+    case STREAM_QUALITIES:
+      return qualities_init(&model->qualities, &model->pool, options);
+  }
+}
+
+// Decodes `payload`, or encodes if it has no data.
+OUTLINE void code_stream(Model *model, Reads *reads, Span payload) {
+  Stream stream = {payload.data, payload.size, &model->pool, &model->payload};
+  buffer_resize(&model->pool, &model->payload, 0);
+  switch (model->stream) {
+    case STREAM_LAYOUT:
+      return code_layout(&model->layout, reads, stream);
+    case STREAM_NAMES:
+      return code_names(&model->names, reads, stream);
+    case STREAM_BASES:
+      return code_bases(&model->bases, reads, stream);
+    case STREAM_OVERLAPS:
+      return code_overlaps(&model->overlaps, reads, stream);
+    case STREAM_QUALITIES:
+      return code_qualities(&model->qualities, reads, stream);
+  }
+}
+
+static Span span_of(const Buffer *buffer) { return (Span){buffer->data, buffer->size}; }
+
+static int new_reads(Reads **reads) { RETURN_STATUS_OF(*reads = reads_new()); }
+
+static int new_model(Model **model, int stream, const DnaOptions *options) {
+  RETURN_STATUS_OF(init_model(model, stream, options));
+}
+
+static int record_ends(Reads *reads, Span text, Span *ends) { RETURN_STATUS_OF(*ends = find_record_ends(reads, text)); }
+
+static int parse(Reads *reads, Span text, Span *escaped, Flaw *flaw) {
+  RETURN_STATUS_OF(parse_fastq(reads, text, flaw); *escaped = span_of(&reads->escaped));
+}
+
+static int encode(Model *model, Reads *reads, Span *payload) {
+  RETURN_STATUS_OF(code_stream(model, reads, (Span){0}); *payload = span_of(&model->payload));
+}
+
+static int decode(Model *model, Reads *reads, Span payload, size_t size) {
+  if (model->stream == STREAM_LAYOUT) reads->text_size = size;
+  RETURN_STATUS_OF(code_stream(model, reads, payload));
+}
+
+static int assemble(Reads *reads, Span escaped, Span *text) {
+  RETURN_STATUS_OF(assemble_fastq(reads, escaped); *text = span_of(&reads->text));
+}
+
+static void copy_qualities(Model *to, const Model *from) { qualities_copy(&to->qualities, &from->qualities); }
+
+const DnaKernels FOR_THIS_PATH(dna_kernels) = {
+    new_reads, new_model, object_free, record_ends, parse, encode, decode, assemble, copy_qualities,
+};

@@ -1,0 +1,150 @@
+// Codes each read as stretches that overlap earlier reads, on either strand, between novel bases.
+//
+// The encoder searches and says where each overlap lies, so the decoder needs no index, and neither
+// spends network time on those bases. Both add the novel bases to the contigs in the same way.
+#pragma once
+
+#include "edits.h"
+
+// How far along a contig a mate, or the next match of a read, is looked for.
+enum { NEAR = 1024 };
+
+typedef struct {
+  Contigs contigs;
+  Matcher matcher;
+  EditModel edits;
+  NodeTable nodes;
+  Flag is_near[3], is_foreign[2], ends_novel[2];
+  NumberTrust site_trust, near_trust, gap_trust;
+  Buffer later_novel;
+} OverlapModel;
+
+// One read on its way into the contigs.
+typedef struct {
+  uint8_t *bases;
+  uint32_t length, done;
+  uint32_t stored;     // the bases from here to `done` are to become a piece
+  Cursor first, last;  // the sites of its first base and its latest
+} Thread;
+
+static void overlaps_init(OverlapModel *model, Pool *pool, const DnaOptions *options) {
+  contigs_init(&model->contigs, pool, 1u << options->contig_bits);
+  matcher_init(&model->matcher, pool, &model->contigs, options);
+  edits_init(&model->edits, pool);
+  model->nodes = node_table(pool, MAX(MIN(options->contig_bits - 9, 18), 8));
+}
+
+INLINE void thread_enter(OverlapModel *model, Thread *thread, Cursor cursor) {
+  contigs_join(&model->contigs, thread->last, cursor);
+  if (!thread->stored) thread->first = cursor;
+}
+
+INLINE void thread_store(OverlapModel *model, Thread *thread, bool decoding) {
+  uint32_t size = thread->done - thread->stored;
+  if (!size) return;
+  Cursor piece = contigs_append(&model->contigs, thread->bases + thread->stored, size);
+  if (piece != NOWHERE) {
+    thread_enter(model, thread, piece);
+    if (!decoding) matcher_index(&model->matcher, thread->stored, thread->done, piece);
+  }
+  thread->last = piece == NOWHERE ? NOWHERE : moved(piece, size - 1);
+  thread->stored = thread->done;
+}
+
+// A mate starts some way along its partner's contig, facing back. A later match of the same read
+// tends to go on near where the last one ended. `origin` is NOWHERE if neither applies.
+INLINE Cursor code_cursor(OverlapModel *model, Coder *coder, Cursor cursor, Cursor origin, bool of_mate, uint32_t skipped) {
+  if (origin != NOWHERE) {
+    uint32_t reach = of_mate ? NEAR : MIN(2 * skipped + 32, NEAR);
+    uint32_t steps = coder->decoding ? 0 : contig_distance(&model->contigs, origin, cursor ^ of_mate, reach);
+    if (code_flag(coder, &model->is_near[of_mate], steps < reach)) {
+      uint32_t lead = of_mate ? skipped : 0, context = of_mate ? 1 : 2 + bit_length(skipped);
+      steps = code_up_to(coder, model->nodes, &model->near_trust, context << 8, steps + lead, NEAR + lead) - lead;
+      require(steps < NEAR);
+      return contig_walk(&model->contigs, origin, steps) ^ of_mate;
+    }
+  }
+  return code_up_to(coder, model->nodes, &model->site_trust, 0, cursor, 2 * model->contigs.size);
+}
+
+// Moves novel bases between a read and their own stream.
+INLINE void pass_novel(Thread *thread, uint32_t count, Pool *pool, Buffer *novel, bool decoding) {
+  if (decoding) {
+    require(count <= novel->capacity - novel->size);
+    memcpy(thread->bases + thread->done, novel->data + novel->size, count);
+    novel->size += count;
+  } else {
+    buffer_append(pool, novel, thread->bases + thread->done, count);
+  }
+  thread->done += count;
+}
+
+INLINE void code_reads(OverlapModel *model, Pool *pool, Coder *coder, Reads *reads, bool decoding) {
+  uint32_t *leads = (uint32_t *)reads->leads.data;
+  // A decoder reads both kinds of novel bases from one buffer, through views whose size is their position.
+  Buffer lead_view = {.data = reads->novel.data}, later_view;
+  if (decoding) FOR_EACH (i, reads->count) lead_view.capacity += leads[i];
+  later_view = (Buffer){.data = lead_view.data + lead_view.capacity, .capacity = reads->novel.size - lead_view.capacity};
+  Buffer *lead_novel = decoding ? &lead_view : &reads->novel, *later_novel = decoding ? &later_view : &model->later_novel;
+
+  Cursor partner = NOWHERE;
+  uint32_t offset = 0;
+  FOR_EACH (i, reads->count) {
+    Thread thread = {.bases = reads->bases.data + offset, .length = read_at(reads, i)->length};
+    Match match = {0};
+    if (!decoding) {
+      matcher_begin_read(&model->matcher, reads->bases.data, offset, thread.length);
+      match = find_match(&model->matcher, 0);
+      leads[i] = match.cursor == NOWHERE ? thread.length : match.start;
+    }
+    uint32_t skipped = leads[i];
+    pass_novel(&thread, skipped, &reads->pool, lead_novel, decoding);
+    Cursor origin = is_mate(reads, i) ? partner : NOWHERE;
+    for (bool first = true; thread.done < thread.length; first = false) {
+      Cursor cursor = code_cursor(model, coder, match.cursor, origin, first, skipped);
+      match.foreign = code_flag(coder, &model->is_foreign[first], match.foreign);
+      // A foreign stretch is stored like novel bases, so that later reads of its locus find it.
+      if (!match.foreign) {
+        thread_store(model, &thread, decoding);
+        thread_enter(model, &thread, cursor);
+      }
+      uint32_t left = thread.length - thread.done;
+      uint32_t walked = code_walk(&model->edits, coder, &model->contigs, &cursor, thread.bases + thread.done, left, &match, decoding);
+      thread.done += walked;
+      left -= walked;
+      if (!match.foreign) thread.stored = thread.done, thread.last = cursor;
+      if (!left) break;
+
+      if (!decoding) match = find_match(&model->matcher, thread.done);
+      origin = cursor;
+      bool ends_novel = code_flag(coder, &model->ends_novel[left > LONG_READ], match.cursor == NOWHERE);
+      skipped = ends_novel ? left : code_up_to(coder, model->nodes, &model->gap_trust, 1, match.start - thread.done, left - 1);
+      pass_novel(&thread, skipped, pool, later_novel, decoding);
+    }
+    thread_store(model, &thread, decoding);
+    partner = thread.first;
+    offset += thread.length;
+  }
+}
+
+static void code_overlaps(OverlapModel *model, Reads *reads, Stream stream) {
+  Coder coder = coder_open(stream);
+  Contigs *contigs = &model->contigs;
+  if (contigs->size + reads->bases.size > contigs->capacity) {
+    contigs_clear(contigs);
+    if (!coder.decoding) seed_index_clear(&model->matcher.index);
+  }
+  table_fills(contigs->sites, MIN(contigs->size + reads->bases.size, contigs->capacity) * sizeof(Site));
+  if (coder.decoding) {
+    code_reads(model, stream.pool, &coder, reads, true);
+  } else {
+    buffer_resize(&reads->pool, &reads->leads, reads->count * sizeof(uint32_t));
+    buffer_reserve(&reads->pool, &reads->novel, reads->bases.size);
+    buffer_resize(stream.pool, &model->later_novel, reads->novel.size = 0);
+    matcher_begin_chunk(&model->matcher, &reads->bases);
+    code_reads(model, stream.pool, &coder, reads, false);
+    buffer_append(&reads->pool, &reads->novel, model->later_novel.data, model->later_novel.size);
+    buffer_resize(&reads->pool, &reads->novel, reads->novel.size);
+  }
+  coder_close(&coder);
+}

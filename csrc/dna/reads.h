@@ -1,0 +1,72 @@
+// One chunk of FASTQ, taken apart into what each model codes.
+#pragma once
+
+#include "common/memory.h"
+
+// How a record is written.
+enum {
+  FORM_CR_NAME = 1 << 0,  // these four: the lines end in CRLF
+  FORM_CR_BASES = 1 << 1,
+  FORM_CR_PLUS = 1 << 2,
+  FORM_CR_SCORES = 1 << 3,
+  FORM_PLUS_NAME = 1 << 4,     // the + line repeats the name
+  FORM_PLUS_TEXT = 1 << 5,     // it has other text, which is escaped; one extra gives its size
+  FORM_WRAPPED = 1 << 6,       // extras, for bases then scores: the line breaks, and the size before each
+  FORM_UNTERMINATED = 1 << 7,  // the last line has no line end
+  FORM_AFTER_GAP = 1 << 8,     // escaped bytes come first; one extra gives their count
+  FORM_ALL = (1 << 9) - 1,
+};
+
+// Where the second read of each pair is. In `Reads` it always follows the first.
+enum { PAIRS_NONE, PAIRS_IN_HALVES, PAIRS_FROM_FIRST, PAIRS_FROM_SECOND };
+
+// The byte of a base: its code, in the order ACGT, and what the model of qualities may know of it.
+enum {
+  BASE_CODE = 3,
+  BASE_ORIGIN = 3 << 2,    // 0 for a novel base
+  BASE_COPIED = 1 << 2,    // it agrees with an earlier read
+  BASE_UNKNOWN = 2 << 2,   // its letter is not a base's
+  BASE_DIFFERS = 3 << 2,   // it disagrees with an earlier read
+  BASE_STARTS = 1 << 4,    // the first of its read
+  BASE_OF_MATE = 1 << 5,   // on a first base: the read is a pair's second
+  BASE_NEAR_END_SHIFT = 6  // 1, 2 and 3 for ever closer to the read's end
+};
+
+typedef struct {
+  uint32_t name_at, name_size, length, form;
+} Read;
+
+struct Reads {
+  Pool pool;
+  size_t text_size;
+  uint32_t count, pairs;
+  uint32_t second_half;      // with PAIRS_IN_HALVES: where it starts in the text
+  const uint8_t *name_text;  // the chunk's text in an encoder, and `names` in a decoder
+  // Stages that run side by side each write to buffers of their own.
+  Buffer reads;         // Read
+  Buffer extras;        // uint32_t, as the forms call for them
+  Buffer letter_runs;   // LetterRun
+  Buffer names;         // a decoder's
+  Buffer bases;         // one byte each, for all reads
+  Buffer scores;        // likewise, as letters
+  Buffer leads;         // uint32_t for each read: how many of its first bases are novel
+  Buffer novel;         // the novel bases: all leads, then all others
+  Buffer escaped;       // an encoder's: the bytes outside records
+  Buffer text;          // a decoder's result
+  Buffer scratch;       // for parsing or assembling
+};
+
+static inline Reads *reads_new(void) {
+  Reads *reads = object_new(sizeof *reads);
+  // Each buffer takes its place in the pool now, while there is only one thread.
+  Buffer *buffers[] = {&reads->reads,  &reads->extras, &reads->letter_runs, &reads->names,   &reads->bases,
+                       &reads->scores, &reads->leads,  &reads->novel,       &reads->escaped, &reads->text, &reads->scratch};
+  FOR_EACH (i, sizeof buffers / sizeof *buffers) buffer_reserve(&reads->pool, buffers[i], 0);
+  return reads;
+}
+
+INLINE Read *read_at(const Reads *reads, uint32_t index) { return (Read *)reads->reads.data + index; }
+
+INLINE bool is_mate(const Reads *reads, uint32_t index) {
+  return reads->pairs && index && (index + (reads->pairs == PAIRS_FROM_SECOND)) % 2;
+}

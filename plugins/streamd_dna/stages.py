@@ -1,0 +1,99 @@
+"""The order in which a chunk's streams are coded. Whatever does not depend on another runs beside it.
+
+encode:  parse -> layout, names, overlaps;  overlaps -> bases, qualities
+decode:  layout -> names, bases;  bases -> overlaps -> qualities;  all -> assemble
+"""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from streamd.sdk import Coded, Event, StagedDecoder, StagedEncoder, Tasks
+from streamd_dna import payloads
+from streamd_dna.kernels import Model, Reads, Stream
+from streamd_dna.options import QUALITY_COPIES, QUALITY_COPIES_AFTER, DnaOptions
+
+T = TypeVar("T")
+
+_SHOWN_TITLE_SIZE = 80
+
+
+class _Stages:
+    """A segment's models, and the scheduling of work on them."""
+
+    def __init__(self, options: DnaOptions) -> None:
+        self._options = options
+        self._models = {stream: Model(stream, options) for stream in Stream}
+        self._copies = deque([self._models[Stream.QUALITIES]])
+        self._copied: Future[None] | None = None
+        self._size = 0
+        self._spare: deque[Reads] = deque(maxlen=4)  # fresh memory costs a page fault for every 4 kB
+
+    def begin_chunk(self, tasks: Tasks, size: int) -> Reads:
+        # Qualities take the longest. Once their model is trained, copies of it take the chunks in turn.
+        if self._copied is None and self._size >= QUALITY_COPIES_AFTER:
+            first = self._copies[0]
+            others = [Model(Stream.QUALITIES, self._options) for _ in range(QUALITY_COPIES - 1)]
+            self._copied = tasks.run(first.copy_qualities_to, others, on=first)
+            self._copies += others
+        self._copies.rotate()
+        self._models[Stream.QUALITIES] = self._copies[0]
+        self._size += size
+        return self._spare.pop() if self._spare else Reads()
+
+    def run(self, tasks: Tasks, stream: Stream, code: Callable[[Model], T], after: Future[Any] | None) -> Future[T]:
+        model = self._models[stream]
+        copied = self._copied if stream is Stream.QUALITIES else None
+        return tasks.run(lambda *_: code(model), after, copied, on=model)
+
+    def end_chunk(self, reads: Reads) -> None:
+        self._spare.append(reads)
+
+
+class DnaEncoder(StagedEncoder):
+    def __init__(self, options: DnaOptions) -> None:
+        self._stages = _Stages(options)
+
+    def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
+        reads = self._stages.begin_chunk(tasks, len(chunk))
+
+        def encode(stream: Stream, after: Future[Any]) -> Future[bytes]:
+            return self._stages.run(tasks, stream, lambda model: model.encode(reads), after)
+
+        def finish(parsed: tuple[bytes, tuple[int, str] | None], *streams: bytes) -> Coded:
+            self._stages.end_chunk(reads)
+            escaped, flaw = parsed
+            return Coded(payloads.join(streams, escaped), [_malformed(chunk, *flaw)] if flaw else ())
+
+        parsed = tasks.run(reads.parse, chunk)
+        overlaps = encode(Stream.OVERLAPS, parsed)
+        qualities, bases = encode(Stream.QUALITIES, overlaps), encode(Stream.BASES, overlaps)
+        layout, names = encode(Stream.LAYOUT, parsed), encode(Stream.NAMES, parsed)
+        return tasks.run(finish, parsed, layout, names, bases, overlaps, qualities)
+
+
+def _malformed(chunk: bytes, offset: int, fault: str) -> Event:
+    title = chunk[offset : offset + _SHOWN_TITLE_SIZE].splitlines()[0].decode(errors="replace")
+    return Event("malformed", offset, f"the record {title!r} is not valid FASTQ: {fault}; it is stored as it is")
+
+
+class DnaDecoder(StagedDecoder):
+    def __init__(self, options: DnaOptions) -> None:
+        self._stages = _Stages(options)
+
+    def schedule(self, tasks: Tasks, payload: bytes, size: int) -> Future[bytes]:
+        streams, escaped = payloads.split(payload)
+        reads = self._stages.begin_chunk(tasks, size)
+
+        def decode(stream: Stream, after: Future[None] | None) -> Future[None]:
+            return self._stages.run(tasks, stream, lambda model: model.decode(reads, streams[stream], size), after)
+
+        def finish(*_: None) -> bytes:
+            text = reads.assemble(payloads.unpack_escaped(escaped, size))
+            self._stages.end_chunk(reads)
+            return text
+
+        layout = decode(Stream.LAYOUT, None)
+        qualities = decode(Stream.QUALITIES, decode(Stream.OVERLAPS, decode(Stream.BASES, layout)))
+        return tasks.run(finish, qualities, decode(Stream.NAMES, layout))
