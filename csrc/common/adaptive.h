@@ -17,15 +17,34 @@ INLINE bool code_flag(Coder *coder, Flag *flag, bool bit) {
   return bit;
 }
 
-// The frequencies of 16 symbols in one context. Element i is the share of the symbols below i.
-// Element 0, which would always be 0, holds a check of the context and a count.
-typedef Lanes Node;
-enum { NODE_COUNT_BITS = 10, NODE_COUNT_LIMIT = (1 << NODE_COUNT_BITS) - 1 };
+// The symbol whose interval holds `point`. Past the symbols, `starts` holds INT16_MAX or ends with the
+// vector.
+INLINE int find_interval(const uint16_t *starts, int symbols, int point) {
+  Shorts next = shorts(MIN(point, INT16_MAX - 1) + 1);
+  int passed = 0;
+  for (int k = 0; k < symbols; k += VECTOR_BYTES / 2) {
+    uint64_t bits = byte_bits((Bytes)((Shorts)load_bytes(starts + k) - next)) & 0xAAAAAAAAAAAAAAAA;
+    passed += __builtin_popcountll(symbols * 2 < VECTOR_BYTES ? bits & ((1ull << symbols * 2) - 1) : bits);
+  }
+  return passed - 1;
+}
 
-// How much of a prediction is left to chance, by the logarithm of its node's count. It is learned,
-// because three sightings say much about a barcode and nothing about a random coordinate.
+// The frequencies of 16 symbols in one context. Its intervals are made anew from the counts only now
+// and then, so that a symbol costs two look-ups and an increment.
+typedef struct __attribute__((aligned(64))) {
+  uint16_t starts[16 + 1];
+  uint8_t maturity;  // the bit length of the count that the intervals were made from
+  uint8_t due;       // uses left before they are made anew
+  uint32_t check;    // of the context
+  uint8_t counts[16];
+} Node;
+
+enum { NODE_BITS = 15, NODE_TOTAL = (1 << NODE_BITS) - 1, NODE_MOST_DUE = 63, NODE_MATURITIES = 13 };
+
+// How much of a prediction is left to chance, by its node's maturity. It is learned, because three
+// sightings say much about a barcode and nothing about a random coordinate.
 typedef struct {
-  float doubt[NODE_COUNT_BITS + 1];
+  float doubt[NODE_MATURITIES];
 } Trust;
 
 // Nodes by the hash of their context.
@@ -38,50 +57,59 @@ static inline NodeTable node_table(Pool *pool, int bits) {
   return (NodeTable){pool_table(pool, sizeof(Node) << bits), (1u << bits) - 1};
 }
 
-INLINE Node *find_node(NodeTable table, uint32_t context) {
-  uint32_t check = context >> NODE_COUNT_BITS;
+// Says that about `count` numbers are about to be coded.
+static inline void nodes_expect(NodeTable table, size_t count) {
+  if (count > 1024) table_fills(table.nodes, (table.mask + (size_t)1) * sizeof(Node));
+}
+
+OUTLINE Node *find_displaced_node(NodeTable table, uint32_t context) {
   Node *first = &table.nodes[context & table.mask], *second = &table.nodes[(context ^ 1) & table.mask];
-  if (LIKELY(first->word[0] >> NODE_COUNT_BITS == check)) return first;
-  if (second->word[0] >> NODE_COUNT_BITS == check) return second;
-  Node *node = (first->word[0] & NODE_COUNT_LIMIT) <= (second->word[0] & NODE_COUNT_LIMIT) ? first : second;
-  *node = (Node){.word = {check << NODE_COUNT_BITS}};
+  if (second->check == (context | 1u << 31)) return second;
+  Node *node = first->maturity <= second->maturity ? first : second;
+  *node = (Node){.check = context | 1u << 31};
+  FOR_EACH (i, 16 + 1) node->starts[i] = i * NODE_TOTAL / 16;
   return node;
 }
 
+// `size` is that of the interval just coded.
+OUTLINE void refresh_node(Node *node, Trust *trust, uint32_t size) {
+  // One step of expectation-maximisation: the doubt moves to its share of that symbol's chance.
+  float *learned = &trust->doubt[node->maturity], share = *learned * (NODE_TOTAL / 16) / size;
+  if (*learned) *learned += (MIN(share, 1.f) + 1e-4f - *learned) * (1.f / 64);
+
+  // Sums of the counts up to each, four to a word.
+  uint64_t sums[4], before = 0;
+  FOR_EACH (i, 4) {
+    const uint8_t *counts = node->counts + 4 * i;
+    uint64_t spread = counts[0] | counts[1] << 16 | (uint64_t)counts[2] << 32 | (uint64_t)counts[3] << 48;
+    sums[i] = (spread + before) * 0x0001000100010001;
+    before = sums[i] >> 48;
+  }
+  uint32_t total = before;
+  node->maturity = bit_length(total);
+  node->due = MIN(total / 4, NODE_MOST_DUE);
+  learned = &trust->doubt[node->maturity];
+  if (!*learned) *learned = 1.f / (1.f + 0.25f * total);
+  uint32_t floor = MIN((uint32_t)(*learned * (NODE_TOTAL / 16)) + 1, NODE_TOTAL / 16);
+  uint32_t scale = ((NODE_TOTAL - 16 * floor) << 16) / total;
+  FOR_EACH (i, 16)
+    node->starts[i + 1] = ((uint16_t)(sums[i / 4] >> i % 4 * 16) * scale >> 16) + (i + 1) * floor;
+  node->starts[16] = NODE_TOTAL;
+
+  bool nearly_full = false;
+  FOR_EACH (i, 16) nearly_full |= node->counts[i] >= UINT8_MAX - NODE_MOST_DUE;
+  if (nearly_full)
+    FOR_EACH (i, 16) node->counts[i] -= (node->counts[i] + 2) / 3;
+}
+
 INLINE int code_nibble(Coder *coder, NodeTable table, Trust *trust, uint32_t context, int symbol) {
-  enum { BITS = 20, SPREAD = (1 << BITS) - 64 };
-  Node *node = find_node(table, context);
-  uint32_t head = node->word[0], count = head & NODE_COUNT_LIMIT;
-  float *learned = &trust->doubt[bit_length(count)];
-  float doubt = *learned ? *learned : 1.f / (1.f + 0.25f * count);
-
-  Lanes shares, starts[2];
-  FOR_PARTS (p) {
-    shares.f[p] = floats_if(LANE_INDEX.i[p] > 0, node->f[p]);
-    Floats blend = shares.f[p] * ((1.f - doubt) * SPREAD) + to_floats(LANE_INDEX.i[p]) * (doubt * (SPREAD / 16));
-    starts[0].i[p] = to_ints(blend) + LANE_INDEX.i[p];
-  }
-  starts[1].lane[0] = 1 << BITS;
-  if (coder->decoding) {
-    int32_t point = coder_peek(coder, BITS);
-    uint32_t above = 1 << LANES;
-    FOR_PARTS (p) above |= element_bits(point - starts[0].i[p]) << p * WIDTH;
-    symbol = __builtin_ctz(above) - 1;
-  }
-  const int32_t *start = (const int32_t *)starts + symbol;
-  code_interval(coder, start[0], start[1] - start[0], BITS, coder->decoding);
-
-  // One step of expectation-maximisation: the doubt moves to its share of this symbol's chance.
-  float share = doubt * (SPREAD / 16) / (start[1] - start[0]);
-  *learned = MIN(MAX(doubt + (share - doubt) * (1.f / 64), 1e-4f), 1.f);
-
-  // The small slope keeps shares from fading into denormals, which are slow.
-  float rate = 1.f / (count + 1);
-  FOR_PARTS (p) {
-    Floats target = floats_if(LANE_INDEX.i[p] > symbol, floats(1.f)) + to_floats(LANE_INDEX.i[p]) * 1e-7f;
-    Floats moved = shares.f[p] * (1.f - rate) + target * rate;
-    node->i[p] = choose(LANE_INDEX.i[p] > 0, (Ints)floats_within(moved, 1.f), ints(head + (count < NODE_COUNT_LIMIT)));
-  }
+  Node *node = &table.nodes[context & table.mask];
+  if (UNLIKELY(node->check != (context | 1u << 31))) node = find_displaced_node(table, context);
+  if (coder->decoding) symbol = find_interval(node->starts, 16, coder_peek(coder, NODE_BITS));
+  uint32_t start = node->starts[symbol], size = node->starts[symbol + 1] - start;
+  code_interval(coder, start, size, NODE_BITS, coder->decoding);
+  node->counts[symbol]++;
+  if (UNLIKELY(!node->due--)) refresh_node(node, trust, size);
   return symbol;
 }
 
@@ -94,11 +122,13 @@ typedef struct {
 
 // Codes the count of hex digits, then each digit given those above it. That learns a smooth spread
 // of values, and also a sparse set such as the wells of a patterned flow cell.
-OUTLINE uint64_t code_number(Coder *coder, NodeTable table, NumberTrust *trust, uint32_t context, uint64_t value) {
+OUTLINE uint64_t code_number(Coder *coder, NodeTable table, NumberTrust *trust, uint32_t context,
+                             uint64_t value) {
   enum { SMALL = 8, LONG = 15 };
   int digits = (bit_length(value) + 3) / 4;
   context = hash_pair(context, 0);
-  int class = code_nibble(coder, table, trust->depth, context, value < SMALL ? (int)value : MIN(SMALL - 1 + digits, LONG));
+  int class = code_nibble(coder, table, trust->depth, context,
+                          value < SMALL ? (int)value : MIN(SMALL - 1 + digits, LONG));
   if (class < SMALL) return class;
   digits = class < LONG ? class - SMALL + 1 : (int)code_plain(coder, digits - 1, 4) + 1;
   uint64_t coded = 0;
@@ -112,7 +142,8 @@ OUTLINE uint64_t code_number(Coder *coder, NodeTable table, NumberTrust *trust, 
 }
 
 // A decoder refuses a number above `limit`.
-INLINE uint32_t code_up_to(Coder *coder, NodeTable table, NumberTrust *trust, uint32_t context, uint32_t value, size_t limit) {
+INLINE uint32_t code_up_to(Coder *coder, NodeTable table, NumberTrust *trust, uint32_t context,
+                           uint32_t value, size_t limit) {
   uint64_t coded = code_number(coder, table, trust, context, value);
   require(coded <= limit);
   return coded;

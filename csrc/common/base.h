@@ -35,25 +35,25 @@ INLINE void require(bool condition) {
 
 // The body of an entry point. Another library may have changed the rounding or denormal mode of this
 // thread, which would change the output, so `call` runs in the default one.
-#define RETURN_STATUS_OF(call)        \
-  fenv_t callers_mode;                \
-  jmp_buf here;                       \
-  volatile int status = STATUS_OK;    \
-  fegetenv(&callers_mode);            \
-  fesetenv(FE_DFL_ENV);               \
-  entry_point = &here;                \
-  switch (setjmp(here)) {             \
-    case STATUS_OK:                   \
-      call;                           \
-      break;                          \
-    case STATUS_DAMAGED:              \
-      status = STATUS_DAMAGED;        \
-      break;                          \
-    default:                          \
-      status = STATUS_NO_MEMORY;      \
-  }                                   \
-  entry_point = NULL;                 \
-  fesetenv(&callers_mode);            \
+#define RETURN_STATUS_OF(call)     \
+  fenv_t callers_mode;             \
+  jmp_buf here;                    \
+  volatile int status = STATUS_OK; \
+  fegetenv(&callers_mode);         \
+  fesetenv(FE_DFL_ENV);            \
+  entry_point = &here;             \
+  switch (setjmp(here)) {          \
+    case STATUS_OK:                \
+      call;                        \
+      break;                       \
+    case STATUS_DAMAGED:           \
+      status = STATUS_DAMAGED;     \
+      break;                       \
+    default:                       \
+      status = STATUS_NO_MEMORY;   \
+  }                                \
+  entry_point = NULL;              \
+  fesetenv(&callers_mode);         \
   return status
 
 INLINE uint64_t load64(const void *at) {

@@ -17,7 +17,8 @@
 #define CPU_HAS_AVX2 (CPU_HAS("avx2") && CPU_HAS("bmi") && CPU_HAS("bmi2") && CPU_HAS("popcnt"))
 #define CPU_HAS_AVX512 \
   (CPU_HAS_AVX2 && CPU_HAS("avx512f") && CPU_HAS("avx512bw") && CPU_HAS("avx512dq") && CPU_HAS("avx512vl"))
-#define EACH_CPU_PATH(f, name) f(name, avx512, CPU_HAS_AVX512) f(name, avx2, CPU_HAS_AVX2) f(name, baseline, 1)
+#define EACH_CPU_PATH(f, name) \
+  f(name, avx512, CPU_HAS_AVX512) f(name, avx2, CPU_HAS_AVX2) f(name, baseline, 1)
 #else
 #define EACH_CPU_PATH(f, name) f(name, baseline, 1)  // NEON is part of 64-bit Arm
 #endif
@@ -28,9 +29,9 @@
 
 // Defines `name(wanted)`: the table of the path so named, or of the best one for "".
 // It is NULL if this CPU cannot run that path.
-#define DEFINE_DISPATCH(Table, name)                               \
+#define DEFINE_DISPATCH(Table, name)                                \
   extern const Table name##_none EACH_CPU_PATH(DECLARE_PATH, name); \
-  const Table *name(const char *wanted) {                          \
-    EACH_CPU_PATH(RETURN_IF_WANTED, name)                          \
-    return NULL;                                                   \
+  const Table *name(const char *wanted) {                           \
+    EACH_CPU_PATH(RETURN_IF_WANTED, name)                           \
+    return NULL;                                                    \
   }

@@ -17,7 +17,9 @@ typedef struct {
   Lanes of[MAX_CONTEXTS];
 } Slots;
 
-static inline size_t embedding_slots(const Embedding *embedding) { return (size_t)embedding->contexts << embedding->bits; }
+static inline size_t embedding_slots(const Embedding *embedding) {
+  return (size_t)embedding->contexts << embedding->bits;
+}
 static inline size_t embedding_size(const Embedding *embedding) {
   return embedding_slots(embedding) * (embedding->rows * sizeof(Lanes) + 1);
 }
@@ -41,20 +43,22 @@ INLINE void embedding_forward(const Embedding *embedding, const Slots *slots, La
     Lanes units[LANES];
     for (int lane = 0; lane < LANES; lane += GROUP) {
       Shorts sums[GROUP][PARTS];
-      FOR_EACH (i, GROUP) FOR_PARTS (p) sums[i][p] = shorts(START);
+      FOR_EACH (i, GROUP)
+        FOR_PARTS (p) sums[i][p] = shorts(START);
       FOR_EACH (context, embedding->contexts) _Pragma("GCC unroll 8") FOR_EACH (i, GROUP) {
-        const Lanes *vector = &vectors[slots->of[context].word[lane + i] * rows];
-        FOR_PARTS (p) sums[i][p] = add_saturated(sums[i][p], vector->s[p]);
-      }
-      FOR_EACH (i, GROUP) FOR_PARTS (p) units[lane + i].s[p] = shorts_max(sums[i][p], shorts(0)) >> 2;
+          const Lanes *vector = &vectors[slots->of[context].word[lane + i] * rows];
+          FOR_PARTS (p) sums[i][p] = add_saturated(sums[i][p], vector->s[p]);
+        }
+      FOR_EACH (i, GROUP)
+        FOR_PARTS (p) units[lane + i].s[p] = shorts_max(sums[i][p], shorts(0)) >> 2;
     }
     transpose(pairs + row * LANES, units);
   }
   set_bias_unit(pairs, rows * ROW_UNITS);
 }
 
-// `rates` has a Q18 rate for each age, twice in each element. Steps are far below one unit of a vector's
-// last place once a prediction is good, so they are rounded at random, by the top bits of `dice`.
+// `rates` has a rate for each age, twice in each element; a step is the error times that, over 2^16.
+// Once a prediction is good, steps are far below a vector's last place, so they are rounded by `dice`.
 static inline void embedding_learn(Embedding *embedding, const Slots *slots, const Lanes *errors, int lanes,
                                    const int32_t *rates, uint32_t dice) {
   size_t rows = embedding->rows;
@@ -62,16 +66,18 @@ static inline void embedding_learn(Embedding *embedding, const Slots *slots, con
   uint8_t *ages = embedding->ages;
   FOR_EACH (row, rows) transpose(by_lane[row], errors + row * LANES);
   FOR_EACH (lane, lanes) {
-    Shorts dither = shorts(((dice >> 28) + lane * 7) % 16 + (lane & 1));
+    Shorts dither = shorts((dice + lane * 0x9E3779B1u) >> 16);
     FOR_EACH (context, embedding->contexts) {
       size_t slot = slots->of[context].word[lane];
       uint32_t age = ages[slot];
       Shorts rate = (Shorts)ints(rates[age]);
       ages[slot] = age + (age < MAX_AGE);
-      FOR_EACH (row, rows) FOR_PARTS (p) {
-        Shorts *vector = &vectors[slot * rows + row].s[p];
-        *vector = add_saturated(*vector, (multiply_high(by_lane[row][lane].s[p], rate) + dither) >> 4);
-      }
+      FOR_EACH (row, rows)
+        FOR_PARTS (p) {
+          Shorts *vector = &vectors[slot * rows + row].s[p];
+          Shorts error = by_lane[row][lane].s[p], fraction = (error * rate) ^ INT16_MIN;
+          *vector = add_saturated(*vector, multiply_high(error, rate) - (fraction > dither));
+        }
     }
   }
 }

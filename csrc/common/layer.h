@@ -5,12 +5,13 @@
 // Qn means a fixed-point number with n bits after the point.
 #pragma once
 
+#include "schedule.h"
 #include "vector.h"
 
 enum {
   UNIT_ONE = 1 << 10,    // inputs are Q10
   WEIGHT_ONE = 1 << 12,  // weights are Q12, so outputs are Q22
-  ERROR_ONE = 1 << 14,   // errors are Q14, so errors passed back are Q26
+  ERROR_ONE = 1 << 14,   // errors are Q14 at most
   ROW_UNITS = 2 * LANES,
   MAX_UNITS = 128,
   MAX_ROWS = MAX_UNITS / ROW_UNITS,
@@ -44,7 +45,8 @@ INLINE void multiply(Lanes *restrict to, int to_step, int count, const int32_t *
         }
       }
     }
-    FOR_EACH (row, ROWS) FOR_PARTS (p) to[(i + row) * to_step].u[p] = sums[row][p];
+    FOR_EACH (row, ROWS)
+      FOR_PARTS (p) to[(i + row) * to_step].u[p] = sums[row][p];
   }
 }
 
@@ -56,22 +58,25 @@ static inline float *layer_weight(Layer *layer, int output, int input) {
 // Brings the 16-bit weights up to date.
 static inline void layer_round(Layer *layer) {
   int rows = layer->rows;
-  FOR_EACH (pair, layer->outputs / 2) FOR_EACH (row, rows) FOR_PARTS (p) {
-    Ints w[2][2];
-    FOR_EACH (i, 2) {
-      int at = (2 * pair + i) * rows + row;
-      FOR_EACH (odd, 2) w[i][odd] = to_ints(layer->learned[2 * at + odd].weight.f[p] * (float)WEIGHT_ONE);
-      layer->forward[at].i[p] = pair_up(w[i][0], w[i][1]);
-    }
-    FOR_EACH (odd, 2) layer->backward[(2 * pair + odd) * rows + row].i[p] = pair_up(w[0][odd], w[1][odd]);
-  }
+  FOR_EACH (pair, layer->outputs / 2)
+    FOR_EACH (row, rows)
+      FOR_PARTS (p) {
+        Ints w[2][2];
+        FOR_EACH (i, 2) {
+          int at = (2 * pair + i) * rows + row;
+          FOR_EACH (odd, 2) w[i][odd] = to_ints(layer->learned[2 * at + odd].weight.f[p] * (float)WEIGHT_ONE);
+          layer->forward[at].i[p] = pair_up(w[i][0], w[i][1]);
+        }
+        FOR_EACH (odd, 2) layer->backward[(2 * pair + odd) * rows + row].i[p] = pair_up(w[0][odd], w[1][odd]);
+      }
 }
 
 static inline void layer_init(Layer *layer, int inputs, int outputs, float spread, uint32_t seed) {
   layer->inputs = (inputs + 7) & -8;
   layer->outputs = (outputs + 3) & -4;
   layer->rows = (inputs + ROW_UNITS - 1) / ROW_UNITS;
-  FOR_EACH (output, outputs) FOR_EACH (input, inputs) *layer_weight(layer, output, input) = next_random(&seed) * spread;
+  FOR_EACH (output, outputs)
+    FOR_EACH (input, inputs) *layer_weight(layer, output, input) = next_random(&seed) * spread;
   layer_round(layer);
 }
 
@@ -86,38 +91,45 @@ INLINE void layer_forward(const Layer *layer, const Lanes *pairs, Lanes *restric
 }
 
 // From the outputs' errors to the inputs', in pairs. An input at 0 was cut off by its ReLU and gets none.
-static inline void layer_backward(const Layer *layer, const Lanes *pairs, const Lanes *errors, Lanes *restrict passed) {
+// They lose two bits of scale, to have room: clipping the rare large ones would bias the gradient.
+static inline void layer_backward(const Layer *layer, const Lanes *pairs, const Lanes *errors,
+                                  Lanes *restrict passed) {
   Lanes error_pairs[MAX_UNITS / 2], sums[MAX_UNITS];
   int depth = layer->outputs / 2, stride = layer->rows * LANES;
-  FOR_EACH (j, depth) FOR_PARTS (p) error_pairs[j].i[p] = pair_up(errors[2 * j].i[p], errors[2 * j + 1].i[p]);
+  FOR_EACH (j, depth)
+    FOR_PARTS (p) error_pairs[j].i[p] = pair_up(errors[2 * j].i[p], errors[2 * j + 1].i[p]);
   FOR_EACH (odd, 2) {
     const int32_t *weights = (const int32_t *)layer->backward + odd * stride;
     multiply(sums + odd, 2, layer->inputs / 2, weights, 1, 2 * stride, error_pairs, depth);
   }
-  FOR_EACH (j, layer->inputs / 2) FOR_PARTS (p) {
-    Ints even = clamp((sums[2 * j].i[p] >> 11) + 1, -65534, 65534) >> 1;
-    Ints odd = clamp((sums[2 * j + 1].i[p] >> 11) + 1, -65534, 65534) >> 1;
-    passed[j].s[p] = (Shorts)pair_up(even, odd) & (pairs[j].s[p] > 0);
-  }
+  FOR_EACH (j, layer->inputs / 2)
+    FOR_PARTS (p) {
+      Ints even = clamp((sums[2 * j].i[p] + (1 << 13)) >> 14, -INT16_MAX, INT16_MAX);
+      Ints odd = clamp((sums[2 * j + 1].i[p] + (1 << 13)) >> 14, -INT16_MAX, INT16_MAX);
+      passed[j].s[p] = (Shorts)pair_up(even, odd) & (pairs[j].s[p] > 0);
+    }
 }
 
 // Adds this step to the gradient.
 static inline void layer_observe(Layer *layer, const Lanes *pairs, const Lanes *errors) {
   HalfShorts by_lane[MAX_UNITS][PARTS];
-  FOR_EACH (k, layer->outputs) FOR_PARTS (p) by_lane[k][p] = __builtin_convertvector(errors[k].i[p], HalfShorts);
+  FOR_EACH (k, layer->outputs)
+    FOR_PARTS (p) by_lane[k][p] = __builtin_convertvector(errors[k].i[p], HalfShorts);
   FOR_EACH (row, layer->rows) {
     Lanes units[LANES], lane_pairs[2][LANES / 2], sums[MAX_UNITS];
     transpose(units, pairs + row * LANES);
-    FOR_EACH (j, LANES / 2) FOR_PARTS (p) {
-      Ints first = units[2 * j].i[p], second = units[2 * j + 1].i[p];
-      lane_pairs[0][j].i[p] = pair_up(first, second);
-      lane_pairs[1][j].i[p] = pair_up(first >> 16, second >> 16);
-    }
+    FOR_EACH (j, LANES / 2)
+      FOR_PARTS (p) {
+        Ints first = units[2 * j].i[p], second = units[2 * j + 1].i[p];
+        lane_pairs[0][j].i[p] = pair_up(first, second);
+        lane_pairs[1][j].i[p] = pair_up(first >> 16, second >> 16);
+      }
     FOR_EACH (odd, 2) {
       multiply(sums, 1, layer->outputs, (const int32_t *)by_lane, LANES / 2, 1, lane_pairs[odd], LANES / 2);
-      FOR_EACH (k, layer->outputs) FOR_PARTS (p) {
-        layer->learned[2 * (k * layer->rows + row) + odd].gradient.f[p] += to_floats(sums[k].i[p]);
-      }
+      FOR_EACH (k, layer->outputs)
+        FOR_PARTS (p) {
+          layer->learned[2 * (k * layer->rows + row) + odd].gradient.f[p] += to_floats(sums[k].i[p]);
+        }
     }
   }
 }
@@ -126,15 +138,16 @@ static inline void layer_observe(Layer *layer, const Lanes *pairs, const Lanes *
 OUTLINE void layer_update(Layer *layer, float rate) {
   float fresh = 1.f / (float)++layer->updates + 0.002f;
   layer->updates = MIN(layer->updates, 1u << 20);
-  FOR_EACH (i, 2 * layer->outputs * layer->rows) FOR_PARTS (p) {
-    Floats gradient = layer->learned[i].gradient.f[p] * (1.f / UNIT_ONE / ERROR_ONE);
-    Floats energy = layer->learned[i].energy.f[p];
-    energy += (gradient * gradient + 1e-4f - energy) * fresh;
-    Floats weight = layer->learned[i].weight.f[p] + gradient * rough_inverse_root(energy) * rate;
-    layer->learned[i].weight.f[p] = floats_within(weight, 7.99f);
-    layer->learned[i].energy.f[p] = energy;
-    layer->learned[i].gradient.f[p] = floats(0);
-  }
+  FOR_EACH (i, 2 * layer->outputs * layer->rows)
+    FOR_PARTS (p) {
+      Floats gradient = layer->learned[i].gradient.f[p] * (1.f / UNIT_ONE / ERROR_ONE);
+      Floats energy = layer->learned[i].energy.f[p];
+      energy += (gradient * gradient + 1e-6f - energy) * fresh;
+      Floats weight = layer->learned[i].weight.f[p] + gradient * rough_inverse_root(energy) * rate;
+      layer->learned[i].weight.f[p] = floats_within(weight, 7.99f);
+      layer->learned[i].energy.f[p] = energy;
+      layer->learned[i].gradient.f[p] = floats(0);
+    }
   layer_round(layer);
 }
 
@@ -145,35 +158,19 @@ INLINE void set_bias_unit(Lanes *pairs, int units) {
 
 // ReLU, from one layer's outputs to the next one's inputs.
 INLINE void activate(const Lanes *outputs, int units, Lanes *restrict pairs) {
-  FOR_EACH (j, units / 2) FOR_PARTS (p) {
-    Ints even = clamp(outputs[2 * j].i[p] >> 12, 0, 8 * UNIT_ONE - 1);
-    pairs[j].i[p] = even | clamp(outputs[2 * j + 1].i[p] >> 12, 0, 8 * UNIT_ONE - 1) << 16;
-  }
+  FOR_EACH (j, units / 2)
+    FOR_PARTS (p) {
+      Ints even = clamp(outputs[2 * j].i[p] >> 12, 0, 8 * UNIT_ONE - 1);
+      pairs[j].i[p] = even | clamp(outputs[2 * j + 1].i[p] >> 12, 0, 8 * UNIT_ONE - 1) << 16;
+    }
   set_bias_unit(pairs, units);
 }
 
 // From the errors that `layer_backward` passed to those of the layer before.
 INLINE void unpair(const Lanes *pairs, int units, Lanes *restrict singles) {
-  FOR_EACH (j, units / 2) FOR_PARTS (p) {
-    singles[2 * j].i[p] = (Ints)(pairs[j].u[p] << 16) >> 16;
-    singles[2 * j + 1].i[p] = pairs[j].i[p] >> 16;
-  }
-}
-
-// When a network learns: at every step while it is young, then at one in `every`, ever more gently.
-typedef struct {
-  uint64_t steps, lessons;
-  uint32_t dice;
-} Schedule;
-
-INLINE bool schedule_step(Schedule *schedule, uint32_t youth, uint32_t every) {
-  schedule->dice = schedule->dice * 1664525u + 1013904223u;  // a fixed stride would resonate with read lengths
-  uint64_t stride = ++schedule->steps / youth + 1;
-  bool learns = (schedule->dice >> 16) * MIN(stride, every) < 1 << 16;
-  schedule->lessons += learns;
-  return learns;
-}
-
-INLINE float schedule_decay(const Schedule *schedule, float settled, float half_life) {
-  return settled + rough_inverse_root(floats(1.f + (float)schedule->lessons / half_life))[0];
+  FOR_EACH (j, units / 2)
+    FOR_PARTS (p) {
+      singles[2 * j].i[p] = (Ints)(pairs[j].u[p] << 16) >> 16;
+      singles[2 * j + 1].i[p] = pairs[j].i[p] >> 16;
+    }
 }

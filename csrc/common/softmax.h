@@ -14,11 +14,13 @@ INLINE void code_softmax(LaneCoders *lanes, Softmax *restrict softmax, const Lan
                          Lanes *restrict symbols, bool decoding) {
   enum { BITS = 20 };
   Lanes below[MAX_UNITS + 1], total = {0}, scale, points = {0};
-  if (decoding) FOR_EACH (lane, lanes->count) points.lane[lane] = coder_peek(&lanes->coders[lane], BITS);
-  FOR_EACH (k, count) FOR_PARTS (p) {
-    below[k].f[p] = total.f[p];
-    total.f[p] += softmax->weights[k].f[p] = rough_exp2(logits[k].i[p]);
-  }
+  if (decoding)
+    FOR_EACH (lane, lanes->count) points.lane[lane] = coder_peek(&lanes->coders[lane], BITS);
+  FOR_EACH (k, count)
+    FOR_PARTS (p) {
+      below[k].f[p] = total.f[p];
+      total.f[p] += softmax->weights[k].f[p] = rough_exp2(logits[k].i[p]);
+    }
   FOR_PARTS (p) {
     softmax->inverse.f[p] = 1.f / total.f[p];
     scale.f[p] = softmax->inverse.f[p] * (float)((1 << BITS) - 2 * MAX_UNITS);
@@ -26,11 +28,12 @@ INLINE void code_softmax(LaneCoders *lanes, Softmax *restrict softmax, const Lan
   }
   Lanes found, floor = {0};  // every symbol gets at least 1
   FOR_PARTS (p) found.i[p] = ints(count - 1);
-  FOR_EACH (k, count) FOR_PARTS (p) {
-    below[k].i[p] = to_ints(below[k].f[p] * scale.f[p]) + floor.i[p];
-    floor.i[p] += 1;
-    if (decoding) found.i[p] += (points.i[p] - below[k].i[p]) >> 31;
-  }
+  FOR_EACH (k, count)
+    FOR_PARTS (p) {
+      below[k].i[p] = to_ints(below[k].f[p] * scale.f[p]) + floor.i[p];
+      floor.i[p] += 1;
+      if (decoding) found.i[p] += (points.i[p] - below[k].i[p]) >> 31;
+    }
   if (decoding) *symbols = found;
   FOR_PARTS (p) symbols->i[p] &= lanes->active.i[p];
   FOR_EACH (lane, lanes->count) {
@@ -39,14 +42,14 @@ INLINE void code_softmax(LaneCoders *lanes, Softmax *restrict softmax, const Lan
   }
 }
 
-// The truth less the prediction, in Q14, for `count` symbols. Idle lanes have no error.
+// The truth less the prediction, times `scale`, for `count` symbols. Idle lanes have no error.
 INLINE void softmax_errors(const Softmax *softmax, const LaneCoders *lanes, int count, const Lanes *symbols,
-                           Lanes *restrict errors) {
+                           int scale, Lanes *restrict errors) {
   FOR_PARTS (p) {
-    Floats scale = floats_if(lanes->active.i[p], softmax->inverse.f[p] * (float)ERROR_ONE);
-    Ints one = lanes->active.i[p] & ERROR_ONE, distance = symbols->i[p];
+    Floats factor = floats_if(lanes->active.i[p], softmax->inverse.f[p] * (float)scale);
+    Ints one = lanes->active.i[p] & scale, distance = symbols->i[p];
     FOR_EACH (k, count) {
-      errors[k].i[p] = (one & (distance == 0)) - to_ints(softmax->weights[k].f[p] * scale + 0.5f);
+      errors[k].i[p] = (one & (distance == 0)) - to_ints(softmax->weights[k].f[p] * factor + 0.5f);
       distance -= 1;
     }
   }

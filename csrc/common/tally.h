@@ -1,66 +1,122 @@
-// The fastest model over lanes: it counts symbols in one context, and now and then turns the counts
-// into a table of intervals. A symbol then costs two look-ups and an increment.
+// The fastest model over lanes. It counts symbols in one context, the last symbol and the level of
+// those before, and now and then turns the counts into intervals. Once warm it counts only a sample,
+// and a symbol costs two look-ups. Symbols of a small alphabet are coded two or three at a time.
 #pragma once
 
+#include "adaptive.h"
 #include "lanes.h"
+#include "schedule.h"
 
-enum { TALLY_SYMBOLS = 96, TALLY_CONTEXTS = 1024, TALLY_BITS = 15 };
+enum { TALLY_SYMBOLS = 96, TALLY_LEVELS = 8, TALLY_BITS = 15 };
 
 typedef struct __attribute__((aligned(64))) {
-  int16_t starts[TALLY_SYMBOLS];  // past the alphabet: the total
-  uint16_t counts[TALLY_SYMBOLS];
+  uint16_t starts[TALLY_SYMBOLS];  // past the alphabet: the total
+  uint16_t counts[TALLY_SYMBOLS - 1];
+  int16_t due;  // counts left before the intervals are made anew
 } TallyRow;
 
+// Holds no pointers, so that it can be copied.
 typedef struct {
-  int symbols;                  // below TALLY_SYMBOLS
-  int16_t due[TALLY_CONTEXTS];  // uses left before a row's intervals are made anew
-  TallyRow rows[TALLY_CONTEXTS];
+  int group, group_bits;  // how many symbols make one, and the bits of each
+  int symbols;            // of groups; below TALLY_SYMBOLS
+  int levels;
+  Schedule schedule;
+  TallyRow rows[TALLY_SYMBOLS * TALLY_LEVELS];
 } Tally;
 
-static inline void tally_set_symbols(Tally *tally, int symbols) {
-  if (symbols != tally->symbols) memset(tally->due, 0, sizeof tally->due);
-  tally->symbols = symbols;
-}
-
-OUTLINE void tally_refresh(Tally *tally, int context) {
-  TallyRow *row = &tally->rows[context];
-  int symbols = tally->symbols;
+OUTLINE void tally_refresh(TallyRow *row, int symbols) {
   uint32_t seen = 0, below = 0;
   FOR_EACH (k, symbols) seen += row->counts[k];
-  uint32_t scale = ((uint32_t)(INT16_MAX - symbols) << 17) / (4 * seen + symbols);
+  uint32_t scale = ((uint32_t)(INT16_MAX - symbols) << 17) / (8 * seen + symbols);
   FOR_EACH (k, symbols) {
     row->starts[k] = (below * scale >> 17) + k;
-    below += 4 * row->counts[k] + 1;
+    below += 8 * row->counts[k] + 1;
   }
   for (int k = symbols; k < TALLY_SYMBOLS; k++) row->starts[k] = INT16_MAX;
-  if (seen > 12000) FOR_EACH (k, TALLY_SYMBOLS) row->counts[k] -= row->counts[k] / 4;
-  tally->due[context] = MIN(seen / 2 + symbols / 4 + 2, 2000);
+  if (seen > 12000)
+    FOR_EACH (k, symbols) row->counts[k] -= row->counts[k] / 4;
+  row->due = MIN(seen / 2 + 8, 2000);
 }
 
-INLINE int tally_find(const TallyRow *row, int symbols, int16_t point) {
-  int above = 0, k = 0;
-  do {
-    Shorts starts = (Shorts)load_bytes(row->starts + k);
-    above += __builtin_popcountll(byte_bits((Bytes)(point - starts)) & 0xAAAAAAAAAAAAAAAAull);
-    k += VECTOR_BYTES / 2;
-  } while (k < symbols);
-  return k - above - 1;
-}
-
-// An encoder passes `symbols` in, and a decoder gets them back.
-INLINE void code_tallied(LaneCoders *lanes, Tally *tally, const Lanes *contexts, Lanes *symbols, bool decoding) {
-  int count = lanes->count, alphabet = tally->symbols;
-  FOR_EACH (lane, count) {
-    Coder *coder = &lanes->coders[lane];
-    uint32_t context = contexts->word[lane];
-    TallyRow *row = &tally->rows[context];
-    if (UNLIKELY(--tally->due[context] < 0)) tally_refresh(tally, context);
-    if (decoding) {
-      uint32_t point = coder_peek(coder, TALLY_BITS);
-      symbols->lane[lane] = tally_find(row, alphabet, MIN(point, INT16_MAX - 1));
-    }
-    uint32_t symbol = symbols->word[lane], start = row->starts[symbol], end = row->starts[symbol + 1];
-    row->counts[symbol]++;
-    code_interval(coder, start, end - start, TALLY_BITS, decoding);
+// Scores are ordered and skewed. Other symbols have no level, and are taken to be about equally likely.
+static void tally_set_alphabet(Tally *tally, int size, bool scores) {
+  int levels = scores ? TALLY_LEVELS : 1;
+  int group = size <= 4 ? 3 : size <= 8 ? 2 : 1;
+  if (tally->group && group != tally->group) memset(tally, 0, sizeof *tally);
+  tally->levels = levels;
+  tally->group = group;
+  tally->group_bits = 6 / group;
+  tally->symbols = group > 1 ? 64 : size;
+  FOR_EACH (row, tally->symbols * levels) {
+    if (!scores)
+      FOR_EACH (k, tally->symbols) tally->rows[row].counts[k] = 12;
+    tally_refresh(&tally->rows[row], tally->symbols);
   }
+}
+
+// `rows` has each lane's offset into the tally's rows, in bytes.
+INLINE void code_tally_step(Tally *tally, LaneCoders *lanes, int count, const Lanes *rows, Lanes *symbols,
+                            bool decoding) {
+  int alphabet = tally->symbols;
+  uint8_t *first_row = (uint8_t *)tally->rows;
+  _Pragma("GCC unroll 16") FOR_EACH (lane, count) {
+    Coder *coder = &lanes->coders[lane];
+    const uint16_t *starts = ((TallyRow *)(first_row + rows->word[lane]))->starts;
+    if (decoding) symbols->lane[lane] = find_interval(starts, alphabet, coder_peek(coder, TALLY_BITS));
+    uint32_t symbol = symbols->word[lane], start = starts[symbol];
+    code_interval(coder, start, starts[symbol + 1] - start, TALLY_BITS, decoding);
+  }
+  if (!schedule_step(&tally->schedule, 8192, 16)) return;
+  FOR_EACH (lane, count) {
+    TallyRow *row = (TallyRow *)(first_row + rows->word[lane]);
+    row->counts[symbols->word[lane]]++;
+    if (UNLIKELY(--row->due < 0)) tally_refresh(row, alphabet);
+  }
+}
+
+INLINE void code_tally_groups(Tally *tally, LaneCoders *lanes, int count, uint8_t *groups, bool decoding) {
+  int level_scale = (tally->levels << 12) / tally->symbols, levels = tally->levels;
+  Lanes rows = {0}, level = {0};
+  for (uint32_t done = 0; done < lanes->steps; done += BLOCK_STEPS) {
+    Block block = {0};
+    if (!decoding) block_load(&block, lanes, groups + done);
+    uint32_t steps = MIN(BLOCK_STEPS, lanes->steps - done);
+    FOR_EACH (step, steps) {
+      Lanes symbols;
+      FOR_PARTS (p) symbols.i[p] = block_get(&block, step, p);
+      code_tally_step(tally, lanes, count, &rows, &symbols, decoding);
+      FOR_PARTS (p) {
+        if (decoding) block_put(&block, step, p, symbols.i[p]);
+        rows.i[p] = (symbols.i[p] * levels + (level.i[p] >> 12)) * (int)sizeof(TallyRow);
+        level.i[p] += (symbols.i[p] * level_scale - level.i[p]) >> 2;
+      }
+    }
+    if (decoding) block_store(&block, lanes, groups + done, steps);
+  }
+}
+
+// Codes `count` symbols, in a buffer with slack that an encoder has zeroed. `scratch` belongs to the stream's
+// pool.
+static void code_with_tally(Tally *tally, LaneCoders *lanes, Stream stream, uint8_t *symbols, size_t count,
+                            Buffer *scratch) {
+  size_t group = tally->group, groups = (count + group - 1) / group;
+  uint8_t *packed = group == 1 ? symbols : buffer_resize(stream.pool, scratch, groups);
+  // Multiplying gathers a group's bytes into the bits of one, the last at the top, or spreads them again.
+  uint32_t mask = group == 3 ? 0x030303 : 0x0707, gatherer = group == 3 ? 0x10410 : 0x10800,
+           gap = 8 - tally->group_bits;
+  lanes_open(lanes, stream.pool, stream, groups);
+  if (lanes->decoding) {
+    lanes->count == LANES ? code_tally_groups(tally, lanes, LANES, packed, true)
+                          : code_tally_groups(tally, lanes, lanes->count, packed, true);
+    for (size_t i = 0; group > 1 && i < groups; i++) {
+      uint32_t spread = (packed[i] | packed[i] << gap | (group == 3) * packed[i] << 2 * gap) & mask;
+      memcpy(symbols + i * group, &spread, sizeof spread);
+    }
+  } else {
+    for (size_t i = 0; group > 1 && i < groups; i++)
+      packed[i] = ((uint32_t)load64(symbols + i * group) & mask) * gatherer >> 16 & 63;
+    lanes->count == LANES ? code_tally_groups(tally, lanes, LANES, packed, false)
+                          : code_tally_groups(tally, lanes, lanes->count, packed, false);
+  }
+  lanes_close(lanes, stream);
 }

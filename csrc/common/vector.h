@@ -10,7 +10,7 @@
 #define VECTOR_BYTES 64
 #define X86(name) _mm512_##name
 #define X86_VECTOR __m512i
-#define EACH_ELEMENT(f, x)                                                                          \
+#define EACH_ELEMENT(f, x)                                                                            \
   f(0, x), f(1, x), f(2, x), f(3, x), f(4, x), f(5, x), f(6, x), f(7, x), f(8, x), f(9, x), f(10, x), \
       f(11, x), f(12, x), f(13, x), f(14, x), f(15, x)
 #elif defined(__AVX2__)
@@ -157,7 +157,8 @@ INLINE Bytes look_up_bytes(const uint8_t *table, Bytes indices) {
 #else
     Bytes entries = (Bytes)_mm256_broadcastsi128_si256(part);
 #endif
-    found |= BINARY(shuffle_epi8, , Bytes, entries, indices) & (Bytes)((indices & 0x70) == (uint8_t)(16 * row));
+    found |=
+        BINARY(shuffle_epi8, , Bytes, entries, indices) & (Bytes)((indices & 0x70) == (uint8_t)(16 * row));
   }
 #elif defined(X86)
   FOR_EACH (i, VECTOR_BYTES) found[i] = table[indices[i]];
@@ -185,11 +186,11 @@ INLINE Shorts shorts_reversed(Shorts x) {
 
 #define UPPER_ROW(i, distance) ((i) & (distance) ? WIDTH + (i) - (distance) : (i))
 #define LOWER_ROW(i, distance) ((i) & (distance) ? WIDTH + (i) : (i) + (distance))
-#define SWAP_CORNERS(rows, distance)                                      \
-  _Pragma("GCC unroll 16") FOR_EACH (i, WIDTH) {                          \
-    if (i & distance) continue;                                           \
-    Ints a = rows[i], b = rows[i | distance];                             \
-    rows[i] = SHUFFLE(a, b, EACH_ELEMENT(UPPER_ROW, distance));           \
+#define SWAP_CORNERS(rows, distance)                                       \
+  _Pragma("GCC unroll 16") FOR_EACH (i, WIDTH) {                           \
+    if (i & distance) continue;                                            \
+    Ints a = rows[i], b = rows[i | distance];                              \
+    rows[i] = SHUFFLE(a, b, EACH_ELEMENT(UPPER_ROW, distance));            \
     rows[i | distance] = SHUFFLE(a, b, EACH_ELEMENT(LOWER_ROW, distance)); \
   }
 

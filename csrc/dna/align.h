@@ -17,7 +17,9 @@ typedef struct {
 
 typedef struct {
   uint32_t bases, sites, edits, indels;
+  uint32_t surprises;  // breaks at bases that the instrument was sure of
   int32_t gain;
+  bool clean_end;  // it reached the end of the read or of the contig
 } Alignment;
 
 typedef struct {
@@ -42,11 +44,13 @@ INLINE void walk_to(Aligner *aligner, uint32_t sites) {
 }
 
 // How many bases match from here on. `ends` tells whether the read or the contig ended there.
-INLINE uint32_t slide(Aligner *aligner, const uint8_t *read, uint32_t size, uint32_t base, uint32_t site, bool *ends) {
+INLINE uint32_t slide(Aligner *aligner, const uint8_t *read, uint32_t size, uint32_t base, uint32_t site,
+                      bool *ends) {
   for (uint32_t run = 0;; run += 8) {
     walk_to(aligner, site + run + 9);
     uint32_t most = MIN(size - base, aligner->walked.size - site);
-    uint64_t differences = (load64(read + base + run) ^ load64(aligner->walked.data + site + run)) & 0x0303030303030303;
+    uint64_t differences =
+        (load64(read + base + run) ^ load64(aligner->walked.data + site + run)) & 0x0303030303030303;
     if (differences || run + 8 >= most) {
       run += differences ? __builtin_ctzll(differences) / 8 : 8;
       *ends = run >= most;
@@ -57,7 +61,8 @@ INLINE uint32_t slide(Aligner *aligner, const uint8_t *read, uint32_t size, uint
 
 // Gets past the mismatch at the end of `here`, to the start of the next good run. This is the wavefront
 // method: reach[cost][diagonal] is how far into the read that cost gets, where diagonal = sites - bases.
-static bool get_in_step(Aligner *aligner, const uint8_t *read, uint32_t size, Alignment *here, Buffer *indels) {
+static bool get_in_step(Aligner *aligner, const uint8_t *read, uint32_t size, Alignment *here,
+                        Buffer *indels) {
   enum { UNREACHED = -9, MIDDLE = MAX_PATIENCE + 2 };
   int32_t reach[MAX_PATIENCE + 1][2 * MIDDLE], entry[MAX_PATIENCE + 1][2 * MIDDLE];
   int8_t came_from[MAX_PATIENCE + 1][2 * MIDDLE];
@@ -69,8 +74,10 @@ static bool get_in_step(Aligner *aligner, const uint8_t *read, uint32_t size, Al
     int width = cost / gap, same_width = (cost - 1) / gap, side_width = width - 1;
     for (int k = -width; k <= width; k++) {
       int32_t base = abs(k) <= same_width ? reach[cost - 1][MIDDLE + k] + 1 : UNREACHED, from = 0;
-      if (abs(k - 1) <= side_width && reach[cost - gap][MIDDLE + k - 1] > base) base = reach[cost - gap][MIDDLE + k - 1], from = -1;
-      if (abs(k + 1) <= side_width && reach[cost - gap][MIDDLE + k + 1] >= base) base = reach[cost - gap][MIDDLE + k + 1] + 1, from = 1;
+      if (abs(k - 1) <= side_width && reach[cost - gap][MIDDLE + k - 1] > base)
+        base = reach[cost - gap][MIDDLE + k - 1], from = -1;
+      if (abs(k + 1) <= side_width && reach[cost - gap][MIDDLE + k + 1] >= base)
+        base = reach[cost - gap][MIDDLE + k + 1] + 1, from = 1;
       reach[cost][MIDDLE + k] = UNREACHED;
       if (base < 0) continue;
       bool ends;
@@ -80,7 +87,8 @@ static bool get_in_step(Aligner *aligner, const uint8_t *read, uint32_t size, Al
       if (!ends) reach[cost][MIDDLE + k] = base + run;
       // More edits need more proof, and a tie goes to the substitution.
       int32_t merit = 2 * (run + ends * 3) + !k + 1;
-      if ((ends || run >= (gap == 1 ? TUNE(0, 6) + cost / TUNE(1, 3) : TUNE(2, 5))) && merit > best_run) best_run = merit, best = k;
+      if ((ends || run >= (gap == 1 ? TUNE(0, 6) + cost / TUNE(1, 3) : TUNE(2, 8))) && merit > best_run)
+        best_run = merit, best = k;
     }
   }
   cost--;
@@ -105,8 +113,10 @@ static bool get_in_step(Aligner *aligner, const uint8_t *read, uint32_t size, Al
   return true;
 }
 
-// The alignment of the start of `read` that gains most. `read` has slack, and `indels` may be NULL.
-static Alignment align(Aligner *aligner, const uint8_t *read, uint32_t size, Cursor start, Buffer *indels) {
+// The alignment of the start of `read` that gains most. `read` has slack.
+// `scores` and `indels` are both given, or both NULL.
+static Alignment align(Aligner *aligner, const uint8_t *read, const uint8_t *scores, uint32_t size,
+                       Cursor start, Buffer *indels) {
   Alignment here = {0}, best = {0};
   aligner->walked.size = 0;
   aligner->next = start;
@@ -117,8 +127,11 @@ static Alignment align(Aligner *aligner, const uint8_t *read, uint32_t size, Cur
     here.bases += run;
     here.sites += run;
     here.gain += run * MATCH_GAIN;
+    here.clean_end = ends;
     if (here.gain + ends * CLEAN_END_GAIN > best.gain) best = here;
-    if (!ends && (here.gain < best.gain - GIVE_UP_LOSS || !get_in_step(aligner, read, size, &here, indels))) break;
+    if (scores && !ends) here.surprises += scores[here.bases] >= '!' + TUNE(31, 20);
+    if (!ends && (here.gain < best.gain - GIVE_UP_LOSS || !get_in_step(aligner, read, size, &here, indels)))
+      break;
   }
   return best;
 }

@@ -42,7 +42,8 @@ INLINE void put_escaped(Page *page, Leftovers *leftovers, size_t size) {
   leftovers->escaped.size -= size;
 }
 
-INLINE void put_lines(Page *page, Leftovers *leftovers, const uint8_t *data, const Read *read, uint32_t crlf_form) {
+INLINE void put_lines(Page *page, Leftovers *leftovers, const uint8_t *data, const Read *read,
+                      uint32_t crlf_form) {
   uint32_t left = read->length;
   for (uint32_t breaks = read->form & FORM_WRAPPED ? next_extra(leftovers) : 0; breaks; breaks--) {
     uint32_t size = next_extra(leftovers);

@@ -33,10 +33,11 @@ static void mixer_init(BaseMixer *mixer, int models, int inputs, const DnaOption
 INLINE void mixer_predict(const BaseMixer *mixer, MixerLanes *lanes) {
   Lanes hidden[MAX_UNITS], outputs[4 + MAX_MODELS + 1];
   FOR_PARTS (p) lanes->inputs[mixer->inputs].f[p] = floats(1.f);
-  FOR_EACH (j, mixer->inputs / 2 + 1) FOR_PARTS (p) {
-    Floats even = lanes->inputs[2 * j].f[p], odd = lanes->inputs[2 * j + 1].f[p];
-    lanes->input_pairs[j].i[p] = pair_up(to_ints(even * (float)UNIT_ONE), to_ints(odd * (float)UNIT_ONE));
-  }
+  FOR_EACH (j, mixer->inputs / 2 + 1)
+    FOR_PARTS (p) {
+      Floats even = lanes->inputs[2 * j].f[p], odd = lanes->inputs[2 * j + 1].f[p];
+      lanes->input_pairs[j].i[p] = pair_up(to_ints(even * (float)UNIT_ONE), to_ints(odd * (float)UNIT_ONE));
+    }
   layer_forward(&mixer->hidden, lanes->input_pairs, hidden);
   activate(hidden, mixer->hidden.outputs, lanes->hidden_pairs);
   layer_forward(&mixer->output, lanes->hidden_pairs, outputs);
@@ -54,11 +55,13 @@ INLINE void mixer_predict(const BaseMixer *mixer, MixerLanes *lanes) {
 // `errors` comes with those of the four bases, and has room for every output's.
 static void mixer_learn(BaseMixer *mixer, const MixerLanes *lanes, Lanes *errors) {
   Lanes passed[MAX_UNITS / 2], hidden_errors[MAX_UNITS];
-  FOR_EACH (model, mixer->output.outputs - 4) FOR_PARTS (p) {
-    Floats sum = {0};
-    if (model < mixer->models) FOR_EACH (base, 4) sum += to_floats(errors[base].i[p]) * lanes->inputs[4 * model + base].f[p];
-    errors[4 + model].i[p] = to_ints(floats_within(sum, INT16_MAX));
-  }
+  FOR_EACH (model, mixer->output.outputs - 4)
+    FOR_PARTS (p) {
+      Floats sum = {0};
+      if (model < mixer->models)
+        FOR_EACH (base, 4) sum += to_floats(errors[base].i[p]) * lanes->inputs[4 * model + base].f[p];
+      errors[4 + model].i[p] = to_ints(floats_within(sum, INT16_MAX));
+    }
   layer_backward(&mixer->output, lanes->hidden_pairs, errors, passed);
   unpair(passed, mixer->hidden.outputs, hidden_errors);
   layer_observe(&mixer->output, lanes->hidden_pairs, errors);

@@ -1,5 +1,5 @@
 // Codes the novel bases, which no overlap covers: through context models and copy experts under a
-// neural mixer or, without a network, three at a time from a tally.
+// neural mixer or, without a network, from a tally.
 #pragma once
 
 #include "base_mixer.h"
@@ -9,7 +9,7 @@
 #include "order_model.h"
 #include "reads.h"
 
-enum { MAX_ORDERS = 6, TRIPLET = 3 };
+enum { MAX_ORDERS = 6 };
 
 typedef struct {
   NodeTable nodes;
@@ -25,13 +25,13 @@ typedef struct {
   BaseMixer mixer;
   Tally tally;
   LaneCoders lanes;
-  Buffer side;  // where reads start, or the triplets
+  Buffer side;  // where reads start, or the tally's scratch
 } BaseModel;
 
 static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options) {
   model->nodes = node_table(pool, 10);
   model->neural = options->base_units;
-  if (!model->neural) return tally_set_symbols(&model->tally, 1 << 2 * TRIPLET);
+  if (!model->neural) return tally_set_alphabet(&model->tally, 4, false);
   model->order_count = options->order_count;
   FOR_EACH (i, options->order_count) order_init(&model->orders[i], pool, options->orders[i]);
   experts_init(&model->experts, pool, options->experts, options->history_bits, options->expert_spacing);
@@ -56,7 +56,8 @@ static void code_leads(BaseModel *model, Reads *reads, Stream stream) {
     if (coder.decoding) leads[i] = lead;
     total += lead;
   }
-  total += code_up_to(&coder, model->nodes, &model->total_trust, 1, reads->novel.size - total, reads->bases.size - total);
+  total += code_up_to(&coder, model->nodes, &model->total_trust, 1, reads->novel.size - total,
+                      reads->bases.size - total);
   if (coder.decoding) buffer_resize(&reads->pool, &reads->novel, total);
   coder_close(&coder);
 }
@@ -72,13 +73,17 @@ typedef struct {
 } BaseLanes;
 
 // `restarts` marks the lanes whose next base starts a read.
-INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, const Lanes *restarts, bool decoding) {
+INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, const Lanes *restarts,
+                           bool decoding) {
   // A read starts from bases that never came, so that its first contexts also tell their position.
   enum { BEFORE_THE_READ = 0x61B2C6D8 };
   bool copying = model->experts.count;
   Lanes *odds = lanes->mixer.inputs, *others = odds + 4 * model->mixer.models;
-  FOR_EACH (i, model->order_count) order_predict(&model->orders[i], &lanes->orders[i], odds + 4 * i, others + 2 + i);
-  if (copying) experts_predict(&model->experts, &lanes->experts, odds + 4 * model->order_count, others + 2 + model->order_count);
+  FOR_EACH (i, model->order_count)
+    order_predict(&model->orders[i], &lanes->orders[i], odds + 4 * i, others + 2 + i);
+  if (copying)
+    experts_predict(&model->experts, &lanes->experts, odds + 4 * model->order_count,
+                    others + 2 + model->order_count);
   FOR_PARTS (p) {
     others[0].f[p] = lanes->freshness.f[p];
     others[1].f[p] = lanes->success.f[p] * 4.f - 1.f;
@@ -91,17 +96,22 @@ INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, cons
     Floats weight = {0};
     FOR_EACH (k, 4) weight += floats_if(base->i[p] == k, softmax.weights[k].f[p]);
     lanes->success.f[p] += (weight * softmax.inverse.f[p] - lanes->success.f[p]) * 0.08f;
-    lanes->freshness.f[p] = (Floats)choose(restarts->i[p], (Ints)floats(2.f), (Ints)(lanes->freshness.f[p] * 0.93f + 1e-6f));
-    lanes->forward.i[p] = choose(restarts->i[p], ints(BEFORE_THE_READ), (Ints)(lanes->forward.u[p] << 2) | base->i[p]);
+    lanes->freshness.f[p] =
+        (Floats)choose(restarts->i[p], (Ints)floats(2.f), (Ints)(lanes->freshness.f[p] * 0.93f + 1e-6f));
+    lanes->forward.i[p] =
+        choose(restarts->i[p], ints(BEFORE_THE_READ), (Ints)(lanes->forward.u[p] << 2) | base->i[p]);
     lanes->reverse.u[p] = lanes->reverse.u[p] >> 2 | ~base->u[p] << 30;
   }
   FOR_EACH (i, model->order_count) {
-    order_update(&model->orders[i], &lanes->orders[i], base, &lanes->forward, &lanes->reverse, model->lanes.count);
+    order_update(&model->orders[i], &lanes->orders[i], base, &lanes->forward, &lanes->reverse,
+                 model->lanes.count);
   }
-  if (copying) experts_update(&model->experts, &lanes->experts, &model->lanes, base, &lanes->reverse, restarts);
+  if (copying)
+    experts_update(&model->experts, &lanes->experts, &model->lanes, base, &lanes->reverse, restarts);
   if (schedule_step(&model->mixer.schedule, TUNE(16, 4096), model->mixer.every)) {
     Lanes errors[4 + MAX_MODELS + 1];
-    softmax_errors(&softmax, &model->lanes, 4, base, errors);
+    softmax_errors(&softmax, &model->lanes, 4, base, ERROR_ONE / 4,
+                   errors);  // a model's error is up to 8 times that
     mixer_learn(&model->mixer, &lanes->mixer, errors);
   }
 }
@@ -125,51 +135,26 @@ INLINE void code_neural_bases(BaseModel *model, Pool *pool, Reads *reads, bool d
       Lanes base, restarts;
       FOR_PARTS (p) base.i[p] = block_get(&bases, step, p), restarts.i[p] = -block_get(&next_starts, step, p);
       code_base_step(model, &lanes, &base, &restarts, decoding);
-      if (decoding) FOR_PARTS (p) block_put(&bases, step, p, base.i[p]);
+      if (decoding)
+        FOR_PARTS (p) block_put(&bases, step, p, base.i[p]);
     }
     if (decoding) block_store(&bases, coders, reads->novel.data + done, steps);
   }
   if (model->experts.count) experts_end(&model->experts, &lanes.experts, coders);
 }
 
-INLINE void code_triplets(BaseModel *model, uint8_t *triplets, bool decoding) {
-  LaneCoders *coders = &model->lanes;
-  Lanes context = {0};
-  for (uint32_t done = 0; done < coders->steps; done += BLOCK_STEPS) {
-    Block block = {0};
-    if (!decoding) block_load(&block, coders, triplets + done);
-    uint32_t steps = MIN(BLOCK_STEPS, coders->steps - done);
-    FOR_EACH (step, steps) {
-      Lanes triplet;
-      FOR_PARTS (p) triplet.i[p] = block_get(&block, step, p);
-      code_tallied(coders, &model->tally, &context, &triplet, decoding);
-      if (decoding) FOR_PARTS (p) block_put(&block, step, p, triplet.i[p]);
-      context = triplet;
-    }
-    if (decoding) block_store(&block, coders, triplets + done, steps);
-  }
-}
-
 static void code_bases(BaseModel *model, Reads *reads, Stream stream) {
   bool decoding = stream.input;
   model->lead_stream.size = 0;
-  code_leads(model, reads, decoding ? stream_take(&stream) : (Stream){.pool = stream.pool, .output = &model->lead_stream});
+  code_leads(model, reads,
+             decoding ? stream_take(&stream) : (Stream){.pool = stream.pool, .output = &model->lead_stream});
   if (!decoding) stream_put(stream, &model->lead_stream);
 
-  uint8_t *restrict novel = reads->novel.data;
-  size_t count = model->neural ? reads->novel.size : (reads->novel.size + TRIPLET - 1) / TRIPLET;
-  lanes_open(&model->lanes, stream.pool, stream, count);
-  if (model->neural) {
-    decoding ? code_neural_bases(model, stream.pool, reads, true) : code_neural_bases(model, stream.pool, reads, false);
-  } else {
-    uint8_t *restrict triplets = buffer_resize(stream.pool, &model->side, count);
-    if (decoding) {
-      code_triplets(model, triplets, true);
-      for (size_t i = 0; i < count; i++) FOR_EACH (j, TRIPLET) novel[TRIPLET * i + j] = triplets[i] >> 2 * j & 3;
-    } else {
-      for (size_t i = 0; i < count; i++) triplets[i] = novel[TRIPLET * i] | novel[TRIPLET * i + 1] << 2 | novel[TRIPLET * i + 2] << 4;
-      code_triplets(model, triplets, false);
-    }
-  }
+  if (!model->neural)
+    return code_with_tally(&model->tally, &model->lanes, stream, reads->novel.data, reads->novel.size,
+                           &model->side);
+  lanes_open(&model->lanes, stream.pool, stream, reads->novel.size);
+  decoding ? code_neural_bases(model, stream.pool, reads, true)
+           : code_neural_bases(model, stream.pool, reads, false);
   lanes_close(&model->lanes, stream);
 }

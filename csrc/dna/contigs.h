@@ -28,7 +28,11 @@ enum { NOWHERE = 0 };
 enum { LINK_SITES = sizeof(Cursor) / sizeof(Site), CONTIG_MARGIN = 64 };
 
 // Sites are read a span at a time.
-enum { SPAN_SITES = 32, VECTOR_SITES = VECTOR_BYTES / sizeof(Site), SPAN_VECTORS = SPAN_SITES / VECTOR_SITES };
+enum {
+  SPAN_SITES = 32,
+  VECTOR_SITES = VECTOR_BYTES / sizeof(Site),
+  SPAN_VECTORS = SPAN_SITES / VECTOR_SITES
+};
 
 typedef struct {
   Site *sites;
@@ -49,7 +53,9 @@ INLINE Site *site_at(const Contigs *contigs, Cursor cursor) {
 }
 
 INLINE Site end_flag(Cursor cursor) { return cursor & 1 ? SITE_FIRST : SITE_LAST; }
-INLINE Cursor moved(Cursor cursor, uint32_t steps) { return cursor & 1 ? cursor - 2 * steps : cursor + 2 * steps; }
+INLINE Cursor moved(Cursor cursor, uint32_t steps) {
+  return cursor & 1 ? cursor - 2 * steps : cursor + 2 * steps;
+}
 INLINE Site *link_of(Site *end, Cursor cursor) { return cursor & 1 ? end - LINK_SITES : end + 1; }
 
 // The cursor after this one, or NOWHERE at the end of a contig.
@@ -114,7 +120,8 @@ INLINE uint32_t span_size(const Site *span, Cursor cursor) {
 INLINE void span_bases(const Site *span, bool reverse, uint8_t *bases) {
   FOR_EACH (i, SPAN_VECTORS) {
     Shorts sites = (Shorts)load_bytes(span + (reverse ? SPAN_VECTORS - 1 - i : i) * VECTOR_SITES);
-    HalfBytes codes = __builtin_convertvector((reverse ? ~shorts_reversed(sites) : sites) & SITE_BASE, HalfBytes);
+    HalfBytes codes =
+        __builtin_convertvector((reverse ? ~shorts_reversed(sites) : sites) & SITE_BASE, HalfBytes);
     memcpy(bases + i * VECTOR_SITES, &codes, sizeof codes);
   }
 }

@@ -28,7 +28,8 @@ typedef struct {
 } ExpertLanes;
 
 static inline void experts_init(CopyExperts *model, Pool *pool, int count, int history_bits, int spacing) {
-  *model = (CopyExperts){.count = count, .position_mask = (1u << history_bits) - 1, .sample_mask = spacing - 1};
+  *model =
+      (CopyExperts){.count = count, .position_mask = (1u << history_bits) - 1, .sample_mask = spacing - 1};
   if (!count) return;
   model->max_index_bits = MIN(history_bits, 2 * EXPERT_WORD) - bit_length(spacing - 1);
   model->history = pool_table(pool, ((size_t)1 << history_bits) / 4);
@@ -36,7 +37,8 @@ static inline void experts_init(CopyExperts *model, Pool *pool, int count, int h
 }
 
 // Gives each lane its part of the history, and grows the index with the `total` of bases.
-static inline void experts_begin(CopyExperts *model, ExpertLanes *lanes, const LaneCoders *coders, uint64_t total) {
+static inline void experts_begin(CopyExperts *model, ExpertLanes *lanes, const LaneCoders *coders,
+                                 uint64_t total) {
   uint32_t span = (coders->steps + WORD_BASES - 1) & -WORD_BASES;
   FOR_PARTS (p) lanes->here.u[p] = model->position + LANE_INDEX.u[p] * span;
   model->position += span * coders->count;
@@ -44,7 +46,8 @@ static inline void experts_begin(CopyExperts *model, ExpertLanes *lanes, const L
   table_fills(model->index, sizeof(uint32_t) << MAX(bits, model->index_bits));
   table_fills(model->history, MIN(total, model->position_mask) / 4);
   for (; model->index_bits < bits; model->index_bits++) {
-    memcpy(model->index + ((size_t)1 << model->index_bits), model->index, sizeof(uint32_t) << model->index_bits);
+    memcpy(model->index + ((size_t)1 << model->index_bits), model->index,
+           sizeof(uint32_t) << model->index_bits);
   }
 }
 
@@ -55,7 +58,8 @@ INLINE uint32_t *history_word(const CopyExperts *model, uint32_t position) {
 // The 16 bases that a walk from `position` meets, the first at the top.
 INLINE uint32_t bases_along(const CopyExperts *model, uint32_t position, int direction) {
   if (direction < 0) position -= WORD_BASES - 1;
-  uint64_t words = (uint64_t)*history_word(model, position) << 32 | *history_word(model, position + WORD_BASES);
+  uint64_t words =
+      (uint64_t)*history_word(model, position) << 32 | *history_word(model, position + WORD_BASES);
   uint32_t bases = words << 2 * (position % WORD_BASES) >> 32, turned = __builtin_bswap32(~bases);
   turned = (turned >> 4 & 0x0F0F0F0F) | (turned & 0x0F0F0F0F) << 4;
   return direction < 0 ? (turned >> 2 & 0x33333333) | (turned & 0x33333333) << 2 : bases;
@@ -90,7 +94,7 @@ INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int l
   uint64_t differences = there ^ ((uint64_t)lanes->earlier.word[lane] << 32 | lanes->latest.word[lane]);
   differences = (differences | differences >> 1) & 0x5555555555555555;
   int misses = __builtin_popcountll(differences);
-  if (LIKELY(misses > TUNE(13, 10))) return;
+  if (LIKELY(misses > TUNE(13, 11))) return;
 
   float right = 0.97f - misses * (1.f / 32), lowest = right;
   Expert *weakest = NULL;
@@ -110,12 +114,13 @@ INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int l
 }
 
 INLINE void remember_words(CopyExperts *model, const ExpertLanes *lanes, int active, int missing) {
-  FOR_EACH (lane, active) *history_word(model, lanes->here.word[lane] - 1) = lanes->latest.word[lane] << 2 * missing;
+  FOR_EACH (lane, active)
+    *history_word(model, lanes->here.word[lane] - 1) = lanes->latest.word[lane] << 2 * missing;
 }
 
 // `reverse` is the reverse complement of the latest 16 bases. A lane in `restarts` begins another read next.
-INLINE void experts_update(CopyExperts *model, ExpertLanes *lanes, const LaneCoders *coders, const Lanes *base,
-                           const Lanes *reverse, const Lanes *restarts) {
+INLINE void experts_update(CopyExperts *model, ExpertLanes *lanes, const LaneCoders *coders,
+                           const Lanes *base, const Lanes *reverse, const Lanes *restarts) {
   FOR_PARTS (p) {
     lanes->earlier.u[p] = lanes->earlier.u[p] << 2 | lanes->latest.u[p] >> 30;
     lanes->latest.u[p] = lanes->latest.u[p] << 2 | base->u[p];
@@ -136,14 +141,16 @@ INLINE void experts_update(CopyExperts *model, ExpertLanes *lanes, const LaneCod
       live |= element_bits(expert->direction.i[p] != 0) << p * WIDTH;
     }
     FOR_SET_BITS (lane, whole_word ? live : 0) {
-      expert->ahead.word[lane] = bases_along(model, expert->position.word[lane], expert->direction.lane[lane]);
+      expert->ahead.word[lane] =
+          bases_along(model, expert->position.word[lane], expert->direction.lane[lane]);
     }
   }
 
   FOR_SET_BITS (lane, lanes->looked_up) verify_candidate(model, lanes, lane);
   lanes->looked_up = 0;
   FOR_SET_BITS (lane, lanes->hashed) {
-    uint32_t *entry = &model->index[lanes->slot.word[lane]], found = *entry, strand = lanes->strand.word[lane];
+    uint32_t *entry = &model->index[lanes->slot.word[lane]], found = *entry,
+             strand = lanes->strand.word[lane];
     *entry = (lanes->here.word[lane] - 1) << 1 | strand;
     lanes->candidate.word[lane] = found ^ strand;
     lanes->looked_up |= (found != 0) << lane;
@@ -151,11 +158,13 @@ INLINE void experts_update(CopyExperts *model, ExpertLanes *lanes, const LaneCod
   }
   lanes->hashed = 0;
   FOR_PARTS (p) {
-    Ints one = lanes->latest.i[p] & ((1 << 2 * EXPERT_WORD) - 1), other = (Ints)(reverse->u[p] >> (32 - 2 * EXPERT_WORD));
+    Ints one = lanes->latest.i[p] & ((1 << 2 * EXPERT_WORD) - 1),
+         other = (Ints)(reverse->u[p] >> (32 - 2 * EXPERT_WORD));
     Words hash = ((Words)ints_min(one, other) + 1) * 0x9E3779B1u;
     lanes->strand.i[p] = (one < other) & 1;
     lanes->slot.u[p] = (hash ^ hash >> 13) & ((1u << model->index_bits) - 1);
-    lanes->hashed |= element_bits(((hash >> 26 & model->sample_mask) == 0) & coders->active.i[p]) << p * WIDTH;
+    lanes->hashed |= element_bits(((hash >> 26 & model->sample_mask) == 0) & coders->active.i[p])
+                     << p * WIDTH;
   }
   FOR_SET_BITS (lane, lanes->hashed) __builtin_prefetch(&model->index[lanes->slot.word[lane]]);
 }

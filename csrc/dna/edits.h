@@ -39,8 +39,10 @@ INLINE int read_state(const Walk *walk) {
 }
 
 INLINE int site_state(Site site, Cursor cursor) {
-  bool substituted = (site >> SITE_EDIT_SHIFT & 7) < EDIT_DELETE, same_strand = !((site >> SITE_STRAND_SHIFT ^ cursor) & 1);
-  return (site >> SITE_HISTORY_SHIFT & 15) * 8 + substituted * 4 + same_strand * 2 + ((site & SITE_VISITS) == SITE_VISITS);
+  bool substituted = (site >> SITE_EDIT_SHIFT & 7) < EDIT_DELETE,
+       same_strand = !((site >> SITE_STRAND_SHIFT ^ cursor) & 1);
+  return (site >> SITE_HISTORY_SHIFT & 15) * 8 + substituted * 4 + same_strand * 2 +
+         ((site & SITE_VISITS) == SITE_VISITS);
 }
 
 // A vote for each of the `count` sites that a walk meets first in a span.
@@ -63,8 +65,8 @@ INLINE Site contested(Site site, Cursor cursor, int edit) {
     site ^= edit;
     history ^= visits < 3 ? 3 : 15;
   }
-  return (site & (SITE_BASE | SITE_FIRST | SITE_LAST)) | visits << SITE_VISITS_SHIFT | history << SITE_HISTORY_SHIFT |
-         edit << SITE_EDIT_SHIFT | (cursor & 1) << SITE_STRAND_SHIFT;
+  return (site & (SITE_BASE | SITE_FIRST | SITE_LAST)) | visits << SITE_VISITS_SHIFT |
+         history << SITE_HISTORY_SHIFT | edit << SITE_EDIT_SHIFT | (cursor & 1) << SITE_STRAND_SHIFT;
 }
 
 // How many of `count` bases, up to SPAN_SITES, are as expected before one is not.
@@ -80,13 +82,15 @@ INLINE uint32_t agreeing(const uint8_t *bases, const uint8_t *expected, uint32_t
 INLINE void copy_bases(uint8_t *bases, const uint8_t *expected, uint32_t count) {
   for (int i = 0; i < SPAN_SITES; i += VECTOR_BYTES) {
     Bytes taken = (Bytes)((Bytes)(LANE_INDEX.u[i / VECTOR_BYTES] * 0x04040404 + 0x03020100) < (uint8_t)count);
-    store_bytes(bases + i, ((load_bytes(expected + i) | BASE_COPIED) & taken) | (load_bytes(bases + i) & ~taken));
+    store_bytes(bases + i,
+                ((load_bytes(expected + i) | BASE_COPIED) & taken) | (load_bytes(bases + i) & ~taken));
   }
 }
 
 // Codes how many sites pass without an edit, of a run in which none has a history, or of one site that
 // has. An encoder allows `planned` at most. Returns whether an edit comes next.
-INLINE bool code_run(EditModel *model, Coder *coder, Contigs *contigs, Walk *walk, uint32_t planned, bool decoding) {
+INLINE bool code_run(EditModel *model, Coder *coder, Contigs *contigs, Walk *walk, uint32_t planned,
+                     bool decoding) {
   bool reverse = walk->here & 1;
   Site *span = span_at(contigs, walk->here), first = contigs->sites[walk->here / 2];
   uint32_t size = 1, quiet = sites_before(span, reverse, SITE_HISTORY);
@@ -104,7 +108,8 @@ INLINE bool code_run(EditModel *model, Coder *coder, Contigs *contigs, Walk *wal
   if (!edited) {
     count = size;
   } else if (size > 1) {
-    int pair = code_nibble(coder, model->nodes, &model->offset_trust, hash_pair(1 << 21, state / 2 * 32 + (size - 1) / 2 * 2 + (state & 1)), count / 2);
+    int pair = code_nibble(coder, model->nodes, &model->offset_trust,
+                           hash_pair(1 << 21, state / 2 * 32 + (size - 1) / 2 * 2 + (state & 1)), count / 2);
     count = 2 * pair + code_flag(coder, &model->odd_offset[!pair], count & 1);
     require(count < size);
   }
@@ -125,8 +130,10 @@ INLINE int code_edit(EditModel *model, Coder *coder, Contigs *contigs, Walk *wal
   uint8_t *base = walk->bases + walk->done;
   uint32_t expected = (*site ^ -(walk->here & 1)) & SITE_BASE, before = walk->done ? base[-1] & BASE_CODE : 0;
   uint32_t usual = *site >> SITE_EDIT_SHIFT & 7, other_strand = (*site >> SITE_STRAND_SHIFT ^ walk->here) & 1;
-  uint32_t context = usual ? usual * 4 + other_strand * 2 + !!(*site & SITE_HISTORY) : 32 + expected * 4 + before;
-  context = hash_pair(context * 64 + (walk->recent & 1) * walk->last_edit * 8, walk->foreign * 2 + !!(walk->recent & 0xFE));
+  uint32_t context =
+      usual ? usual * 4 + other_strand * 2 + !!(*site & SITE_HISTORY) : 32 + expected * 4 + before;
+  context = hash_pair(context * 64 + (walk->recent & 1) * walk->last_edit * 8,
+                      walk->foreign * 2 + !!(walk->recent & 0xFE));
   if (!coder->decoding && edit == EDIT_NONE) edit = *base ^ expected;
   edit = code_nibble(coder, model->nodes, &model->kind_trust, context, edit);
   require(edit != EDIT_NONE && edit <= EDIT_LEAVE);
@@ -135,7 +142,8 @@ INLINE int code_edit(EditModel *model, Coder *coder, Contigs *contigs, Walk *wal
 
   if (edit == EDIT_INSERT) {
     context = hash_pair(1 << 20, before * 4 + expected);
-    *base = code_nibble(coder, model->nodes, &model->base_trust, context, coder->decoding ? 0 : *base) & BASE_CODE;
+    *base = code_nibble(coder, model->nodes, &model->base_trust, context, coder->decoding ? 0 : *base) &
+            BASE_CODE;
   } else {
     if (edit != EDIT_DELETE) *base = expected ^ edit;
     walk->here = successor(contigs, walk->last = walk->here);

@@ -73,7 +73,9 @@ static int new_model(Model **model, int stream, const DnaOptions *options) {
   RETURN_STATUS_OF(init_model(model, stream, options));
 }
 
-static int record_ends(Reads *reads, Span text, Span *ends) { RETURN_STATUS_OF(*ends = find_record_ends(reads, text)); }
+static int record_ends(Reads *reads, Span text, Span *ends) {
+  RETURN_STATUS_OF(*ends = find_record_ends(reads, text));
+}
 
 static int parse(Reads *reads, Span text, Span *escaped, Flaw *flaw) {
   RETURN_STATUS_OF(parse_fastq(reads, text, flaw); *escaped = span_of(&reads->escaped));

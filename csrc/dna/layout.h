@@ -16,7 +16,8 @@ typedef struct {
 
 static void layout_init(LayoutModel *model, Pool *pool) { model->nodes = node_table(pool, 13); }
 
-INLINE uint32_t code_layout_number(LayoutModel *model, Coder *coder, int what, uint32_t context, uint32_t value, size_t limit) {
+INLINE uint32_t code_layout_number(LayoutModel *model, Coder *coder, int what, uint32_t context,
+                                   uint32_t value, size_t limit) {
   return code_up_to(coder, model->nodes, &model->trust[what], hash_pair(what, context << 8), value, limit);
 }
 
@@ -39,7 +40,8 @@ static size_t code_lengths_and_forms(LayoutModel *model, Coder *coder, Reads *re
     }
     total += model->lengths[mate];
     require(total <= most);
-    if (coder->decoding) *read_at(reads, i) = (Read){.length = model->lengths[mate], .form = model->forms[mate]};
+    if (coder->decoding)
+      *read_at(reads, i) = (Read){.length = model->lengths[mate], .form = model->forms[mate]};
   }
   return total;
 }
@@ -49,7 +51,8 @@ static void code_extras(LayoutModel *model, Coder *coder, Reads *reads) {
   if (coder->decoding) buffer_resize(&reads->pool, &reads->extras, count * sizeof(uint32_t));
   uint32_t *extras = (uint32_t *)reads->extras.data, last = 0;
   FOR_EACH (i, count) {
-    last = code_layout_number(model, coder, OF_EXTRA, last, coder->decoding ? 0 : extras[i], reads->text_size);
+    last =
+        code_layout_number(model, coder, OF_EXTRA, last, coder->decoding ? 0 : extras[i], reads->text_size);
     if (coder->decoding) extras[i] = last;
   }
 }
@@ -74,8 +77,10 @@ static void code_letter_runs(LayoutModel *model, Coder *coder, Reads *reads, siz
 static void code_layout(LayoutModel *model, Reads *reads, Stream stream) {
   enum { SHORTEST_RECORD = sizeof "@\n\n+\n" - 1 };
   Coder coder = coder_open(stream);
-  uint32_t count = code_layout_number(model, &coder, OF_COUNT, 0, reads->count, reads->text_size / SHORTEST_RECORD);
-  uint32_t pairs = code_layout_number(model, &coder, OF_PAIRS, 0, reads->pairs, PAIRS_FROM_SECOND), second_half = 0;
+  uint32_t count =
+      code_layout_number(model, &coder, OF_COUNT, 0, reads->count, reads->text_size / SHORTEST_RECORD);
+  uint32_t pairs = code_layout_number(model, &coder, OF_PAIRS, 0, reads->pairs, PAIRS_FROM_SECOND),
+           second_half = 0;
   if (pairs == PAIRS_IN_HALVES) {
     second_half = code_layout_number(model, &coder, OF_HALF, 0, reads->second_half, reads->text_size);
   }

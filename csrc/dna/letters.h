@@ -17,7 +17,8 @@ INLINE Bytes codes_of(Bytes letters) { return (letters >> 1 ^ letters >> 2) & BA
 INLINE Bytes letters_of(Bytes codes, uint32_t kind) {
   if (kind >= STYLES) return (Bytes){0} + (uint8_t)kind;
   uint8_t a = kind & STYLE_LOWER ? 'a' : 'A', to_t = (kind & STYLE_RNA ? 'U' : 'T') - 'A';
-  return a + ((Bytes)(codes == 1) & ('C' - 'A')) + ((Bytes)(codes == 2) & ('G' - 'A')) + ((Bytes)(codes == 3) & to_t);
+  return a + ((Bytes)(codes == 1) & ('C' - 'A')) + ((Bytes)(codes == 2) & ('G' - 'A')) +
+         ((Bytes)(codes == 3) & to_t);
 }
 
 INLINE uint32_t kind_of(uint8_t letter, uint32_t last_style) {
@@ -41,7 +42,8 @@ static void split_letters(Reads *reads) {
     }
     buffer_append(&reads->pool, &reads->letter_runs, &(LetterRun){kind, end - start}, sizeof(LetterRun));
   }
-  for (size_t at = 0; at < total; at += VECTOR_BYTES) store_bytes(bases + at, codes_of(load_bytes(bases + at)));
+  for (size_t at = 0; at < total; at += VECTOR_BYTES)
+    store_bytes(bases + at, codes_of(load_bytes(bases + at)));
 }
 
 // `letters` has slack.

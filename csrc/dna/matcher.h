@@ -2,6 +2,7 @@
 #pragma once
 
 #include "align.h"
+#include "reads.h"
 #include "seeds.h"
 
 // Candidates are compared over this many bases on each side of their seed.
@@ -12,18 +13,20 @@ typedef struct {
   Cursor cursor;
   Alignment alignment;
   const Indel *indels;  // counted from `start`
-  bool foreign;         // too unlike the contig to be the same locus: another copy of a repeat, say
+  bool clean_start;
+  bool foreign;  // too unlike the contig to be the same locus: another copy of a repeat, say
 } Match;
 
 typedef struct {
   SeedIndex index;
   Aligner aligner;
   int tries, patience;
-  float edit_rate;  // of recent matches
+  int copies;  // of one seed in the index: a repeat's later copies are found by the seeds where they differ
+  float surprise_rate;  // of recent matches
   Buffer indels[2], reversed;
   int spare_indels;
   // The current read:
-  const uint8_t *bases;
+  const uint8_t *bases, *scores;
   uint32_t offset, length;
   const Seed *unsearched, *unindexed;
 } Matcher;
@@ -33,7 +36,8 @@ static void matcher_init(Matcher *matcher, Pool *pool, const Contigs *contigs, c
   matcher->aligner = (Aligner){.contigs = contigs, .pool = pool};
   matcher->tries = options->tries;
   matcher->patience = options->patience;
-  matcher->edit_rate = 0.01f;
+  matcher->copies = MIN(options->tries / 16 + 1, SEED_WAYS);
+  matcher->surprise_rate = 0.01f;
 }
 
 static void matcher_begin_chunk(Matcher *matcher, const Buffer *bases) {
@@ -41,14 +45,15 @@ static void matcher_begin_chunk(Matcher *matcher, const Buffer *bases) {
   matcher->unsearched = matcher->unindexed = (const Seed *)matcher->index.seeds.data;
 }
 
-INLINE void matcher_begin_read(Matcher *matcher, const uint8_t *bases, uint32_t offset, uint32_t length) {
-  matcher->bases = bases + offset;
+INLINE void matcher_begin_read(Matcher *matcher, const Reads *reads, uint32_t offset, uint32_t length) {
+  matcher->bases = reads->bases.data + offset;
+  matcher->scores = reads->scores.data + offset;
   matcher->offset = offset;
   matcher->length = length;
   matcher->reversed.size = 0;
   // Short-read instruments make hardly any indels; long-read ones make little else.
   matcher->aligner.indel_cost = length > LONG_READ ? 1 : 2;
-  matcher->aligner.patience = length > LONG_READ ? matcher->patience : MIN(matcher->patience, TUNE(3, 8));
+  matcher->aligner.patience = length > LONG_READ ? matcher->patience : MIN(matcher->patience, TUNE(3, 4));
 }
 
 // The reverse complement of the read's bases before `end`.
@@ -66,16 +71,20 @@ static const uint8_t *read_backwards(Matcher *matcher, uint32_t end) {
 static void try_candidate(Matcher *matcher, uint32_t from, uint32_t anchor, Cursor cursor, Match *best) {
   Aligner *aligner = &matcher->aligner;
   const uint8_t *backwards = read_backwards(matcher, anchor + 1);
-  Alignment back = align(aligner, backwards, MIN(anchor + 1 - from, HORIZON), cursor ^ 1, NULL);
+  Alignment back = align(aligner, backwards, NULL, MIN(anchor + 1 - from, HORIZON), cursor ^ 1, NULL);
   if (!back.bases || !back.sites) return;
-  Match match = {.start = anchor + 1 - back.bases, .cursor = contig_walk(aligner->contigs, cursor ^ 1, back.sites - 1) ^ 1};
+  Match match = {.start = anchor + 1 - back.bases,
+                 .cursor = contig_walk(aligner->contigs, cursor ^ 1, back.sites - 1) ^ 1};
+  match.clean_start = back.clean_end;
   if (match.start == best->start && match.cursor == best->cursor) return;
   Buffer *indels = &matcher->indels[matcher->spare_indels];
   uint32_t size = MIN(matcher->length, anchor + HORIZON) - match.start;
-  match.alignment = align(aligner, matcher->bases + match.start, size, match.cursor, indels);
+  match.alignment =
+      align(aligner, matcher->bases + match.start, matcher->scores + match.start, size, match.cursor, indels);
   match.indels = (const Indel *)indels->data;
 
-  int64_t to_beat = TUNE(4, 170) + (match.start > from) * TUNE(5, 16) + (match.alignment.bases < size) * TUNE(6, 24);
+  int64_t to_beat =
+      TUNE(4, 220) + (match.start > from) * TUNE(5, 16) + (match.alignment.bases < size) * TUNE(6, 50);
   if (best->cursor != NOWHERE) {
     // What starts later leaves bases uncovered, while what ends sooner can be followed by another match.
     int64_t later = MAX((int64_t)match.start - best->start, 0);
@@ -90,23 +99,30 @@ INLINE uint32_t match_end(const Match *match) { return match->start + match->ali
 
 // Whether a site lies on the course of `match`, give or take its indels.
 INLINE bool on_course(const Match *match, uint32_t base, Cursor cursor) {
-  uint32_t slack = 2 * match->alignment.indels, off = moved(match->cursor, base - match->start) - cursor + slack;
+  uint32_t slack = 2 * match->alignment.indels,
+           off = moved(match->cursor, base - match->start) - cursor + slack;
   return match->cursor != NOWHERE && off % 2 == 0 && off <= 2 * slack;
 }
 
 INLINE bool beyond_doubt(const Matcher *matcher, const Match *match) {
-  return match_end(match) == matcher->length && match->alignment.edits <= matcher->edit_rate * match->alignment.bases;
+  return match_end(match) == matcher->length &&
+         match->alignment.surprises <= matcher->surprise_rate * match->alignment.bases;
 }
 
 static void finish_match(Matcher *matcher, Match *match) {
   if (match->alignment.bases > HORIZON / 2 && match_end(match) < matcher->length) {
     Buffer *indels = &matcher->indels[0];
-    match->alignment = align(&matcher->aligner, matcher->bases + match->start, matcher->length - match->start, match->cursor, indels);
+    match->alignment = align(&matcher->aligner, matcher->bases + match->start, matcher->scores + match->start,
+                             matcher->length - match->start, match->cursor, indels);
     match->indels = (const Indel *)indels->data;
   }
-  float bases = match->alignment.bases, edits = match->alignment.edits;
-  match->foreign = edits > TUNE(7, 2) + TUNE(8, 2.5f) * matcher->edit_rate * bases;
-  matcher->edit_rate += (MIN(edits / bases, 2 * matcher->edit_rate + TUNE(9, 0.01f)) - matcher->edit_rate) * TUNE(10, 0.01f) + 1e-9f;
+  // Real overlaps run to an end of the read or of the contig, so one that stops short is suspect already.
+  float surprises = match->alignment.surprises, rate = matcher->surprise_rate,
+        usual = rate * match->alignment.bases;
+  match->foreign =
+      surprises > (match->clean_start && match->alignment.clean_end ? 2.f + 2.5f * usual : usual);
+  matcher->surprise_rate +=
+      (MIN(surprises / match->alignment.bases, 2.f * rate + 0.01f) - rate) * 0.01f + 1e-9f;
 }
 
 // The first good match that starts at `from` or later. Its cursor is NOWHERE if there is none.
@@ -114,19 +130,19 @@ static Match find_match(Matcher *matcher, uint32_t from) {
   enum { PREFETCH = 24 };
   Match best = {0};
   const Seed *seed = matcher->unsearched;
-  for (; seed_start(*seed) < matcher->offset + from; seed++) __builtin_prefetch(bucket_of(&matcher->index, seed[PREFETCH].hash));
+  for (; seed_start(*seed) < matcher->offset + from; seed++)
+    __builtin_prefetch(bucket_of(&matcher->index, seed[PREFETCH].hash));
   matcher->unsearched = seed;
   uint32_t end = matcher->offset + matcher->length;
   for (int tries = 0; seed_start(*seed) + SEED_SIZE <= end && tries < matcher->tries; seed++) {
     __builtin_prefetch(bucket_of(&matcher->index, seed[PREFETCH].hash));
     const Bucket *bucket = bucket_of(&matcher->index, seed->hash);
-    bool any = false;
-    FOR_EACH (way, SEED_WAYS) any |= bucket->ways[way].hash == seed->hash;
-    if (LIKELY(!any)) continue;
+    if (LIKELY(!seed_copies(&matcher->index, seed->hash))) continue;
     uint32_t anchor = seed_anchor(*seed) - matcher->offset;
     for (int way = 0, tried = 0; way < SEED_WAYS && tried < matcher->tries && tries < matcher->tries; way++) {
       Cursor cursor = bucket->ways[way].cursor ^ (seed->place & 1);
-      if (bucket->ways[way].hash != seed->hash || cursor / 2 == NOWHERE || on_course(&best, anchor, cursor)) continue;
+      if (bucket->ways[way].hash != seed->hash || cursor / 2 == NOWHERE || on_course(&best, anchor, cursor))
+        continue;
       try_candidate(matcher, from, anchor, cursor, &best);
       tried++;
       if (best.cursor == NOWHERE) continue;
@@ -148,9 +164,10 @@ INLINE void matcher_index(Matcher *matcher, uint32_t start, uint32_t end, Cursor
   uint32_t offset = matcher->offset;
   while (seed_start(*seed) < offset || seed_start(*seed) + SEED_SIZE <= offset + start) seed++;
   matcher->unindexed = seed;
-  for (; seed_start(*seed) < offset + end && seed_start(*seed) + SEED_SIZE <= offset + matcher->length; seed++) {
+  for (; seed_start(*seed) < offset + end && seed_start(*seed) + SEED_SIZE <= offset + matcher->length;
+       seed++) {
     uint32_t into = seed_anchor(*seed) - offset - start;
-    if (into >= end - start) continue;
+    if (into >= end - start || seed_copies(&matcher->index, seed->hash) >= matcher->copies) continue;
     seed_insert(&matcher->index, seed->hash, moved(cursor, into) ^ (seed->place & 1));
     matcher->index.inserted++;
   }

@@ -21,7 +21,8 @@ INLINE bool is_hex_letter(uint8_t c) { return (uint8_t)(c - 'a') < 6; }
 INLINE Field next_field(const uint8_t *text, uint32_t left, uint32_t hex_size) {
   uint32_t most = MIN(left, FIELD_SIZE), digits = 0;
   Field field = {.kind = FIELD_NUMBER};
-  while (digits < MIN(most, MAX_DIGITS) && is_digit(text[digits])) field.number = field.number * 10 + text[digits++] - '0';
+  while (digits < MIN(most, MAX_DIGITS) && is_digit(text[digits]))
+    field.number = field.number * 10 + text[digits++] - '0';
   uint32_t hex = digits;
   bool lettered = false;
   while (hex < most && (is_digit(text[hex]) || is_hex_letter(text[hex]))) lettered |= !is_digit(text[hex++]);

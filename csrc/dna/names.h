@@ -52,13 +52,14 @@ typedef struct {
 
 // What the fields so far tell about the rest of the name.
 typedef struct {
+  const uint8_t *text_end;  // of an encoder's chunk
   uint32_t read_length;
   uint64_t last_number;  // of those that changed: SRA repeats its counter
   uint32_t cue;          // the rough size of the first step: a jump in one coordinate means a jump in others
   bool mate, changed;
 } NameState;
 
-static void names_init(NameModel *model, Pool *pool) { model->nodes = node_table(pool, 16); }
+static void names_init(NameModel *model, Pool *pool) { model->nodes = node_table(pool, 15); }
 
 INLINE uint32_t known_slot(const uint8_t *text, uint32_t size) {
   uint32_t hash = size;
@@ -70,20 +71,23 @@ INLINE uint64_t distance(uint64_t a, uint64_t b) { return a > b ? a - b : b - a;
 
 INLINE int choose_number_way(Place *place, const NameState *state, uint64_t number) {
   if (number == state->last_number && number > 9) return AS_ECHO;
-  if (number == state->read_length && (number > 99 || place->habits[state->mate].way == AS_LENGTH)) return AS_LENGTH;
+  if (number == state->read_length && (number > 99 || place->habits[state->mate].way == AS_LENGTH))
+    return AS_LENGTH;
   if (state->mate) return AS_STEP;
   __auto_type drift = &place->drift;
-  int gain = bit_length(distance(number, drift->older[1])) - bit_length(distance(number, place->value.number));
-  drift->advantage += (gain * 1024 - drift->advantage) / (int32_t)MIN(drift->changes + 1, 512);
+  int gain =
+      bit_length(distance(number, drift->older[1])) - bit_length(distance(number, place->value.number));
+  drift->advantage += (gain * 65536 - drift->advantage) >> MIN(bit_length(drift->changes), 9);
   if (drift->changes++ % 64 == 0) {
     drift->older[1] = drift->changes > 1 ? drift->older[0] : number;
     drift->older[0] = number;
   }
   // The margin keeps the choice from flickering.
-  return drift->advantage > (place->habits[0].way == AS_STEP ? 700 : 1300) ? AS_STEP : AS_NUMBER;
+  return drift->advantage > (place->habits[0].way == AS_STEP ? 45000 : 85000) ? AS_STEP : AS_NUMBER;
 }
 
-INLINE int choose_way(NameModel *model, Place *place, const NameState *state, const uint8_t *text, Field field) {
+INLINE int choose_way(NameModel *model, Place *place, const NameState *state, const uint8_t *text,
+                      Field field) {
   if (field.kind == FIELD_NUMBER) return choose_number_way(place, state, field.number);
   if (field.kind == FIELD_HEX && field.size <= 12) return AS_HEX;
   const Text *known = &model->known[known_slot(text, field.size)];
@@ -91,12 +95,14 @@ INLINE int choose_way(NameModel *model, Place *place, const NameState *state, co
   return field.kind == FIELD_HEX ? AS_HEX : AS_TEXT;
 }
 
-INLINE uint64_t code_step(NameModel *model, Coder *coder, int index, uint32_t context, NameState *state, uint64_t number) {
+INLINE uint64_t code_step(NameModel *model, Coder *coder, int index, uint32_t context, NameState *state,
+                          uint64_t number) {
   Place *place = &model->places[index];
   uint64_t last = place->value.number;
   bool falls = code_flag(coder, &place->habits[state->mate].falls[state->cue & 1], number < last);
   context = hash_pair(context, state->cue << 1 | falls);
-  uint64_t step = code_number(coder, model->nodes, &model->trust[index].step, context, distance(number, last));
+  uint64_t step =
+      code_number(coder, model->nodes, &model->trust[index].step, context, distance(number, last));
   int bits = bit_length(step);
   if (!state->cue) state->cue = (bits * 2 + (bits > 1 ? step >> (bits - 2) & 1 : 0) + 1) << 1 | falls;
   return falls ? last - step : last + step;
@@ -108,7 +114,8 @@ static void code_text(NameModel *model, Coder *coder, int index, uint32_t contex
   NumberTrust *trust = &model->trust[index].text;
   if (way == AS_KNOWN) {
     uint32_t slot = text ? known_slot(text, size) : 0;
-    *last = model->known[code_up_to(coder, model->nodes, &model->trust[index].number, context, slot, KNOWN_TEXTS - 1)];
+    *last = model->known[code_up_to(coder, model->nodes, &model->trust[index].number, context, slot,
+                                    KNOWN_TEXTS - 1)];
     return;
   }
   size = code_up_to(coder, model->nodes, &model->trust[index].way, context, size, FIELD_SIZE);
@@ -117,7 +124,8 @@ static void code_text(NameModel *model, Coder *coder, int index, uint32_t contex
     uint8_t byte = text ? text[i] : '0', expected = i < (int)last->size ? last->bytes[i] : 0;
     if (way == AS_HEX) {
       int digit = is_digit(byte) ? byte - '0' : byte - 'a' + 10;
-      byte = "0123456789abcdef"[code_nibble(coder, model->nodes, &trust->depth[2], hash_pair(context, i + 1), digit)];
+      byte = "0123456789abcdef"[code_nibble(coder, model->nodes, &trust->depth[2], hash_pair(context, i + 1),
+                                            digit)];
     } else if (expected && (same = code_flag(coder, &habits->same_byte[same], byte == expected))) {
       byte = expected;
     } else {
@@ -130,7 +138,8 @@ static void code_text(NameModel *model, Coder *coder, int index, uint32_t contex
 }
 
 // Turns `value` into the field at `text`, which differs from it.
-INLINE void code_change(NameModel *model, Coder *coder, int index, NameState *state, const uint8_t *text, Field field, Value *value) {
+INLINE void code_change(NameModel *model, Coder *coder, int index, NameState *state, const uint8_t *text,
+                        Field field, Value *value) {
   Place *place = &model->places[index];
   Habits *habits = &place->habits[state->mate];
   NumberTrust *trust = &model->trust[index].way;
@@ -138,11 +147,13 @@ INLINE void code_change(NameModel *model, Coder *coder, int index, NameState *st
   int way = text ? choose_way(model, place, state, text, field) : 0;
 
   bool padded = text && field.size > 1 && text[0] == '0';
-  bool new_width = text && field.kind == FIELD_NUMBER && (padded ? field.size != value->width : field.size < value->width);
+  bool new_width =
+      text && field.kind == FIELD_NUMBER && (padded ? field.size != value->width : field.size < value->width);
   if (!code_flag(coder, &habits->same_way, way == habits->way && !new_width)) {
     int coded = code_nibble(coder, model->nodes, &trust->depth[2], context, way + new_width * NEW_WIDTH);
     habits->way = coded % NEW_WIDTH;
-    if (coded >= NEW_WIDTH) value->width = code_up_to(coder, model->nodes, trust, context + 1, padded ? field.size : 0, MAX_DIGITS);
+    if (coded >= NEW_WIDTH)
+      value->width = code_up_to(coder, model->nodes, trust, context + 1, padded ? field.size : 0, MAX_DIGITS);
   }
   way = habits->way;
   context = hash_pair(context, way + 2);
@@ -153,10 +164,16 @@ INLINE void code_change(NameModel *model, Coder *coder, int index, NameState *st
     state->last_number = value->number =
         way == AS_ECHO     ? state->last_number
         : way == AS_LENGTH ? state->read_length
-        : way == AS_STEP   ? code_step(model, coder, index, context, state, field.number)
-                           : code_number(coder, model->nodes, &model->trust[index].number, context, field.number);
+        : way == AS_STEP
+            ? code_step(model, coder, index, context, state, field.number)
+            : code_number(coder, model->nodes, &model->trust[index].number, context, field.number);
     if (text) {
-      memcpy(value->text.bytes, text, value->text.size = field.size);
+      value->text.size = field.size;
+      if (LIKELY(field.size <= 8 && text + 8 <= state->text_end)) {
+        memcpy(value->text.bytes, text, 8);
+      } else {
+        memcpy(value->text.bytes, text, field.size);
+      }
     } else {
       value->text.size = write_number(value->text.bytes, value->number, value->width);
     }
@@ -172,7 +189,8 @@ INLINE bool starts_with(const uint8_t *text, uint32_t left, const Value *value) 
   if (size > left) return false;
   uint32_t after = size < left ? text[size] : END_OF_NAME;
   if (value->separator == NO_SEPARATOR) {
-    if (after == END_OF_NAME || !size || (is_digit(text[size - 1]) ? !is_letter(after) : !is_digit(after))) return false;
+    if (after == END_OF_NAME || !size || (is_digit(text[size - 1]) ? !is_letter(after) : !is_digit(after)))
+      return false;
   } else if (after != value->separator) {
     return false;
   }
@@ -185,6 +203,7 @@ INLINE void code_name(NameModel *model, Coder *coder, Reads *reads, uint32_t rea
   Read *read = read_at(reads, read_index);
   NameState state = {.read_length = read->length, .mate = is_mate(reads, read_index)};
   const uint8_t *text = decoding ? NULL : reads->name_text + read->name_at;
+  if (!decoding) state.text_end = reads->name_text + reads->text_size;
   uint32_t done = 0;
   Value changed_in_mate;
   for (int word = 0, field = 0;;) {
@@ -196,7 +215,8 @@ INLINE void code_name(NameModel *model, Coder *coder, Reads *reads, uint32_t rea
     same = code_flag(coder, &habits->same[habits->changed * 2 + state.changed], same);
     habits->changed = state.changed = !same;
     if (!same) {
-      if (state.mate) value = memcpy(&changed_in_mate, value, sizeof *value);  // the next pair follows the partner
+      if (state.mate)
+        value = memcpy(&changed_in_mate, value, sizeof *value);  // the next pair follows the partner
       Field found = decoding ? (Field){0} : next_field(text + done, read->name_size - done, value->hex_size);
       code_change(model, coder, index, &state, decoding ? NULL : text + done, found, value);
     }
@@ -221,6 +241,7 @@ INLINE void code_name(NameModel *model, Coder *coder, Reads *reads, uint32_t rea
 
 static void code_names(NameModel *model, Reads *reads, Stream stream) {
   Coder coder = coder_open(stream);
+  nodes_expect(model->nodes, reads->count);
   if (coder.decoding) {
     reads->names.size = 0;
     FOR_EACH (i, reads->count) code_name(model, &coder, reads, i, true);

@@ -28,7 +28,8 @@ static inline void order_expect(OrderModel *model, uint64_t bases) {
   size_t old = (size_t)1 << 2 * model->order, size = (size_t)1 << 2 * order;
   table_fills(model->counts, size * sizeof(uint32_t));
   for (size_t i = 0; i < old; i++) model->counts[i] = model->counts[i] >> 1 & 0x7F7F7F7F;
-  for (size_t at = old; at < size; at += old) memcpy(model->counts + at, model->counts, old * sizeof(uint32_t));
+  for (size_t at = old; at < size; at += old)
+    memcpy(model->counts + at, model->counts, old * sizeof(uint32_t));
   model->order = order;
 }
 
@@ -48,7 +49,8 @@ INLINE void order_predict(const OrderModel *model, OrderLanes *lanes, Lanes *odd
 }
 
 INLINE Words counted(Words counts, Ints base) {
-  Words one = (Words)(choose((base & 1) == 0, ints(1), ints(1 << 8)) * choose(base < 2, ints(1), ints(1 << 16)));
+  Words one =
+      (Words)(choose((base & 1) == 0, ints(1), ints(1 << 8)) * choose(base < 2, ints(1), ints(1 << 16)));
   counts += one;
   Words full = (one << 8) - one;
   return (Words)choose((counts & full) == full, (Ints)(counts >> 1 & 0x7F7F7F7F), (Ints)counts);

@@ -31,7 +31,7 @@ static void overlaps_init(OverlapModel *model, Pool *pool, const DnaOptions *opt
   contigs_init(&model->contigs, pool, 1u << options->contig_bits);
   matcher_init(&model->matcher, pool, &model->contigs, options);
   edits_init(&model->edits, pool);
-  model->nodes = node_table(pool, MAX(MIN(options->contig_bits - 9, 18), 8));
+  model->nodes = node_table(pool, MAX(MIN(options->contig_bits - 10, 18), 8));
 }
 
 INLINE void thread_enter(OverlapModel *model, Thread *thread, Cursor cursor) {
@@ -53,13 +53,15 @@ INLINE void thread_store(OverlapModel *model, Thread *thread, bool decoding) {
 
 // A mate starts some way along its partner's contig, facing back. A later match of the same read
 // tends to go on near where the last one ended. `origin` is NOWHERE if neither applies.
-INLINE Cursor code_cursor(OverlapModel *model, Coder *coder, Cursor cursor, Cursor origin, bool of_mate, uint32_t skipped) {
+INLINE Cursor code_cursor(OverlapModel *model, Coder *coder, Cursor cursor, Cursor origin, bool of_mate,
+                          uint32_t skipped) {
   if (origin != NOWHERE) {
     uint32_t reach = of_mate ? NEAR : MIN(2 * skipped + 32, NEAR);
     uint32_t steps = coder->decoding ? 0 : contig_distance(&model->contigs, origin, cursor ^ of_mate, reach);
     if (code_flag(coder, &model->is_near[of_mate], steps < reach)) {
       uint32_t lead = of_mate ? skipped : 0, context = of_mate ? 1 : 2 + bit_length(skipped);
-      steps = code_up_to(coder, model->nodes, &model->near_trust, context << 8, steps + lead, NEAR + lead) - lead;
+      steps =
+          code_up_to(coder, model->nodes, &model->near_trust, context << 8, steps + lead, NEAR + lead) - lead;
       require(steps < NEAR);
       return contig_walk(&model->contigs, origin, steps) ^ of_mate;
     }
@@ -83,9 +85,12 @@ INLINE void code_reads(OverlapModel *model, Pool *pool, Coder *coder, Reads *rea
   uint32_t *leads = (uint32_t *)reads->leads.data;
   // A decoder reads both kinds of novel bases from one buffer, through views whose size is their position.
   Buffer lead_view = {.data = reads->novel.data}, later_view;
-  if (decoding) FOR_EACH (i, reads->count) lead_view.capacity += leads[i];
-  later_view = (Buffer){.data = lead_view.data + lead_view.capacity, .capacity = reads->novel.size - lead_view.capacity};
-  Buffer *lead_novel = decoding ? &lead_view : &reads->novel, *later_novel = decoding ? &later_view : &model->later_novel;
+  if (decoding)
+    FOR_EACH (i, reads->count) lead_view.capacity += leads[i];
+  later_view = (Buffer){.data = lead_view.data + lead_view.capacity,
+                        .capacity = reads->novel.size - lead_view.capacity};
+  Buffer *lead_novel = decoding ? &lead_view : &reads->novel,
+         *later_novel = decoding ? &later_view : &model->later_novel;
 
   Cursor partner = NOWHERE;
   uint32_t offset = 0;
@@ -93,7 +98,7 @@ INLINE void code_reads(OverlapModel *model, Pool *pool, Coder *coder, Reads *rea
     Thread thread = {.bases = reads->bases.data + offset, .length = read_at(reads, i)->length};
     Match match = {0};
     if (!decoding) {
-      matcher_begin_read(&model->matcher, reads->bases.data, offset, thread.length);
+      matcher_begin_read(&model->matcher, reads, offset, thread.length);
       match = find_match(&model->matcher, 0);
       leads[i] = match.cursor == NOWHERE ? thread.length : match.start;
     }
@@ -109,7 +114,8 @@ INLINE void code_reads(OverlapModel *model, Pool *pool, Coder *coder, Reads *rea
         thread_enter(model, &thread, cursor);
       }
       uint32_t left = thread.length - thread.done;
-      uint32_t walked = code_walk(&model->edits, coder, &model->contigs, &cursor, thread.bases + thread.done, left, &match, decoding);
+      uint32_t walked = code_walk(&model->edits, coder, &model->contigs, &cursor, thread.bases + thread.done,
+                                  left, &match, decoding);
       thread.done += walked;
       left -= walked;
       if (!match.foreign) thread.stored = thread.done, thread.last = cursor;
@@ -118,7 +124,9 @@ INLINE void code_reads(OverlapModel *model, Pool *pool, Coder *coder, Reads *rea
       if (!decoding) match = find_match(&model->matcher, thread.done);
       origin = cursor;
       bool ends_novel = code_flag(coder, &model->ends_novel[left > LONG_READ], match.cursor == NOWHERE);
-      skipped = ends_novel ? left : code_up_to(coder, model->nodes, &model->gap_trust, 1, match.start - thread.done, left - 1);
+      skipped = ends_novel ? left
+                           : code_up_to(coder, model->nodes, &model->gap_trust, 1, match.start - thread.done,
+                                        left - 1);
       pass_novel(&thread, skipped, pool, later_novel, decoding);
     }
     thread_store(model, &thread, decoding);
@@ -134,6 +142,7 @@ static void code_overlaps(OverlapModel *model, Reads *reads, Stream stream) {
     contigs_clear(contigs);
     if (!coder.decoding) seed_index_clear(&model->matcher.index);
   }
+  nodes_expect(model->nodes, reads->count);
   table_fills(contigs->sites, MIN(contigs->size + reads->bases.size, contigs->capacity) * sizeof(Site));
   if (coder.decoding) {
     code_reads(model, stream.pool, &coder, reads, true);

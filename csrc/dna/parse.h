@@ -66,7 +66,8 @@ INLINE int find_scores(Span text, Record *record) {
     bool first = at == record->scores_at;
     Line line = visible_line(text, at);
     // A file without its last line end, and then another file.
-    if (first && left && line.size > left && text.data[at + left] == '@') line = (Line){.size = left, .next = at + left};
+    if (first && left && line.size > left && text.data[at + left] == '@')
+      line = (Line){.size = left, .next = at + left};
     bool at_end = line.next == text.size && !line.ended;
     if (line.size > left || (left && !line.size && line.ended)) return FLAW_SCORE_COUNT;
     left -= line.size;
@@ -91,7 +92,8 @@ INLINE int find_record(Span text, uint32_t at, Record *record) {
   if (!plus.ended) return FLAW_CUT_SHORT;
   record->read.form |= plus.crlf * FORM_CR_PLUS;
   if (plus.size) {
-    bool repeats = plus.size == name.size && !memcmp(text.data + at + 1, text.data + record->plus_at, plus.size);
+    bool repeats =
+        plus.size == name.size && !memcmp(text.data + at + 1, text.data + record->plus_at, plus.size);
     record->read.form |= repeats ? FORM_PLUS_NAME : FORM_PLUS_TEXT;
   }
   record->plus_size = plus.size;

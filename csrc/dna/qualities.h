@@ -7,7 +7,7 @@
 
 // Only the scores that have turned up are symbols, so that binned qualities cost little time.
 typedef struct {
-  int count, highest;
+  int count, lowest, highest;
   uint8_t symbol_of[128];  // by letter: the symbol plus 1
   int32_t score_of[SCORES];
 } Alphabet;
@@ -24,14 +24,15 @@ typedef struct {
   bool neural;
   uint64_t seen;
   LaneCoders lanes;
-  Buffer alphabet_stream, symbols;
+  Buffer alphabet_stream, symbols, scratch;
 } QualityModel;
 
 static void qualities_init(QualityModel *model, Pool *pool, const DnaOptions *options) {
   model->neural = options->quality_units;
   if (!model->neural) return;
   network_init(&model->learned.network, options);
-  model->embedding = embedding_new(pool, options->context_count, options->quality_units, options->quality_bits);
+  model->embedding =
+      embedding_new(pool, options->context_count, options->quality_units, options->quality_bits);
 }
 
 static void qualities_copy(QualityModel *to, const QualityModel *from) {
@@ -58,78 +59,57 @@ static bool to_symbols(const Alphabet *alphabet, const uint8_t *letters, uint8_t
 static void code_new_scores(QualityModel *model, const Buffer *letters, uint8_t *symbols, Stream stream) {
   Alphabet *alphabet = &model->learned.alphabet;
   Coder coder = coder_open(stream);
-  bool used[128] = {0}, grows = !coder.decoding && !to_symbols(alphabet, letters->data, symbols, letters->size);
+  bool used[128] = {0},
+       grows = !coder.decoding && !to_symbols(alphabet, letters->data, symbols, letters->size);
   if (code_plain(&coder, grows, 1)) {
     for (size_t i = 0; grows && i < letters->size; i++) used[letters->data[i]] = true;
     Flag flags[2] = {0};
     bool is_new = false;
     FOR_EACH (score, SCORES) {
-      if (alphabet->symbol_of['!' + score] || !(is_new = code_flag(&coder, &flags[is_new], used['!' + score]))) continue;
+      if (alphabet->symbol_of['!' + score] ||
+          !(is_new = code_flag(&coder, &flags[is_new], used['!' + score])))
+        continue;
       if (model->neural) network_add_score(&model->learned.network, alphabet->count, score);
+      alphabet->lowest = alphabet->count ? MIN(alphabet->lowest, score) : score;
       alphabet->score_of[alphabet->count] = score;
       alphabet->symbol_of['!' + score] = ++alphabet->count;
       alphabet->highest = MAX(alphabet->highest, score);
     }
     if (grows) to_symbols(alphabet, letters->data, symbols, letters->size);
-    if (!model->neural) tally_set_symbols(&model->learned.tally, alphabet->count);
+    if (!model->neural) tally_set_alphabet(&model->learned.tally, alphabet->count, true);
   }
   require(alphabet->count);
   coder_close(&coder);
 }
 
-// The tally's one context: the latest symbols or, where there are many, the last and the level before it.
-typedef struct {
-  Lanes history, level, context;
-} TallyLanes;
-
-INLINE void tally_prepare(TallyLanes *lanes, int p, Ints base, int symbol_bits) {
-  Ints goes_on = (base & BASE_STARTS) == 0, history = lanes->history.i[p] &= goes_on;
-  if (symbol_bits <= 3) {
-    lanes->context.i[p] = (history & 0x1FF) * 2 - ((base & BASE_ORIGIN) == BASE_UNKNOWN);
-  } else {
-    Ints level = lanes->level.i[p] >> (symbol_bits + 1 + (symbol_bits > 6) - (symbol_bits < 7));
-    lanes->context.i[p] = (history & ((1 << symbol_bits) - 1)) | (level & goes_on) << symbol_bits;
-  }
-}
-
-INLINE void tally_advance(TallyLanes *lanes, int p, Ints symbol, int symbol_bits) {
-  Ints last = lanes->history.i[p] & ((1 << symbol_bits) - 1);
-  lanes->level.i[p] += (last * 16 - lanes->level.i[p]) >> 2;
-  lanes->history.u[p] = lanes->history.u[p] << symbol_bits | (Words)symbol;
-}
-
-INLINE void code_symbols(QualityModel *model, const uint8_t *bases, uint8_t *symbols, bool neural, bool decoding) {
+INLINE void code_neural_scores(QualityModel *model, const uint8_t *bases, uint8_t *symbols, bool decoding) {
   LaneCoders *coders = &model->lanes;
   const Alphabet *alphabet = &model->learned.alphabet;
-  int symbol_bits = bit_length(alphabet->count - 1), bin_shift = bit_length(alphabet->highest / 16);
+  int bin_shift = bit_length((alphabet->highest - alphabet->lowest) / 16);
   QualityFeatures features = {0};
-  TallyLanes tally = {0};
   for (uint32_t done = 0; done < coders->steps; done += BLOCK_STEPS) {
     Block block = {0}, here, ahead;
     if (!decoding) block_load(&block, coders, symbols + done);
     block_load(&here, coders, bases + done);
-    if (neural) block_load(&ahead, coders, bases + done + LOOKAHEAD);
-    if (neural && !done) FOR_EACH (step, LOOKAHEAD) FOR_PARTS (p) features_see_ahead(&features, p, block_get(&here, step, p));
+    block_load(&ahead, coders, bases + done + LOOKAHEAD);
+    if (!done)
+      FOR_EACH (step, LOOKAHEAD)
+        FOR_PARTS (p) features_see_ahead(&features, p, block_get(&here, step, p));
     uint32_t steps = MIN(BLOCK_STEPS, coders->steps - done);
     FOR_EACH (step, steps) {
       Lanes symbol;
-      FOR_PARTS (p) symbol.i[p] = block_get(&block, step, p);
-      if (neural) {
-        FOR_PARTS (p) {
-          features_see_ahead(&features, p, block_get(&ahead, step, p));
-          features_prepare(&features, p, block_get(&here, step, p), bin_shift);
-        }
-        code_with_network(&model->learned.network, &model->embedding, coders, &features, alphabet->count, &symbol, decoding);
-        FOR_PARTS (p) {
-          Ints score = (Ints)gather((const uint32_t *)alphabet->score_of, symbol.u[p]);
-          features_update(&features, p, symbol.i[p], symbol_bits, score);
-        }
-      } else {
-        FOR_PARTS (p) tally_prepare(&tally, p, block_get(&here, step, p), symbol_bits);
-        code_tallied(coders, &model->learned.tally, &tally.context, &symbol, decoding);
-        FOR_PARTS (p) tally_advance(&tally, p, symbol.i[p], symbol_bits);
+      FOR_PARTS (p) {
+        symbol.i[p] = block_get(&block, step, p);
+        features_see_ahead(&features, p, block_get(&ahead, step, p));
+        features_prepare(&features, p, block_get(&here, step, p), bin_shift);
       }
-      if (decoding) FOR_PARTS (p) block_put(&block, step, p, symbol.i[p]);
+      code_with_network(&model->learned.network, &model->embedding, coders, &features, alphabet->count,
+                        &symbol, decoding);
+      FOR_PARTS (p) {
+        Ints score = (Ints)gather((const uint32_t *)alphabet->score_of, symbol.u[p]);
+        features_update(&features, p, score);
+        if (decoding) block_put(&block, step, p, symbol.i[p]);
+      }
     }
     if (decoding) block_store(&block, coders, symbols + done, steps);
   }
@@ -145,16 +125,17 @@ static void code_qualities(QualityModel *model, Reads *reads, Stream stream) {
   code_new_scores(model, &reads->scores, symbols, decoding ? stream_take(&stream) : own);
   if (!decoding) stream_put(stream, &model->alphabet_stream);
 
-  mark_bases(reads);
-  lanes_open(&model->lanes, stream.pool, stream, count);
-  const uint8_t *bases = reads->bases.data;
   if (model->neural) {
-    if ((model->seen += count) > 1 << 18) table_fills(model->embedding.vectors, embedding_size(&model->embedding));
-    decoding ? code_symbols(model, bases, symbols, true, true) : code_symbols(model, bases, symbols, true, false);
+    mark_bases(reads);
+    if ((model->seen += count) > 1 << 18)
+      table_fills(model->embedding.vectors, embedding_size(&model->embedding));
+    lanes_open(&model->lanes, stream.pool, stream, count);
+    decoding ? code_neural_scores(model, reads->bases.data, symbols, true)
+             : code_neural_scores(model, reads->bases.data, symbols, false);
+    lanes_close(&model->lanes, stream);
   } else {
-    decoding ? code_symbols(model, bases, symbols, false, true) : code_symbols(model, bases, symbols, false, false);
+    code_with_tally(&model->learned.tally, &model->lanes, stream, symbols, count, &model->scratch);
   }
-  lanes_close(&model->lanes, stream);
   if (!decoding) return;
   uint8_t letter_of[128] = {0};
   FOR_EACH (symbol, SCORES) letter_of[symbol] = '!' + model->learned.alphabet.score_of[symbol];

@@ -10,10 +10,29 @@
 // The same order as FEATURES in streamd_dna/options.py, which describes them.
 enum {
   FEATURE_NONE,
-  FEATURE_Q1, FEATURE_Q2, FEATURE_Q3, FEATURE_Q4, FEATURE_Q1_BIN, FEATURE_Q2_BIN, FEATURE_Q34_BIN, FEATURE_HISTORY, FEATURE_RUN,
-  FEATURE_FAST, FEATURE_FAST_BIN, FEATURE_SLOW, FEATURE_SLOW_BIN, FEATURE_MEAN, FEATURE_ROUGH, FEATURE_PEAK, FEATURE_LAST_MEAN,
-  FEATURE_CYCLE, FEATURE_CYCLE_BIN, FEATURE_END, FEATURE_ORIGIN, FEATURE_ORIGINS,
-  FEATURE_BASE, FEATURE_BASES2, FEATURE_BASES3, FEATURE_BASES4, FEATURE_BASES5, FEATURE_BASES6, FEATURE_BEHIND, FEATURE_AHEAD, FEATURE_WIDE, FEATURE_RUNS,
+  FEATURE_Q1,
+  FEATURE_Q2,
+  FEATURE_Q3,
+  FEATURE_Q4,
+  FEATURE_Q1_BIN,
+  FEATURE_Q2_BIN,
+  FEATURE_RUN,
+  FEATURE_LEVEL,
+  FEATURE_MEAN,
+  FEATURE_ROUGH,
+  FEATURE_PEAK,
+  FEATURE_LAST_MEAN,
+  FEATURE_CYCLE,
+  FEATURE_STAGE,
+  FEATURE_END,
+  FEATURE_ORIGIN,
+  FEATURE_BASES2,
+  FEATURE_BASES3,
+  FEATURE_BASES4,
+  FEATURE_BASES5,
+  FEATURE_BASES6,
+  FEATURE_BEHIND,
+  FEATURE_REPEATS,
   FEATURES
 };
 
@@ -23,8 +42,8 @@ typedef struct {
   Lanes of[FEATURES];
   Lanes fast, slow, mean, rough;  // averages of the scores, and of their distance from `fast`
   Lanes cycle, mate;
-  Lanes window, origins;  // two bits a base; the scored base is LOOKAHEAD from the bottom
-  Lanes alike;            // a bit a base, set if it is the same as the one before
+  Lanes window;  // two bits a base; the scored base is LOOKAHEAD from the bottom
+  Lanes alike;   // a bit a base, set if it is the same as the one before
 } QualityFeatures;
 
 // Adds what the layout knows to the bytes of the bases.
@@ -34,13 +53,15 @@ static void mark_bases(Reads *reads) {
   FOR_EACH (i, reads->count) {
     uint32_t length = read_at(reads, i)->length;
     if (length) bases[0] |= BASE_STARTS | is_mate(reads, i) * BASE_OF_MATE;
-    FOR_EACH (ring, 3) if (length >= NEAR_END[ring]) bases[length - NEAR_END[ring]] |= (ring + 1) << BASE_NEAR_END_SHIFT;
+    FOR_EACH (ring, 3)
+      if (length >= NEAR_END[ring]) bases[length - NEAR_END[ring]] |= (ring + 1) << BASE_NEAR_END_SHIFT;
     bases += length;
   }
   bases = reads->bases.data;
   const LetterRun *runs = (const LetterRun *)reads->letter_runs.data;
   FOR_EACH (i, reads->letter_runs.size / sizeof *runs) {
-    if (runs[i].kind >= STYLES) FOR_EACH (j, runs[i].size) bases[j] = (bases[j] & ~BASE_ORIGIN) | BASE_UNKNOWN;
+    if (runs[i].kind >= STYLES)
+      FOR_EACH (j, runs[i].size) bases[j] = (bases[j] & ~BASE_ORIGIN) | BASE_UNKNOWN;
     bases += runs[i].size;
   }
 }
@@ -49,11 +70,12 @@ INLINE void features_see_ahead(QualityFeatures *features, int p, Ints base) {
   Words window = features->window.u[p];
   features->alike.u[p] = features->alike.u[p] << 1 | (Words)((((Ints)window ^ base) & BASE_CODE) == 0) >> 31;
   features->window.u[p] = window << 2 | (Words)(base & BASE_CODE);
-  features->origins.u[p] = features->origins.u[p] << 2 | (Words)(base & BASE_ORIGIN) >> 2;
 }
 
 // `count` bases that end `ahead` bases after the scored one.
-INLINE Ints around(Ints window, int count, int ahead) { return window >> 2 * (LOOKAHEAD - ahead) & ((1 << 2 * count) - 1); }
+INLINE Ints around(Ints window, int count, int ahead) {
+  return window >> 2 * (LOOKAHEAD - ahead) & ((1 << 2 * count) - 1);
+}
 
 // Moves on to the score of `base`. `shift` takes scores down to at most 16 bins.
 INLINE void features_prepare(QualityFeatures *features, int p, Ints base, int shift) {
@@ -64,52 +86,43 @@ INLINE void features_prepare(QualityFeatures *features, int p, Ints base, int sh
     of[FEATURE_LAST_MEAN].i[p] = choose(starts, of[FEATURE_MEAN].i[p], of[FEATURE_LAST_MEAN].i[p]);
     FOR_EACH (i, 4) of[FEATURE_Q1 + i].i[p] = choose(starts, ints(NO_SCORE), of[FEATURE_Q1 + i].i[p]);
     features->mate.i[p] = choose(starts, base & BASE_OF_MATE, features->mate.i[p]);
-    Lanes *cleared[] = {&features->cycle, &features->fast, &features->slow, &features->mean, &features->rough,
-                        &of[FEATURE_HISTORY], &of[FEATURE_RUN], &of[FEATURE_PEAK], &of[FEATURE_END]};
+    Lanes *cleared[] = {&features->cycle, &features->fast,  &features->slow,   &features->mean,
+                        &features->rough, &of[FEATURE_RUN], &of[FEATURE_PEAK], &of[FEATURE_END]};
     FOR_EACH (i, sizeof cleared / sizeof *cleared) cleared[i]->i[p] &= ~starts;
   }
   of[FEATURE_Q1_BIN].i[p] = of[FEATURE_Q1].i[p] >> shift;
   of[FEATURE_Q2_BIN].i[p] = of[FEATURE_Q2].i[p] >> shift;
-  of[FEATURE_Q34_BIN].i[p] = (of[FEATURE_Q3].i[p] + of[FEATURE_Q4].i[p]) >> (shift + 1);
-  of[FEATURE_FAST].i[p] = to_ints(features->fast.f[p]);
-  of[FEATURE_FAST_BIN].i[p] = of[FEATURE_FAST].i[p] >> shift;
-  of[FEATURE_SLOW].i[p] = to_ints(features->slow.f[p] * 2.f);
-  of[FEATURE_SLOW_BIN].i[p] = of[FEATURE_SLOW].i[p] >> (shift + 1);
+  of[FEATURE_LEVEL].i[p] = to_ints(features->slow.f[p]) >> shift;
   of[FEATURE_MEAN].i[p] = to_ints(features->mean.f[p] * 2.f);
   of[FEATURE_ROUGH].i[p] = (Ints)(features->rough.f[p] + 0.25f) >> 21;
 
   Ints cycle = features->cycle.i[p], magnitude = (Ints)to_floats(cycle);  // a float's bits are a logarithm
-  of[FEATURE_CYCLE].i[p] = choose(cycle < 320, cycle, magnitude >> 21) | features->mate.i[p] << 8;
-  of[FEATURE_CYCLE_BIN].i[p] = magnitude >> 22;
+  of[FEATURE_CYCLE].i[p] = choose(cycle < 320, cycle, magnitude >> 21) | features->mate.i[p] << 5;
+  of[FEATURE_STAGE].i[p] = magnitude >> 22;
   of[FEATURE_END].i[p] = ints_max(of[FEATURE_END].i[p], base >> BASE_NEAR_END_SHIFT);
 
   Ints window = features->window.i[p];
   of[FEATURE_ORIGIN].i[p] = base & BASE_ORIGIN;
-  of[FEATURE_ORIGINS].i[p] = around(features->origins.i[p], 5, 3);
-  of[FEATURE_BASE].i[p] = base & BASE_CODE;
   of[FEATURE_BASES2].i[p] = around(window, 2, 0);
   of[FEATURE_BASES3].i[p] = around(window, 3, 0);
   of[FEATURE_BASES4].i[p] = around(window, 4, 1);
   of[FEATURE_BASES5].i[p] = around(window, 5, 2);
   of[FEATURE_BASES6].i[p] = around(window, 6, 2);
   of[FEATURE_BEHIND].i[p] = around(window, 6, 0);
-  of[FEATURE_AHEAD].i[p] = around(window, 5, 4);
-  of[FEATURE_WIDE].i[p] = around(window, 10, 4);
-  of[FEATURE_RUNS].i[p] = features->alike.i[p] & 0xFF;
+  of[FEATURE_REPEATS].i[p] = features->alike.i[p] & 0xFF;
 }
 
-// `symbol` takes `symbol_bits`, and stands for `score`.
-INLINE void features_update(QualityFeatures *features, int p, Ints symbol, int symbol_bits, Ints score) {
+INLINE void features_update(QualityFeatures *features, int p, Ints score) {
   Lanes *of = features->of;
   of[FEATURE_RUN].i[p] = at_most(of[FEATURE_RUN].i[p] + 1, 15) & (score == of[FEATURE_Q1].i[p]);
-  of[FEATURE_HISTORY].i[p] = (of[FEATURE_HISTORY].i[p] << symbol_bits | symbol) & 0xFFF;
   of[FEATURE_PEAK].i[p] = ints_max(of[FEATURE_PEAK].i[p], score);
   for (int i = 3; i; i--) of[FEATURE_Q1 + i].i[p] = of[FEATURE_Q1 + i - 1].i[p];
   of[FEATURE_Q1].i[p] = score;
 
   // Until an average has seen its span, it is the plain mean. The half keeps it clear of denormals.
   Floats value = to_floats(score) + 0.5f, share = 1.f / to_floats(features->cycle.i[p] += 1);
-  Floats jump = floats_if(features->cycle.i[p] > 1, (Floats)((Ints)(value - features->fast.f[p]) & INT32_MAX));
+  Floats jump =
+      floats_if(features->cycle.i[p] > 1, (Floats)((Ints)(value - features->fast.f[p]) & INT32_MAX));
   features->rough.f[p] += (jump + 1e-3f - features->rough.f[p]) * 0.08f;
   features->fast.f[p] += (value - features->fast.f[p]) * (Floats)ints_max((Ints)share, (Ints)floats(0.25f));
   features->slow.f[p] += (value - features->slow.f[p]) * (Floats)ints_max((Ints)share, (Ints)floats(0.06f));

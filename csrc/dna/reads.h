@@ -43,24 +43,25 @@ struct Reads {
   uint32_t second_half;      // with PAIRS_IN_HALVES: where it starts in the text
   const uint8_t *name_text;  // the chunk's text in an encoder, and `names` in a decoder
   // Stages that run side by side each write to buffers of their own.
-  Buffer reads;         // Read
-  Buffer extras;        // uint32_t, as the forms call for them
-  Buffer letter_runs;   // LetterRun
-  Buffer names;         // a decoder's
-  Buffer bases;         // one byte each, for all reads
-  Buffer scores;        // likewise, as letters
-  Buffer leads;         // uint32_t for each read: how many of its first bases are novel
-  Buffer novel;         // the novel bases: all leads, then all others
-  Buffer escaped;       // an encoder's: the bytes outside records
-  Buffer text;          // a decoder's result
-  Buffer scratch;       // for parsing or assembling
+  Buffer reads;        // Read
+  Buffer extras;       // uint32_t, as the forms call for them
+  Buffer letter_runs;  // LetterRun
+  Buffer names;        // a decoder's
+  Buffer bases;        // one byte each, for all reads
+  Buffer scores;       // likewise, as letters
+  Buffer leads;        // uint32_t for each read: how many of its first bases are novel
+  Buffer novel;        // the novel bases: all leads, then all others
+  Buffer escaped;      // an encoder's: the bytes outside records
+  Buffer text;         // a decoder's result
+  Buffer scratch;      // for parsing or assembling
 };
 
 static inline Reads *reads_new(void) {
   Reads *reads = object_new(sizeof *reads);
   // Each buffer takes its place in the pool now, while there is only one thread.
-  Buffer *buffers[] = {&reads->reads,  &reads->extras, &reads->letter_runs, &reads->names,   &reads->bases,
-                       &reads->scores, &reads->leads,  &reads->novel,       &reads->escaped, &reads->text, &reads->scratch};
+  Buffer *buffers[] = {&reads->reads,   &reads->extras, &reads->letter_runs, &reads->names,
+                       &reads->bases,   &reads->scores, &reads->leads,       &reads->novel,
+                       &reads->escaped, &reads->text,   &reads->scratch};
   FOR_EACH (i, sizeof buffers / sizeof *buffers) buffer_reserve(&reads->pool, buffers[i], 0);
   return reads;
 }

@@ -38,12 +38,20 @@ static inline void seed_index_clear(SeedIndex *index) {
   index->inserted = 0;
 }
 
-INLINE Bucket *bucket_of(const SeedIndex *index, uint32_t hash) { return &index->buckets[hash >> (32 - index->bits)]; }
+INLINE Bucket *bucket_of(const SeedIndex *index, uint32_t hash) {
+  return &index->buckets[hash >> (32 - index->bits)];
+}
 
 INLINE uint32_t seed_start(Seed seed) { return seed.place / 2; }
 
 // The base that the index's cursor stands for.
 INLINE uint32_t seed_anchor(Seed seed) { return seed.place / 2 + (seed.place & 1) * (SEED_SIZE - 1); }
+
+INLINE int seed_copies(const SeedIndex *index, uint32_t hash) {
+  int copies = 0;
+  FOR_EACH (way, SEED_WAYS) copies += bucket_of(index, hash)->ways[way].hash == hash;
+  return copies;
+}
 
 INLINE void seed_insert(SeedIndex *index, uint32_t hash, Cursor cursor) {
   Bucket *bucket = bucket_of(index, hash), old = *bucket;
@@ -82,7 +90,9 @@ static void find_seeds(SeedIndex *index, Pool *pool, const uint8_t *bases, uint3
       store_bytes(reverse + at, (Bytes) ~(b[3] | b[2] << 2 | b[1] << 4 | b[0] << 6));
     }
     uint32_t found = 0;
-    Seed *seeds = (Seed *)((uint8_t *)buffer_reserve(pool, &index->seeds, index->seeds.size + BATCH * sizeof(Seed)) + index->seeds.size);
+    Seed *seeds =
+        (Seed *)((uint8_t *)buffer_reserve(pool, &index->seeds, index->seeds.size + BATCH * sizeof(Seed)) +
+                 index->seeds.size);
     for (uint32_t at = 0; at < size; at += VECTOR_BYTES) {
       Bytes a = load_bytes(forward + at + 1), b = load_bytes(reverse + at + 2);
       Bytes mixed = (a ^ a >> 3) + (a >> 5) + (b ^ b >> 3) + (b >> 5);

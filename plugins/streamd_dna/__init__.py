@@ -11,7 +11,8 @@ from streamd_dna.stages import DnaDecoder, DnaEncoder
 
 # A title, then a line of nucleotides or an empty read. The title need not be the first line.
 _RECORD_START = re.compile(
-    rb"^(?:\xef\xbb\xbf)?@.*\n(?:[ACGTUNRYKMSWBDHV.-]{8,}|[A-Z.*-]*\r?\n\+)", re.MULTILINE | re.IGNORECASE
+    rb"^(?:\xef\xbb\xbf)?@.*\n(?:[ACGTUNRYKMSWBDHV.-]{8,}|(?:[A-Z.*-]*\r?\n){1,4}\+)",
+    re.MULTILINE | re.IGNORECASE,
 )
 _PREAMBLE_SIZE = 1024
 _TAIL_SIZE = 4096

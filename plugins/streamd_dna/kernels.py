@@ -37,7 +37,9 @@ def _kernels() -> Any:
     path = os.environ.get("STREAMD_CPU", "")
     table = lib.dna_kernels(os.fsencode(path))
     if table == ffi.NULL:
-        raise StreamdError(f"STREAMD_CPU={path} is not one of baseline, avx2 and avx512 that this CPU can run")
+        raise StreamdError(
+            f"STREAMD_CPU={path} is not one of baseline, avx2 and avx512 that this CPU can run"
+        )
     return table
 
 
@@ -94,7 +96,9 @@ class Model:
     """Codes one stream of each chunk in a segment."""
 
     def __init__(self, stream: Stream, options: DnaOptions) -> None:
-        self._handle = _create("Model", _kernels().new_model, stream, ffi.new("DnaOptions *", c_fields(options)))
+        self._handle = _create(
+            "Model", _kernels().new_model, stream, ffi.new("DnaOptions *", c_fields(options))
+        )
 
     def encode(self, reads: Reads) -> bytes:
         payload = ffi.new("Span *")

@@ -8,10 +8,33 @@ from msgspec import Meta
 from streamd.sdk import Level, Options
 
 # In the order of csrc/dna/quality_features.h.
-FEATURES = "q1 q2 q3 q4 q1bin q2bin q34bin history run fast fastbin slow slowbin mean rough peak lastmean cycle cyclebin end origin origins base bases2 bases3 bases4 bases5 bases6 behind ahead wide runs".split()
+FEATURES = {
+    "q1": "the previous score",
+    "q2": "the score two back",
+    "q3": "the score three back",
+    "q4": "the score four back",
+    "q1bin": "q1, in at most 16 bins",
+    "q2bin": "q2, likewise",
+    "run": "how long the score has stayed the same",
+    "level": "the average of about the last 16 scores, likewise binned",
+    "mean": "the average of about the last 250 scores",
+    "rough": "how much the scores jump",
+    "peak": "the read's highest score so far",
+    "lastmean": "the mean of the read before, which for a mate is its partner",
+    "cycle": "the position in the read, and whether it is a mate",
+    "stage": "the logarithm of that position",
+    "end": "how near the read's end is",
+    "origin": "whether the base is novel, agrees with an earlier read, disagrees with one, or is N",
+    "bases2": "the base and the one before",
+    "bases3": "the base and two before",
+    "bases4": "those and one after",
+    "bases5": "those and two after",
+    "bases6": "the base, three before and two after",
+    "behind": "the base and five before",
+    "repeats": "where homopolymers lie, from three bases before to five after",
+}
 
 QUALITY_COPIES = 4
-QUALITY_COPIES_AFTER = 64 << 20
 
 Spacing = Literal[1, 2, 4, 8, 16, 32]
 
@@ -34,6 +57,7 @@ class DnaOptions(Options, frozen=True):
     quality_bits: Annotated[int, Meta(ge=4, le=20)]
     quality_every: Annotated[int, Meta(ge=1, le=256)]
     quality_rate: Annotated[float, Meta(ge=1e-6, le=1)]
+    split_after: Annotated[int, Meta(ge=0)]
     tune: str = ""
 
     def __post_init__(self) -> None:
@@ -55,29 +79,89 @@ def _orders(options: DnaOptions) -> list[int]:
 def c_fields(options: DnaOptions) -> dict[str, object]:
     """The members of `DnaOptions` in csrc/dna/api.h."""
     fields = msgspec.structs.asdict(options)
-    del fields["chunk_size"], fields["segment_size"]
+    del fields["chunk_size"], fields["segment_size"], fields["split_after"]
     orders = _orders(options)
-    contexts = [[FEATURES.index(name) + 1 for name in context] for context in _contexts(options)]
+    contexts = [[list(FEATURES).index(name) + 1 for name in context] for context in _contexts(options)]
     tune = [0.0] * 48
     for item in options.tune.split():
         tune[int(item.split(":")[0])] = float(item.split(":")[1])
-    return fields | {"tune": tune, "orders": orders, "order_count": len(orders), "contexts": contexts, "context_count": len(contexts)}
+    return fields | {
+        "tune": tune,
+        "orders": orders,
+        "order_count": len(orders),
+        "contexts": contexts,
+        "context_count": len(contexts),
+    }
 
 
 def memory_needed(options: DnaOptions, size: int) -> int:
-    return 0
+    """The tables of csrc/dna, which grow with the bases seen, and the buffers of a chunk."""
+    bases = size // 2
+    sites = min(1 << options.contig_bits, 2 * bases)
+    total = 2 * sites + 8 * min(1 << options.contig_bits, 8 * bases) // options.seed_spacing
+    total += min(64 << min(max(options.contig_bits - 10, 8), 18), 256 * size)
+    if options.base_units:
+        total += sum(4 * min(4**order, 8 * bases) for order in _orders(options))
+    if options.base_units and options.experts:
+        history = 1 << options.history_bits
+        total += min(history, bases) // 4 + 4 * min(history, 1 << 24, 4 * bases) // options.expert_spacing
+    embedding = len(_contexts(options)) * (2 * options.quality_units + 1) << options.quality_bits
+    total += (embedding + (1 << 20)) * (QUALITY_COPIES if size > options.split_after else 1)
+    return total + 10 * min(size, options.chunk_size) + (4 << 20)
 
 
 _DEFAULT = DnaOptions(
     segment_size=1 << 30,
-    contig_bits=27, seed_spacing=8, tries=4, patience=20,
-    base_units=8, orders="4,11", experts=1, expert_spacing=4, history_bits=26, base_every=8, base_rate=0.004,
-    quality_units=32, quality_depth=1,
-    contexts="q1+q2,fast+rough,slow+q34bin,cycle+fastbin,bases4+q1bin,bases6,mean+end+origin",
-    quality_bits=13, quality_every=2, quality_rate=0.02,
+    contig_bits=27,
+    seed_spacing=8,
+    tries=4,
+    patience=20,
+    base_units=8,
+    orders="6,11",
+    experts=1,
+    expert_spacing=8,
+    history_bits=26,
+    base_every=16,
+    base_rate=0.003,
+    quality_units=32,
+    quality_depth=1,
+    contexts="q1+q2,bases4+level,level+rough+q1bin,behind,cycle+peak,bases5+q1bin,mean+end+origin",
+    quality_bits=13,
+    quality_every=4,
+    quality_rate=0.035,
+    split_after=64 << 20,
 )
 PRESETS: dict[Level, DnaOptions] = {
-    "fast": msgspec.structs.replace(_DEFAULT, chunk_size=1 << 20, contig_bits=25, seed_spacing=16, tries=1, patience=3, base_units=0, quality_units=0),
+    "fast": msgspec.structs.replace(
+        _DEFAULT,
+        chunk_size=1 << 20,
+        segment_size=256 << 20,
+        contig_bits=25,
+        seed_spacing=16,
+        tries=1,
+        patience=3,
+        base_units=0,
+        quality_units=0,
+    ),
     "default": _DEFAULT,
-    "max": msgspec.structs.replace(_DEFAULT, contig_bits=29, seed_spacing=4, tries=32, patience=32, base_units=32, orders="3,6,9,11,12", experts=4, expert_spacing=1, base_every=2, quality_units=64, quality_depth=2, quality_every=1),
+    "max": msgspec.structs.replace(
+        _DEFAULT,
+        segment_size=16 << 30,
+        contig_bits=29,
+        seed_spacing=4,
+        tries=32,
+        patience=32,
+        base_units=32,
+        orders="3,6,9,11,12",
+        experts=4,
+        expert_spacing=1,
+        history_bits=28,
+        base_every=4,
+        quality_units=32,
+        quality_depth=2,
+        quality_every=1,
+        quality_bits=14,
+        contexts=_DEFAULT.contexts
+        + ",run+q1,bases2+q1,repeats+origin+end,behind+q1bin,q3+q4,bases6,peak+stage,bases3+q1bin+q2bin,lastmean+stage",
+    ),
 }

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from streamd.sdk import Coded, Event, StagedDecoder, StagedEncoder, Tasks
 from streamd_dna import payloads
 from streamd_dna.kernels import Model, Reads, Stream
-from streamd_dna.options import QUALITY_COPIES, QUALITY_COPIES_AFTER, DnaOptions
+from streamd_dna.options import QUALITY_COPIES, DnaOptions
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class _Stages:
 
     def begin_chunk(self, tasks: Tasks, size: int) -> Reads:
         # Qualities take the longest. Once their model is trained, copies of it take the chunks in turn.
-        if self._copied is None and self._size >= QUALITY_COPIES_AFTER:
+        if self._copied is None and self._size >= self._options.split_after:
             first = self._copies[0]
             others = [Model(Stream.QUALITIES, self._options) for _ in range(QUALITY_COPIES - 1)]
             self._copied = tasks.run(first.copy_qualities_to, others, on=first)
@@ -42,7 +42,9 @@ class _Stages:
         self._size += size
         return self._spare.pop() if self._spare else Reads()
 
-    def run(self, tasks: Tasks, stream: Stream, code: Callable[[Model], T], after: Future[Any] | None) -> Future[T]:
+    def run(
+        self, tasks: Tasks, stream: Stream, code: Callable[[Model], T], after: Future[Any] | None
+    ) -> Future[T]:
         model = self._models[stream]
         copied = self._copied if stream is Stream.QUALITIES else None
         return tasks.run(lambda *_: code(model), after, copied, on=model)
@@ -75,7 +77,9 @@ class DnaEncoder(StagedEncoder):
 
 def _malformed(chunk: bytes, offset: int, fault: str) -> Event:
     title = chunk[offset : offset + _SHOWN_TITLE_SIZE].splitlines()[0].decode(errors="replace")
-    return Event("malformed", offset, f"the record {title!r} is not valid FASTQ: {fault}; it is stored as it is")
+    return Event(
+        "malformed", offset, f"the record {title!r} is not valid FASTQ: {fault}; it is stored as it is"
+    )
 
 
 class DnaDecoder(StagedDecoder):
@@ -87,7 +91,9 @@ class DnaDecoder(StagedDecoder):
         reads = self._stages.begin_chunk(tasks, size)
 
         def decode(stream: Stream, after: Future[None] | None) -> Future[None]:
-            return self._stages.run(tasks, stream, lambda model: model.decode(reads, streams[stream], size), after)
+            return self._stages.run(
+                tasks, stream, lambda model: model.decode(reads, streams[stream], size), after
+            )
 
         def finish(*_: None) -> bytes:
             text = reads.assemble(payloads.unpack_escaped(escaped, size))

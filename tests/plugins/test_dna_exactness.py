@@ -1,0 +1,176 @@
+"""Whatever goes into the dna codec comes back, and ordinary variations stay on the modelled path."""
+
+import io
+import itertools
+import random
+
+import fastq_samples as samples
+import msgspec
+import pytest
+import simulate
+from fastq_samples import record
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import streamd
+from streamd.archive.summary import summarize
+from streamd.registry import codec_for, codec_named
+from streamd.sdk import LEVELS
+
+DNA = codec_named("dna")
+any_level = st.sampled_from(LEVELS)
+
+
+def round_trip(text, **how):
+    archive = streamd.compress(text, codec="dna", **how)
+    assert streamd.decompress(archive) == text
+    return archive
+
+
+def chunks_round_trip(chunks, level, **options):
+    resolved = msgspec.structs.replace(DNA.preset(level), **options)
+    encoder, decoder = DNA.encoder(resolved), DNA.decoder(resolved)
+    for chunk in filter(None, chunks):
+        assert decoder.decode(encoder.encode(chunk).payload, len(chunk)) == chunk
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("kind", samples.VALID)
+def test_valid_input_comes_back_without_a_warning(kind, level):
+    round_trip(samples.VALID[kind], level=level)
+
+
+@pytest.mark.parametrize(
+    "kind", sorted(set(samples.VALID) - {"byte order mark", "blank lines", "empty file"})
+)
+def test_valid_input_is_claimed_and_not_escaped(kind):
+    text = samples.VALID[kind]
+    assert codec_for(text) is DNA
+    assert summarize(io.BytesIO(streamd.compress(text)).read).costs["escaped"] == 0
+
+
+@pytest.mark.parametrize("kind", samples.MALFORMED)
+def test_malformed_input_comes_back_with_one_warning_that_names_the_record(kind):
+    bad, fault = samples.MALFORMED[kind]
+    good = record(b"good read")
+    with pytest.warns(streamd.InputWarning) as warnings:
+        round_trip((good + bad + good) * 3, options={"chunk_size": 60})
+    (message,) = (str(warning.message) for warning in warnings)
+    assert message.startswith(f"byte {len(good)}: the record {bad.splitlines()[0].decode()!r}")
+    assert fault in message
+
+
+def test_a_cut_record_is_reported_wherever_the_cut_is():
+    last = record(b"last")
+    for size in range(1, len(last) - 1):
+        with pytest.warns(streamd.InputWarning, match="cut short"):
+            round_trip(record() + last[:size])
+
+
+@pytest.mark.parametrize(
+    "text", [b"@echo off\r\nset A=1\r\n", b"@HD\tVN:1.6\n@SQ\tSN:1\n", b"ACGT\n", b"\0" * 99]
+)
+def test_other_input_is_not_claimed(text):
+    assert codec_for(text).name == "zstd"
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda name, bases, scores: record(name, bases, scores).replace(b"\n", b"\r\n"),
+        lambda name, bases, scores: record(name, bases.lower(), scores),
+        lambda name, bases, scores: record(name, bases.replace(b"T", b"U"), scores),
+        lambda name, bases, scores: record(name, bases, scores, plus=name),
+        lambda name, bases, scores: record(name, bases, bytes(score + 31 for score in scores)),
+        lambda name, bases, scores: record(name, samples.wrap(bases, 60), samples.wrap(scores, 60)),
+        lambda name, bases, scores: record(name, bases, scores) + b"\n",
+    ],
+    ids=["CRLF", "lower case", "RNA", "name on the + line", "Phred+64", "wrapped", "blank lines"],
+)
+def test_a_variation_on_every_record_costs_under_two_percent(rewrite, level):
+    clean = samples.short_reads()
+    varied = b"".join(rewrite(*parts) for parts in samples.records(clean))
+    assert len(round_trip(varied, level=level)) <= 1.02 * len(streamd.compress(clean, level=level))
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_read_of_four_megabases_stays_one_record(level):
+    (huge,) = simulate.long_reads(simulate.random_genome(4_100_000), 1, length=10**9, errors=0)
+    assert len(huge) > 8_200_000
+    summary = summarize(io.BytesIO(round_trip(record() + huge + record(), level=level)).read)
+    assert summary.costs["escaped"] == 0
+
+
+@pytest.mark.parametrize("chunk_size", [1, 333, 5000])
+def test_a_record_across_a_buffer_boundary_is_kept_whole(chunk_size):
+    text = (
+        samples.short_reads(50)
+        + samples.VALID["@ and + leading a quality line"]
+        + samples.VALID["wrapped lines"]
+    )
+    file = io.BytesIO()
+    with streamd.open(file, "wb", options={"chunk_size": chunk_size}) as archive:
+        for at in range(0, len(text), 7):
+            archive.write(text[at : at + 7])
+    assert file.getvalue() == round_trip(text, options={"chunk_size": chunk_size})
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("unit", [b"A", b"AC", b"ACGT", b"GATTACAGATCCATTAGACCATAGCATTTAGACAGGAT"])
+def test_tandem_repeats_and_identical_reads_come_back(unit, level):
+    rng = random.Random(1)
+    reads = [bytearray((unit * 700)[rng.randrange(9) :][: rng.choice([150, 690])]) for _ in range(300)]
+    for read in reads[::3]:
+        read[rng.randrange(100) : 100] = rng.choice([b"", b"T", b"GG"])
+    round_trip(b"".join(record(bases=bytes(read)) for read in reads), level=level)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.binary(max_size=200) | st.text("@+\n\rACN!I 0", max_size=60).map(str.encode), max_size=4),
+    any_level,
+)
+def test_any_bytes_come_back(chunks, level):
+    chunks_round_trip(chunks, level)
+
+
+names = st.lists(
+    st.sampled_from([b":", b" ", b"\t", b"-", b"0", b"00", b"ab12", b"dead", b"x", b"150", b"/1", b"/2"])
+    | st.integers(0, 10**21).map(lambda number: b"%d" % number),
+    max_size=8,
+).map(b"".join)
+
+
+@settings(max_examples=300)
+@given(st.lists(names, max_size=12), st.booleans())
+def test_any_names_come_back(names, paired):
+    chunks_round_trip([b"".join(record(name) * (1 + paired) for name in names)], "fast")
+
+
+@settings(max_examples=120)
+@given(st.integers(0, 2**32), any_level, st.sampled_from([10, 14, 20]))
+@example(0, "default", 10)
+def test_damaged_reads_cut_anywhere_come_back(seed, level, contig_bits):
+    rng = random.Random(seed)
+    text = bytearray(
+        rng.choice(
+            [samples.short_reads(200, 1000), b"".join(samples.pair(100, 1000)), samples.long_reads(8, 0.1)]
+        )
+    )
+    for _ in range(rng.randrange(30)):
+        at = rng.randrange(len(text))
+        text[at : at + rng.randrange(3)] = rng.choices(b"@+\n\r Nacgtu~\0", k=rng.randrange(3))
+    cuts = [0, *sorted(rng.sample(range(len(text)), rng.randrange(6))), len(text)]
+    chunks = [bytes(text[start:end]) for start, end in itertools.pairwise(cuts)]
+    chunks_round_trip(chunks, level, contig_bits=contig_bits, history_bits=contig_bits, split_after=20_000)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_quality_levels_may_turn_up_late(level):
+    rng = random.Random(0)
+    chunks = [
+        record(bases=b"A" * 3000, scores=bytes(rng.choices(samples.ALL_SCORES[-count:], k=3000)))
+        for count in (1, 2, 4, 5, 8, 9, 33, 94)
+    ]
+    chunks_round_trip(chunks, level)

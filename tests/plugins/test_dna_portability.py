@@ -1,0 +1,127 @@
+"""An archive has the same bits on every CPU path, compiler and thread count."""
+
+import ctypes
+import ctypes.util
+import platform
+import subprocess
+from pathlib import Path
+
+import fastq_samples as samples
+import pytest
+
+import streamd
+from streamd.registry import codec_named
+from streamd.sdk import LEVELS
+from streamd_dna import kernels, payloads
+from streamd_dna.options import c_fields
+
+CSRC = Path(__file__).parents[2] / "csrc"
+DNA = codec_named("dna")
+
+
+def mixed_reads(scale):
+    binned = b"".join(
+        samples.record(name, bases, bytes(score & 0x78 | 1 for score in scores))
+        for name, bases, scores in samples.records(samples.short_reads(100 * scale, 5_000_000))
+    )
+    awkward = b"\n".join(samples.VALID.values())
+    return binned + b"".join(samples.pair(50 * scale)) + samples.long_reads(2 * scale, 0.08) + awkward
+
+
+def can_run(path):
+    return kernels.lib.dna_kernels(path.encode()) != kernels.ffi.NULL
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("path", ["baseline", "avx2", "avx512"])
+def test_every_cpu_path_writes_and_reads_the_same_archive(cli, path, level):
+    if not can_run(path):
+        pytest.skip(f"this CPU has no {path}")
+    text, env = mixed_reads(60), {"STREAMD_CPU": path}
+    archive = streamd.compress(text, level=level)
+    assert cli("compress", "--level", level, input=text, env=env).stdout == archive
+    assert cli("decompress", input=archive, env=env).stdout == text
+
+
+def test_an_unknown_cpu_path_is_an_error(cli):
+    assert (
+        b"STREAMD_CPU=mmx"
+        in cli("compress", input=samples.record(), env={"STREAMD_CPU": "mmx"}, code=1).stderr
+    )
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_every_thread_count_writes_and_reads_the_same_archive(level):
+    text = mixed_reads(30)
+    options = {"chunk_size": 30_000, "segment_size": 1_000_000, "split_after": 200_000}
+    archive = streamd.compress(text, level=level, options=options, threads=1)
+    for threads in (2, 3, 16):
+        assert streamd.compress(text, level=level, options=options, threads=threads) == archive
+        assert streamd.decompress(archive, threads=threads) == text
+
+
+@pytest.mark.skipif(
+    platform.system() != "Linux" or platform.machine() != "x86_64", reason="uses x86-64's constants"
+)
+def test_the_callers_rounding_mode_changes_nothing_and_is_kept():
+    libm, upward = ctypes.CDLL(ctypes.util.find_library("m")), 0x800
+    text = mixed_reads(5)
+    archive = streamd.compress(text, threads=1)
+    libm.fesetround(upward)
+    try:
+        assert streamd.decompress(archive, threads=1) == text
+        assert libm.fegetround() == upward
+    finally:
+        libm.fesetround(0)
+
+
+BUILDS = {
+    "NEON": (["aarch64-linux-gnu-gcc", "-O3", "-static"], ["qemu-aarch64"], 0),
+    "clang": (["clang", "-O2", "-march=native"], [], 0),
+    "sanitizers": (
+        ["gcc", "-O1", "-march=native", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+        [],
+        100,
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=BUILDS)
+def driver(request, program, tmp_path_factory):
+    (compiler, *flags), runner, damaged_rounds = BUILDS[request.param]
+    runner = [program(name) for name in runner]
+    binary = tmp_path_factory.mktemp("driver") / "dna_driver"
+    flags += [
+        "-std=gnu11",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-ffp-contract=off",
+        "-fno-strict-aliasing",
+        "-fwrapv",
+    ]
+    sources = [CSRC / "dna" / "kernels.c", Path(__file__).with_name("dna_driver.c")]
+    subprocess.run(
+        [program(compiler), *flags, "-DCPU_PATH=tested", f"-I{CSRC}", *sources, "-lm", "-o", binary],
+        check=True,
+    )
+    return [*runner, binary], damaged_rounds
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_other_builds_of_the_kernels_write_and_read_the_same_streams(driver, level, tmp_path):
+    command, damaged_rounds = driver
+    text, options = mixed_reads(1 if damaged_rounds else 15), DNA.preset(level)
+    chunk_size = len(text) // 3
+    (tmp_path / "options").write_bytes(kernels.ffi.buffer(kernels.ffi.new("DnaOptions *", c_fields(options))))
+    (tmp_path / "reads").write_bytes(text)
+    result = subprocess.run(
+        [*command, "options", "reads", str(chunk_size), str(damaged_rounds)],
+        cwd=tmp_path,
+        capture_output=True,
+    )
+    assert result.returncode == 0, result.stderr.decode()
+
+    encoder = DNA.encoder(options)
+    coded = [encoder.encode(text[at : at + chunk_size]) for at in range(0, len(text), chunk_size)]
+    assert result.stdout == b"".join(stream for chunk in coded for stream in payloads.split(chunk.payload)[0])

@@ -1,0 +1,87 @@
+import gzip
+import io
+
+import fastq_samples as samples
+import numpy as np
+import pytest
+
+import streamd
+
+
+def test_text_and_binary_files_work_like_gzips(tmp_path):
+    path = tmp_path / "notes.smd"
+    with streamd.open(path, "wt") as file:
+        file.write("größe\n")
+    with streamd.open(path, "ab") as file:
+        file.write(b"more\n")
+    with streamd.open(path, "rt") as file:
+        assert list(file) == ["größe\n", "more\n"]
+    with streamd.open(str(path)) as file:
+        assert (file.read(2), file.readline(), file.read(), file.read()) == (
+            b"gr",
+            "öße\n".encode(),
+            b"more\n",
+            b"",
+        )
+    with pytest.raises(FileExistsError):
+        streamd.open(path, "x")
+
+
+def test_input_is_stored_exactly_as_given():
+    packed = gzip.compress(samples.short_reads(10))
+    assert streamd.decompress(streamd.compress(packed)) == packed
+    array = np.arange(12, dtype=np.int16).reshape(3, 4)
+    assert streamd.decompress(streamd.compress(array)) == array.tobytes()
+
+
+def test_a_file_object_is_left_open():
+    file = io.BytesIO()
+    streamd.open(file, "wb").close()
+    assert streamd.decompress(file.getvalue()) == b""
+
+
+@pytest.mark.parametrize(("mode", "data"), [("wb", b"half"), ("wt", "half")])
+def test_a_write_that_ends_in_an_exception_leaves_no_finished_archive(tmp_path, mode, data):
+    path = tmp_path / "x.smd"
+    with pytest.raises(KeyError), streamd.open(path, mode) as file:
+        file.write(data)
+        file.flush()
+        raise KeyError
+    with pytest.raises(streamd.DamagedError, match="cut short"):
+        streamd.decompress(path.read_bytes())
+    with pytest.raises(streamd.DamagedError, match="cut short"):
+        streamd.open(path, "ab")
+
+
+def test_a_damaged_archive_fails_every_read():
+    with streamd.open(io.BytesIO(streamd.compress(b"data")[:-1])) as file:
+        for _ in range(2):
+            with pytest.raises(streamd.DamagedError):
+                file.read()
+
+
+def test_every_flipped_bit_and_every_cut_of_a_fastq_archive_is_an_error():
+    archive = streamd.compress(samples.short_reads(2), level="fast", options={"chunk_size": 1})
+    for at in range(len(archive)):
+        flipped = [archive[:at] + bytes([archive[at] ^ 1 << bit]) + archive[at + 1 :] for bit in range(8)]
+        for damaged in (archive[:at], *flipped):
+            with pytest.raises(streamd.DamagedError):
+                streamd.decompress(damaged, threads=1)
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ({"codec": "rar"}, "no codec named 'rar'"),
+        ({"level": "best"}, "no level"),
+        ({"max_memory": 1000}, "max-memory"),
+    ],
+)
+def test_a_bad_choice_is_named(how, cause):
+    with pytest.raises(streamd.StreamdError, match=cause):
+        streamd.compress(b"data", **how)
+
+
+def test_a_reader_refuses_an_archive_that_needs_too_much_memory():
+    with pytest.raises(streamd.StreamdError, match="max-memory"):
+        streamd.decompress(streamd.compress(samples.record(), level="max"), max_memory=100 << 20)
