@@ -116,9 +116,10 @@ def print_row(name: str, results: list[Result], relative: float) -> None:
     encode = content / sum(result.encode.seconds for result in results)
     decode = content / sum(result.decode.seconds for result in results)
     memory = max(max(result.encode.memory, result.decode.memory) for result in results) / 1e6
+    size = sum(result.size for result in results)
     changed = sum(not result.exact for result in results)
     print(
-        f"  {name:<18}{sum(result.size for result in results):>13,}{relative:>9.3f}{encode:>10.1f}{decode:>10.1f}"
+        f"  {name:<18}{size:>13,}{relative:>9.3f}{encode:>10.1f}{decode:>10.1f}"
         f"{memory:>9.0f}  {f'CHANGED {changed}' if changed else 'exact'}",
         flush=True,
     )
@@ -161,9 +162,7 @@ def main() -> None:
         print_row(label, [result for result, _ in rows], geometric_mean(ratio for _, ratio in rows))
     with tempfile.TemporaryDirectory() as folder:
         start = run([sys.executable, "-c", TIMED_COMMAND, "codecs"], Path(folder, "log"))
-    print(
-        f"Starting the interpreter and importing streamd: {start.seconds * 1e3:.0f} ms, {start.memory / 1e6:.0f} MB"
-    )
+    print(f"Start-up of streamd: {start.seconds * 1e3:.0f} ms, {start.memory / 1e6:.0f} MB")
     if not all(
         result.exact for name, rows in totals.items() if name.startswith("streamd") for result, _ in rows
     ):

@@ -1,10 +1,10 @@
 import gzip
 import io
 
-import fastq_samples as samples
 import numpy as np
 import pytest
 
+import fastq_samples as samples
 import streamd
 
 

@@ -161,7 +161,7 @@ PRESETS: dict[Level, DnaOptions] = {
         quality_depth=2,
         quality_every=1,
         quality_bits=14,
-        contexts=_DEFAULT.contexts
-        + ",run+q1,bases2+q1,repeats+origin+end,behind+q1bin,q3+q4,bases6,peak+stage,bases3+q1bin+q2bin,lastmean+stage",
+        contexts=_DEFAULT.contexts + ",run+q1,bases2+q1,repeats+origin+end,behind+q1bin,q3+q4,"
+        "bases6,peak+stage,bases3+q1bin+q2bin,lastmean+stage",
     ),
 }

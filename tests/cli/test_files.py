@@ -5,9 +5,9 @@ import os
 import subprocess
 import sys
 
-import fastq_samples as samples
 import pytest
 
+import fastq_samples as samples
 import streamd
 
 READS = samples.short_reads(300)

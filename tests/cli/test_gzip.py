@@ -6,8 +6,9 @@ import json
 import random
 import subprocess
 
-import fastq_samples as samples
 import pytest
+
+import fastq_samples as samples
 
 READS = samples.short_reads(1000)
 

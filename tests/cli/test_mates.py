@@ -1,9 +1,9 @@
 import gzip
 import json
 
-import fastq_samples as samples
 import pytest
 
+import fastq_samples as samples
 import streamd
 
 FIRST, SECOND = samples.pair(400)

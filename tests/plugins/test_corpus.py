@@ -5,9 +5,9 @@ import math
 import warnings
 
 import pytest
-from conftest import SHARED_CORPUS
 
 import streamd
+from conftest import SHARED_CORPUS
 
 
 def peer_sizes(name):

@@ -4,15 +4,15 @@ import io
 import itertools
 import random
 
-import fastq_samples as samples
 import msgspec
 import pytest
-import simulate
-from fastq_samples import record
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import fastq_samples as samples
+import simulate
 import streamd
+from fastq_samples import record
 from streamd.archive.summary import summarize
 from streamd.registry import codec_for, codec_named
 from streamd.sdk import LEVELS

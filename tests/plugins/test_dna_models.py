@@ -4,12 +4,12 @@ import io
 import random
 import uuid
 
-import fastq_samples as samples
 import pytest
-import simulate
-from fastq_samples import record
 
+import fastq_samples as samples
+import simulate
 import streamd
+from fastq_samples import record
 from streamd.archive.summary import summarize
 from streamd.sdk import LEVELS
 
@@ -79,20 +79,28 @@ def test_qualities_are_predicted_from_the_bases_on_both_sides():
 
 
 def _illumina(rng, i):
-    return f"A00123:45:HXXXXDSXY:2:{1101 + i // 2000}:{1000 + 18 * rng.randrange(1024)}:{1000 + i // 4} 1:N:0:ACGTACGT+TTGCATGC"
+    x, y = 1000 + 18 * rng.randrange(1024), 1000 + i // 4
+    return f"A00123:45:HXXXXDSXY:2:{1101 + i // 2000}:{x}:{y} 1:N:0:ACGTACGT+TTGCATGC"
+
+
+def _uuid(rng):
+    return uuid.UUID(int=rng.getrandbits(128), version=4)
 
 
 def _nanopore(rng, i):
     minute, second = divmod(i // 2, 60)
     return (
-        f"{uuid.UUID(int=rng.getrandbits(128), version=4)} runid={'9ff0fede59' * 4} read={i} ch={rng.randrange(512)} "
+        f"{_uuid(rng)} runid={'9ff0fede59' * 4} read={i} ch={rng.randrange(512)} "
         f"start_time=2026-03-03T10:{minute:02}:{second:02}.{rng.randrange(10**6):06}+00:00 barcode=barcode07"
     )
 
 
 def _dorado(rng, i):
     calls = ",".join(str(rng.randrange(4)) for _ in range(rng.randrange(32)))
-    return f"{uuid.UUID(int=rng.getrandbits(128), version=4)}\tqs:f:{rng.randrange(1024) / 100}\tMM:Z:C+m?,{calls};\tRG:Z:{'c0ffee12' * 5}_dna_r10.4.1_e8.2_400bps_sup@v5.0.0\tns:i:{i}"
+    return (
+        f"{_uuid(rng)}\tqs:f:{rng.randrange(1024) / 100}\tMM:Z:C+m?,{calls};\t"
+        f"RG:Z:{'c0ffee12' * 5}_dna_r10.4.1_e8.2_400bps_sup@v5.0.0\tns:i:{i}"
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import platform
 import subprocess
 from pathlib import Path
 
-import fastq_samples as samples
 import pytest
 
+import fastq_samples as samples
 import streamd
 from streamd.registry import codec_named
 from streamd.sdk import LEVELS
