@@ -3,7 +3,7 @@
 import contextlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +15,40 @@ def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_private_folders(folder: Path) -> None:
+    """Create a folder and its parents for this user alone, so that they survive a power cut."""
+    if not folder.is_dir():
+        make_private_folders(folder.parent)
+        folder.mkdir(0o700)
+        sync_folder(folder.parent)
+
+
+@contextlib.contextmanager
+def opened(path: Path | bytes, flags: int, mode: int = 0o600, folder: int | None = None) -> Iterator[int]:
+    descriptor = os.open(path, flags, mode, dir_fd=folder)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def folder_below(root: Path, parts: Sequence[bytes], *, create: bool = False) -> Iterator[int]:
+    """Open a folder under `root` without passing through a symbolic link."""
+    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for part in parts:
+            if create:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=descriptor)
+            parent = descriptor
+            descriptor = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+            os.close(parent)
+        yield descriptor
     finally:
         os.close(descriptor)
 

@@ -1,11 +1,14 @@
 """Marks: notes on the content that can be read without a codec."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
 import msgspec
 
 GzipKind = Literal["gzip", "bgzf"]
 Mate = Literal[0, 1, 2]
+FileStatus = Literal["open", "whole", "cut"]
 
 
 class _Mark(msgspec.Struct, frozen=True, array_like=True):
@@ -36,4 +39,51 @@ class GzipOriginal(_Mark, frozen=True, tag=2):
     mate: Mate = 0
 
 
-Mark: TypeAlias = FilePart | GzipOriginal
+class Arrivals(_Mark, frozen=True, tag=3):
+    """When the pieces of a chunk arrived. They follow each other from `at`."""
+
+    sizes: list[int]
+    steps: list[int]
+    """Microseconds since the piece before, and for the first since 1970."""
+    topic: str | None = None
+    """If set, each piece is a message on this topic, followed by a line feed."""
+    unfinished: bool = False
+    """The last piece goes on in the next chunk."""
+
+    def pieces(self) -> Iterator[tuple[int, int, int]]:
+        """Each piece's start, end and time."""
+        start, time = self.at, 0
+        for size, step in zip(self.sizes, self.steps, strict=True):
+            time += step
+            yield start, start + size, time
+            start += size
+
+
+def differences(start: int, values: Iterable[int]) -> list[int]:
+    return [later - earlier for earlier, later in itertools.pairwise([start, *values])]
+
+
+class FileCursor(_Mark, frozen=True, tag=4):
+    """The content at `at` is the bytes of a watched file from `start` to `size`, which may be none."""
+
+    version: int
+    """Stays the same while the file grows or is renamed, and changes when it is rewritten."""
+    name: bytes
+    start: int
+    size: int
+    digest: bytes
+    """XXH3-128 of the first `size` bytes."""
+    status: FileStatus
+    gzip: GzipKind | None
+    mode: int
+    mtime_ns: int
+    renamed_from: bytes | None = None
+
+
+class Damaged(_Mark, frozen=True, tag=5):
+    """These bytes failed their checksum before they were archived, and may not be what was sent."""
+
+    size: int
+
+
+Mark: TypeAlias = FilePart | GzipOriginal | Arrivals | FileCursor | Damaged

@@ -108,6 +108,17 @@ def frame(record: Record, position: Position) -> bytes:
     return framed
 
 
+def starts_segment(data: bytes) -> Header | None:
+    """The header that `data` starts with, if it is an intact one."""
+    parser = Parser()
+    parser.check_sequence = False
+    try:
+        record = next(parser.feed(data), None)
+    except DamagedError:
+        return None
+    return record if isinstance(record, Header) else None
+
+
 def _pack_control(record: Header | Marks | Hash | End) -> tuple[_Kind, bytes]:
     match record:
         case Header():
@@ -152,6 +163,8 @@ class Parser:
     def __init__(self, position: Position | None = None) -> None:
         self.position = position or Position()
         """Just after the last record given out."""
+        self.check_sequence = True
+        """Whether a segment must follow on from the one before."""
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> Iterator[Record]:
@@ -208,8 +221,10 @@ class Parser:
         position = self.position
         if isinstance(record, Header) == position.in_segment:
             raise self._damaged("it is out of place")
-        if isinstance(record, Header) and (
-            record.index != position.segments or (record.index and record.offset != position.offset)
+        if (
+            self.check_sequence
+            and isinstance(record, Header)
+            and (record.index != position.segments or (record.index and record.offset != position.offset))
         ):
             raise self._damaged("a segment before it is missing")
 

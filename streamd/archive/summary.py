@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from streamd.archive.marks import FilePart, GzipKind
+from streamd.archive.marks import FilePart, GzipKind, GzipOriginal
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header, Marks
 from streamd.registry import codecs
@@ -76,7 +76,7 @@ def summarize(read: Callable[[int], bytes]) -> Summary:
                     part = mark
                     name = os.fsdecode(mark.name).encode(errors="backslashreplace").decode()
                     files.setdefault((mark.name, mark.mate), FileSummary(name, 0, mark.mate, mark.gzip))
-                elif (file := files.get((mark.name, mark.mate))) is not None:
+                elif isinstance(mark, GzipOriginal) and (file := files.get((mark.name, mark.mate))):
                     file.gzip_size, file.gzip_sha256 = mark.size, mark.sha256.hex()
     end_part(offset)
     summary.costs, summary.files = dict(costs), list(files.values())

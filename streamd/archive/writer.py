@@ -13,7 +13,7 @@ from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, Mark
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
 from streamd.registry import HEAD_SIZE, Settings
-from streamd.sdk import MAX_CHUNK, Codec, Coded, Encoder, Event, Options, StreamdError, Tasks
+from streamd.sdk import MAX_CHUNK, Codec, Coded, Decoder, Encoder, Event, Options, StreamdError, Tasks
 
 _HASH_INTERVAL = 1 << 20
 
@@ -25,11 +25,18 @@ class _Pending(NamedTuple):
 
 
 class _Segment:
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, verifier: Decoder | None) -> None:
         self.encoder = encoder
+        self.verifier = verifier
         self.size = 0
         self.unhashed = 0
         self.hash = xxhash.xxh3_64()
+
+    def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
+        coded = self.encoder.schedule(tasks, chunk)
+        if self.verifier is None:
+            return coded
+        return tasks.run(_verified, self.verifier, chunk, coded, on=self.verifier)
 
     def take_hash(self) -> Hash:
         digest = self.hash.digest()
@@ -38,12 +45,19 @@ class _Segment:
         return Hash(digest)
 
 
+def _verified(decoder: Decoder, chunk: bytes, coded: Coded) -> Coded:
+    if decoder.decode(coded.payload, len(chunk)) != chunk:
+        raise StreamdError("a chunk does not decode to the bytes that were encoded")
+    return coded
+
+
 class Writer:
     """Writes one archive to `sink`. Not for use by two threads at once.
 
     `on_event` gets each event of the codec and the file that it is in. Its offset counts in that file,
-    or else in the stream. `position` is where to start: a stream offset other than 0, or the place
-    between two segments of an unfinished archive.
+    or else in the stream. `position` is where to start: a stream offset other than 0, or the end of an
+    unfinished archive, which goes on with a new segment. With `verify`, no chunk reaches the sink before
+    it has been decoded again and compared.
     """
 
     def __init__(
@@ -53,6 +67,8 @@ class Writer:
         limits: Limits | None = None,
         on_event: Callable[[Event, FilePart | None], object] | None = None,
         position: Position | None = None,
+        *,
+        verify: bool = False,
     ) -> None:
         self.position = position or Position()
         """Just after the last record given to `sink`."""
@@ -60,6 +76,7 @@ class Writer:
         self._settings = settings
         self._limits = limits or Limits()
         self._on_event = on_event
+        self._verify = verify
         self._tasks = Tasks(self._limits.cores)
         self._choice: tuple[Codec[Any], Options] | None = None
         self._window = 0
@@ -71,11 +88,18 @@ class Writer:
         self._segment: _Segment | None = None
         self._segments = self.position.segments
         self._queue: deque[Record | _Pending] = deque()
+        if self.position.in_segment:
+            self._queue.append(End(last=False))
 
     @property
     def offset(self) -> int:
         """The stream offset of the next byte written."""
         return self._buffer_offset + len(self._buffer)
+
+    @property
+    def segment_size(self) -> int:
+        """How much content the current encoder has seen."""
+        return self._segment.size if self._segment else 0
 
     def choose(self, head: bytes) -> tuple[Codec[Any], Options]:
         """The codec and its options, chosen by `head` if they are not yet."""
@@ -107,6 +131,16 @@ class Writer:
         """Give the sink all that is needed to read what was written, or its whole records."""
         self._cut_rest(whole_records)
         self._emit(window=0)
+
+    def checkpoint(self) -> None:
+        """Flush, with every mark so far and a hash. The writer may then be dropped, and holds no thread."""
+        self._cut_rest()
+        segment = self._segment or self._begin_segment()
+        self._queue_marks(before=self.offset + 1)
+        self._queue.append(segment.take_hash())
+        self._emit(window=0)
+        self._tasks.close()
+        self._tasks = Tasks(self._limits.cores)
 
     def close(self) -> None:
         try:
@@ -168,7 +202,7 @@ class Writer:
         segment = self._segment or self._begin_segment()
         self._buffer_offset += len(chunk)
         files = self._queue_marks(before=self._buffer_offset)
-        self._queue.append(_Pending(len(chunk), segment.encoder.schedule(self._tasks, chunk), files))
+        self._queue.append(_Pending(len(chunk), segment.schedule(self._tasks, chunk), files))
         segment.size += len(chunk)
         segment.unhashed += len(chunk)
         segment.hash.update(chunk)
@@ -182,7 +216,7 @@ class Writer:
         values = msgspec.structs.asdict(options)
         self._queue.append(Header(codec.name, codec.version, values, offset, self._segments))
         self._segments += 1
-        self._segment = _Segment(codec.encoder(options))
+        self._segment = _Segment(codec.encoder(options), codec.decoder(options) if self._verify else None)
         # A segment stands alone, so it says again which file it starts in.
         if (file := self._file) is not None:
             self._marks.appendleft(msgspec.structs.replace(file, at=offset, offset=file.offset_of(offset)))

@@ -10,7 +10,8 @@ import click
 from streamd.cli.failures import describe
 from streamd.sdk import StreamdError
 
-_COMMANDS = ["compress", "decompress", "verify", "info", "codecs"]
+_COMMANDS = ["compress", "decompress", "verify", "info", "recover", "codecs"]
+_COMMANDS += ["serve", "check-config", "send", "cat", "restore"]
 
 
 class _Commands(click.Group):

@@ -1,0 +1,164 @@
+"""Walks an archive file that may be growing or damaged, and decodes only the chunks that are asked for."""
+
+import copy
+import mmap
+import os
+from collections.abc import Callable, Generator, Iterator
+from typing import NamedTuple
+
+from streamd.archive.limits import Limits
+from streamd.archive.marks import Mark
+from streamd.archive.reader import READ_SIZE, Content, decode
+from streamd.archive.records import (
+    MAGIC,
+    Chunk,
+    End,
+    Header,
+    Marks,
+    Parser,
+    Position,
+    Record,
+    frame,
+    starts_segment,
+)
+from streamd.sdk import DamagedError
+
+_MAX_HEADER_SIZE = 64 << 10
+_ARCHIVE_END = frame(End(last=True), Position())
+_END_HEAD_SIZE = 2
+
+
+class Step(NamedTuple):
+    """A chunk with its marks, or with a size of 0, marks that no chunk follows."""
+
+    offset: int
+    size: int
+    marks: list[Mark]
+
+
+class Walker:
+    """`growing` says that the file may lack its end, and that `steps` may be called again for more."""
+
+    def __init__(self, descriptor: int, *, growing: bool, limits: Limits | None = None) -> None:
+        self.position = Position()
+        """After the last chunk, hash or end. Marks and a header count only once one of those follows."""
+        self._descriptor = descriptor
+        self._growing = growing
+        limits = limits or Limits()
+        # Threads read ahead, which a growing file has no bytes for.
+        self._limits = Limits(1, limits.max_memory) if growing else limits
+        self._segment = Position()
+        self._contents: Generator[Content, None, None] | None = None
+        self._decoded_to = -1
+
+    def steps(self) -> Iterator[Step]:
+        parser = Parser(copy.copy(self.position))
+        marks: list[Mark] = []
+        for record in self._records(parser, bounded=False):
+            if isinstance(record, Header):
+                self.close()
+                self._segment = copy.copy(self.position)
+            elif isinstance(record, Marks):
+                marks += record.marks
+            else:
+                self.position = copy.copy(parser.position)
+                size = record.size if isinstance(record, Chunk) else 0
+                if isinstance(record, End) and self._decoded_to == self.position.offset:
+                    for _ in self._contents or ():  # checks the last hash
+                        pass
+                if size or marks:
+                    yield Step(self.position.offset - size, size, marks)
+                marks = []
+        if not self._growing:
+            parser.finish()
+
+    def content(self, step: Step) -> bytes:
+        """Decode the latest step, and with it those before it in its segment that were passed over."""
+        if not step.size:
+            return b""
+        self._contents = self._contents or decode(self._segment_records(), self._limits)
+        for content in self._contents:
+            if content.data and content.offset == step.offset:
+                self._decoded_to = step.offset + step.size
+                return content.data
+        raise DamagedError("the archive changed while it was read")
+
+    def skip_damage(self) -> bool:
+        """After an error, move to the next intact segment. Returns whether there is one."""
+        self.close()
+        last = self.position
+        if not os.fstat(self._descriptor).st_size:
+            return False
+        with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as data:
+            at = max(last.byte, self._segment.byte + 1)
+            while (at := data.find(MAGIC, at)) >= 0:
+                header = starts_segment(data[at : at + _MAX_HEADER_SIZE])
+                if header is not None and _may_follow(header, last, at, data):
+                    self.position = Position(at, header.offset, header.index)
+                    self._segment = copy.copy(self.position)
+                    return True
+                at += 1
+        return False
+
+    def close(self) -> None:
+        if self._contents is not None:
+            self._contents.close()
+        self._contents, self._decoded_to = None, -1
+
+    def _segment_records(self) -> Iterator[Record]:
+        for record in self._records(Parser(copy.copy(self._segment)), bounded=self._growing):
+            yield record
+            if isinstance(record, End):
+                return
+
+    def _records(self, parser: Parser, bounded: bool) -> Iterator[Record]:
+        at = parser.position.byte
+        while data := os.pread(
+            self._descriptor, min(READ_SIZE, self.position.byte - at) if bounded else READ_SIZE, at
+        ):
+            at += len(data)
+            yield from parser.feed(data)
+
+
+def _may_follow(header: Header, last: Position, at: int, data: mmap.mmap) -> bool:
+    """Content may itself be an archive, stored as it is, whose segments must not be taken for ours."""
+    if header.index:
+        return header.index >= last.segments and header.offset >= last.offset
+    end = at - len(_ARCHIVE_END)
+    return end <= last.byte or data[end : end + _END_HEAD_SIZE] == _ARCHIVE_END[:_END_HEAD_SIZE]
+
+
+class Loss(NamedTuple):
+    """Stream offsets that could not be read. `end` is None if there is no telling how many."""
+
+    start: int
+    end: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        if self.end is None:
+            return f"any bytes from {self.start} on are lost: {self.cause}"
+        if self.end == self.start:
+            return f"damage at offset {self.start}: {self.cause}"
+        return f"bytes {self.start} to {self.end - 1} are lost: {self.cause}"
+
+
+def salvage(
+    walker: Walker, wanted: Callable[[Step], bool], on_loss: Callable[[Loss], object], start: int = 0
+) -> Iterator[tuple[Step, bytes]]:
+    """The wanted steps with their content, going on after damage. The archive begins at offset `start`."""
+    while True:
+        try:
+            for step in walker.steps():
+                if wanted(step):
+                    start = step.offset
+                    yield step, walker.content(step)
+                start = step.offset + step.size
+            return
+        except DamagedError as error:
+            found = walker.skip_damage()
+            resumed = walker.position
+            on_loss(Loss(start, resumed.offset if found and resumed.segments else None, str(error)))
+            if not found:
+                return
+            start = resumed.offset

@@ -1,0 +1,1 @@
+"""The daemon: sources fill the journal, and the packer moves it into archives."""

@@ -1,0 +1,102 @@
+"""Writes the journal's file."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from streamd import files
+from streamd.daemon.stream import FileState
+from streamd.sdk import StreamdError
+from streamd.store.journal_file import SCHEMA, VERSION, StreamRow, journal_errors
+
+EntryRow = tuple[int, int, int, int, int | None, bytes, bytes, bytes]
+
+# Python gives up the GIL for each statement, and a busy event loop is slow to hand it back.
+_ROWS_PER_STATEMENT = 64
+_IDS_PER_START = 1 << 40
+
+
+@dataclass
+class Changes:
+    """Bookkeeping that rides along with the next commit."""
+
+    streams: dict[int, StreamRow] = field(default_factory=dict)
+    files: dict[tuple[int, bytes], FileState | None] = field(default_factory=dict)
+    dropped: list[int] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.streams or self.files or self.dropped)
+
+    def then(self, later: "Changes") -> "Changes":
+        return Changes(self.streams | later.streams, self.files | later.files, self.dropped + later.dropped)
+
+
+class Database:
+    """For one thread at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with files.opened(path, os.O_RDWR | os.O_CREAT) as descriptor:  # SQLite's other files take its mode
+            self._inode = os.fstat(descriptor).st_ino
+        self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        try:
+            with journal_errors(path):
+                starts = self._prepare()
+            files.sync_folder(path.parent)
+        except BaseException:
+            self.close()
+            raise
+        self.first_id: int = starts * _IDS_PER_START
+        """Entry ids never repeat, so that a reader can ask for those after the last that it saw."""
+
+    def _prepare(self) -> int:
+        execute = self._connection.execute
+        [(version,)] = execute("PRAGMA user_version")
+        if version > VERSION:
+            raise StreamdError(f"the journal {self.path} needs a newer streamd")
+        for setting in (
+            "page_size = 65536",
+            "journal_mode = WAL",
+            "synchronous = FULL",
+            "fullfsync = ON",
+            "secure_delete = OFF",
+            f"journal_size_limit = {128 << 20}",
+        ):
+            execute(f"PRAGMA {setting}")
+        if not version:
+            self._connection.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")
+        execute("UPDATE starts SET count = count + 1")
+        return int(execute("SELECT count FROM starts").fetchone()[0])
+
+    def commit(self, entries: Sequence[EntryRow], changes: Changes) -> None:
+        """One transaction and one sync."""
+        if not self.path.exists() or self.path.stat().st_ino != self._inode:
+            raise StreamdError(f"the journal {self.path} was removed while it was in use")
+        kept = [(*key, msgspec.msgpack.encode(state)) for key, state in changes.files.items() if state]
+        with journal_errors(self.path), self._connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            self._write(
+                "DELETE FROM entries WHERE id IN (VALUES {})", [(number,) for number in changes.dropped]
+            )
+            self._write("INSERT INTO entries VALUES {}", entries)
+            self._write("REPLACE INTO streams VALUES {}", list(changes.streams.values()))
+            self._write("REPLACE INTO files VALUES {}", kept)
+            connection.executemany(
+                "DELETE FROM files WHERE stream = ? AND name = ?",
+                [key for key, state in changes.files.items() if state is None],
+            )
+            if not (entries or changes):  # a trial, which must write something
+                connection.execute(f"PRAGMA user_version = {VERSION}")
+
+    def _write(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        for at in range(0, len(rows), _ROWS_PER_STATEMENT):
+            group = rows[at : at + _ROWS_PER_STATEMENT]
+            places = ",".join([f"({','.join('?' * len(group[0]))})"] * len(group))
+            self._connection.execute(statement.format(places), [value for row in group for value in row])
+
+    def close(self) -> None:
+        self._connection.close()

@@ -1,0 +1,121 @@
+"""What the packer takes its bytes from, and how they are cut into chunks."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from streamd.archive.marks import Mark
+from streamd.daemon.faults import FALLBACK, blaming_codec
+from streamd.daemon.stream import FileChanges
+from streamd.registry import HEAD_SIZE
+from streamd.sdk import MAX_CHUNK, Codec, Options
+
+# One turn of the packer, after which it syncs and another stream may have a go.
+_TURN_CHUNKS = 8
+_MIN_TURN_SIZE = 1 << 20
+
+
+@dataclass
+class Cut:
+    """One chunk and its marks. It may be marks alone."""
+
+    data: bytes = b""
+    marks: list[Mark] = field(default_factory=list)
+
+
+def last_record_end(codec: Codec[Any], data: bytearray, limit: int) -> int:
+    """For sources that share a stream. The fallback codec would cut anywhere, so lines are its records."""
+    return data.rfind(b"\n", 0, limit) + 1 if codec.name == FALLBACK else codec.boundary(data, limit)
+
+
+class Cutter:
+    """Finds chunk ends for one turn. The first bytes that it sees are passed to `choose`."""
+
+    def __init__(self, choose: Callable[[bytes], tuple[Codec[Any], Options]]) -> None:
+        self._choose = choose
+        self._choice: tuple[Codec[Any], Options] | None = None
+        self._taken = 0
+
+    @property
+    def chunk_size(self) -> int:
+        return self._choice[1].chunk_size if self._choice else HEAD_SIZE
+
+    @property
+    def has_room(self) -> bool:
+        return self._taken < min(max(_TURN_CHUNKS * self.chunk_size, _MIN_TURN_SIZE), MAX_CHUNK)
+
+    def next_size(
+        self, buffer: bytearray, fill: Callable[[int], object], is_last: Callable[[], bool], *, shared: bool
+    ) -> int:
+        """How much of `buffer` is the next chunk. `fill(n)` makes it longer than n, if there is that much.
+
+        A partial record at the end is left, unless `is_last()`.
+        """
+        fill(HEAD_SIZE)
+        if not buffer:
+            return 0
+        self._choice = self._choice or self._choose(bytes(buffer[:HEAD_SIZE]))
+        codec, reach = self._choice[0], self.chunk_size
+        while True:
+            fill(reach)
+            is_all = len(buffer) <= reach
+            limit = min(len(buffer), reach)
+            with blaming_codec():
+                if is_all and is_last():
+                    size = limit
+                else:
+                    size = last_record_end(codec, buffer, limit) if shared else codec.boundary(buffer, limit)
+                if not 0 <= size <= limit:
+                    raise ValueError(f"it put a record's end at {size} of {limit} bytes")
+            if size or is_all or reach == MAX_CHUNK:
+                size = size or (0 if is_all else reach)
+                self._taken += size
+                return size
+            reach = min(2 * reach, MAX_CHUNK)
+
+
+class Feed(ABC):
+    """A stream's bytes that are not archived yet. Times are those of `time.monotonic`.
+
+    `take`, `rewind` and `tidy` run in the packer's thread, and the rest on the event loop between turns.
+    """
+
+    waiting_since: float | None = None
+    """When the oldest bytes arrived that no turn has looked at."""
+    recheck_at = math.inf
+    """When a turn is needed although nothing arrives."""
+    is_busy = False
+
+    @property
+    @abstractmethod
+    def waiting(self) -> int:
+        """About how many bytes no turn has looked at."""
+
+    @property
+    @abstractmethod
+    def is_holding(self) -> bool:
+        """Whether a turn has left something for later, such as a partial record."""
+
+    @abstractmethod
+    def take(self, cutter: Cutter, flush: bool) -> list[Cut]:
+        """The next chunks. With `flush`, nothing more is expected, so a partial record need not wait."""
+
+    @abstractmethod
+    def rewind(self) -> None:
+        """What was taken has not been archived."""
+
+    @abstractmethod
+    def commit(self) -> FileChanges:
+        """What was taken is synced."""
+
+    def start_over(self) -> None:  # noqa: B027
+        """The stream has forgotten some of its files."""
+
+    @property
+    def tidy_at(self) -> float:
+        return math.inf
+
+    def tidy(self, may_decode: bool) -> None:  # noqa: B027
+        """Deal with sources whose bytes are in closed archives."""

@@ -1,0 +1,1 @@
+"""Feeds the packer from the files of watched folders."""

@@ -1,0 +1,48 @@
+"""What one turn takes from a folder: chunks, their marks, and the files' new states."""
+
+from streamd.archive.marks import Arrivals, FileCursor, FilePart, GzipOriginal, Mark
+from streamd.daemon.feed import Cut
+from streamd.daemon.stream import FileChanges, FileState, Stream
+
+
+class Batch:
+    def __init__(self, stream: Stream) -> None:
+        self.offset = stream.archived
+        """The stream offset of the next content."""
+        self.changes: FileChanges = {}
+        self._stream = stream
+        self._chunks: list[tuple[list[bytes], list[Mark]]] = []
+        self._chunk_start = self.offset
+        self._may_join = False
+
+    def state(self, name: bytes) -> FileState | None:
+        return self.changes[name] if name in self.changes else self._stream.files.get(name)
+
+    def add(
+        self,
+        cursor: FileCursor,
+        data: bytes = b"",
+        *,
+        arrived: int = 0,
+        chunk_size: int = 0,
+        original: tuple[int, bytes] | None = None,
+    ) -> None:
+        """Small files share a chunk, but a record with no line end is not run into the next file's."""
+        is_full = self.offset - self._chunk_start + len(data) > chunk_size or not self._may_join
+        if not self._chunks or (data and is_full and self.offset > self._chunk_start):
+            self._chunks.append(([], []))
+            self._chunk_start = self.offset
+        pieces, marks = self._chunks[-1]
+        marks.append(cursor)
+        if data or not cursor.size:
+            marks.append(FilePart(self.offset, cursor.name, cursor.start, cursor.gzip))
+        if data:
+            marks.append(Arrivals(self.offset, [len(data)], [arrived]))
+            pieces.append(data)
+            self.offset += len(data)
+            self._may_join = data.endswith(b"\n")
+        if original is not None:
+            marks.append(GzipOriginal(self.offset, cursor.name, *original))
+
+    def cuts(self) -> list[Cut]:
+        return [Cut(b"".join(pieces), marks) for pieces, marks in self._chunks]

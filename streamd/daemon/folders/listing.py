@@ -1,0 +1,74 @@
+"""Which files a watch takes, and listing them without following links."""
+
+import contextlib
+import os
+import re
+from collections.abc import Container, Sequence
+from fnmatch import translate
+from typing import NamedTuple
+
+from streamd import files
+from streamd.daemon.config import Watch
+from streamd.daemon.stream import Signature
+
+Listing = dict[bytes, Signature]
+Parts = tuple[bytes, ...]
+
+_FINAL_SUMMARY = re.compile(r"final_summary.*\.txt")
+
+
+def signature(status: os.stat_result) -> Signature:
+    return Signature(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+class _Globs:
+    """A glob with a slash is for the path below the watched folder, and any other for the name."""
+
+    def __init__(self, globs: Sequence[str]) -> None:
+        self._names = re.compile("|".join([translate(glob) for glob in globs if "/" not in glob] or ["(?!)"]))
+        self._paths = re.compile(
+            "|".join([translate(glob.strip("/")) for glob in globs if "/" in glob] or ["(?!)"])
+        )
+
+    def match(self, folder: str, name: str) -> bool:
+        return bool(self._names.match(name) or self._paths.match(folder + name))
+
+
+class Contents(NamedTuple):
+    files: Listing
+    folders: list[bytes]
+    summaries: list[bytes]
+    """MinKNOW writes one when all files of a run are written."""
+
+
+class Tree:
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+        self._include = _Globs(watch.include)
+        self._exclude = _Globs(watch.exclude)
+
+    def open(self, parts: Parts) -> contextlib.AbstractContextManager[int]:
+        return files.folder_below(self.watch.path, parts)
+
+    def path_in_archive(self, parts: Parts) -> bytes:
+        return b"/".join([os.fsencode(self.watch.top), *parts])
+
+    def contents(self, folder: int, parts: Parts, followed: Container[bytes] | None) -> Contents:
+        """`followed` are names to list although no glob includes them. None stands for all."""
+        found = Contents({}, [], [])
+        prefix = "".join(os.fsdecode(part) + "/" for part in parts)
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                name = os.fsencode(entry.name)
+                if _FINAL_SUMMARY.fullmatch(entry.name):
+                    found.summaries.append(name)
+                if self._exclude.match(prefix, entry.name):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    found.folders.append(name)
+                elif entry.is_file(follow_symlinks=False) and (
+                    followed is None or name in followed or self._include.match(prefix, entry.name)
+                ):
+                    with contextlib.suppress(FileNotFoundError):
+                        found.files[name] = signature(entry.stat(follow_symlinks=False))
+        return found

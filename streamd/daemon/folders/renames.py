@@ -1,0 +1,82 @@
+"""Follows a file that was rotated, so that its last bytes are not missed and its first are not doubled."""
+
+import bisect
+import contextlib
+import functools
+import itertools
+import os
+
+import msgspec
+
+from streamd.daemon.folders.batch import Batch
+from streamd.daemon.folders.file_reader import FileReader, RewrittenError, open_source
+from streamd.daemon.folders.listing import Listing, Parts, Tree
+from streamd.daemon.health import log
+from streamd.daemon.stream import FileState, base_name
+
+
+class Renames:
+    """For one turn. A file's heir starts with all that is archived of it, and has its inode or a longer name.
+
+    An inode alone proves nothing, as a deleted file's is soon used again. So a whole file whose name is
+    simply gone has no heir by inode: a copy of it would otherwise take its place in `restore`.
+    """
+
+    def __init__(self, tree: Tree, parts: Parts, folder: int, batch: Batch) -> None:
+        self._tree = tree
+        self._parts = parts
+        self._folder = folder
+        self._batch = batch
+        self.heirs: list[bytes] = []
+
+    @functools.cached_property
+    def _listing(self) -> Listing:
+        return self._tree.contents(self._folder, self._parts, followed=None).files
+
+    @functools.cached_property
+    def _names(self) -> list[bytes]:
+        return sorted(self._listing)
+
+    @functools.cached_property
+    def _by_inode(self) -> dict[int, bytes]:
+        return {signature.inode: name for name, signature in self._listing.items()}
+
+    def follow(self, name: bytes) -> bool:
+        """Move the state of `name` to its heir. Returns whether it has one."""
+        state = self._batch.state(name)
+        if state is None or not state.cursor.size or (heir := self._heir(name, state)) is None:
+            return False
+        self._batch.changes[name] = None
+        self.follow(heir)  # rotation moves a row of files along
+        old = state.cursor
+        cursor = msgspec.structs.replace(
+            old,
+            at=self._batch.offset,
+            name=self._tree.path_in_archive((*self._parts, heir)),
+            start=old.size,
+            renamed_from=old.name,
+        )
+        self._batch.add(cursor)
+        self._batch.changes[heir] = msgspec.structs.replace(
+            state, cursor=cursor, inode=self._listing[heir].inode, settled=None
+        )
+        self.heirs.append(heir)
+        log.info("file renamed", file=os.fsdecode(old.name), to=os.fsdecode(base_name(cursor.name)))
+        return True
+
+    def _heir(self, name: bytes, state: FileState) -> bytes | None:
+        after = (self._names[at] for at in range(bisect.bisect_right(self._names, name), len(self._names)))
+        candidates = list(itertools.takewhile(lambda other: other.startswith(name), after))
+        same = self._by_inode.get(state.inode)
+        if same is not None and same != name and (name in self._listing or state.settled is None):
+            candidates.insert(0, same)
+        for candidate in candidates:
+            own = self._batch.state(candidate)
+            if self._starts_with(candidate, state) and not (own and self._starts_with(candidate, own)):
+                return candidate
+        return None
+
+    def _starts_with(self, name: bytes, state: FileState) -> bool:
+        with contextlib.suppress(OSError, RewrittenError), open_source(self._folder, name) as descriptor:
+            return FileReader(descriptor, name).skip_stored(descriptor, state.cursor)
+        return False

@@ -1,0 +1,248 @@
+"""Makes appends durable: all that are waiting share one transaction and one sync."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+import msgspec
+from isal import isal_zlib
+
+from streamd.archive.marks import Arrivals, differences
+from streamd.daemon.config import Bounds
+from streamd.daemon.database import Changes, Database, EntryRow
+from streamd.daemon.health import Health
+from streamd.daemon.open_archive import OpenArchive
+from streamd.daemon.stream import FileChanges, Stream
+from streamd.sdk import StreamdError
+from streamd.store.journal_file import EntryPlace, entry_checksum
+
+FULL = "journal full"
+UNWRITABLE = "journal cannot be written"
+
+_ENTRY_OVERHEAD = 64
+_RETRY_INTERVAL = 0.25
+_DROP_ROWS = 2000
+_DROP_BYTES = 32 << 20
+
+
+class UnavailableError(StreamdError):
+    """Nothing was stored, and a later try may work."""
+
+
+class TooManyStreamsError(StreamdError):
+    pass
+
+
+class WrongKindError(StreamdError):
+    pass
+
+
+def now_in_microseconds() -> int:
+    return time.time_ns() // 1000
+
+
+@dataclass(slots=True)
+class Append:
+    stream: Stream
+    pieces: list[bytes]
+    times: list[int]
+    topic: str | None = None
+    offset: int | None = None
+    """If set, the append happens only if the stream has this size."""
+    crc: int | None = None
+    """If set, the append happens only if the stream has this CRC-32."""
+    end: int | None = None
+    """The stream's size after it, once it is durable. It stays None if a condition was not met."""
+
+
+@dataclass
+class _Batch:
+    appends: list[Append] = field(default_factory=list)
+    done: anyio.Event = field(default_factory=anyio.Event)
+    failure: str | None = "the daemon is stopping"
+
+
+class Journal:
+    """Lives on the event loop. `on_append` is called with each stream that has grown."""
+
+    def __init__(
+        self, store: Path, database: Database, streams: Iterable[Stream], bounds: Bounds, health: Health
+    ) -> None:
+        self.streams = {stream.name: stream for stream in streams}
+        self.live = {stream for stream in self.streams.values() if stream.entries or stream.archive.is_open}
+        """The streams that have bytes in the journal or an open archive."""
+        self.used = sum(_cost(place.size) for stream in self.live for place in stream.entries)
+        self.bounds = bounds
+        self.on_append: Callable[[Stream], object] = lambda _: None
+        self._store = store
+        self._database = database
+        self._health = health
+        self._stream_ids = itertools.count(
+            max((stream.id for stream in self.streams.values()), default=0) + 1
+        )
+        self._entry_ids = itertools.count(database.first_id)
+        self._batch = _Batch()
+        self._changes = Changes()
+        self._garbage: list[EntryPlace] = []
+        self._garbage_cost = 0
+        self._sweeping = False
+        self._wake = anyio.Event()
+        self._stopping = False
+        self._thread = anyio.CapacityLimiter(1)  # its own, so that no other work can delay an ack
+
+    def stream(self, name: str, *, watched: bool = False, over_limit: bool = False) -> Stream:
+        """The stream of that name, which is created if need be."""
+        stream = self.streams.get(name)
+        if stream is not None and stream.watched != watched:
+            raise WrongKindError(
+                f"the stream {name!r} {'holds' if stream.watched else 'is not for'} watched files"
+            )
+        if stream not in self.live and not (watched or over_limit) and len(self.live) >= self.bounds.streams:
+            raise TooManyStreamsError(f"there are already {self.bounds.streams} live streams")
+        if stream is None:
+            stream = Stream(next(self._stream_ids), name, watched, OpenArchive(self._store / name))
+            self.streams[name] = stream
+            self._changes.streams[stream.id] = stream.row()
+            if watched:
+                self._wake.set()
+        if not watched:
+            self.live.add(stream)
+        return stream
+
+    @staticmethod
+    def space_of(stream: Stream) -> int:
+        return stream.size - stream.archived + _ENTRY_OVERHEAD * len(stream.entries)
+
+    def check_room(self) -> None:
+        if self.used >= self.bounds.journal:
+            self._health.report(FULL, "journal", f"it holds {self.used} bytes that are not archived yet")
+            raise UnavailableError("the journal is full")
+
+    async def append(self, appends: Sequence[Append]) -> None:
+        """Return once all are durable. Raises `UnavailableError` if none was stored."""
+        self.check_room()
+        batch = self._batch
+        batch.appends += appends
+        self._wake.set()
+        await batch.done.wait()
+        if batch.failure is not None:
+            raise UnavailableError(batch.failure)
+
+    async def append_when_possible(self, appends: Sequence[Append]) -> None:
+        """For a source that pushes back by not reading."""
+        while True:
+            try:
+                return await self.append(appends)
+            except UnavailableError:
+                await anyio.sleep(_RETRY_INTERVAL)
+
+    def archived(self, stream: Stream, files: FileChanges) -> None:
+        """Note what the stream's archives now hold. Nobody waits for this: recovery can work it out again."""
+        stream.apply(files)
+        stream.size = max(stream.size, stream.archived)
+        self._changes.streams[stream.id] = stream.row()
+        self._changes.files.update(((stream.id, name), state) for name, state in files.items())
+        places = stream.entries.take_below(stream.archived)
+        cost = sum(_cost(place.size) for place in places)
+        self._garbage += places
+        self._garbage_cost += cost
+        self.used -= cost
+        if stream.entries or stream.archive.is_open:
+            self.live.add(stream)
+        else:
+            self.live.discard(stream)
+        if self.used < self.bounds.journal * 0.9:
+            self._health.clear(FULL, "journal")
+        self._wake.set()
+
+    async def run(self) -> None:
+        failing = False
+        while True:
+            with anyio.move_on_after(_RETRY_INTERVAL if failing else math.inf):
+                await self._wake.wait()
+            self._wake = anyio.Event()
+            self._sweep()
+            if self._batch.appends or self._changes or failing:
+                failing = not await self._commit()
+            if self._stopping and (failing or not (self._garbage or self._changes)):
+                return
+            if self._stopping or (self._sweeping and not failing):
+                self._wake.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+
+    def _sweep(self) -> None:
+        """Drop archived entries. Streams share pages, so waiting for more saves rewriting those often."""
+        if not self._sweeping and self._garbage and (self._stopping or self._garbage_cost > self.used // 4):
+            self._garbage.sort(reverse=True)
+            self._sweeping = True
+        dropped, size = self._changes.dropped, 0
+        while self._sweeping and self._garbage and len(dropped) < _DROP_ROWS and size < _DROP_BYTES:
+            place = self._garbage.pop()
+            dropped.append(place.id)
+            size += _cost(place.size)
+        self._garbage_cost -= size
+        self._sweeping &= bool(self._garbage)
+
+    async def _commit(self) -> bool:
+        batch, self._batch = self._batch, _Batch()
+        changes, self._changes = self._changes, Changes()
+        try:
+            stored = await anyio.to_thread.run_sync(self._write, batch.appends, changes, limiter=self._thread)
+        except OSError as error:
+            self._changes = changes.then(self._changes)
+            self._health.report(UNWRITABLE, "journal", error)
+            batch.failure = f"the {UNWRITABLE}"
+        else:
+            self._health.clear(UNWRITABLE, "journal")
+            self._account(stored)
+            batch.failure = None
+        finally:
+            batch.done.set()
+        return batch.failure is None
+
+    def _write(self, appends: list[Append], changes: Changes) -> list[tuple[Append, EntryPlace, int | None]]:
+        """Offsets are given out here, so that a commit that fails leaves nothing to undo."""
+        tips: dict[Stream, tuple[int, int | None]] = {}
+        rows: list[EntryRow] = []
+        stored = []
+        for append in appends:
+            stream = append.stream
+            offset, crc = tips.get(stream) or (stream.size, stream.crc)
+            if append.offset not in (None, offset) or append.crc not in (None, crc):
+                continue
+            data = b"".join(append.pieces)
+            crc = None if crc is None else isal_zlib.crc32(data, crc)
+            steps = differences(0, append.times)
+            arrivals = msgspec.msgpack.encode(
+                Arrivals(offset, list(map(len, append.pieces)), steps, append.topic)
+            )
+            place = EntryPlace(next(self._entry_ids), offset, len(data))
+            checksum = entry_checksum(stream.id, arrivals, data)
+            rows.append((place.id, stream.id, offset, place.size, crc, checksum, arrivals, data))
+            stored.append((append, place, crc))
+            tips[stream] = offset + place.size, crc
+        self._database.commit(rows, changes)
+        return stored
+
+    def _account(self, stored: list[tuple[Append, EntryPlace, int | None]]) -> None:
+        now = time.monotonic()
+        for append, place, crc in stored:
+            stream = append.stream
+            stream.entries.add(place)
+            stream.size = append.end = place.offset + place.size
+            stream.crc, stream.last_arrival = crc, now
+            self.used += _cost(place.size)
+        for stream in dict.fromkeys(append.stream for append, _, _ in stored):
+            self.live.add(stream)
+            self.on_append(stream)
+
+
+def _cost(size: int) -> int:
+    return size + _ENTRY_OVERHEAD

@@ -1,0 +1,178 @@
+"""Puts the daemon together, and handles its signals."""
+
+import contextlib
+import importlib.util
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import anyio
+from anyio.abc import TaskGroup
+
+from streamd.daemon import packer as packer_module
+from streamd.daemon.addresses import Address, listen_on, stop_listening
+from streamd.daemon.config import Config, Http, Listen, SourceConfig, Watch
+from streamd.daemon.database import Database
+from streamd.daemon.faults import Faults
+from streamd.daemon.health import Health, log
+from streamd.daemon.journal import Journal
+from streamd.daemon.packer import Packer
+from streamd.daemon.recovery import recover
+from streamd.daemon.sources import Context, Source
+from streamd.daemon.sources.listener import Listener
+from streamd.daemon.sources.watcher import Watcher
+from streamd.daemon.store_files import claimed, kept_secret
+from streamd.sdk import StreamdError
+from streamd.store import layout
+from streamd.store.journal_file import JournalReader
+
+_STOP_SECONDS = 20
+
+
+@dataclass(eq=False)
+class _Running:
+    config: SourceConfig
+    source: Source
+    listener: socket.socket | None
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    done: anyio.Event = field(default_factory=anyio.Event)
+
+
+def check_extras(config: Config) -> None:
+    if config.mqtt and importlib.util.find_spec("paho") is None:
+        raise StreamdError("`mqtt` needs the extra of that name: install streamd-compress[mqtt]")
+
+
+class _Sources:
+    """The running sources. One whose settings are unchanged runs on through a reload."""
+
+    def __init__(self, context: Context, tasks: TaskGroup) -> None:
+        self._context = context
+        self._tasks = tasks
+        self._running: list[_Running] = []
+
+    async def change_to(self, config: Config) -> None:
+        """Everything that can fail is done before anything is stopped."""
+        check_extras(config)
+        kept = [running for running in self._running if running.config in config.sources]
+        leaving = [running for running in self._running if running not in kept]
+        spare = {
+            running.config.address: running.listener
+            for running in leaving
+            if running.listener and isinstance(running.config, Listen | Http)
+        }
+        before, self._context.config = self._context.config, config
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(setattr, self._context, "config", before)
+            unchanged = [running.config for running in kept]
+            added = [
+                self._prepare(entry, spare, on_failure) for entry in config.sources if entry not in unchanged
+            ]
+            on_failure.pop_all()
+        self._context.journal.bounds = config.limits
+        self._context.packer.reconfigure(config)
+        self._running = kept + added
+        await self._stop(leaving)
+        for running in added:
+            self._tasks.start_soon(self._run, running)
+
+    async def stop(self) -> None:
+        leaving, self._running = self._running, []
+        await self._stop(leaving)
+
+    def _prepare(
+        self, entry: SourceConfig, spare: dict[Address, socket.socket], on_failure: contextlib.ExitStack
+    ) -> _Running:
+        context = self._context
+        if isinstance(entry, Watch):
+            return _Running(entry, Watcher(context, entry), None)
+        if isinstance(entry, Listen | Http):
+            if (listener := spare.pop(entry.address, None)) is None:
+                listener = listen_on(entry.address)
+                on_failure.callback(stop_listening, listener)
+            if isinstance(entry, Listen):
+                return _Running(entry, Listener(context, entry, listener), listener)
+            from streamd.daemon.sources.http import HttpSource
+
+            return _Running(entry, HttpSource(context, entry, listener), listener)
+        from streamd.daemon.sources.mqtt import MqttSource
+
+        return _Running(entry, MqttSource(context, entry), None)
+
+    async def _run(self, running: _Running) -> None:
+        with running.scope:
+            await running.source.run()
+        if running.scope.cancelled_caught:
+            log.error("a source was stopped with bytes that it could not store")
+        running.done.set()
+
+    async def _stop(self, leaving: list[_Running]) -> None:
+        for running in leaving:
+            running.source.stopping.set()
+            running.scope.deadline = anyio.current_time() + _STOP_SECONDS
+        for running in leaving:
+            await running.done.wait()
+            if running.listener and all(running.listener is not other.listener for other in self._running):
+                stop_listening(running.listener)
+
+
+async def serve(load_config: Callable[[], Config]) -> None:
+    """Run until SIGTERM or SIGINT. SIGHUP calls `load_config` again."""
+    config = load_config()
+    check_extras(config)
+    sys.setswitchinterval(0.001)  # an ack takes the GIL several times, and waits this long for each
+    store, health = config.store, Health()
+    with contextlib.ExitStack() as stack:
+        signals = stack.enter_context(
+            anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        )
+        stack.enter_context(claimed(store))
+        database = stack.enter_context(contextlib.closing(Database(layout.journal_path(store))))
+        reader = stack.enter_context(contextlib.closing(JournalReader(database.path)))
+        faults = stack.enter_context(contextlib.closing(Faults(store / layout.OWN_FOLDER / "attempt")))
+        journal = Journal(store, database, recover(store, database, reader), config.limits, health)
+        packer = Packer(config, journal, reader, faults, health)
+        store_id, token = kept_secret(store / layout.OWN_FOLDER / "id"), kept_secret(layout.token_path(store))
+        context = Context(config, journal, packer, health, store_id, token)
+
+        async def pack() -> None:
+            await packer.run()
+            journal.stop()
+
+        async with anyio.create_task_group() as tasks:
+            sources = _Sources(context, tasks)
+            await sources.change_to(config)
+            tasks.start_soon(journal.run)
+            tasks.start_soon(pack)
+            await anyio.lowlevel.checkpoint()
+            log.info("ready", store=str(store))
+            async for number in signals:
+                if number != signal.SIGHUP:
+                    break
+                await _reload(load_config, context, sources)
+            log.info("draining", hint="a second signal stops at once, and loses nothing acknowledged")
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, signal.SIG_DFL)
+            context.is_stopping = True
+            await sources.stop()
+            packer.stop()
+    if failed := [name for problem, name in health.problems if problem == packer_module.UNWRITABLE]:
+        raise StreamdError(
+            f"{len(failed)} streams could not be archived; the next start will go on with them"
+        )
+    log.info("stopped")
+
+
+async def _reload(load_config: Callable[[], Config], context: Context, sources: _Sources) -> None:
+    try:
+        config = load_config()
+        if config.store != context.config.store:
+            raise StreamdError("`store` cannot change without a restart")
+        await sources.change_to(config)
+    except (StreamdError, OSError, ValueError) as error:
+        log.error("reload refused", cause=str(error))
+    else:
+        await anyio.lowlevel.checkpoint()
+        log.info("reloaded")

@@ -1,0 +1,206 @@
+"""Subscribes to an MQTT broker in a persistent session, and acks each message once it is durable.
+
+paho is driven from the event loop, and messages are read, stored and acked in batches.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import socket
+import ssl
+from typing import Any
+
+import anyio
+import msgspec
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from streamd import files
+from streamd.daemon.config import Mqtt
+from streamd.daemon.health import log
+from streamd.daemon.journal import Append, TooManyStreamsError, WrongKindError, now_in_microseconds
+from streamd.daemon.sources import Context, Source
+from streamd.daemon.stream import Stream
+from streamd.store.layout import OWN_FOLDER
+from streamd.store.names import escape
+
+UNREACHABLE = "broker cannot be used"
+
+_KEEPALIVE_SECONDS = 60
+_MAX_RETRY_SECONDS = 10
+_BATCH_MESSAGES = 2000
+_BATCH_BYTES = 4 << 20
+_BURST = 64  # messages handled before other tasks get a go
+
+
+class MqttSource(Source):
+    def __init__(self, context: Context, config: Mqtt) -> None:
+        super().__init__(context)
+        self._config = config
+        self._password = config.password()
+        self._tls = config.tls_context()
+        # 23 letters and digits are all that a broker must accept.
+        own_id = "streamd" + hashlib.sha256(f"{context.store_id}/{config.name}".encode()).hexdigest()[:16]
+        self._client_id = config.client_id or own_id
+        self._subscriptions_path = context.config.store / OWN_FOLDER / f"{own_id}.topics"
+        self._stream_name = functools.lru_cache(1 << 16)(lambda topic: escape(f"{config.name}/{topic}"))
+        self._inbox: list[tuple[paho.MQTTMessage, int]] = []
+        self._inbox_bytes = 0
+        self._failure: str | None = None
+        self._is_subscribed = False
+        self._has_overflowed = False
+        self._wait = anyio.CancelScope()
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._wake_on_stop)
+            delay = 0.1
+            while not self.stopping.is_set():
+                try:
+                    await self._session()
+                except OSError as error:
+                    self.context.health.report(UNREACHABLE, self._config.url, error)
+                    delay = 0.1 if self._is_subscribed else min(2 * delay, _MAX_RETRY_SECONDS)
+                    with anyio.move_on_after(delay):
+                        await self.stopping.wait()
+        self.context.health.clear(UNREACHABLE, self._config.url)
+
+    async def _wake_on_stop(self) -> None:
+        await self.stopping.wait()
+        self._wait.cancel()
+
+    async def _session(self) -> None:
+        """A client for each connection: on a later one, an ack's id could mean another message."""
+        client = paho.Client(
+            CallbackAPIVersion.VERSION2, self._client_id, clean_session=False, manual_ack=True
+        )
+        client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
+        client.on_message = self._on_message
+        client.username_pw_set(self._config.username, self._password)
+        if self._tls is not None:
+            client.tls_set_context(self._tls)
+        self._failure, self._is_subscribed = None, False
+        self._inbox, self._inbox_bytes = [], 0
+        address = self._config.address
+        try:
+            await anyio.to_thread.run_sync(client.connect, address.host, address.port, _KEEPALIVE_SECONDS)
+            while not self.stopping.is_set():
+                await self._receive(client)
+                await self._store_and_ack(client)
+                client.loop_misc()
+                if self._failure or client.socket() is None:
+                    raise ConnectionError(self._failure or "the connection was lost")
+            await self._leave(client)
+        finally:
+            if (connection := client.socket()) is not None:
+                connection.close()
+
+    async def _receive(self, client: paho.Client) -> None:
+        connection: Any = client.socket()
+        if client.want_write():
+            with anyio.move_on_after(1):
+                await anyio.wait_writable(connection)
+            client.loop_write()
+        elif not (isinstance(connection, ssl.SSLSocket) and connection.pending()):
+            with anyio.move_on_after(_KEEPALIVE_SECONDS / 4) as self._wait:
+                await anyio.wait_readable(connection)
+        while len(self._inbox) < _BATCH_MESSAGES and self._inbox_bytes < _BATCH_BYTES:
+            count = len(self._inbox)
+            client.loop_read()  # one packet
+            if len(self._inbox) == count:
+                return
+            if not count % _BURST:
+                await anyio.lowlevel.checkpoint()
+
+    async def _store_and_ack(self, client: paho.Client) -> None:
+        inbox, self._inbox, self._inbox_bytes = self._inbox, [], 0
+        appends: dict[str, Append] = {}
+        for message, arrived in inbox:
+            topic = message.topic
+            if (append := appends.get(topic)) is None:
+                append = appends[topic] = Append(self._stream(topic), [], [], topic)
+            append.pieces.append(b"%b\n" % message.payload)
+            append.times.append(arrived)
+        if appends:
+            await self.context.journal.append_when_possible(list(appends.values()))
+        for count, (message, _) in enumerate(inbox, 1):
+            if client.socket() is None:
+                return
+            client.ack(message.mid, message.qos)
+            if not count % _BURST:
+                await anyio.lowlevel.checkpoint()
+
+    async def _leave(self, client: paho.Client) -> None:
+        """Closing with unread bytes would reset the connection, and the broker could miss the last acks."""
+        if (connection := client.socket()) is None:
+            return
+        with contextlib.suppress(OSError), anyio.move_on_after(2), _duplicate(connection) as lingering:
+            client.disconnect()
+            while client.want_write() and client.socket() is not None:
+                await anyio.wait_writable(lingering)
+                client.loop_write()
+            while True:
+                await anyio.wait_readable(lingering)
+                if not lingering.recv(1 << 16):
+                    return
+
+    def _stream(self, topic: str) -> Stream:
+        """A message cannot be refused, so topics beyond the limit share a stream."""
+        journal = self.context.journal
+        try:
+            return journal.stream(self._stream_name(topic))
+        except (TooManyStreamsError, WrongKindError) as error:
+            stream = journal.stream(f"{self._config.name}/%overflow", over_limit=True)
+            if not self._has_overflowed:
+                log.warning("topics share a stream", stream=stream.name, cause=str(error))
+            self._has_overflowed = True
+            return stream
+
+    def _on_message(self, _client: paho.Client, _data: object, message: paho.MQTTMessage) -> None:
+        self._inbox.append((message, now_in_microseconds()))
+        self._inbox_bytes += len(message.payload)
+
+    def _on_connect(
+        self, client: paho.Client, _data: object, flags: paho.ConnectFlags, reason: ReasonCode, _: object
+    ) -> None:
+        """Subscribing again would bring every retained message again, so only changes are sent."""
+        if reason.is_failure:
+            self._failure = f"the broker refused the connection: {reason}"
+            return
+        known: list[str] = []
+        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+            known = msgspec.json.decode(self._subscriptions_path.read_bytes(), type=list[str])
+        if known and not flags.session_present:
+            log.error("the broker lost the session", broker=self._config.url, cause="messages may be missing")
+            self._subscriptions_path.unlink()
+            known = []
+        if removed := [topic for topic in known if topic not in self._config.topics]:
+            client.unsubscribe(removed)
+        if added := [(topic, 1) for topic in self._config.topics if topic not in known]:
+            client.subscribe(added)
+        else:
+            self._subscribed(has_changed=bool(removed))
+
+    def _on_subscribe(
+        self, _client: paho.Client, _data: object, _id: int, codes: list[ReasonCode], _: object
+    ) -> None:
+        if any(code.value != 1 for code in codes):
+            self._failure = f"the broker did not grant QoS 1: {', '.join(map(str, codes))}"
+        else:
+            self._subscribed(has_changed=True)
+
+    def _subscribed(self, has_changed: bool) -> None:
+        if has_changed:
+            with files.whole_file(self._subscriptions_path, overwrite=True, mode=0o600) as file:
+                file.write(msgspec.json.encode(self._config.topics))
+        self._is_subscribed = True
+        self.context.health.clear(UNREACHABLE, self._config.url)
+        log.info("subscribed", broker=self._config.url, topics=self._config.topics, client_id=self._client_id)
+
+
+def _duplicate(connection: Any) -> socket.socket:
+    duplicate = socket.socket(fileno=os.dup(connection.fileno()))
+    duplicate.setblocking(False)
+    return duplicate

@@ -1,0 +1,42 @@
+"""Claims a store for one daemon, and keeps its secrets."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+from streamd import files
+from streamd.sdk import StreamdError
+from streamd.store.layout import OWN_FOLDER
+
+_MIN_SECRET_LENGTH = 16
+
+
+@contextlib.contextmanager
+def claimed(store: Path) -> Iterator[None]:
+    """The kernel lets go of the lock however the process ends."""
+    files.make_private_folders(store)
+    if not any(store.iterdir()):  # a folder with other things in it is not ours to close
+        store.chmod(0o700)
+    files.make_private_folders(store / OWN_FOLDER)
+    with files.opened(store / OWN_FOLDER / "lock", os.O_RDWR | os.O_CREAT) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StreamdError(f"another daemon is using the store {store}") from None
+        yield
+
+
+def kept_secret(path: Path) -> str:
+    """The random text in `path`, which is made on first use."""
+    if not path.exists():
+        with files.whole_file(path, overwrite=False, mode=0o600, sync=True) as file:
+            file.write(secrets.token_hex(24).encode() + b"\n")
+    secret = path.read_bytes().decode(errors="replace").strip()
+    if len(secret) < _MIN_SECRET_LENGTH:
+        raise StreamdError(
+            f"{path} must hold at least {_MIN_SECRET_LENGTH} characters; delete it to get a new one"
+        )
+    return secret

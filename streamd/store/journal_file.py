@@ -1,0 +1,169 @@
+"""The journal's tables, and reading them."""
+
+import contextlib
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import xxhash
+
+from streamd.archive.marks import Arrivals, Damaged, Mark
+from streamd.sdk import DamagedError, StreamdError
+
+VERSION = 1
+
+# `entries` has no index by stream: with thousands of streams, each commit would rewrite most of its pages.
+SCHEMA = """
+CREATE TABLE starts (count INTEGER NOT NULL);
+INSERT INTO starts VALUES (0);
+CREATE TABLE streams (
+    id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, watched INTEGER NOT NULL, size INTEGER NOT NULL,
+    crc INTEGER, archived INTEGER NOT NULL, archive_number INTEGER NOT NULL,
+    archive_offset INTEGER NOT NULL, codec TEXT);
+CREATE TABLE entries (
+    id INTEGER PRIMARY KEY, stream INTEGER NOT NULL, offset INTEGER NOT NULL, size INTEGER NOT NULL,
+    crc INTEGER, checksum BLOB NOT NULL, arrivals BLOB NOT NULL, data BLOB NOT NULL);
+CREATE TABLE files (
+    stream INTEGER NOT NULL, name BLOB NOT NULL, state BLOB NOT NULL, PRIMARY KEY (stream, name));
+"""
+
+_ARRIVALS = msgspec.msgpack.Decoder(Arrivals)
+_READ_BYTES = 4 << 20
+_READ_ROWS = 500
+
+
+class StreamRow(NamedTuple):
+    id: int
+    name: str
+    watched: bool
+    size: int
+    crc: int | None
+    """CRC-32 of the first `size` bytes, unless a journal was lost."""
+    archived: int
+    archive_number: int
+    """Archives with lower numbers are closed and accounted for."""
+    archive_offset: int
+    """Where the archive of that number starts."""
+    codec: str | None
+
+
+class EntryPlace(NamedTuple):
+    id: int
+    offset: int
+    size: int
+
+
+class Entry(NamedTuple):
+    offset: int
+    data: bytes
+    mark: Mark
+    """Its arrival times, or that it is damaged."""
+
+
+def entry_checksum(stream: int, arrivals: bytes, data: bytes) -> bytes:
+    """SQLite checks its log, but not the pages of the database."""
+    return xxhash.xxh3_64_digest(data, xxhash.xxh3_64_intdigest(arrivals, stream))
+
+
+def damaged_journal(path: Path, cause: object) -> DamagedError:
+    return DamagedError(f"the journal {path} is damaged ({cause}); move it away to go on from the archives")
+
+
+@contextlib.contextmanager
+def journal_errors(path: Path) -> Iterator[None]:
+    """An `OSError` may pass, as a full disk does. A `DamagedError` will not."""
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        passing = isinstance(error, sqlite3.OperationalError)
+        if passing and getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) != sqlite3.SQLITE_ERROR:
+            raise OSError(f"{path}: {error}") from error
+        raise damaged_journal(path, error) from error
+
+
+class JournalReader:
+    """Every query is read to its end at once, because an open one keeps SQLite from reusing its log."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with journal_errors(path):
+            self._database = sqlite3.connect(
+                f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False
+            )
+        self._places: dict[int, list[EntryPlace]] | None = None
+        self._indexed_to = 0
+
+    def query(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        with journal_errors(self.path):
+            return self._database.execute(statement, values).fetchall()
+
+    def has_tables(self) -> bool:
+        [(version,)] = self.query("PRAGMA user_version")
+        if version > VERSION:
+            raise StreamdError(f"the journal {self.path} needs a newer streamd")
+        return bool(version)
+
+    def streams(self) -> list[StreamRow]:
+        return [StreamRow(*row) for row in self.query("SELECT * FROM streams")]
+
+    def stream(self, name: str) -> StreamRow | None:
+        rows = self.query("SELECT * FROM streams WHERE name = ?", [name])
+        return StreamRow(*rows[0]) if rows else None
+
+    def all_places(self) -> Iterator[tuple[int, EntryPlace, int | None]]:
+        """Every entry's stream, place and running CRC, oldest first."""
+        statement = "SELECT stream, id, offset, size, crc FROM entries WHERE id > ? ORDER BY id LIMIT 10000"
+        after = 0
+        while rows := self.query(statement, [after]):
+            for stream, after, offset, size, crc in rows:
+                yield stream, EntryPlace(after, offset, size), crc
+
+    def index(self) -> None:
+        """Prepare to read many streams, with one pass over the entries instead of one each."""
+        self._places = defaultdict(list)
+        for stream, place, _ in self.all_places():
+            self._places[stream].append(place)
+            self._indexed_to = place.id
+
+    def places(self, stream: int, after: int) -> tuple[list[EntryPlace], int]:
+        """A stream's entries with ids above `after`, and the `after` that gives only later ones."""
+        known = []
+        if self._places is not None and not after:
+            known, after = self._places[stream], self._indexed_to
+        [(last,)] = self.query("SELECT coalesce(max(id), 0) FROM entries")
+        statement = "SELECT id, offset, size FROM entries WHERE id > ? AND id <= ? AND stream = ? ORDER BY id"
+        return known + [EntryPlace(*row) for row in self.query(statement, [after, last, stream])], max(
+            after, last
+        )
+
+    def entries(self, stream: int, places: Iterator[EntryPlace]) -> Iterator[Entry]:
+        """The entries at `places`, without those that have been dropped since."""
+        while ids := _next_ids(places):
+            statement = (
+                "SELECT offset, size, checksum, arrivals, data FROM entries WHERE id IN ({}) ORDER BY id"
+            )
+            for row in self.query(statement.format(",".join("?" * len(ids))), ids):
+                yield _checked(stream, *row)
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _next_ids(places: Iterator[EntryPlace]) -> list[int]:
+    ids, size = [], 0
+    for place in places:
+        ids.append(place.id)
+        size += place.size
+        if size >= _READ_BYTES or len(ids) == _READ_ROWS:
+            break
+    return ids
+
+
+def _checked(stream: int, offset: int, size: int, checksum: object, arrivals: object, data: object) -> Entry:
+    data = data if isinstance(data, bytes) else b""
+    if isinstance(arrivals, bytes) and checksum == entry_checksum(stream, arrivals, data):
+        return Entry(offset, data, _ARRIVALS.decode(arrivals))
+    return Entry(offset, data[:size].ljust(size, b"\0"), Damaged(offset, size))

@@ -1,0 +1,53 @@
+"""Where things are in a store."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+OWN_FOLDER = ".streamd"
+
+_ARCHIVE = re.compile(r"([0-9]{8,})-([0-9]+)\.smd(\.part)?")
+
+
+class ArchiveName(NamedTuple):
+    number: int
+    offset: int
+    """The stream offset of its first byte."""
+    is_open: bool
+
+    def __str__(self) -> str:
+        return f"{self.number:08}-{self.offset}.smd{'.part' if self.is_open else ''}"
+
+    def closed(self) -> "ArchiveName":
+        return self._replace(is_open=False)
+
+
+def journal_path(store: Path) -> Path:
+    return store / OWN_FOLDER / "journal.db"
+
+
+def token_path(store: Path) -> Path:
+    return store / OWN_FOLDER / "token"
+
+
+def archives_in(folder: Path) -> list[ArchiveName]:
+    """A stream's archives, oldest first."""
+    if not folder.is_dir():
+        return []
+    matches = (_ARCHIVE.fullmatch(path.name) for path in folder.iterdir())
+    return sorted(ArchiveName(int(match[1]), int(match[2]), bool(match[3])) for match in matches if match)
+
+
+def archived_streams(store: Path) -> list[str]:
+    names = []
+    for folder, folders, files in os.walk(store, onerror=_raise_unless_foreign):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if folder != str(store) and any(map(_ARCHIVE.fullmatch, files)):
+            names.append(Path(folder).relative_to(store).as_posix())
+    return names
+
+
+def _raise_unless_foreign(error: OSError) -> None:
+    if Path(error.filename).name != "lost+found":  # a store may be a volume of its own
+        raise error

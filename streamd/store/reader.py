@@ -1,0 +1,293 @@
+"""Reads a stream from its archives and the journal, whether or not a daemon is writing to them."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from streamd.archive.limits import Limits
+from streamd.archive.marks import Arrivals, Damaged, FileCursor, Mark
+from streamd.archive.walker import Loss, Step, Walker, salvage
+from streamd.sdk import DamagedError, StreamdError
+from streamd.store import layout
+from streamd.store.journal_file import JournalReader
+from streamd.store.layout import ArchiveName
+from streamd.store.names import check_name
+
+MISSING = "no archive in the store holds them"
+
+_FOLLOW_INTERVAL = 0.2
+
+
+class Span(NamedTuple):
+    """A chunk or a journal entry. Its bytes before `fresh` were given out earlier, or not asked for."""
+
+    offset: int
+    data: bytes
+    marks: list[Mark]
+    fresh: int
+
+    def piece(self, cursor: FileCursor) -> bytes:
+        start = cursor.at - self.offset
+        return self.data[start : start + cursor.size - cursor.start]
+
+
+class Selection(NamedTuple):
+    """A range of stream offsets, and one of arrival times in microseconds since 1970. Ends are left out."""
+
+    start: int = 0
+    stop: float = math.inf
+    since: float = -math.inf
+    until: float = math.inf
+
+    def ranges(self, step: Step) -> list[tuple[int, int]]:
+        """The parts of a step that arrived in the chosen time."""
+        if (self.since, self.until) == (-math.inf, math.inf):
+            return [(step.offset, step.offset + step.size)]
+        pieces = (piece for mark in step.marks if isinstance(mark, Arrivals) for piece in mark.pieces())
+        return [(start, end) for start, end, arrival in pieces if self.since <= arrival < self.until]
+
+
+EVERYTHING = Selection()
+
+
+class Message(NamedTuple):
+    topic: str
+    time: int
+    """Microseconds since 1970."""
+    payload: bytes
+
+
+def _refuse(loss: Loss) -> None:
+    raise DamagedError(str(loss))
+
+
+class Store:
+    """`on_loss` hears of bytes that cannot be read, and reading goes on after them. By default it raises."""
+
+    def __init__(self, path: Path, limits: Limits | None = None, *, with_journal: bool = True) -> None:
+        if not path.is_dir():
+            raise StreamdError(f"there is no store at {path}")
+        self.path = path
+        self.limits = limits or Limits()
+        self.journal: JournalReader | None = None
+        self.journal_damage: str | None = None
+        """Why the journal is left out. The archives are read all the same."""
+        if with_journal and layout.journal_path(path).exists():
+            journal = JournalReader(layout.journal_path(path))
+            try:
+                self.journal = journal if journal.has_tables() else None
+            except DamagedError as error:
+                self.journal_damage = str(error)
+            finally:
+                if self.journal is None:
+                    journal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.journal is not None:
+            self.journal.close()
+
+    def streams(self) -> list[str]:
+        known = [row.name for row in self.journal.streams() if row.size] if self.journal else []
+        return sorted({*known, *layout.archived_streams(self.path)})
+
+    def spans(
+        self,
+        name: str,
+        selection: Selection = EVERYTHING,
+        *,
+        follow: bool = False,
+        on_loss: Callable[[Loss], object] = _refuse,
+    ) -> Generator[Span, None, None]:
+        check_name(name)
+        known = self.journal is not None and self.journal.stream(name) is not None
+        if not (follow or known or layout.archives_in(self.path / name)):
+            raise StreamdError(self.journal_damage or f"the store has no stream named {name!r}")
+        with contextlib.closing(_Reading(self, name, selection, on_loss)) as reading:
+            yield from reading.catch_up()
+            while follow and time.time() * 1e6 < selection.until:
+                time.sleep(_FOLLOW_INTERVAL)
+                yield from reading.catch_up()
+
+    def read(
+        self,
+        name: str,
+        selection: Selection = EVERYTHING,
+        *,
+        follow: bool = False,
+        on_loss: Callable[[Loss], object] = _refuse,
+    ) -> Generator[bytes, None, None]:
+        for span in self.spans(name, selection, follow=follow, on_loss=on_loss):
+            pieces = [
+                span.data[max(start, span.fresh) - span.offset : int(min(end, selection.stop)) - span.offset]
+                for start, end in selection.ranges(Step(span.offset, len(span.data), span.marks))
+            ]
+            if data := b"".join(pieces):
+                yield data
+
+    def messages(self, name: str) -> Iterator[Message]:
+        """The messages of a stream that a broker feeds."""
+        begun = b""
+        for span in self.spans(name):
+            for mark in span.marks:
+                if not isinstance(mark, Arrivals) or mark.topic is None:
+                    continue
+                last = mark.at + sum(mark.sizes)
+                for start, end, arrival in mark.pieces():
+                    if end > span.fresh:
+                        begun += span.data[max(start, span.fresh) - span.offset : end - span.offset]
+                        if not (mark.unfinished and end == last):
+                            yield Message(mark.topic, arrival, begun[:-1])
+                            begun = b""
+
+
+class _Reading:
+    """One reader's progress through a stream."""
+
+    def __init__(
+        self, store: Store, name: str, selection: Selection, on_loss: Callable[[Loss], object]
+    ) -> None:
+        self._store = store
+        self._name = name
+        self._folder = store.path / name
+        self._selection = selection
+        self._on_loss = on_loss
+        self._offset = selection.start
+        self._number = 0  # archives with lower numbers have been read
+        self._walker: Walker | None = None
+        self._descriptor = -1
+        self._last_entry = 0
+        self._tail_damage: str | None = None
+
+    def catch_up(self) -> Iterator[Span]:
+        """All that was stored when the call began."""
+        journal = self._store.journal
+        row = journal.stream(self._name) if journal else None
+        if journal is None or row is None:
+            yield from self._archives()
+            if (cause := self._store.journal_damage or self._tail_damage) and not self._done:
+                self._on_loss(Loss(self._offset, None, cause))
+            return
+        # The order matters: an entry that is gone by the time of a later look is in an archive by then.
+        places, self._last_entry = journal.places(row.id, self._last_entry)
+        archived = (journal.stream(self._name) or row).archived
+        end = max(archived, places[-1].offset + places[-1].size if places else 0)
+        yield from self._archives()
+        unread = (place for place in places if place.offset + place.size > self._offset)
+        for entry in journal.entries(row.id, unread):
+            if entry.offset > self._offset:
+                yield from self._archives()
+            if self._done:
+                return
+            step = Step(entry.offset, len(entry.data), [entry.mark])
+            if self._wanted(step):
+                yield self._span(step, entry.data)
+        if end > self._offset:
+            yield from self._archives()
+            self._skip_to(end)
+
+    def close(self) -> None:
+        if self._walker is not None:
+            self._walker.close()
+            os.close(self._descriptor)
+        self._walker = None
+
+    @property
+    def _done(self) -> bool:
+        return self._offset >= self._selection.stop
+
+    def _archives(self) -> Iterator[Span]:
+        archives = [name for name in layout.archives_in(self._folder) if name.number >= self._number]
+        for name, following in zip(archives, [*archives[1:], None], strict=False):
+            if self._done:
+                return
+            if name.number > self._number or not name.is_open:
+                self.close()
+            self._number = name.number
+            if following is None or following.offset >= self._offset:
+                yield from self._open_archive(name) if name.is_open else self._closed_archive(name, following)
+            self._number += not name.is_open
+
+    def _closed_archive(self, name: ArchiveName, following: ArchiveName | None) -> Iterator[Span]:
+        def report(loss: Loss) -> None:
+            end = following.offset if loss.end is None and following else loss.end
+            if end is None or end >= self._offset:
+                self._on_loss(Loss(loss.start, end, f"{self._folder / str(name)}: {loss.cause}"))
+                self._offset = end or self._offset
+
+        if (walker := self._open(name)) is not None:
+            for step, data in salvage(walker, self._wanted, report, name.offset):
+                yield self._span(step, data)
+                if self._done:
+                    break
+            self.close()
+
+    def _open_archive(self, name: ArchiveName) -> Iterator[Span]:
+        """A torn tail is no loss while the journal has its bytes, and the daemon may cut it at any time."""
+        for _ in range(2):
+            if (walker := self._walker or self._open(name)) is None:
+                return
+            steps = walker.steps()
+            while not self._done:
+                try:
+                    if (step := next(steps, None)) is None:
+                        self._tail_damage = None
+                        return
+                    data = walker.content(step) if self._is_selected(step) else b""
+                except DamagedError as error:
+                    self._tail_damage = f"{self._folder / str(name)}: {error}"
+                    self.close()
+                    break
+                if self._wanted(step):
+                    yield self._span(step, data)
+
+    def _open(self, name: ArchiveName) -> Walker | None:
+        for candidate in (name, name.closed()):  # it may have been closed since it was listed
+            with contextlib.suppress(FileNotFoundError):
+                self._descriptor = os.open(self._folder / str(candidate), os.O_RDONLY)
+                # Threads decode ahead, which is wasted on a reader that wants only a part.
+                limits = self._store.limits
+                threads = limits.threads if self._selection == EVERYTHING else 1
+                self._walker = Walker(
+                    self._descriptor, growing=name.is_open, limits=Limits(threads, limits.max_memory)
+                )
+                break
+        return self._walker
+
+    def _is_selected(self, step: Step) -> bool:
+        end = step.offset + step.size
+        is_new = end > self._offset if step.size else end >= self._offset
+        return is_new and step.offset < self._selection.stop and bool(self._selection.ranges(step))
+
+    def _wanted(self, step: Step) -> bool:
+        """Moves past a step that is not wanted."""
+        self._skip_to(step.offset)
+        for mark in step.marks:
+            if (
+                isinstance(mark, Damaged)
+                and self._offset < mark.at + mark.size
+                and mark.at < self._selection.stop
+            ):
+                self._on_loss(Loss(mark.at, mark.at + mark.size, "they were damaged in the journal"))
+        if self._is_selected(step):
+            return True
+        self._offset = max(self._offset, step.offset + step.size)
+        return False
+
+    def _span(self, step: Step, data: bytes) -> Span:
+        span = Span(step.offset, data, step.marks, self._offset)
+        self._offset = step.offset + step.size
+        return span
+
+    def _skip_to(self, offset: int) -> None:
+        if offset > self._offset and not self._done:
+            self._on_loss(
+                Loss(self._offset, int(min(offset, self._selection.stop)), self._tail_damage or MISSING)
+            )
+            self._offset = offset
