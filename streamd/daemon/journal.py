@@ -104,7 +104,7 @@ class Journal:
         if stream not in self.live and not (watched or over_limit) and len(self.live) >= self.bounds.streams:
             raise TooManyStreamsError(f"there are already {self.bounds.streams} live streams")
         if stream is None:
-            stream = Stream(next(self._stream_ids), name, watched, OpenArchive(self._store / name))
+            stream = Stream(next(self._stream_ids), name, watched, OpenArchive(self._store, name))
             self.streams[name] = stream
             self._changes.streams[stream.id] = stream.row()
             if watched:

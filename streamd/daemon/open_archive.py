@@ -18,8 +18,9 @@ from streamd.store.layout import ArchiveName
 class OpenArchive:
     """Holds no descriptor between calls. All before `position` is synced."""
 
-    def __init__(self, folder: Path, number: int = 0, offset: int = 0) -> None:
-        self.folder = folder
+    def __init__(self, store: Path, stream: str, number: int = 0, offset: int = 0) -> None:
+        self.store = store
+        self._stream = stream
         self.name = ArchiveName(number, offset, is_open=True)
         self.position = Position(offset=offset)
         self.opened_at = 0.0
@@ -28,6 +29,10 @@ class OpenArchive:
     def is_open(self) -> bool:
         """Whether there is a file yet."""
         return self.position.byte > 0
+
+    @property
+    def folder(self) -> Path:
+        return self.store / self._stream
 
     @property
     def path(self) -> Path:
@@ -53,13 +58,18 @@ class OpenArchive:
                     file.writelines(records)
                 os.fsync(descriptor)
                 if not self.is_open:
-                    files.sync_folder(self.folder)
+                    self.sync_folders()
             except OSError:
                 # After a failed sync the cache may show bytes that the disk does not have.
                 with contextlib.suppress(OSError):
                     os.ftruncate(descriptor, self.position.byte)
                 raise
         self.position = copy.copy(position)
+
+    def sync_folders(self) -> None:
+        """All the way up, since a daemon may have been killed between making one and syncing it."""
+        for folder in (Path(self._stream), *Path(self._stream).parents):
+            files.sync_folder(self.store / folder)
 
     def close(self) -> None:
         """Add the end record, and give the file its final name. A call that failed can be repeated."""

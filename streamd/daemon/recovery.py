@@ -29,7 +29,7 @@ def recover(store: Path, database: Database, journal: JournalReader) -> list[Str
             row.id,
             row.name,
             bool(row.watched),
-            OpenArchive(store / row.name, row.archive_number, row.archived),
+            OpenArchive(store, row.name, row.archive_number, row.archived),
             row.size,
             row.crc,
             row.codec,
@@ -43,7 +43,7 @@ def recover(store: Path, database: Database, journal: JournalReader) -> list[Str
         raise damaged_journal(journal.path, "a file's cursor cannot be read") from error
     unknown = set(layout.archived_streams(store)) - {row.name for row in rows.values()}
     for number, name in zip(itertools.count(max(rows, default=0) + 1), sorted(unknown)):
-        streams[number] = Stream(number, name, False, OpenArchive(store / name))
+        streams[number] = Stream(number, name, False, OpenArchive(store, name))
 
     changes = Changes()
     for stream in streams.values():
@@ -88,17 +88,17 @@ def _load_entries(streams: dict[int, Stream], journal: JournalReader) -> list[in
 
 def _follow_archives(stream: Stream, row: StreamRow | None) -> None:
     """Take in the archives that the journal has not accounted for, and the open one."""
-    folder, expected = stream.archive.folder, stream.archive.name
+    store, folder, expected = stream.archive.store, stream.archive.folder, stream.archive.name
     names = [name for name in layout.archives_in(folder) if name.number >= expected.number]
     if row is not None and row.archived > row.archive_offset and not names:
         _report_damage(
             stream, expected._replace(offset=row.archive_offset), row.archive_offset, "it is missing"
         )
-        stream.archive = OpenArchive(folder, expected.number + 1, row.archived)
+        stream.archive = OpenArchive(store, stream.name, expected.number + 1, row.archived)
     for name in names:
         promised = stream.archived
         position, damage = _replay(stream, name, promised)
-        archive = stream.archive = OpenArchive(folder, name.number, name.offset)
+        archive = stream.archive = OpenArchive(store, stream.name, name.number, name.offset)
         # The journal lets go of bytes only once they are synced, so a tail that it still has was torn.
         if name.is_open and position.offset >= promised and (row is not None or damage is None):
             _reopen(archive, position)
@@ -117,7 +117,7 @@ def _reopen(archive: OpenArchive, position: Position) -> None:
         return
     archive.position, archive.opened_at = position, time.monotonic()
     archive.append([], position)  # cuts the tail, and syncs what a killed daemon had not
-    files.sync_folder(archive.folder)
+    archive.sync_folders()
     if not position.segments:
         archive.close()
 
