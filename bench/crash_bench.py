@@ -102,7 +102,9 @@ class Load:
     def publish(self) -> None:
         with publisher(self._mqtt_port) as client:
             while not self.done.wait(0.003):
-                client.publish(f"plant/{self.published % 3}", b"%d" % self.published, qos=1).wait_for_publish()
+                client.publish(
+                    f"plant/{self.published % 3}", b"%d" % self.published, qos=1
+                ).wait_for_publish()
                 self.published += 1
 
     def write_files(self) -> None:
@@ -137,11 +139,15 @@ def check(daemon: Daemon, load: Load, folder: Path) -> str:
     topics = received(daemon)
     for topic in range(3):
         firsts = list(dict.fromkeys(topics.get(topic, [])))
-        require(firsts == list(range(topic, load.published, 3)), f"topic {topic} lacks messages or their order")
+        require(
+            firsts == list(range(topic, load.published, 3)), f"topic {topic} lacks messages or their order"
+        )
     restore = [STREAMD, "restore", "--store", daemon.store, "run", "-o", folder / "restored"]
     subprocess.run(restore, check=True, stdout=subprocess.DEVNULL)
     restored = sorted((folder / "restored" / "run").iterdir())
-    require([path.name for path in restored] == sorted(path.name for path in load.files), "other files came back")
+    require(
+        [path.name for path in restored] == sorted(path.name for path in load.files), "other files came back"
+    )
     for path in restored:
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         require(content == load.files[folder / "run" / path.name], f"{path.name} differs")

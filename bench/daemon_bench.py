@@ -75,9 +75,15 @@ def fsync(folder: Path, scale: float) -> str:
 
 def tcp(folder: Path, scale: float) -> str:
     """bytes made durable over one TCP connection"""
-    lines = (b"2026-05-04T10:00:%02d host%d GET /item/%d 200\n" % (n % 60, n % 97, hash((n,)) % 10**9) for n in range(10**6))
+    lines = (
+        b"2026-05-04T10:00:%02d host%d GET /item/%d 200\n" % (n % 60, n % 97, hash((n,)) % 10**9)
+        for n in range(10**6)
+    )
     results = []
-    for label, block, size in (("log lines", b"".join(lines), 4e9), ("FASTQ", simulated_fastq(32 << 20), 2e9)):
+    for label, block, size in (
+        ("log lines", b"".join(lines), 4e9),
+        ("FASTQ", simulated_fastq(32 << 20), 2e9),
+    ):
         repeats, crc = max(round(size * scale / len(block)), 1), 0
         (place := folder / label).mkdir()
         with Daemon(place, LISTEN).start() as daemon:
@@ -98,7 +104,9 @@ def tcp(folder: Path, scale: float) -> str:
             crc = zlib.crc32(block, crc)
         assert stored == crc
         total = repeats * len(block) / 1e6
-        results.append(f"{total:.0f} MB of {label} at {total / seconds:.0f} MB/s (journal filled: {pushed_back})")
+        results.append(
+            f"{total:.0f} MB of {label} at {total / seconds:.0f} MB/s (journal filled: {pushed_back})"
+        )
     return "; ".join(results)
 
 
@@ -110,7 +118,10 @@ def publish_all(port: int, topics: int, count: int) -> None:
         for first in range(0, count, 500):
             packets = []
             for n in range(first, min(first + 500, count)):
-                topic, payload = b"bench/%d" % (n % topics), b'{"n":%d,"value":%.2f}' % (n, 20 + n % 700 / 100)
+                topic, payload = (
+                    b"bench/%d" % (n % topics),
+                    b'{"n":%d,"value":%.2f}' % (n, 20 + n % 700 / 100),
+                )
                 body = struct.pack(">H", len(topic)) + topic + struct.pack(">H", n % 65535 + 1) + payload
                 packets.append(bytes([0x32, len(body)]) + body)
             connection.sendall(b"".join(packets))
@@ -127,7 +138,9 @@ def mqtt(folder: Path, scale: float) -> str:
         last = b'{"n":%d,' % (count - 1)
         path = f"/v1/streams/mqtt/bench/{topics - 1}"
         headers = {"Authorization": f"Bearer {daemon.token}", "Range": "bytes=-40"}
-        wait_for(lambda: time.sleep(0.25) or last in daemon.request("GET", path, None, headers)[1], timeout=600)
+        wait_for(
+            lambda: time.sleep(0.25) or last in daemon.request("GET", path, None, headers)[1], timeout=600
+        )
         seconds = time.perf_counter() - start
         daemon.stop()
     with Store(daemon.store) as store:
@@ -146,7 +159,9 @@ async def post_at_rate(port: int, names: Iterator[str], count: int, rate: float)
             due = start + number / rate
             await asyncio.sleep(due - time.perf_counter())
             body = b'{"n":%d,"temperature":%.2f}\n' % (number, 20 + number % 700 / 100)
-            head = f"POST /v1/streams/{next(names)} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+            head = (
+                f"POST /v1/streams/{next(names)} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+            )
             writer.write(head.encode() + b"\r\n\r\n" + body)
             assert (await reader.readuntil(b"}\n")).startswith(b"HTTP/1.1 200")
             latencies.append(time.perf_counter() - due)
@@ -208,9 +223,13 @@ def barcodes(folder: Path, scale: float) -> str:
             for number, reads in enumerate(samples):
                 path = folder / "run" / "fastq_pass" / f"barcode{number + 1:02}" / f"batch_{batch}.fastq.gz"
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(gzip.compress(b"".join(itertools.islice(reads, max(round(100 * scale), 1))), 1))
+                path.write_bytes(
+                    gzip.compress(b"".join(itertools.islice(reads, max(round(100 * scale), 1))), 1)
+                )
                 paths[number].append(path)
-            time.sleep(12 * min(scale, 1))  # at full size, longer than flush_after, as a real run's pauses are
+            time.sleep(
+                12 * min(scale, 1)
+            )  # at full size, longer than flush_after, as a real run's pauses are
         (folder / "run" / "final_summary_SIM_0_0.txt").touch()
         daemon.wait_event("archive closed", count=96, timeout=3600)
         peak = stop_and_measure(daemon)

@@ -55,7 +55,9 @@ def run(folder: Path, batches: Iterator[tuple[str, bytes]]) -> None:
                 file.write(batch)
             sources.append(path)
             content += len(batch)
-            print(f"  sequencer wrote {path.name}; the store has {size_of(daemon.archives('*.smd*')):,} bytes")
+            print(
+                f"  sequencer wrote {path.name}; the store has {size_of(daemon.archives('*.smd*')):,} bytes"
+            )
             time.sleep(0.1)
         if not sources:
             sys.exit("demo: the file is empty")
@@ -66,7 +68,11 @@ def run(folder: Path, batches: Iterator[tuple[str, bytes]]) -> None:
         if gzip.decompress(restored.read_bytes()) != gzip.decompress(path.read_bytes()):
             sys.exit(f"demo: {path.name} did not come back as it was")
     print(f"The FASTQ in all {len(sources)} files came back byte for byte.\n")
-    for label, size in [("FASTQ", content), ("gzip -6", size_of(sources)), ("streamd", size_of(daemon.archives()))]:
+    for label, size in [
+        ("FASTQ", content),
+        ("gzip -6", size_of(sources)),
+        ("streamd", size_of(daemon.archives())),
+    ]:
         print(f"  {label:<8} {size:>14,} bytes  {content / size:5.2f}x")
 
 
@@ -74,7 +80,11 @@ def main() -> None:
     source = Path(sys.argv[1]) if len(sys.argv) > 1 else None
     if source is not None and not source.is_file():
         sys.exit(f"demo: {source} is not a file")
-    print(f"Reads from {source}" if source else "SIMULATED nanopore reads. For real ones: make demo FILE=reads.fastq")
+    print(
+        f"Reads from {source}"
+        if source
+        else "SIMULATED nanopore reads. For real ones: make demo FILE=reads.fastq"
+    )
     with tempfile.TemporaryDirectory() as folder:
         try:
             run(Path(folder), batches_of_file(source) if source else simulated_batches())

@@ -44,7 +44,9 @@ def free_port() -> int:
 class Daemon:
     """`streamd serve` with its store, config and log in `folder`."""
 
-    def __init__(self, folder: Path, config: str = "", *flags: object, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, folder: Path, config: str = "", *flags: object, env: Mapping[str, str] | None = None
+    ) -> None:
         self.store = folder / "store"
         self.config_path = folder / "streamd.toml"
         self.log_path = folder / "daemon.log"
@@ -100,7 +102,9 @@ class Daemon:
     def request(
         self, method: str, path: str, body: Any = None, headers: Mapping[str, str] | None = None
     ) -> tuple[int, bytes]:
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port("http"), timeout=60)) as client:
+        with contextlib.closing(
+            http.client.HTTPConnection("127.0.0.1", self.port("http"), timeout=60)
+        ) as client:
             client.request(method, path, body, dict(headers or {}))
             response = client.getresponse()
             return response.status, response.read()
@@ -146,7 +150,9 @@ def broker(folder: Path, port: int | None = None) -> Iterator[int]:
     """Mosquitto with deploy/mosquitto.conf, on a port of its own. Gives the port."""
     port = port or free_port()
     config = (ROOT / "deploy" / "mosquitto.conf").read_text()
-    config = config.replace("listener 1883 ", f"listener {port} ").replace("/var/lib/mosquitto/", f"{folder}/")
+    config = config.replace("listener 1883 ", f"listener {port} ").replace(
+        "/var/lib/mosquitto/", f"{folder}/"
+    )
     (folder / "mosquitto.conf").write_text(config + "user root\n")  # otherwise root changes to another user
     program = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
     with subprocess.Popen([program, "-c", folder / "mosquitto.conf"], stderr=subprocess.DEVNULL) as process:
@@ -182,7 +188,9 @@ class Disk:
         self._synced = folder / "synced"
         self._full = folder / "full"
         library = folder / "disk_shim.so"
-        subprocess.run(["cc", "-shared", "-fPIC", "-O1", "-o", library, ROOT / "bench" / "disk_shim.c"], check=True)
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", "-O1", "-o", library, ROOT / "bench" / "disk_shim.c"], check=True
+        )
         self.env = {
             "LD_PRELOAD": str(library),
             "DISK_ROOT": str(folder.resolve() / "store"),
@@ -209,7 +217,9 @@ class Disk:
                 os.link(path, f"{copy}.pin")
             else:
                 kinds = ((child, "d" if child.is_dir() else "f") for child in path.iterdir())
-                copy.write_text("".join(f"{kind} {child.stat().st_ino} {child.name}\n" for child, kind in kinds))
+                copy.write_text(
+                    "".join(f"{kind} {child.stat().st_ino} {child.name}\n" for child, kind in kinds)
+                )
 
     def lose_power(self) -> None:
         """With the daemon dead, discard every write and every change to a folder that was not synced."""

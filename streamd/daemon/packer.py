@@ -25,6 +25,7 @@ UNWRITABLE = "archive cannot be written"
 _ENOUGH = 4 << 20
 _RETRY_SECONDS = 1
 _PATIENCE_SECONDS = 60
+_SURVEY_SECONDS_PER_STREAM = 20e-6
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +49,6 @@ class Packer:
         self._config = config
         self._journal = journal
         self._reader = reader
-        self._faults = faults
         self._health = health
         self._pace = Pace()
         self._coder = Coder(config, faults, self._pace)
@@ -66,7 +66,6 @@ class Packer:
 
     def reconfigure(self, config: Config) -> None:
         self._config = self._coder.config = config
-        self._faults.forgive()
         for track in self._tracks.values():
             self._schedule(track)
 
@@ -201,8 +200,8 @@ class Packer:
         return preferred
 
     def _survey(self, now: float) -> None:
-        """What needs a look at many streams is done at most a few times a second."""
-        if now - self._surveyed_at < 0.25:
+        """This looks at many streams, so the more there are, the less often it is done."""
+        if now - self._surveyed_at < len(self._tracks) * _SURVEY_SECONDS_PER_STREAM:
             return
         self._surveyed_at = now
         behind = [track for track in self._due if self._pack_at(track) <= now]

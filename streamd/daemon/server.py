@@ -151,6 +151,7 @@ async def serve(load_config: Callable[[], Config]) -> None:
             async for number in signals:
                 if number != signal.SIGHUP:
                     break
+                faults.forgive()
                 await _reload(load_config, context, sources)
             log.info("draining", hint="a second signal stops at once, and loses nothing acknowledged")
             for number in (signal.SIGTERM, signal.SIGINT):

@@ -6,16 +6,18 @@ import os
 import time
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Arrivals, Damaged, FileCursor, Mark
 from streamd.archive.walker import Loss, Step, Walker, salvage
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store import layout
-from streamd.store.journal_file import JournalReader
+from streamd.store.journal_file import Entry, JournalReader
 from streamd.store.layout import ArchiveName
 from streamd.store.names import check_name
+
+T = TypeVar("T")
 
 MISSING = "no archive in the store holds them"
 
@@ -76,26 +78,45 @@ class Store:
         self.journal: JournalReader | None = None
         self.journal_damage: str | None = None
         """Why the journal is left out. The archives are read all the same."""
-        if with_journal and layout.journal_path(path).exists():
-            journal = JournalReader(layout.journal_path(path))
+        if with_journal:
+            self._open_journal()
+
+    def _open_journal(self) -> None:
+        """A follower may have started before the daemon made one."""
+        if not (self.journal or self.journal_damage) and layout.journal_path(self.path).exists():
+            self.journal = JournalReader(layout.journal_path(self.path))
             try:
-                self.journal = journal if journal.has_tables() else None
-            except DamagedError as error:
-                self.journal_damage = str(error)
-            finally:
-                if self.journal is None:
-                    journal.close()
+                if not self.ask_journal(JournalReader.has_tables):
+                    self.close()
+            except BaseException:
+                self.close()
+                raise
+
+    def close(self) -> None:
+        if self.journal is not None:
+            self.journal.close()
+        self.journal = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.journal is not None:
-            self.journal.close()
+        self.close()
+
+    def ask_journal(self, question: Callable[[JournalReader], T]) -> T | None:
+        """None if there is no journal, or it turns out to be damaged."""
+        try:
+            return question(self.journal) if self.journal else None
+        except DamagedError as error:
+            self.journal_damage = str(error)
+            self.close()
+            return None
 
     def streams(self) -> list[str]:
-        known = [row.name for row in self.journal.streams() if row.size] if self.journal else []
-        return sorted({*known, *layout.archived_streams(self.path)})
+        rows = self.ask_journal(JournalReader.streams) or []
+        return sorted(
+            {*(row.name for row in rows if row.size or not row.watched), *layout.archived_streams(self.path)}
+        )
 
     def spans(
         self,
@@ -106,13 +127,14 @@ class Store:
         on_loss: Callable[[Loss], object] = _refuse,
     ) -> Generator[Span, None, None]:
         check_name(name)
-        known = self.journal is not None and self.journal.stream(name) is not None
+        known = self.ask_journal(lambda journal: journal.stream(name))
         if not (follow or known or layout.archives_in(self.path / name)):
             raise StreamdError(self.journal_damage or f"the store has no stream named {name!r}")
         with contextlib.closing(_Reading(self, name, selection, on_loss)) as reading:
             yield from reading.catch_up()
             while follow and time.time() * 1e6 < selection.until:
                 time.sleep(_FOLLOW_INTERVAL)
+                self._open_journal()
                 yield from reading.catch_up()
 
     def read(
@@ -167,30 +189,35 @@ class _Reading:
 
     def catch_up(self) -> Iterator[Span]:
         """All that was stored when the call began."""
-        journal = self._store.journal
-        row = journal.stream(self._name) if journal else None
-        if journal is None or row is None:
-            yield from self._archives()
-            if (cause := self._store.journal_damage or self._tail_damage) and not self._done:
-                self._on_loss(Loss(self._offset, None, cause))
-            return
+        store = self._store
+        tail = store.ask_journal(self._journal_tail)
+        yield from self._archives()
+        if tail is not None:
+            entries, end = tail
+            while not self._done and (entry := store.ask_journal(lambda _: next(entries, None))):
+                if entry.offset > self._offset:
+                    yield from self._archives()
+                step = Step(entry.offset, len(entry.data), [entry.mark])
+                if self._wanted(step):
+                    yield self._span(step, entry.data)
+            if end > self._offset and not store.journal_damage:
+                yield from self._archives()
+                self._skip_to(end)
+        cause = store.journal_damage or (self._tail_damage if tail is None else None)
+        if cause and not self._done:
+            self._on_loss(Loss(self._offset, None, cause))
+
+    def _journal_tail(self, journal: JournalReader) -> tuple[Iterator[Entry], int] | None:
+        """The stream's entries that are still to be read when their turn comes, and its size."""
+        if (row := journal.stream(self._name)) is None:
+            return None
         # The order matters: an entry that is gone by the time of a later look is in an archive by then.
         places, self._last_entry = journal.places(row.id, self._last_entry)
         archived = (journal.stream(self._name) or row).archived
-        end = max(archived, places[-1].offset + places[-1].size if places else 0)
-        yield from self._archives()
         unread = (place for place in places if place.offset + place.size > self._offset)
-        for entry in journal.entries(row.id, unread):
-            if entry.offset > self._offset:
-                yield from self._archives()
-            if self._done:
-                return
-            step = Step(entry.offset, len(entry.data), [entry.mark])
-            if self._wanted(step):
-                yield self._span(step, entry.data)
-        if end > self._offset:
-            yield from self._archives()
-            self._skip_to(end)
+        return journal.entries(row.id, unread), max(
+            archived, places[-1].offset + places[-1].size if places else 0
+        )
 
     def close(self) -> None:
         if self._walker is not None:

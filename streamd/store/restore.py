@@ -14,6 +14,7 @@ from streamd import files, gzip_files
 from streamd.archive.marks import FileCursor, GzipKind
 from streamd.archive.walker import Loss
 from streamd.sdk import StreamdError
+from streamd.store.journal_file import JournalReader
 from streamd.store.reader import Span, Store
 
 _MAX_PACKERS = 64
@@ -76,8 +77,7 @@ class Restorer:
         if self._target.resolve().is_relative_to(self._store.path.resolve()):
             raise StreamdError(f"{self._target} is inside the store")
         self._target.mkdir(parents=True, exist_ok=True)
-        if self._store.journal is not None:
-            self._store.journal.index()
+        self._store.ask_journal(JournalReader.index)
         folders = {str(parent) for name in names for parent in Path(name).parents}
         for name in names:
             with tempfile.TemporaryDirectory(dir=self._target, prefix=".streamd-") as scratch:

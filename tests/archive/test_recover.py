@@ -1,0 +1,58 @@
+import contextlib
+import random
+
+import pytest
+
+import streamd
+from streamd.archive.walker import Walker, salvage
+
+CONTENT = random.Random(0).randbytes(900)
+
+
+def compress(content):
+    return streamd.compress(content, codec="zstd", options={"chunk_size": 100, "segment_size": 300})
+
+
+def recovered(path, data):
+    path.write_bytes(data)
+    losses = []
+    with path.open("rb") as file, contextlib.closing(Walker(file.fileno(), growing=False)) as walker:
+        return [(step.offset, data) for step, data in salvage(walker, lambda _: True, losses.append)], losses
+
+
+def test_damage_anywhere_costs_one_segment_at_most_and_is_named(tmp_path):
+    data = compress(CONTENT)
+    for at in range(len(data)):
+        pieces, losses = recovered(tmp_path / "a", data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :])
+        assert all(piece == CONTENT[offset : offset + len(piece)] for offset, piece in pieces)
+        saved = [offset + n for offset, piece in pieces for n in range(len(piece))]
+        [loss] = losses
+        lost = range(loss.start, len(CONTENT) if loss.end is None else loss.end)
+        assert len(lost) <= 300
+        assert sorted([*saved, *lost]) == list(range(len(CONTENT)))
+
+
+def test_an_archive_stored_inside_is_not_mistaken_for_a_segment(tmp_path):
+    inner = streamd.compress(random.Random(1).randbytes(200), codec="zstd")
+    content = CONTENT + inner + CONTENT[::-1]
+    data = bytearray(streamd.compress(content, codec="zstd"))
+    assert inner in data
+    data[200] ^= 1
+    pieces, losses = recovered(tmp_path / "a", data)
+    assert (pieces, len(losses)) == ([], 1)
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut", "none"])
+def test_the_command_saves_the_rest_and_names_the_range(cli, tmp_path, damage):
+    data = bytearray(compress(CONTENT))
+    at = data.index(CONTENT[400:420])
+    data[at] ^= damage == "flip"
+    (tmp_path / "a.smd").write_bytes(data[:at] if damage == "cut" else data)
+    result = cli("recover", "a.smd", "-o", "out", code=int(damage != "none"))
+    expected, message = {
+        "flip": (CONTENT[:400] + CONTENT[600:], b"bytes 400 to 599 are lost"),
+        "cut": (CONTENT[:400], b"any bytes from 400 on are lost"),
+        "none": (CONTENT, b""),
+    }[damage]
+    assert (tmp_path / "out").read_bytes() == expected
+    assert message in result.stderr

@@ -1,0 +1,39 @@
+import contextlib
+import itertools
+import subprocess
+
+import pytest
+import simulate
+from harness import Daemon
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts a daemon, which is killed after the test. Its store is `store` in the test's folder."""
+    with contextlib.ExitStack() as daemons:
+        yield lambda *args, **kwargs: daemons.enter_context(Daemon(tmp_path, *args, **kwargs)).start()
+
+
+@pytest.fixture
+def reads():
+    """Gives that many new FASTQ records."""
+    records = simulate.short_reads(simulate.random_genome(20_000), 10**9)
+    return lambda count: b"".join(itertools.islice(records, count))
+
+
+@pytest.fixture
+def certificate(tmp_path, program):
+    """Makes NAME.crt and NAME.key for 127.0.0.1 in the test's folder."""
+
+    def make(name):
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+        details = f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
+        subprocess.run(
+            [program("openssl"), *f"{request} {details}".split()],
+            cwd=tmp_path,
+            check=True,
+            capture_output=True,
+        )
+        return tmp_path / f"{name}.crt", tmp_path / f"{name}.key"
+
+    return make

@@ -1,0 +1,122 @@
+import io
+import socket
+from types import SimpleNamespace
+
+import pytest
+from harness import ROOT, free_port, wait_for
+
+from streamd import StreamdError
+from streamd.archive.summary import summarize
+from streamd.daemon import config
+from streamd.daemon.http_app import HttpApp
+from streamd.daemon.pace import Pace
+
+HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
+
+
+def load(tmp_path, text):
+    (tmp_path / "c.toml").write_text(f'store = "store"\n{text}')
+    return config.load(tmp_path / "c.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("stor = 1", "`stor`"),
+        ('[packer]\nflush_after = "soon"', "`packer.flush_after`"),
+        ("[packer]\nmemory = -1", "`packer.memory`"),
+        ("[limits]\nconnections = 0", "`limits.connections`"),
+        ('[[watch]]\npath = "a"\ninclude = "*.fq"', r"`watch\[0\].include`"),
+        ('[[watch]]\npath = "a"\ndelete_gzip = true', "`delete_gzip`"),
+        ('[[watch]]\npath = "store/a"', "inside the store"),
+        ('[[watch]]\npath = "a/run"\n[[watch]]\npath = "b/run"', "`name`"),
+        ('[[watch]]\npath = "a"\nname = "../x"', r"`watch\[0\]`"),
+        ('[[route]]\nmatch = "*"\nlevel = "best"', r"`route\[0\].level`"),
+        ('[[route]]\nmatch = "*"\ncodec = "nope"', r"no codec named 'nope'.*`route\[0\]`"),
+        ('[[route]]\nmatch = "*"\ncodec = "zstd"\noptions = {efort = 1}', "`efort`"),
+        ('[[listen]]\nurl = "udp://127.0.0.1:1"', r"url.*`listen\[0\]`"),
+        ('[[listen]]\nurl = "tcp://0.0.0.0:9000"\ntls_cert = "a"', "`tls_client_ca`"),
+        ('[[http]]\nurl = "0.0.0.0:9000"', "`tls_cert`"),
+        ('[[mqtt]]\nurl = "mqtt://localhost"\ntopics = ["a/#/b"]', "`topics`"),
+        ("[packer", "line 2|end of document"),
+    ],
+)
+def test_the_key_at_fault_is_named(tmp_path, text, named):
+    with pytest.raises(StreamdError, match=named):
+        load(tmp_path, text)
+
+
+def test_check_config(cli, tmp_path):
+    (tmp_path / "c.toml").write_bytes(b'\xef\xbb\xbfstore = "s"\r\n[[watch]]\r\npath = "run"\r\n')
+    assert b"is not a folder" in cli("check-config", "c.toml", code=1).stderr
+    (tmp_path / "run").mkdir()
+    assert b"ok (1 watch" in cli("check-config", "c.toml").stdout
+    assert not (tmp_path / "s").exists()
+
+
+def test_the_example_config_loads():
+    assert config.load(ROOT / "deploy" / "streamd.toml").sources
+
+
+@pytest.mark.parametrize(
+    ("settings", "token", "status"),
+    [('tls_cert = "a"', "", 401), ('tls_cert = "a"', "secret", 400), ("allow_insecure = true", "", 400)],
+)
+async def test_writing_beyond_loopback_needs_the_token(tmp_path, settings, token, status):
+    """The app is called directly, so nothing listens. A 400 for the bad name shows that the request got in."""
+    loaded = load(tmp_path, f'[[http]]\nurl = "0.0.0.0:9000"\nhosts = ["lab"]\n{settings}')
+    app, sent = HttpApp(SimpleNamespace(config=loaded, token="secret"), loaded.http[0]), []
+
+    async def send(message):
+        sent.append(message)
+
+    headers = [(b"host", b"lab:9000"), (b"authorization", f"Bearer {token}".encode())]
+    scope = {"type": "http", "method": "POST", "scheme": "https", "headers": headers}
+    await app(scope | {"path": "/v1/streams/.a", "raw_path": b"/v1/streams/.a"}, None, send)
+    assert sent[0]["status"] == status
+
+
+def test_a_reload_changes_routes_and_sources_and_a_bad_one_changes_nothing(serve):
+    daemon, port = serve(HTTP), free_port()
+    good = (
+        HTTP
+        + f'[[listen]]\nurl = "tcp://127.0.0.1:{port}"\n[[route]]\nmatch = "logs/*"\ncodec = "zstd"\nlevel = "fast"\noptions = {{effort = 7}}\n'
+    )
+    daemon.configure(good)
+    daemon.reload()
+    daemon.wait_event("reloaded")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for count, bad in enumerate(
+            ["nonsense", f'[[listen]]\nurl = "tcp://127.0.0.1:{taken.getsockname()[1]}"'], 1
+        ):
+            daemon.configure(bad)
+            daemon.reload()
+            daemon.wait_event("reload refused", count)
+    assert daemon.post("logs/a", b"text") == daemon.post("other", b"text") == 200
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"raw")
+    daemon.stop()
+    options = [summarize(io.BytesIO(path.read_bytes()).read).codecs[0].options for path in daemon.archives()]
+    assert [(found["effort"], found["window_bits"]) for found in options] == [(7, 19), (3, 21), (3, 21)]
+
+
+def test_a_reload_of_a_watch_neither_loses_nor_doubles(serve, tmp_path, reads):
+    (tmp_path / "run").mkdir()
+    watch = '[packer]\nflush_after = "10ms"\n[[watch]]\npath = "run"\n'
+    (tmp_path / "run" / "a.fastq").write_bytes(first := reads(10))
+    (tmp_path / "run" / "b.txt").write_bytes(second := reads(10))
+    daemon = serve(watch)
+    wait_for(lambda: daemon.read("run") == first)
+    daemon.configure(watch + 'include = ["*"]')
+    daemon.reload()
+    daemon.wait_event("reloaded")
+    daemon.stop()
+    assert daemon.read("run") == first + second
+
+
+def test_files_lower_the_level_only_while_their_backlog_keeps_growing(tmp_path):
+    loaded, pace, levels = load(tmp_path, ""), Pace(), []
+    for minute, gigabytes in enumerate([50, 49, 48, 49, 50, 51, 20, 0], 1):
+        pace.update(loaded, 0, gigabytes << 30, 60 * minute)
+        levels.append(pace.level("default"))
+    assert levels == ["default"] * 5 + ["fast"] * 2 + ["default"]

@@ -1,0 +1,283 @@
+import contextlib
+import io
+import os
+import random
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import crash_bench
+import pytest
+from harness import Disk, wait_for
+
+import streamd
+from streamd.archive.reader import read_records
+from streamd.archive.records import Header, Parser
+
+HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
+EAGER = HTTP + '[packer]\nflush_after = "10ms"\n'
+FAULTY = '[[route]]\nmatch = "*"\ncodec = "faulty"\n'
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    """The environment in which the faulty codec is installed."""
+    site = tmp_path / "site"
+    (info := site / "faulty-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[streamd]\nfaulty = faulty_codec\n")
+    shutil.copy(Path(__file__).with_name("faulty_codec.py"), site)
+    return {"PYTHONPATH": str(site), "FAULTY_GATE": str(tmp_path / "gate")}
+
+
+def headers(daemon, stream="a"):
+    data = b"".join(path.read_bytes() for path in daemon.archives(f"{stream}/*.smd"))
+    return [record for record in read_records(io.BytesIO(data).read) if isinstance(record, Header)]
+
+
+def journal(daemon):
+    return contextlib.closing(sqlite3.connect(daemon.store / ".streamd" / "journal.db"))
+
+
+def archived(daemon, size, stream="a"):
+    """Wait until the journal knows that the stream's archives have `size` bytes."""
+    with journal(daemon) as database:
+        query = "SELECT archived FROM streams WHERE name = ?"
+        wait_for(lambda: database.execute(query, [stream]).fetchall() == [(size,)], f"{size} archived bytes")
+
+
+def health(daemon):
+    return daemon.request("GET", "/healthz")
+
+
+@pytest.mark.parametrize("power_loss", [False, True])
+def test_kills_under_load_lose_and_double_nothing(tmp_path, program, power_loss):
+    program("mosquitto")
+    assert "each byte once" in crash_bench.run(tmp_path, kills=10, seed=1, power_loss=power_loss)
+
+
+def test_the_power_cut_discards_just_what_was_not_synced(tmp_path):
+    disk = Disk(tmp_path)
+    disk.track_syncs()
+    script = """
+import os
+file = open("listed", "wb", 0); file.write(b"synced"); os.fsync(file.fileno()); file.write(b" and not")
+os.fsync(os.open(".", os.O_RDONLY))
+file = open("unlisted", "wb", 0); file.write(b"synced"); os.fsync(file.fileno())
+os.rename("listed", "renamed")
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path / "store", env=os.environ | disk.env, check=True
+    )
+    disk.lose_power()
+    assert {path.name: path.read_bytes() for path in (tmp_path / "store").iterdir()} == {"listed": b"synced"}
+
+
+@pytest.mark.parametrize("word", [b"RAISE", b"WRONG", b"CRASH"])
+def test_a_faulty_codecs_chunk_goes_to_zstd(serve, faulty, cli, word):
+    daemon = serve(EAGER + FAULTY, env=faulty)
+    daemon.post("a", b"first\n")
+    archived(daemon, 6)
+    with contextlib.suppress(OSError):  # the crash may outrun the answer
+        daemon.post("a", word + b"\n")
+    if word == b"CRASH":
+        assert daemon.process.wait(60) == 99
+        daemon.start()
+    assert daemon.wait_event("codec fault")["codec"] == "faulty"
+    archived(daemon, 12)
+    daemon.post("a", b"last\n")
+    daemon.stop()
+    assert cli("cat", "--store", "store", "a", env=faulty).stdout == b"first\n" + word + b"\nlast\n"
+    assert [header.codec for header in headers(daemon)] == ["faulty", "zstd", "faulty"]
+
+
+def test_a_codec_that_always_crashes_causes_no_restart_loop(serve, faulty, cli):
+    daemon = serve(HTTP + '[packer]\nflush_after = "1h"', env=faulty)
+    for number in range(6):
+        assert daemon.post(f"s{number}", b"CRASH\n") == 200
+    daemon.kill()
+    daemon.configure(EAGER + FAULTY)
+    for _ in range(3):
+        assert daemon.spawn().process.wait(60) == 99
+    daemon.start().wait_event("codec set aside")
+    daemon.stop()
+    assert [daemon.read(f"s{number}") for number in range(6)] == [b"CRASH\n"] * 6
+
+
+def test_a_backlog_steps_the_level_down_and_a_full_journal_pushes_back(serve, faulty, cli):
+    daemon = serve(EAGER + FAULTY + '[limits]\njournal = "8MiB"', env=faulty)
+    sent = b"WAIT\n"
+    daemon.post("a", sent)
+    body = b"0123456789abcde\n" * 65536
+    while (status := daemon.post("a", body)) == 200:  # acks go on although the codec is stuck
+        sent += body
+        assert len(sent) < 10 << 20
+    assert (status, health(daemon)) == (503, (503, b"journal full\n"))
+    Path(faulty["FAULTY_GATE"]).touch()
+    daemon.wait_event("stepping up")
+    archived(daemon, len(sent))
+    assert (health(daemon)[0], daemon.post("a", b"calm\n")) == (200, 200)
+    archived(daemon, len(sent) + 5)
+    daemon.stop()
+    assert [header.options["level"] for header in headers(daemon)][-2:] == ["fast", "default"]
+    assert cli("cat", "--store", "store", "a", env=faulty).stdout == sent + b"calm\n"
+
+
+def test_streams_beyond_the_memory_budget_wait_for_large_batches(serve, faulty, cli):
+    daemon = serve(EAGER + 'memory = "3MiB"\nbatch_size = "1MiB"\n' + FAULTY, env=faulty)
+    big = b"0123456789abcde\n" * 65536
+    daemon.post("a", big)
+    archived(daemon, len(big))
+    for number in range(1, 4):
+        daemon.post("b", b"trickle\n")
+        daemon.post("a", b"tick\n")
+        archived(daemon, len(big) + 5 * number)
+    assert not daemon.archives("b/*")
+    daemon.post("b", big)
+    archived(daemon, len(big) + 24, "b")
+    for number in range(1, 4):  # "a" has been evicted, and now waits in its turn
+        daemon.post("a", b"trickle\n")
+        daemon.post("b", b"tick\n")
+        archived(daemon, len(big) + 24 + 5 * number, "b")
+    daemon.stop()
+    assert (len(headers(daemon, "a")), len(headers(daemon, "b"))) == (2, 1)
+
+
+def test_a_disk_that_fills_and_is_freed(serve, tmp_path):
+    disk, rng = Disk(tmp_path), random.Random(0)
+    (tmp_path / "run").mkdir()
+    sources = '[[listen]]\nurl = "tcp://127.0.0.1:0"\n[[watch]]\npath = "run"\npoll = "20ms"\n'
+    daemon = serve(EAGER + sources, env=disk.env)
+    first, more, raw = rng.randbytes(1000), rng.randbytes(5_000_000), rng.randbytes(20_000_000)
+    lines = [rng.randbytes(500).hex().encode() + b"\n" for _ in range(2)]
+    (tmp_path / "run" / "0.fastq").write_bytes(lines[0])
+    daemon.post("a", first)
+    archived(daemon, len(lines[0]), "run")
+    disk.fill()
+    (tmp_path / "run" / "1.fastq").write_bytes(lines[1])
+    assert daemon.post("a", more) == 503
+    with (
+        ThreadPoolExecutor(1) as pool,
+        socket.create_connection(("127.0.0.1", daemon.port("raw"))) as connection,
+    ):
+        sending = pool.submit(connection.sendall, raw)
+        daemon.wait_event("new stream")
+        daemon.wait_event("archive cannot be written")
+        assert health(daemon)[0] == 503
+        disk.free()
+        sending.result()
+    wait_for(lambda: health(daemon)[0] == 200)
+    assert daemon.post("a", more) == 200
+    daemon.wait_event("archive closed")
+    daemon.stop()
+    assert [daemon.read(name) for name in daemon.streams()] == [first + more, b"".join(lines), raw]
+    assert streamd.decompress(daemon.archives("run/*")[0].read_bytes()) == b"".join(lines)
+
+
+def test_recovery_from_a_tail_torn_at_any_record(serve, tmp_path):
+    """The journal still has the bytes of the last turn, as it does when the power goes during the write."""
+    daemon = serve(EAGER)
+    daemon.post("a", b"first ")
+    archived(daemon, 6)
+    daemon.kill()
+    synced = daemon.archives("*.part")[0].stat().st_size
+    daemon.configure(HTTP)
+    daemon.start().post("a", b"second")
+    daemon.kill()
+    shutil.copytree(daemon.store, tmp_path / "before")
+    daemon.start().stop()
+    whole, parser = daemon.archives()[0].read_bytes(), Parser()
+    ends = [parser.position.byte for _ in parser.feed(whole)]
+    tails = [whole[:end] for end in ends if end > synced] + [whole[:-20], whole[:synced] + bytes(100)]
+    for tail in tails:
+        shutil.rmtree(daemon.store)
+        shutil.copytree(tmp_path / "before", daemon.store)
+        daemon.archives("*.part")[0].write_bytes(tail)
+        assert daemon.read("a") == b"first second"
+        daemon.start().stop()
+        assert not daemon.events("archive damaged")
+        assert (
+            streamd.decompress(b"".join(path.read_bytes() for path in daemon.archives())) == b"first second"
+        )
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut", "remove", "remove while running"])
+def test_a_damaged_open_archive_is_reported_and_storing_goes_on(serve, cli, damage):
+    daemon, second = serve(EAGER), random.Random(0).randbytes(1000)
+    daemon.post("a", b"first ")
+    archived(daemon, 6)
+    daemon.post("a", second)
+    archived(daemon, 1006)
+    if damage != "remove while running":
+        daemon.kill()
+    [path] = daemon.archives("*.part")
+    data = path.read_bytes()
+    damaged = data[:-500] + (bytes([data[-500] ^ 1]) + data[-499:] if damage == "flip" else b"")
+    path.unlink() if damage.startswith("remove") else path.write_bytes(damaged)
+    if damage != "remove while running":
+        daemon.start()
+    assert daemon.post("a", b"third", offset=1006) == 200
+    daemon.wait_event("archive damaged")
+    daemon.stop()
+    if damage.startswith("remove"):
+        result = cli("cat", "--store", "store", "a")
+        assert (result.stdout, b"first 1006 bytes" in result.stderr) == (b"third", True)
+    else:
+        result = cli("cat", "--store", "store", "a", code=1)
+        assert (result.stdout, b"bytes 6 to 1005 are lost" in result.stderr) == (b"first third", True)
+        assert daemon.archives()[0].read_bytes() == damaged
+
+
+def test_a_flipped_bit_in_the_journal_is_never_read_as_good(serve, cli):
+    daemon = serve(HTTP)
+    for name, body in [("a", b"good "), ("a", b"precious"), ("b", b"other")]:
+        daemon.post(name, body)
+    daemon.kill()
+    with journal(daemon) as database:
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    path = daemon.store / ".streamd" / "journal.db"
+    path.write_bytes(path.read_bytes().replace(b"precious", b"prEcious"))
+    assert b"bytes 5 to 12 are lost" in cli("cat", "--store", "store", "a", code=1).stderr
+    daemon.start().stop()
+    assert daemon.events("journal entry damaged")
+    assert b"bytes 5 to 12 are lost" in cli("cat", "--store", "store", "a", code=1).stderr
+    assert daemon.read("b") == b"other"
+
+
+def test_a_torn_log_leaves_a_daemon_that_stores(serve):
+    daemon = serve(HTTP)
+    daemon.post("a", b"one")
+    daemon.kill()
+    with (daemon.store / ".streamd" / "journal.db-wal").open("ab") as log:
+        log.write(random.Random(0).randbytes(100_000))
+    assert daemon.start().post("a", b"two") == 200
+    daemon.stop()
+    assert daemon.read("a") == b"onetwo"
+
+
+@pytest.mark.parametrize("start", [0, 65536])
+def test_a_ruined_journal_stops_the_daemon_until_it_is_moved_away(serve, cli, start):
+    daemon = serve(HTTP)
+    daemon.post("a", b"one")
+    daemon.stop()
+    path = daemon.store / ".streamd" / "journal.db"
+    path.write_bytes(path.read_bytes()[:start].ljust(path.stat().st_size, b"\xaa"))
+    errors = cli("serve", "--store", "store", code=1).stderr
+    assert (b"is damaged" in errors, errors.count(b"\n")) == (True, 1)
+    assert cli("cat", "--store", "store", "a", code=1).stdout == b"one"
+    path.unlink()
+    assert daemon.start().post("a", b"two", offset=3) == 200
+    assert daemon.read("a") == b"onetwo"
+
+
+def test_a_removed_journal_stops_the_daemon(serve):
+    daemon = serve(HTTP)
+    (daemon.store / ".streamd" / "journal.db").unlink()
+    with contextlib.suppress(OSError):
+        assert daemon.post("a", b"one") != 200
+    assert daemon.process.wait(60) == 1
+    assert "was removed" in daemon.log()

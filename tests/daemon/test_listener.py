@@ -1,0 +1,84 @@
+import socket
+import ssl
+import subprocess
+
+import pytest
+from harness import wait_for
+
+LISTEN = '[[listen]]\nurl = "tcp://127.0.0.1:0"\n'
+
+
+def connect(daemon):
+    return socket.create_connection(("127.0.0.1", daemon.port("raw")), timeout=60)
+
+
+def contents(daemon):
+    return sorted(daemon.read(name) for name in daemon.streams())
+
+
+def test_nc_is_a_complete_client(serve, program, reads, tmp_path, cli):
+    daemon = serve("", "--listen", "tcp://127.0.0.1:0", "--listen", f"unix://{tmp_path}/in.sock")
+    first, second = reads(20_000), b"\0\xff no line end"
+    tcp = next(event["address"] for event in daemon.events("listening") if event["address"].startswith("127"))
+    subprocess.run([program("nc"), "-N", *tcp.split(":")], input=first, check=True)
+    subprocess.run([program("nc"), "-N", "-U", tmp_path / "in.sock"], input=second, check=True)
+    daemon.kill()  # the daemon's close said that all was durable
+    assert contents(daemon) == [second, first]
+    daemon.start().stop()
+    assert sorted(cli("decompress", "-c", path).stdout for path in daemon.archives()) == [second, first]
+
+
+def test_a_connections_archive_closes_with_it(serve):
+    daemon = serve(LISTEN)
+    with connect(daemon) as connection:
+        connection.sendall(b"data")
+    assert daemon.wait_event("archive closed")["content"] == 4
+
+
+def test_sigterm_drains_an_open_connection(serve, reads):
+    daemon, content = serve(LISTEN), reads(1000) + b"@half"
+    with connect(daemon) as connection:
+        connection.sendall(content)
+        daemon.stop()
+    assert contents(daemon) == [content]
+    assert (len(daemon.archives()), daemon.archives("*.part")) == (1, [])
+
+
+@pytest.mark.parametrize("kind", ["lines", "fastq"])
+def test_merging_keeps_records_whole(serve, reads, kind):
+    daemon = serve(LISTEN + 'name = "all"\nmerge = true')
+    a1, a2, b1, b2 = [reads(1) if kind == "fastq" else b"%d %s\n" % (n, b"x" * 400) for n in range(4)]
+    with connect(daemon) as a, connect(daemon) as b:
+        a.sendall(a1 + a2[:250])
+        wait_for(lambda: daemon.read("all") == a1)
+        b.sendall(b1 + b2[:250])
+        wait_for(lambda: daemon.read("all") == a1 + b1)
+        a.sendall(a2[250:])
+    daemon.stop()
+    assert daemon.read("all") == a1 + b1 + a2
+    assert daemon.read(daemon.wait_event("connection ended inside a record")["stream"]) == b2[:250]
+
+
+def test_limits_refuse_with_a_reason(serve):
+    daemon = serve(LISTEN + "[limits]\nconnections = 1")
+    with connect(daemon) as first:
+        first.sendall(b"data")
+        daemon.wait_event("new stream")
+        with connect(daemon) as second:
+            assert second.recv(100) == b"streamd: there are already 1 connections\n"
+    daemon.stop()
+    daemon.configure(LISTEN + 'idle_timeout = "100ms"')
+    with connect(daemon.start()) as quiet:
+        assert quiet.recv(100) == b"streamd: nothing arrived for 0.1 s\n"
+
+
+def test_tls_needs_the_client_certificate(serve, certificate):
+    (authority, _), pair = certificate("server"), certificate("client")
+    daemon = serve(LISTEN + 'tls_cert = "server.crt"\ntls_key = "server.key"\ntls_client_ca = "client.crt"')
+    context = ssl.create_default_context(cafile=authority)
+    with context.wrap_socket(connect(daemon), server_hostname="127.0.0.1"):
+        assert "TLS" in daemon.wait_event("connection refused")["cause"]
+    context.load_cert_chain(*pair)
+    with context.wrap_socket(connect(daemon), server_hostname="127.0.0.1") as connection:
+        connection.sendall(b"known")
+        wait_for(lambda: contents(daemon) == [b"known"])

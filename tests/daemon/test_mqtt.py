@@ -1,0 +1,130 @@
+import time
+
+import pytest
+from harness import Disk, broker, free_port, publisher, wait_for
+
+from streamd.store.reader import Store
+
+
+def config(port, topics='"plant/#"'):
+    return f'[[mqtt]]\nurl = "mqtt://127.0.0.1:{port}"\ntopics = [{topics}]\n'
+
+
+@pytest.fixture
+def port(tmp_path, program):
+    program("mosquitto")
+    with broker(tmp_path) as port:
+        yield port
+
+
+def publish(port, messages, retain=False):
+    with publisher(port) as client:
+        for receipt in [client.publish(topic, payload, 1, retain) for topic, payload in messages]:
+            receipt.wait_for_publish(60)
+
+
+def messages(daemon):
+    with Store(daemon.store) as store:
+        return [message for name in store.streams() for message in store.messages(name)]
+
+
+def payloads(daemon):
+    return [message.payload for message in messages(daemon)]
+
+
+def test_boundaries_times_and_binary_payloads_are_kept(serve, port):
+    daemon = serve(config(port) + '[[route]]\nmatch = "*"\ncodec = "zstd"\noptions = {chunk_size = 100}')
+    daemon.wait_event("subscribed")
+    sent = [b"21.5", b"", b"two\nlines\n", bytes(range(256)) * 3, b""]
+    before = time.time()
+    publish(port, [("plant/a", payload) for payload in sent])
+    wait_for(lambda: payloads(daemon) == sent)
+    from_journal = messages(daemon)
+    assert all(before <= message.time / 1e6 <= time.time() for message in from_journal)
+    daemon.stop()
+    assert messages(daemon) == from_journal
+    assert daemon.read("mqtt/plant/a") == b"\n".join(sent) + b"\n"
+
+
+def test_any_topic_gets_a_stream_inside_the_store(serve, port):
+    daemon = serve(config(port, '"#"'))
+    daemon.wait_event("subscribed")
+    topics = [
+        "/a",
+        "a",
+        "a/",
+        "a//b",
+        "../../x",
+        ".",
+        "%2E",
+        "a/00000000-0.smd",
+        "é" * 200,
+        "a/" * 100,
+        "x" * 5000,
+    ]
+    publish(port, [(topic, topic.encode()) for topic in topics])
+    wait_for(lambda: len(messages(daemon)) == len(topics))
+    daemon.stop()
+    assert sorted((message.topic, message.payload.decode()) for message in messages(daemon)) == sorted(
+        zip(topics, topics, strict=True)
+    )
+    assert len(daemon.streams()) == len(list((daemon.store / "mqtt").rglob("*.smd"))) == len(topics)
+
+
+def test_the_broker_keeps_messages_while_the_daemon_is_away(serve, port):
+    publish(port, [("plant/a", b"retained")], retain=True)
+    daemon = serve(config(port))
+    wait_for(lambda: payloads(daemon))
+    daemon.stop()
+    sent = [b"%d" % number for number in range(3000)]
+    publish(port, [("plant/a", payload) for payload in sent])
+    daemon.start()
+    wait_for(lambda: sent[-1] in payloads(daemon))
+    daemon.stop()
+    assert payloads(daemon) == [b"retained", *sent]
+
+
+def test_a_message_that_was_not_stored_is_not_acked(serve, port, tmp_path):
+    disk = Disk(tmp_path)
+    daemon = serve(config(port), env=disk.env)
+    daemon.wait_event("subscribed")
+    disk.fill()
+    publish(port, [("plant/a", b"precious")])
+    daemon.wait_event("journal cannot be written")
+    daemon.kill()
+    disk.free()
+    assert payloads(daemon) == []
+    daemon.start()
+    wait_for(lambda: payloads(daemon) == [b"precious"])
+
+
+def test_a_broker_that_is_away_is_reported_and_found_again(serve, tmp_path, program):
+    program("mosquitto")
+    port = free_port()
+    daemon = serve(config(port))
+    for count in (1, 2):
+        daemon.wait_event("broker cannot be used", count)
+        with broker(tmp_path, port):
+            daemon.wait_event("subscribed", count)
+            publish(port, [("plant/a", b"%d" % count)])
+            wait_for(lambda count=count: b"%d" % count in payloads(daemon))
+
+
+def test_topics_beyond_the_limit_share_a_stream(serve, port):
+    daemon = serve(config(port) + "[limits]\nstreams = 2")
+    daemon.wait_event("subscribed")
+    publish(port, [(f"plant/{n}", b"x") for n in range(5)])
+    wait_for(lambda: len(messages(daemon)) == 5)
+    daemon.stop()
+    assert daemon.streams() == ["mqtt/%overflow", "mqtt/plant/0", "mqtt/plant/1"]
+    assert sorted(message.topic for message in messages(daemon)) == [f"plant/{n}" for n in range(5)]
+
+
+def test_a_reload_changes_the_subscriptions(serve, port):
+    daemon = serve(config(port, '"old"'))
+    daemon.wait_event("subscribed")
+    daemon.configure(config(port, '"new"'))
+    daemon.reload()
+    daemon.wait_event("subscribed", 2)
+    publish(port, [("old", b"no"), ("new", b"yes")])
+    assert wait_for(lambda: payloads(daemon)) == [b"yes"]

@@ -1,0 +1,367 @@
+import gzip
+import io
+import os
+import random
+import shutil
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT, STREAMD, wait_for
+
+from streamd.archive.summary import summarize
+
+
+def config(watch="", packer="", settle="100ms"):
+    return f'[[watch]]\npath = "run"\npoll = "20ms"\nsettle = "{settle}"\n{watch}\n[packer]\nflush_after = "20ms"\n{packer}'
+
+
+LOGS = 'include = ["*.log"]'
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "run").mkdir()
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def restore(cli, tmp_path):
+    """Restores the store, and gives each file's bytes by its path under the watched folder."""
+
+    def restore(code=0):
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        restore.errors = cli("restore", "--store", "store", "-o", "out", code=code).stderr.decode()
+        top = tmp_path / "out" / "run"
+        return {str(path.relative_to(top)): path.read_bytes() for path in top.rglob("*") if path.is_file()}
+
+    return restore
+
+
+def append(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def stored(daemon, content, stream="run"):
+    wait_for(lambda: daemon.read(stream) == content, f"{len(content)} bytes in {stream}")
+
+
+def summary(path):
+    return summarize(io.BytesIO(path.read_bytes()).read)
+
+
+def test_a_run_folder_comes_back(serve, run, reads, restore, program):
+    batches = {f"fastq_pass/barcode0{n % 2}/x_{n}.fastq.gz": reads(50) for n in range(6)}
+    names = list(batches)
+    append(run / names[0], gzip.compress(batches[names[0]]))
+    append(run / "report.html", b"not reads")
+    daemon = serve(config())
+    for name in names[1:]:
+        append(run / name, gzip.compress(batches[name]))
+        wait_for(lambda name=name: batches[name] in daemon.read(f"run/{os.path.dirname(name)}"))  # noqa: PTH120
+    blocks = reads(500)
+    append(
+        run / "b.fq.gz",
+        subprocess.run([program("bgzip")], input=blocks, capture_output=True, check=True).stdout,
+    )
+    odd = os.fsdecode(b".x.smd/caf\xe9 \n%.fastq")
+    plain = {"empty.fastq": b"", odd: reads(3)[:-1]}
+    for name, content in plain.items():
+        append(run / name, content)
+    daemon.stop()
+
+    files = restore()
+    assert files["b.fq.gz"][12:14] == b"BC"
+    unpacked = {name: gzip.decompress(data) if name.endswith(".gz") else data for name, data in files.items()}
+    assert unpacked == batches | plain | {"b.fq.gz": blocks}
+    [archive] = daemon.archives("barcode01/*")
+    found = summary(archive)
+    assert (found.segments, found.codecs[0].name, len(found.files)) == (1, "dna", 3)
+
+
+def test_flags_alone_serve_a_folder(serve, run, reads, restore):
+    content = reads(10)
+    for name in ("a.txt", "b.fastq", "skip/c.txt", "keep/skip.txt"):
+        append(run / name, content)
+    serve("", "--watch", run, "--include", "*.txt", "--exclude", "skip").stop()
+    assert restore() == {"a.txt": content, "keep/skip.txt": content}
+
+
+def test_links_pipes_and_the_store_itself_are_passed_over(serve, tmp_path, run, cli):
+    append(tmp_path / "secret" / "s.txt", b"secret\n")
+    (run / "folder").symlink_to(tmp_path / "secret")
+    (run / "link.txt").symlink_to(tmp_path / "secret" / "s.txt")
+    os.mkfifo(run / "pipe.txt")
+    append(run / "a.txt", b"text\n")
+    daemon = serve(config('include = ["*"]'), "--store", run / "store")
+    daemon.store = run / "store"
+    stored(daemon, b"text\n")
+    daemon.stop()
+    assert (daemon.streams(), daemon.read("run")) == (["run"], b"text\n")
+
+
+def test_files_that_grow_together_interleave_by_whole_records(serve, run, reads, restore):
+    daemon = serve(config(settle="1h"))
+    a, b = [reads(1) for _ in range(3)], [reads(1) for _ in range(3)]
+    expected = b""
+    for step in range(3):
+        for name, records in (("a.fastq", a), ("b.fastq", b)):
+            end = len(b"".join(records[: step + 1])) + 200
+            have = (run / name).stat().st_size if step else 0
+            append(run / name, b"".join(records)[have:end])
+            stored(daemon, expected := expected + records[step])
+    assert restore() == {"a.fastq": b"".join(a), "b.fastq": b"".join(b)}
+
+
+def test_a_partial_last_line_waits_through_a_crash(serve, run, restore):
+    daemon = serve(config(LOGS, settle="1h"))
+    append(run / "a.log", b"one\ntw")
+    stored(daemon, b"one\n")
+    daemon.kill()
+    assert restore(code=1) == {"a.log.partial": b"one\n"}
+    append(run / "a.log", b"o\n")
+    stored(daemon.start(), b"one\ntwo\n")
+    assert restore() == {"a.log": b"one\ntwo\n"}
+
+
+def test_two_files_with_the_same_first_lines(serve, run, reads, restore):
+    daemon, same = serve(config()), reads(100)
+    append(run / "a.fastq", same)
+    stored(daemon, same)
+    files = {"a.fastq": same, "b.fastq": same + reads(1), "c.fastq": same}
+    append(run / "b.fastq", files["b.fastq"])
+    append(run / "c.fastq", same)
+    daemon.stop()
+    assert restore() == files
+
+
+@pytest.mark.parametrize("name", ["a.fastq", "b.fastq"])
+def test_a_reused_inode(serve, run, reads, restore, name):
+    first, second = reads(20), reads(30)
+    append(run / "a.fastq", first)
+    daemon = serve(config())
+    daemon.stop()
+    # The same inode with other content, whatever the file system's habits.
+    (run / "a.fastq").write_bytes(second)
+    (run / "a.fastq").rename(run / name)
+    daemon.start().stop()
+    assert restore() == {"a.fastq.~1~" if name == "a.fastq" else "a.fastq": first, name: second}
+
+
+@pytest.mark.parametrize("include", [LOGS, 'include = ["*.log*"]'])
+def test_rotation_during_downtime(serve, run, restore, include):
+    daemon, expected = serve(config(include)), b""
+    for text in (b"first\n", b"second\n"):
+        append(run / "a.log", text)
+        stored(daemon, expected := expected + text)
+        daemon.kill()
+        append(run / "a.log", b"late " + text)
+        expected += b"late " + text
+        if (run / "a.log.1").exists():
+            (run / "a.log.1").rename(run / "a.log.2")
+        (run / "a.log").rename(run / "a.log.1")
+        append(run / "a.log", b"new\n")
+        stored(daemon.start(), expected := expected + b"new\n")
+    daemon.stop()
+    assert daemon.read("run") == expected
+    assert restore() == {path.name: path.read_bytes() for path in run.iterdir()}
+
+
+def test_copytruncate(serve, run, restore):
+    daemon = serve(config(LOGS))
+    append(run / "a.log", b"old\n")
+    stored(daemon, b"old\n")
+    # The copy has a line that the daemon never saw, and the file soon outgrows its old size.
+    append(run / "a.log.1", b"old\nunseen\n")
+    (run / "a.log").write_bytes(b"new and longer\n")
+    stored(daemon, b"old\nunseen\nnew and longer\n")
+    assert restore() == {"a.log.1": b"old\nunseen\n", "a.log": b"new and longer\n"}
+
+
+def test_a_change_in_the_middle_of_a_large_file_keeps_both_versions(serve, run, reads, restore):
+    daemon, first = serve(config(settle="1h")), reads(4000)
+    append(run / "a.fastq", first)
+    stored(daemon, first)
+    with (run / "a.fastq").open("r+b") as file:
+        file.seek(len(first) // 2)
+        file.write(b"NN")
+    daemon.stop()
+    assert restore() == {"a.fastq.~1~": first, "a.fastq": (run / "a.fastq").read_bytes()}
+    assert "was rewritten" in restore.errors
+
+
+def test_a_half_written_gz_is_reported_and_completed_later(serve, run, reads, restore):
+    daemon, content = serve(config()), reads(300)
+    packed = gzip.compress(content)
+    append(run / "a.fastq.gz", packed[: len(packed) // 2])
+    assert "cut short" in daemon.wait_event("file incomplete")["cause"]
+    [(name, part)] = restore(code=1).items()
+    assert name == "a.fastq.gz.partial"
+    assert 0 < len(gzip.decompress(part)) < len(content)
+    daemon.kill()
+    append(run / "a.fastq.gz", packed[len(packed) // 2 :])
+    stored(daemon.start(), content)
+    assert {name: gzip.decompress(data) for name, data in restore().items()} == {"a.fastq.gz": content}
+
+
+def test_a_gz_with_a_wrong_checksum_is_never_complete_or_deleted(serve, run, reads, restore):
+    packed = bytearray(gzip.compress(reads(3000)))
+    packed[-6] ^= 1
+    append(run / "a.fastq.gz", packed)
+    daemon = serve(config('delete = true\ndelete_gzip = true\ndelete_after = "1ms"'))
+    assert "damaged" in daemon.wait_event("file incomplete")["cause"]
+    daemon.stop()
+    assert list(restore(code=1)) == ["a.fastq.gz.partial"]
+    assert (run / "a.fastq.gz").exists()
+
+
+def test_a_file_that_vanishes_too_soon_is_reported(serve, run):
+    append(run / "a.log", b"one\ntw")
+    daemon = serve(config(LOGS, settle="1h"))
+    stored(daemon, b"one\n")
+    (run / "a.log").unlink()
+    assert daemon.wait_event("file vanished before it was stored")["file"] == str(run / "a.log")
+
+
+@pytest.mark.parametrize("journal", ["behind", "lost"])
+def test_cursors_are_recovered_from_the_archives(serve, run, reads, restore, tmp_path, journal):
+    first, second = reads(10), reads(10)
+    append(run / "a.fastq", first)
+    daemon = serve(config())
+    daemon.stop()
+    shutil.copytree(daemon.store / ".streamd", tmp_path / "earlier")
+    append(run / "a.fastq", second)
+    append(run / "b.fastq", first)
+    stored(daemon.start(), first + second + first)
+    daemon.kill()
+    shutil.rmtree(daemon.store / ".streamd")
+    assert restore() == {"a.fastq": first + second, "b.fastq": first}
+    if journal == "behind":
+        shutil.copytree(tmp_path / "earlier", daemon.store / ".streamd")
+    append(run / "b.fastq", second)
+    daemon.start().stop()
+    assert daemon.read("run") == 2 * (first + second)
+
+
+def test_files_in_a_damaged_open_archive_are_stored_again(serve, run, reads, restore):
+    content = reads(200)
+    append(run / "a.fastq", content)
+    daemon = serve(config('[[http]]\nurl = "127.0.0.1:0"'))
+    stored(daemon, content)
+    [archive] = daemon.archives("run/*.part")
+    wait_for(
+        lambda: (
+            daemon.request(
+                "HEAD",
+                "/v1/streams/run",
+                None,
+                {"Authorization": f"Bearer {daemon.token}", "Range": "bytes=0-0"},
+            )[0]
+            == 206
+        )
+    )
+    assert daemon.post("other", b"this commit takes the cursor along") == 200
+    daemon.kill()
+    os.truncate(archive, 1000)
+    daemon.start().wait_event("archive damaged")
+    daemon.stop()
+    assert restore(code=1) == {"a.fastq": content}
+
+
+def test_the_final_summary_closes_the_runs_archives(serve, run, reads):
+    daemon, content = serve(config()), reads(10)
+    append(run / "one" / "fastq_pass" / "a.fastq", content)
+    append(run / "two" / "fastq_pass" / "a.fastq", content)
+    stored(daemon, content, "run/two/fastq_pass")
+    append(run / "one" / "final_summary_FAX1_abc_def.txt", b"")
+    assert daemon.wait_event("archive closed")["stream"] == "run/one/fastq_pass"
+    assert len(daemon.archives("*.smd")) == len(daemon.archives("*.part")) == 1
+
+
+def test_a_trickle_after_an_idle_close_waits_for_one_segment(serve, run, reads):
+    daemon, content = serve(config(packer='close_idle = "200ms"')), reads(5)
+    append(run / "slow" / "0.fastq", content)
+    daemon.wait_event("archive closed")
+    for number in range(1, 4):
+        append(run / "slow" / f"{number}.fastq", content)
+        append(run / f"clock{number}" / "a.fastq", content)
+        daemon.wait_event("archive closed", stream=f"run/clock{number}")
+    assert daemon.read("run/slow") == content
+    daemon.stop()
+    assert [(found.segments, len(found.files)) for found in map(summary, daemon.archives("slow/*"))] == [
+        (1, 1),
+        (1, 3),
+    ]
+
+
+def test_sources_are_deleted_only_as_configured(serve, run, reads, restore):
+    content = reads(20)
+    append(run / "a.fastq", content)
+    append(run / "b.fastq.gz", gzip.compress(content))
+    daemon = serve(config())
+    for settings, left in [
+        ("", ["a.fastq", "b.fastq.gz"]),
+        ("delete = true", ["a.fastq", "b.fastq.gz"]),
+        ('delete = true\ndelete_after = "1ms"', ["b.fastq.gz"]),
+        ('delete = true\ndelete_after = "1ms"\ndelete_gzip = true', []),
+    ]:
+        daemon.stop()
+        daemon.configure(config(settings))
+        daemon.start().stop()
+        assert sorted(path.name for path in run.iterdir()) == left
+    files = restore()
+    assert files["a.fastq"] == gzip.decompress(files["b.fastq.gz"]) == content
+
+
+def test_a_source_is_kept_if_its_archive_does_not_give_it_back(serve, run, reads):
+    append(run / "a.fastq", reads(200))
+    daemon = serve(config())
+    daemon.stop()
+    [archive] = daemon.archives()
+    data = bytearray(archive.read_bytes())
+    data[len(data) // 2] ^= 1
+    archive.write_bytes(data)
+    daemon.configure(config('delete = true\ndelete_after = "1ms"'))
+    daemon.start().wait_event("source kept")
+    daemon.stop()
+    assert (run / "a.fastq").exists()
+
+
+def test_a_malformed_file_is_logged_once(serve, run, reads, restore):
+    content = b"".join(reads(20) + b"@bad\nACGT\n+\nII\n" for _ in range(10)) + reads(1)
+    append(run / "a.fastq", content)
+    daemon = serve(config(packer='[[route]]\nmatch = "*"\ncodec = "dna"\noptions = {chunk_size = 8000}'))
+    daemon.stop()
+    [event] = daemon.events("codec event")
+    assert (event["file"], event["offset"]) == ("run/a.fastq", content.index(b"@bad"))
+    assert restore() == {"a.fastq": content}
+
+
+def test_restore_needs_few_descriptors(serve, run, tmp_path, program):
+    contents = {f"{n}.fastq.gz": random.Random(n).randbytes(20).hex().encode() + b"\n" for n in range(1200)}
+    for name, content in contents.items():
+        append(run / name, gzip.compress(content))
+    daemon = serve(config())
+    daemon.stop()
+    command = [
+        program("prlimit"),
+        "--nofile=32",
+        STREAMD,
+        "restore",
+        "--store",
+        daemon.store,
+        "-o",
+        tmp_path / "out",
+    ]
+    subprocess.run(command, check=True)
+    assert {
+        path.name: gzip.decompress(path.read_bytes()) for path in (tmp_path / "out/run").iterdir()
+    } == contents
+
+
+def test_the_demo_runs(tmp_path, reads):
+    (tmp_path / "reads.fastq").write_bytes(reads(100))
+    output = subprocess.check_output([sys.executable, ROOT / "bench" / "demo.py", tmp_path / "reads.fastq"])
+    assert b"came back byte for byte" in output
