@@ -1,9 +1,14 @@
 """Decides whose turn it is to be packed, and when an archive closes. One turn runs at a time."""
 
+import asyncio
 import heapq
 import itertools
 import math
+import os
+import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import anyio
@@ -23,6 +28,7 @@ from streamd.store.journal_file import JournalReader
 UNWRITABLE = "archive cannot be written"
 
 _ENOUGH = 4 << 20
+_NICENESS = 10
 _RETRY_SECONDS = 1
 _PATIENCE_SECONDS = 60
 _SURVEY_SECONDS_PER_STREAM = 20e-6
@@ -42,6 +48,12 @@ class _Track:
     queued_for: float = math.inf
 
 
+def _give_way() -> None:
+    """Acks come before codecs. On Linux a priority is a thread's own, and passes to those that it starts."""
+    if sys.platform == "linux":
+        os.nice(_NICENESS)
+
+
 class Packer:
     def __init__(
         self, config: Config, journal: Journal, reader: JournalReader, faults: Faults, health: Health
@@ -59,7 +71,7 @@ class Packer:
         self._wake = anyio.Event()
         self._stopping = False
         self._surveyed_at = self._forced_at = 0.0
-        self._thread = anyio.CapacityLimiter(1)
+        self._thread = ThreadPoolExecutor(1, "packer", initializer=_give_way)
         journal.on_append = self.notify
         for stream in journal.live:
             self.notify(stream)
@@ -94,6 +106,14 @@ class Packer:
 
     async def run(self) -> None:
         """Returns after `stop`, once all that can be is in closed archives."""
+        with self._thread:
+            await self._serve()
+            await self._drain()
+
+    async def _in_thread(self, function: Callable[..., object], *args: object) -> None:
+        await asyncio.wrap_future(self._thread.submit(function, *args))
+
+    async def _serve(self) -> None:
         while not self._stopping:
             self._wake = anyio.Event()
             if (track := self._next()) is not None:
@@ -105,7 +125,6 @@ class Packer:
                 min(soonest - time.monotonic(), _RETRY_SECONDS if watchful else math.inf)
             ):
                 await self._wake.wait()
-        await self._drain()
 
     def stop(self) -> None:
         self._stopping = True
@@ -229,7 +248,7 @@ class Packer:
         try:
             await self._check_archive(track)
             if draining or self._pack_at(track) <= now:
-                await anyio.to_thread.run_sync(self._coder.pack, stream, feed, flush, limiter=self._thread)
+                await self._in_thread(self._coder.pack, stream, feed, flush)
                 self._journal.archived(stream, feed.commit())
                 track.urgent &= feed.waiting_since is not None and self._is_pressed
                 track.cold &= not self._coder.has_model(stream)
@@ -239,7 +258,7 @@ class Packer:
             elif self._roll_at(track) <= now:
                 await self._close(stream)
             if feed.tidy_at <= time.monotonic():
-                await anyio.to_thread.run_sync(self._coder.tidy, stream, feed, limiter=self._thread)
+                await self._in_thread(self._coder.tidy, stream, feed)
                 self._journal.archived(stream, feed.commit())
         except (OSError, CodecError) as error:
             self._health.report(UNWRITABLE, stream.name, error)
@@ -264,7 +283,7 @@ class Packer:
         )
         forgotten = forget_files_after(stream, stream.archive.name.offset)
         self._coder.drop(stream)
-        await anyio.to_thread.run_sync(stream.archive.set_aside, limiter=self._thread)
+        await self._in_thread(stream.archive.set_aside)
         self._journal.archived(stream, forgotten)
         track.feed.start_over()
 
@@ -272,6 +291,6 @@ class Packer:
         self._coder.drop(stream)
         if stream.archive.is_open:
             name, size = stream.archive.name, stream.archive.position.offset - stream.archive.name.offset
-            await anyio.to_thread.run_sync(stream.archive.close, limiter=self._thread)
+            await self._in_thread(stream.archive.close)
             log.info("archive closed", stream=stream.name, archive=str(name.closed()), content=size)
         self._journal.archived(stream, {})

@@ -18,8 +18,7 @@ from streamd.store.names import escape
 
 UNREADABLE = "folder cannot be read"
 
-_CPU_SHARE = 0.005
-_FREE_SCAN_SECONDS = 0.005
+_CPU_SHARE = 0.004
 _LAST_SETTLE_SECONDS = 1
 
 
@@ -48,7 +47,7 @@ class Watcher(Source):
         while not self.stopping.is_set():
             cost = await self._look()
             # A large tree is scanned less often, so that an idle daemon stays idle.
-            with anyio.move_on_after(max(self._watch.poll, (cost - _FREE_SCAN_SECONDS) / _CPU_SHARE)):
+            with anyio.move_on_after(max(self._watch.poll, cost / _CPU_SHARE)):
                 await self.stopping.wait()
         if self.context.is_stopping:
             await self._last_look()
