@@ -16,7 +16,6 @@ from pathlib import Path
 
 import simulate
 from harness import STREAMD, Daemon, Disk, broker, free_port, publisher, wait_for
-
 from streamd.store.reader import Store
 
 # Small archives and short waits, so that kills fall in every phase of packing and closing.
@@ -158,7 +157,7 @@ def check(daemon: Daemon, load: Load, folder: Path) -> str:
     again = sum(map(len, topics.values())) - load.published
     return (
         f"HTTP {len(load.acked):,} bytes, send {len(load.sent):,} bytes, {len(load.files):,} files of "
-        f"{watched:,} bytes: each byte once. MQTT: all {load.published:,} messages, {again:,} of them repeated."
+        f"{watched:,} bytes: each byte once. MQTT: all {load.published:,} messages, and {again:,} repeats."
     )
 
 

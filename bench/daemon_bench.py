@@ -16,9 +16,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import simulate
-from harness import Daemon, broker, wait_for
-
 import streamd
+from harness import Daemon, broker, wait_for
 from streamd.store.reader import Store
 
 HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
@@ -194,7 +193,8 @@ def latency(folder: Path, scale: float) -> str:
         packed = sum(path.stat().st_size for path in daemon.archives("socket/*/*.part"))
         stepped = "yes" if daemon.events("stepping down") else "no"
         daemon.stop()
-    return f"{len(times):,} requests: {percentiles(times)}; {packed / 1e6:.1f} MB of FASTQ archive meanwhile (stepped down: {stepped})"
+    meanwhile = f"{packed / 1e6:.1f} MB of FASTQ archive meanwhile (stepped down: {stepped})"
+    return f"{len(times):,} requests: {percentiles(times)}; {meanwhile}"
 
 
 def streams(folder: Path, scale: float) -> str:
@@ -239,7 +239,8 @@ def barcodes(folder: Path, scale: float) -> str:
         assert daemon.read(str(batches[0].parent.relative_to(folder))) == data
         content, whole = content + len(data), whole + len(streamd.compress(data))
     stored = sum(path.stat().st_size for path in daemon.archives())
-    return f"{content / 1e6:.0f} MB: peak {peak} MB; {stored:,} bytes, {stored / whole - 1:+.2%} against {whole:,}"
+    sizes = f"{stored:,} bytes, {stored / whole - 1:+.2%} against {whole:,}"
+    return f"{content / 1e6:.0f} MB: peak {peak} MB; {sizes}"
 
 
 def idle(folder: Path, scale: float) -> str:

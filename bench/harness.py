@@ -205,7 +205,7 @@ class Disk:
         self._full.unlink()
 
     def track_syncs(self) -> None:
-        """From now on, keep a copy of what each sync makes durable. All that is there now counts as durable."""
+        """From now on, keep a copy of what each sync makes durable. What is there now counts as such."""
         self.env["DISK_SYNCED"] = str(self._synced)
         shutil.rmtree(self._synced, ignore_errors=True)
         self._synced.mkdir()

@@ -43,6 +43,12 @@ class Client:
         tls: ssl.SSLContext | None = None,
         patience: float = 300,
     ) -> None:
+        try:
+            httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise StreamdError(f"bad URL: {error}") from error
+        if token and not (token.isascii() and token.isprintable()):
+            raise StreamdError("the token must be one line of ASCII text")
         self._url = url.rstrip("/")
         self._patience = patience
         self._body_size = BODY_SIZE

@@ -64,6 +64,7 @@ class Database:
             "synchronous = FULL",
             "fullfsync = ON",
             "secure_delete = OFF",
+            "wal_autocheckpoint = 128",  # acks wait for a checkpoint, so each is kept small
             f"journal_size_limit = {128 << 20}",
         ):
             execute(f"PRAGMA {setting}")

@@ -1,6 +1,7 @@
 """Decides whose turn it is to be packed, and when an archive closes. One turn runs at a time."""
 
 import asyncio
+import contextlib
 import heapq
 import itertools
 import math
@@ -58,6 +59,8 @@ class Packer:
     def __init__(
         self, config: Config, journal: Journal, reader: JournalReader, faults: Faults, health: Health
     ) -> None:
+        self.between_turns = anyio.Lock(fast_acquire=True)
+        """While another task holds this, no feed is busy."""
         self._config = config
         self._journal = journal
         self._reader = reader
@@ -84,9 +87,8 @@ class Packer:
     async def set_feed(self, stream: Stream, feed: Feed | None) -> None:
         """A watcher supplies the feed of each of its streams, and takes it back when it stops."""
         track = self._track(stream)
-        while track.feed.is_busy:
-            await anyio.sleep(0.05)
-        track.feed = feed or JournalFeed(stream, self._reader)
+        async with self.between_turns if track.feed.is_busy else contextlib.nullcontext():
+            track.feed = feed or JournalFeed(stream, self._reader)
         self._schedule(track)
 
     def notify(self, stream: Stream) -> None:
@@ -117,7 +119,8 @@ class Packer:
         while not self._stopping:
             self._wake = anyio.Event()
             if (track := self._next()) is not None:
-                await self._turn(track)
+                async with self.between_turns:
+                    await self._turn(track)
                 continue
             soonest = self._timers[0][0] if self._timers else math.inf
             watchful = self._is_pressed or self._pace.steps

@@ -1,6 +1,7 @@
 """Puts the daemon together, and handles its signals."""
 
 import contextlib
+import gc
 import importlib.util
 import signal
 import socket
@@ -29,6 +30,7 @@ from streamd.store import layout
 from streamd.store.journal_file import JournalReader
 
 _STOP_SECONDS = 20
+_CUT_OFF = "source stopped by force"
 
 
 @dataclass(eq=False)
@@ -105,7 +107,9 @@ class _Sources:
         with running.scope:
             await running.source.run()
         if running.scope.cancelled_caught:
-            log.error("a source was stopped with bytes that it could not store")
+            self._context.health.report(
+                _CUT_OFF, type(running.source).__name__, "it could not hand over its bytes"
+            )
         running.done.set()
 
     async def _stop(self, leaving: list[_Running]) -> None:
@@ -118,11 +122,18 @@ class _Sources:
                 stop_listening(running.listener)
 
 
+def _tune_interpreter() -> None:
+    sys.setswitchinterval(0.001)  # an ack takes the GIL several times, and waits this long for each
+    # Once glibc has freed a block this large, it reuses smaller ones instead of mapping new pages for
+    # each. Page faults otherwise take a third of the time of a fast stream.
+    bytes(30 << 20)
+
+
 async def serve(load_config: Callable[[], Config]) -> None:
     """Run until SIGTERM or SIGINT. SIGHUP calls `load_config` again."""
     config = load_config()
     check_extras(config)
-    sys.setswitchinterval(0.001)  # an ack takes the GIL several times, and waits this long for each
+    _tune_interpreter()
     store, health = config.store, Health()
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(
@@ -147,6 +158,7 @@ async def serve(load_config: Callable[[], Config]) -> None:
             tasks.start_soon(journal.run)
             tasks.start_soon(pack)
             await anyio.lowlevel.checkpoint()
+            gc.freeze()  # full collections would stall acks to walk what never goes away
             log.info("ready", store=str(store))
             async for number in signals:
                 if number != signal.SIGHUP:
@@ -163,6 +175,8 @@ async def serve(load_config: Callable[[], Config]) -> None:
         raise StreamdError(
             f"{len(failed)} streams could not be archived; the next start will go on with them"
         )
+    if any(problem == _CUT_OFF for problem, _ in health.problems):
+        raise StreamdError("a source was stopped before all that it had received was stored")
     log.info("stopped")
 
 

@@ -3,6 +3,7 @@ import itertools
 import subprocess
 
 import pytest
+
 import simulate
 from harness import Daemon
 

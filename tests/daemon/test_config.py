@@ -3,8 +3,8 @@ import socket
 from types import SimpleNamespace
 
 import pytest
-from harness import ROOT, free_port, wait_for
 
+from harness import ROOT, free_port, wait_for
 from streamd import StreamdError
 from streamd.archive.summary import summarize
 from streamd.daemon import config
@@ -63,7 +63,7 @@ def test_the_example_config_loads():
     [('tls_cert = "a"', "", 401), ('tls_cert = "a"', "secret", 400), ("allow_insecure = true", "", 400)],
 )
 async def test_writing_beyond_loopback_needs_the_token(tmp_path, settings, token, status):
-    """The app is called directly, so nothing listens. A 400 for the bad name shows that the request got in."""
+    """The app is called directly, so nothing listens. A 400 for the bad name shows that it got in."""
     loaded = load(tmp_path, f'[[http]]\nurl = "0.0.0.0:9000"\nhosts = ["lab"]\n{settings}')
     app, sent = HttpApp(SimpleNamespace(config=loaded, token="secret"), loaded.http[0]), []
 
@@ -78,10 +78,8 @@ async def test_writing_beyond_loopback_needs_the_token(tmp_path, settings, token
 
 def test_a_reload_changes_routes_and_sources_and_a_bad_one_changes_nothing(serve):
     daemon, port = serve(HTTP), free_port()
-    good = (
-        HTTP
-        + f'[[listen]]\nurl = "tcp://127.0.0.1:{port}"\n[[route]]\nmatch = "logs/*"\ncodec = "zstd"\nlevel = "fast"\noptions = {{effort = 7}}\n'
-    )
+    route = '[[route]]\nmatch = "logs/*"\ncodec = "zstd"\nlevel = "fast"\noptions = {effort = 7}\n'
+    good = HTTP + route + f'[[listen]]\nurl = "tcp://127.0.0.1:{port}"'
     daemon.configure(good)
     daemon.reload()
     daemon.wait_event("reloaded")

@@ -10,11 +10,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import crash_bench
 import pytest
-from harness import Disk, wait_for
 
+import crash_bench
 import streamd
+from harness import Disk, wait_for
 from streamd.archive.reader import read_records
 from streamd.archive.records import Header, Parser
 

@@ -7,8 +7,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import STREAMD, free_port, wait_for
 
+from harness import STREAMD, free_port, wait_for
 from streamd import StreamdError
 from streamd.client import Client
 

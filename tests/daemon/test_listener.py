@@ -3,6 +3,7 @@ import ssl
 import subprocess
 
 import pytest
+
 from harness import wait_for
 
 LISTEN = '[[listen]]\nurl = "tcp://127.0.0.1:0"\n'

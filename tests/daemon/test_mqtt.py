@@ -1,8 +1,8 @@
 import time
 
 import pytest
-from harness import Disk, broker, free_port, publisher, wait_for
 
+from harness import Disk, broker, free_port, publisher, wait_for
 from streamd.store.reader import Store
 
 

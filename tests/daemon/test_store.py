@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import pytest
 import xxhash
-from harness import STREAMD, wait_for
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness import STREAMD, wait_for
 from streamd.archive.marks import Arrivals, FileCursor
 from streamd.archive.writer import Writer
 from streamd.registry import Settings, codec_named
@@ -50,7 +50,8 @@ def test_follow_goes_through_the_journal_archives_and_restarts(serve, tmp_path):
                 (HTTP, daemon.kill),
             ]:
                 for number in range(40):
-                    assert daemon.post("a", line := b"line %d\n" % number) == 200
+                    line = b"line %d\n" % number
+                    assert daemon.post("a", line) == 200
                     expected += line
                 wait_for(lambda expected=expected: output.read_bytes() == expected)
                 end()
@@ -66,7 +67,8 @@ def test_reading_while_the_packer_moves_bytes_misses_none(serve):
     daemon, expected = serve(HTTP + '[packer]\nflush_after = "1ms"\nclose_size = 400'), b""
     for number in range(300):
         daemon.post("a", line := b"line %d\n" % number)
-        assert daemon.read("a") == (expected := expected + line)
+        expected += line
+        assert daemon.read("a") == expected
     assert len(daemon.archives()) > 1
 
 

@@ -7,13 +7,14 @@ import subprocess
 import sys
 
 import pytest
-from harness import ROOT, STREAMD, wait_for
 
+from harness import ROOT, STREAMD, wait_for
 from streamd.archive.summary import summarize
 
 
 def config(watch="", packer="", settle="100ms"):
-    return f'[[watch]]\npath = "run"\npoll = "20ms"\nsettle = "{settle}"\n{watch}\n[packer]\nflush_after = "20ms"\n{packer}'
+    source = f'[[watch]]\npath = "run"\npoll = "20ms"\nsettle = "{settle}"\n{watch}'
+    return f'{source}\n[packer]\nflush_after = "20ms"\n{packer}'
 
 
 LOGS = 'include = ["*.log"]'
@@ -365,3 +366,15 @@ def test_the_demo_runs(tmp_path, reads):
     (tmp_path / "reads.fastq").write_bytes(reads(100))
     output = subprocess.check_output([sys.executable, ROOT / "bench" / "demo.py", tmp_path / "reads.fastq"])
     assert b"came back byte for byte" in output
+
+
+def test_sigterm_in_a_busy_folder_takes_the_latest_files(serve, run, reads, restore):
+    files = {"big.fastq": reads(3000) * 12, "late.fastq": reads(1)[:-1]}
+    append(run / "big.fastq", files["big.fastq"])
+    daemon = serve(
+        config(settle="1h", packer='[[route]]\nmatch = "*"\ncodec = "dna"\noptions = {chunk_size = 100000}')
+    )
+    wait_for(lambda: daemon.archives("*.part"))
+    append(run / "late.fastq", files["late.fastq"])
+    daemon.stop()
+    assert restore() == files

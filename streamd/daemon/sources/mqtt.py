@@ -121,7 +121,7 @@ class MqttSource(Source):
             topic = message.topic
             if (append := appends.get(topic)) is None:
                 append = appends[topic] = Append(self._stream(topic), [], [], topic)
-            append.pieces.append(b"%b\n" % message.payload)
+            append.pieces.append(bytes(message.payload) + b"\n")
             append.times.append(arrived)
         if appends:
             await self.context.journal.append_when_possible(list(appends.values()))

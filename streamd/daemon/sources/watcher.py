@@ -58,15 +58,16 @@ class Watcher(Source):
 
     async def _last_look(self) -> None:
         """Give the newest files a moment to show that they have settled."""
-        await self._look(wait=True)
-        settle = min(self._watch.settle, _LAST_SETTLE_SECONDS)
+        async with self.context.packer.between_turns:
+            await self._look()
+            settle = min(self._watch.settle, _LAST_SETTLE_SECONDS)
+            for feed in self._feeds.values():
+                feed.settle, feed.is_frozen = settle, True
         if any(feed.waiting_since is not None or feed.recheck_at < math.inf for feed in self._feeds.values()):
             await anyio.sleep(settle)
-        for feed in self._feeds.values():
-            feed.settle, feed.is_frozen = settle, True
 
-    async def _look(self, wait: bool = False) -> float:
-        """A folder that is being packed is passed over, unless `wait`."""
+    async def _look(self) -> float:
+        """A folder that is being packed is passed over, as a turn looks for itself."""
         scan = await anyio.to_thread.run_sync(self._scan, abandon_on_cancel=True)
         for parts, listing in scan.listings.items():
             if parts not in self._feeds and (listing or self._has_stream(parts)):
@@ -80,8 +81,6 @@ class Watcher(Source):
         for parts, feed in self._feeds.items():
             if any(parts[: len(failed)] == failed for failed in scan.failures):
                 continue
-            while wait and feed.is_busy:
-                await anyio.sleep(0.01)
             if feed.is_busy:
                 continue
             if feed.observe(scan.listings.get(parts, {}), scan.started):
