@@ -60,10 +60,19 @@ class Load:
         self.sent = bytearray()
         self.published = 0
         self.files: dict[Path, bytearray] = {}
+        self._aborted = False
+        self._sender: subprocess.Popen[bytes] | None = None
         self._folder = folder
         self._http_port = http_port
         self._mqtt_port = mqtt_port
         self._seed = seed
+
+    def abort(self) -> None:
+        """After a failed check, nothing should go on waiting for the daemon."""
+        self._aborted = True
+        self.done.set()
+        if self._sender is not None:
+            self._sender.kill()
 
     def post(self) -> None:
         rng = random.Random(self._seed)
@@ -73,6 +82,7 @@ class Load:
             self.acked += body
 
     def _post_once(self, body: bytes) -> bool:
+        require(not self._aborted, "aborted")
         client = http.client.HTTPConnection("127.0.0.1", self._http_port, timeout=60)
         with contextlib.suppress(OSError, http.client.HTTPException), contextlib.closing(client):
             client.request("POST", "/v1/streams/posted", body, {"Streamd-Offset": str(len(self.acked))})
@@ -87,6 +97,8 @@ class Load:
         command = [STREAMD, "send", f"http://127.0.0.1:{self._http_port}/v1/streams/sent"]
         while True:
             with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as sender:
+                self._sender = sender
+                require(not self._aborted, "aborted")
                 sender.stdin.write(self.sent)
                 for _ in range(rng.randrange(100, 400)):
                     if self.done.wait(0.01):
@@ -190,8 +202,10 @@ def run(folder: Path, kills: int, seed: int, power_loss: bool) -> str:
                 require(daemon.read("posted").startswith(acked), "acknowledged bytes were lost")
                 require(not daemon.events("archive damaged"), f"recovery saw damage:\n{daemon.log()}")
                 daemon.spawn()
-        finally:
-            load.done.set()
+        except BaseException:
+            load.abort()
+            raise
+        load.done.set()
         for sender in senders:
             sender.result()
         daemon.wait_event("ready")
