@@ -69,7 +69,7 @@ def test_reading_while_the_packer_moves_bytes_misses_none(serve):
         daemon.post("a", line := b"line %d\n" % number)
         expected += line
         assert daemon.read("a") == expected
-    assert len(daemon.archives()) > 1
+    daemon.wait_event("archive closed")
 
 
 def test_since_and_until(serve, cli):
