@@ -7,7 +7,7 @@
 
 // Savings in quarter bits, against coding the bases as novel.
 enum { MATCH_GAIN = 7, EDIT_LOSS = 16, CLEAN_END_GAIN = 44, GIVE_UP_LOSS = 240 };
-enum { MAX_PATIENCE = 40 };
+enum { MAX_PATIENCE = 40, SURE_SCORE = '!' + 20 };
 
 // Before the read's base at `at`, a site is skipped; or else that base is inserted.
 typedef struct {
@@ -87,7 +87,7 @@ static bool get_in_step(Aligner *aligner, const uint8_t *read, uint32_t size, Al
       if (!ends) reach[cost][MIDDLE + k] = base + run;
       // More edits need more proof, and a tie goes to the substitution.
       int32_t merit = 2 * (run + ends * 3) + !k + 1;
-      if ((ends || run >= (gap == 1 ? TUNE(0, 6) + cost / TUNE(1, 3) : TUNE(2, 8))) && merit > best_run)
+      if ((ends || run >= (gap == 1 ? 6 + cost / 4 : 8)) && merit > best_run)
         best_run = merit, best = k;
     }
   }
@@ -129,7 +129,7 @@ static Alignment align(Aligner *aligner, const uint8_t *read, const uint8_t *sco
     here.gain += run * MATCH_GAIN;
     here.clean_end = ends;
     if (here.gain + ends * CLEAN_END_GAIN > best.gain) best = here;
-    if (scores && !ends) here.surprises += scores[here.bases] >= '!' + TUNE(31, 20);
+    if (scores && !ends) here.surprises += scores[here.bases] >= SURE_SCORE;
     if (!ends && (here.gain < best.gain - GIVE_UP_LOSS || !get_in_step(aligner, read, size, &here, indels)))
       break;
   }

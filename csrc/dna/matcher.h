@@ -8,6 +8,9 @@
 // Candidates are compared over this many bases on each side of their seed.
 enum { HORIZON = 2048, LONG_READ = 400 };
 
+// In the units of an alignment's gain: a pointer, and each end that leaves novel bases.
+enum { MATCH_COST = 170, LOOSE_END_COST = 80 };
+
 typedef struct {
   uint32_t start;  // in the read
   Cursor cursor;
@@ -53,7 +56,7 @@ INLINE void matcher_begin_read(Matcher *matcher, const Reads *reads, uint32_t of
   matcher->reversed.size = 0;
   // Short-read instruments make hardly any indels; long-read ones make little else.
   matcher->aligner.indel_cost = length > LONG_READ ? 1 : 2;
-  matcher->aligner.patience = length > LONG_READ ? matcher->patience : MIN(matcher->patience, TUNE(3, 4));
+  matcher->aligner.patience = length > LONG_READ ? matcher->patience : matcher->patience / 4;
 }
 
 // The reverse complement of the read's bases before `end`.
@@ -83,8 +86,7 @@ static void try_candidate(Matcher *matcher, uint32_t from, uint32_t anchor, Curs
       align(aligner, matcher->bases + match.start, matcher->scores + match.start, size, match.cursor, indels);
   match.indels = (const Indel *)indels->data;
 
-  int64_t to_beat =
-      TUNE(4, 220) + (match.start > from) * TUNE(5, 16) + (match.alignment.bases < size) * TUNE(6, 50);
+  int64_t to_beat = MATCH_COST + ((match.start > from) + (match.alignment.bases < size)) * LOOSE_END_COST;
   if (best->cursor != NOWHERE) {
     // What starts later leaves bases uncovered, while what ends sooner can be followed by another match.
     int64_t later = MAX((int64_t)match.start - best->start, 0);
