@@ -1,7 +1,8 @@
 """Size, speed and peak memory of each level on each file, beside the peers that are on PATH.
 
 Speed is content over CPU time, on one thread. streamd's is that of the command inside a running
-interpreter, with model set-up and file I/O; the interpreter's start is reported apart.
+interpreter, with model set-up and file I/O, or with --api that of the Python call on bytes in memory.
+The interpreter's start is reported apart.
 """
 
 import argparse
@@ -32,6 +33,20 @@ print(time.process_time() - start)
 sys.exit(code)
 """
 
+# Prints the CPU time of `streamd.compress` or `streamd.decompress` on a file's bytes.
+TIMED_CALL = """
+import pathlib, sys, time
+import streamd.registry
+streamd.registry.codecs()
+function, source, target, *level = sys.argv[1:]
+data = pathlib.Path(source).read_bytes()
+start = time.process_time()
+data = getattr(streamd, function)(data, threads=1, **dict(zip(["level"], level)))
+print(time.process_time() - start)
+pathlib.Path(target).write_bytes(data)
+"""
+SCRIPTS = {"streamd": TIMED_COMMAND, "streamd-api": TIMED_CALL}
+
 
 class Usage(NamedTuple):
     seconds: float
@@ -60,9 +75,9 @@ def run_template(template: str, paths: dict[str, Path]) -> Usage:
     words, log = template.split(), paths["OUT"].with_name("log")
     output = paths[words.pop()[1:]] if words[-1].startswith(">") else log
     command = [str(paths.get(word, word)) for word in words]
-    if command[0] != "streamd":
+    if command[0] not in SCRIPTS:
         return run(command, output)
-    memory = run([sys.executable, "-c", TIMED_COMMAND, *command[1:]], log).memory
+    memory = run([sys.executable, "-c", SCRIPTS[command[0]], *command[1:]], log).memory
     return Usage(float(log.read_text()), memory)
 
 
@@ -90,16 +105,19 @@ def kind_of(file: Path) -> str:
     return "long" if max(map(len, head.splitlines())) > LONG_READ else "short"
 
 
-def tools_for(file: Path, only: list[str] | None) -> list[peers.Peer]:
-    ours = [
-        peers.Peer(
-            f"streamd {level}",
+def our_tool(level: str, api: bool) -> peers.Peer:
+    if api:
+        commands = f"streamd-api compress IN ARCHIVE {level}", "streamd-api decompress ARCHIVE OUT"
+    else:
+        commands = (
             f"streamd compress -T 1 --level {level} IN -o ARCHIVE",
             "streamd decompress -T 1 ARCHIVE -o OUT",
         )
-        for level in LEVELS
-    ]
-    tools = ours + peers.installed(kind_of(file))
+    return peers.Peer(f"streamd {level}", *commands)
+
+
+def tools_for(file: Path, only: list[str] | None, api: bool) -> list[peers.Peer]:
+    tools = [our_tool(level, api) for level in LEVELS] + peers.installed(kind_of(file))
     return [tool for tool in tools if not only or any(word in tool.name for word in only)]
 
 
@@ -131,6 +149,7 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=1, help="report the fastest of this many runs")
     parser.add_argument("--only", nargs="+", help="run only the tools whose names have one of these words")
     parser.add_argument("--published", type=Path, help="a TSV of peers' sizes, which then count as peers too")
+    parser.add_argument("--api", action="store_true", help="time the Python call and not the command")
     args = parser.parse_args()
     corpus = Path(args.corpus)
     files = [corpus] if corpus.is_file() else sorted(path for path in corpus.rglob("*") if path.is_file())
@@ -143,7 +162,7 @@ def main() -> None:
     for file in files:
         print(f"{file.name}, {file.stat().st_size:,} bytes", flush=True)
         results = {}
-        for tool in tools_for(file, args.only):
+        for tool in tools_for(file, args.only, args.api):
             try:
                 results[tool.name] = fastest([measure(tool, file) for _ in range(args.repeat)])
             except (subprocess.CalledProcessError, FileNotFoundError) as error:

@@ -127,6 +127,11 @@ OUTLINE uint64_t code_number(Coder *coder, NodeTable table, NumberTrust *trust, 
   enum { SMALL = 8, LONG = 15 };
   int digits = (bit_length(value) + 3) / 4;
   context = hash_pair(context, 0);
+  // An encoder knows all its nodes ahead, and their cache misses can overlap.
+  for (uint32_t digit = coder->decoding ? 0 : digits, ahead = hash_pair(context, digits); digit > 1;) {
+    ahead = hash_pair(ahead, value >> 4 * --digit & 15);
+    __builtin_prefetch(&table.nodes[ahead & table.mask]);
+  }
   int class = code_nibble(coder, table, trust->depth, context,
                           value < SMALL ? (int)value : MIN(SMALL - 1 + digits, LONG));
   if (class < SMALL) return class;

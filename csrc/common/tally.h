@@ -59,10 +59,17 @@ INLINE void code_tally_step(Tally *tally, LaneCoders *lanes, int count, const La
                             bool decoding) {
   int alphabet = tally->symbols;
   uint8_t *first_row = (uint8_t *)tally->rows;
+  Lanes points;
+  if (decoding)
+    FOR_EACH (lane, count) points.lane[lane] = coder_peek(&lanes->coders[lane], TALLY_BITS);
+  if (decoding)
+    FOR_EACH (lane, count) {
+      symbols->lane[lane] =
+          find_interval(((TallyRow *)(first_row + rows->word[lane]))->starts, alphabet, points.lane[lane]);
+    }
   _Pragma("GCC unroll 16") FOR_EACH (lane, count) {
     Coder *coder = &lanes->coders[lane];
     const uint16_t *starts = ((TallyRow *)(first_row + rows->word[lane]))->starts;
-    if (decoding) symbols->lane[lane] = find_interval(starts, alphabet, coder_peek(coder, TALLY_BITS));
     uint32_t symbol = symbols->word[lane], start = starts[symbol];
     code_interval(coder, start, starts[symbol + 1] - start, TALLY_BITS, decoding);
   }

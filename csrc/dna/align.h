@@ -87,8 +87,7 @@ static bool get_in_step(Aligner *aligner, const uint8_t *read, uint32_t size, Al
       if (!ends) reach[cost][MIDDLE + k] = base + run;
       // More edits need more proof, and a tie goes to the substitution.
       int32_t merit = 2 * (run + ends * 3) + !k + 1;
-      if ((ends || run >= (gap == 1 ? 6 + cost / 4 : 8)) && merit > best_run)
-        best_run = merit, best = k;
+      if ((ends || run >= (gap == 1 ? 6 + cost / 4 : 8)) && merit > best_run) best_run = merit, best = k;
     }
   }
   cost--;

@@ -37,7 +37,6 @@ typedef struct {
   int quality_units, quality_depth, quality_every, quality_bits, context_count;
   uint8_t contexts[24][4];  // the features that each context joins, up to the first 0
   float quality_rate;
-  float tune[48];
 } DnaOptions;
 
 typedef struct {

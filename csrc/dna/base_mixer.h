@@ -67,7 +67,7 @@ static void mixer_learn(BaseMixer *mixer, const MixerLanes *lanes, Lanes *errors
   layer_observe(&mixer->output, lanes->hidden_pairs, errors);
   layer_observe(&mixer->hidden, lanes->input_pairs, hidden_errors);
   if (mixer->schedule.lessons % (mixer->schedule.lessons < 2048 ? 4 : 16)) return;
-  float rate = mixer->rate * schedule_decay(&mixer->schedule, TUNE(15, 0.2f), 2000);
+  float rate = mixer->rate * schedule_decay(&mixer->schedule, 0.2f, 2000);
   layer_update(&mixer->output, rate);
   layer_update(&mixer->hidden, rate);
 }

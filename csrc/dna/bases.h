@@ -1,5 +1,5 @@
 // Codes the novel bases, which no overlap covers: through context models and copy experts under a
-// neural mixer or, without a network, from a tally.
+// neural mixer or, without a network, from a tally or as they are.
 #pragma once
 
 #include "base_mixer.h"
@@ -108,7 +108,7 @@ INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, cons
   }
   if (copying)
     experts_update(&model->experts, &lanes->experts, &model->lanes, base, &lanes->reverse, restarts);
-  if (schedule_step(&model->mixer.schedule, TUNE(16, 4096), model->mixer.every)) {
+  if (schedule_step(&model->mixer.schedule, 4096, model->mixer.every)) {
     Lanes errors[4 + MAX_MODELS + 1];
     softmax_errors(&softmax, &model->lanes, 4, base, ERROR_ONE / 4,
                    errors);  // a model's error is up to 8 times that
@@ -143,6 +143,39 @@ INLINE void code_neural_bases(BaseModel *model, Pool *pool, Reads *reads, bool d
   if (model->experts.count) experts_end(&model->experts, &lanes.experts, coders);
 }
 
+// Whether some triplets are far commoner than others, as in bisulfite reads, by a sample.
+static bool skewed(const Buffer *bases) {
+  enum { SAMPLES = 2048 };
+  uint32_t counts[64] = {0}, repeats = 0;
+  FOR_EACH (i, SAMPLES) {
+    const uint8_t *triplet = bases->data + bases->size * i / SAMPLES;
+    repeats += counts[triplet[0] | triplet[1] << 2 | triplet[2] << 4]++;
+  }
+  return bases->size > SAMPLES && repeats > 1.6f * (SAMPLES * SAMPLES / 2 / 64);
+}
+
+// The first byte says whether a tally is worth its time. If not, a byte holds a base of each quarter.
+static void code_plain_bases(BaseModel *model, Buffer *novel, Stream stream) {
+  bool decoding = stream.input;
+  require(!decoding || stream.input_size--);
+  bool tallied =
+      decoding ? *stream.input++ : (*(uint8_t *)buffer_extend(stream.pool, stream.output, 1) = skewed(novel));
+  if (tallied)
+    return code_with_tally(&model->tally, &model->lanes, stream, novel->data, novel->size, &model->side);
+  size_t quarter = (novel->size + 3) / 4;
+  uint8_t *restrict bases = novel->data;
+  if (decoding) {
+    require(stream.input_size == quarter);
+    FOR_EACH (part, 4)
+      for (size_t i = 0; i < quarter; i++) bases[part * quarter + i] = stream.input[i] >> 2 * part & 3;
+  } else {
+    uint8_t *restrict packed = buffer_extend(stream.pool, stream.output, quarter);
+    for (size_t i = 0; i < quarter; i++)
+      packed[i] =
+          bases[i] | bases[quarter + i] << 2 | bases[2 * quarter + i] << 4 | bases[3 * quarter + i] << 6;
+  }
+}
+
 static void code_bases(BaseModel *model, Reads *reads, Stream stream) {
   bool decoding = stream.input;
   model->lead_stream.size = 0;
@@ -150,9 +183,7 @@ static void code_bases(BaseModel *model, Reads *reads, Stream stream) {
              decoding ? stream_take(&stream) : (Stream){.pool = stream.pool, .output = &model->lead_stream});
   if (!decoding) stream_put(stream, &model->lead_stream);
 
-  if (!model->neural)
-    return code_with_tally(&model->tally, &model->lanes, stream, reads->novel.data, reads->novel.size,
-                           &model->side);
+  if (!model->neural) return code_plain_bases(model, &reads->novel, stream);
   lanes_open(&model->lanes, stream.pool, stream, reads->novel.size);
   decoding ? code_neural_bases(model, stream.pool, reads, true)
            : code_neural_bases(model, stream.pool, reads, false);

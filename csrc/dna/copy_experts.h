@@ -94,7 +94,7 @@ INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int l
   uint64_t differences = there ^ ((uint64_t)lanes->earlier.word[lane] << 32 | lanes->latest.word[lane]);
   differences = (differences | differences >> 1) & 0x5555555555555555;
   int misses = __builtin_popcountll(differences);
-  if (LIKELY(misses > TUNE(13, 11))) return;
+  if (LIKELY(misses > 11)) return;
 
   float right = 0.97f - misses * (1.f / 32), lowest = right;
   Expert *weakest = NULL;
@@ -135,7 +135,7 @@ INLINE void experts_update(CopyExperts *model, ExpertLanes *lanes, const LaneCod
       Floats right = floats_if(expert->ahead.u[p] >> 30 == base->u[p], floats(0.999f)) + 0.001f;
       expert->slow.f[p] += (right - expert->slow.f[p]) * (1.f / 24);
       expert->fast.f[p] += (right - expert->fast.f[p]) * 0.25f;
-      expert->direction.i[p] &= (expert->slow.f[p] > TUNE(14, 0.45f)) & ~restarts->i[p];
+      expert->direction.i[p] &= (expert->slow.f[p] > 0.45f) & ~restarts->i[p];
       expert->position.u[p] += expert->direction.u[p];
       expert->ahead.u[p] <<= 2;
       live |= element_bits(expert->direction.i[p] != 0) << p * WIDTH;

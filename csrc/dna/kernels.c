@@ -4,8 +4,6 @@
 #include <stdint.h>
 
 #include "api.h"
-static float tune[48];
-#define TUNE(i, d) (tune[i] ? (__typeof__(d))(tune[i] == -1 ? 0 : tune[i]) : (d))
 // The models take their types from the interface.
 #include "assemble.h"
 #include "bases.h"
@@ -30,7 +28,6 @@ struct Model {
 };
 
 static void init_model(Model **result, int stream, const DnaOptions *options) {
-  memcpy(tune, options->tune, sizeof tune);
   Model *model = *result = object_new(sizeof *model);
   model->stream = stream;
   switch (stream) {

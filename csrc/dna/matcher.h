@@ -31,7 +31,7 @@ typedef struct {
   // The current read:
   const uint8_t *bases, *scores;
   uint32_t offset, length;
-  const Seed *unsearched, *unindexed;
+  const Seed *unscouted, *unsearched, *unindexed;
 } Matcher;
 
 static void matcher_init(Matcher *matcher, Pool *pool, const Contigs *contigs, const DnaOptions *options) {
@@ -45,7 +45,7 @@ static void matcher_init(Matcher *matcher, Pool *pool, const Contigs *contigs, c
 
 static void matcher_begin_chunk(Matcher *matcher, const Buffer *bases) {
   find_seeds(&matcher->index, matcher->aligner.pool, bases->data, bases->size);
-  matcher->unsearched = matcher->unindexed = (const Seed *)matcher->index.seeds.data;
+  matcher->unscouted = matcher->unsearched = matcher->unindexed = (const Seed *)matcher->index.seeds.data;
 }
 
 INLINE void matcher_begin_read(Matcher *matcher, const Reads *reads, uint32_t offset, uint32_t length) {
@@ -127,17 +127,29 @@ static void finish_match(Matcher *matcher, Match *match) {
       (MIN(surprises / match->alignment.bases, 2.f * rate + 0.01f) - rate) * 0.01f + 1e-9f;
 }
 
+// Fetches the buckets of seeds far ahead of `seed`, and the sites that the buckets of nearer ones name.
+INLINE void scout(Matcher *matcher, const Seed *seed) {
+  enum { AHEAD = 16 };
+  for (; matcher->unscouted < seed + AHEAD; matcher->unscouted++) {
+    __builtin_prefetch(bucket_of(&matcher->index, matcher->unscouted[AHEAD].hash));
+    uint32_t hash = matcher->unscouted->hash;
+    const Bucket *bucket = bucket_of(&matcher->index, hash);
+    Cursor cursor = NOWHERE;
+    FOR_EACH (way, SEED_WAYS) cursor |= bucket->ways[way].cursor & -(bucket->ways[way].hash == hash);
+    const Site *site = matcher->aligner.contigs->sites + cursor / 2;
+    FOR_EACH (line, 3) __builtin_prefetch(site + (line - 1) * SPAN_SITES);
+  }
+}
+
 // The first good match that starts at `from` or later. Its cursor is NOWHERE if there is none.
 static Match find_match(Matcher *matcher, uint32_t from) {
-  enum { PREFETCH = 24 };
   Match best = {0};
   const Seed *seed = matcher->unsearched;
-  for (; seed_start(*seed) < matcher->offset + from; seed++)
-    __builtin_prefetch(bucket_of(&matcher->index, seed[PREFETCH].hash));
+  while (seed_start(*seed) < matcher->offset + from) seed++;
   matcher->unsearched = seed;
   uint32_t end = matcher->offset + matcher->length;
   for (int tries = 0; seed_start(*seed) + SEED_SIZE <= end && tries < matcher->tries; seed++) {
-    __builtin_prefetch(bucket_of(&matcher->index, seed[PREFETCH].hash));
+    scout(matcher, seed);
     const Bucket *bucket = bucket_of(&matcher->index, seed->hash);
     if (LIKELY(!seed_copies(&matcher->index, seed->hash))) continue;
     uint32_t anchor = seed_anchor(*seed) - matcher->offset;

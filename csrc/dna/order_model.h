@@ -40,7 +40,7 @@ INLINE void order_predict(const OrderModel *model, OrderLanes *lanes, Lanes *odd
   FOR_PARTS (p) {
     Words counts = gather(model->counts, lanes->context.u[p]);
     Floats seen[4], total = {0};
-    FOR_EACH (base, 4) total += seen[base] = to_floats((Ints)(counts >> 8 * base & 255)) + TUNE(11, 1.f);
+    FOR_EACH (base, 4) total += seen[base] = to_floats((Ints)(counts >> 8 * base & 255)) + 1.f;
     Floats log_total = rough_log2(total), weight = total / (total + 8.f);
     FOR_EACH (base, 4) odds[base].f[p] = (rough_log2(seen[base]) - log_total + 2.f) * weight;
     evidence->f[p] = log_total * 0.25f - 1.f;
@@ -69,7 +69,6 @@ INLINE void order_update(OrderModel *model, OrderLanes *lanes, const Lanes *base
   // The 16 contexts that can come in two steps share a cache line.
   FOR_PARTS (p) ahead.u[p] = forward->u[p] << 4 & mask;
   FOR_LANES (lane) __builtin_prefetch(table + ahead.word[lane]);
-  if (!TUNE(12, 1)) return;
   FOR_PARTS (p) counts.u[p] = counted(gather(table, lanes->late_context.u[p]), lanes->late_base.i[p]);
   FOR_EACH (lane, active) table[lanes->late_context.word[lane]] = counts.word[lane];
   FOR_PARTS (p) {

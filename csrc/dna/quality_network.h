@@ -39,10 +39,9 @@ static void network_add_score(QualityNetwork *network, int symbol, int score) {
   last->outputs = (symbol + 4) & -4;
   FOR_EACH (unit, network->units - 1) {
     uint32_t shared = hash_pair(unit, 0), own = hash_pair(unit, (score + 1) << 8);
-    float wave = (1.5f + next_random(&shared)) * (unit % 4 + 1) * TUNE(17, 0.005f) * score +
-                 next_random(&shared) + 1.f;
+    float wave = (1.5f + next_random(&shared)) * (unit % 4 + 1) * 0.005f * score + next_random(&shared) + 1.f;
     float phase = wave - (int)wave, triangle = 4.f * MIN(phase, 1.f - phase) - 1.f;
-    *layer_weight(last, symbol, unit) = triangle * TUNE(18, 0.6f) + next_random(&own) * TUNE(19, 0.15f);
+    *layer_weight(last, symbol, unit) = triangle * 0.6f + next_random(&own) * 0.15f;
   }
   // A score that turns up late is a rare one.
   *layer_weight(last, symbol, network->units - 1) = network->schedule.lessons > 1000 ? -7.f : 0.f;
@@ -51,10 +50,10 @@ static void network_add_score(QualityNetwork *network, int symbol, int score) {
 
 static void network_set_rates(QualityNetwork *network) {
   // Each layer takes two bits off the errors' scale.
-  float rate = network->rate * schedule_decay(&network->schedule, TUNE(20, 0.25f), TUNE(21, 3000)) *
-               (1 << (14 + 2 * network->depth));
+  float rate =
+      network->rate * schedule_decay(&network->schedule, 0.25f, 3000) * (1 << (14 + 2 * network->depth));
   FOR_EACH (age, MAX_AGE + 1) {
-    float boost = 1.f + TUNE(22, 14.f) * (MAX_AGE - age) / (MAX_AGE + TUNE(23, 16.f) * age);
+    float boost = 1.f + 14.f * (MAX_AGE - age) / (MAX_AGE + 16.f * age);
     network->rates_by_age[age] = (int32_t)MIN(rate * boost, INT16_MAX) * 0x10001;
   }
 }
@@ -87,21 +86,20 @@ INLINE void code_with_network(QualityNetwork *network, Embedding *embedding, Lan
   code_softmax(lanes, &softmax, outputs, count, symbols, decoding);
 
   Schedule *schedule = &network->schedule;
-  if (!schedule_step(schedule, TUNE(24, 32768), network->every)) return;
+  if (!schedule_step(schedule, 32768, network->every)) return;
   if (schedule->lessons % 256 == 1) network_set_rates(network);
   Lanes *errors = outputs;
   softmax_errors(&softmax, lanes, count, symbols, ERROR_ONE, errors);
   for (int k = count; k < network->layers[last].outputs; k++) errors[k] = (Lanes){0};
   // The layers are shared by all contexts and see plenty, so they can learn from a sample.
-  bool young = schedule->lessons < TUNE(25, 4096u),
-       observes = young || schedule->lessons % (int)TUNE(26, 2) == 0;
+  bool young = schedule->lessons < 4096u, observes = young || schedule->lessons % 2 == 0;
   for (int i = last; i >= 0; i--) {
     Layer *layer = &network->layers[i];
     layer_backward(layer, units[i], errors, passed);
     if (observes) layer_observe(layer, units[i], errors);
-    if (schedule->lessons % (young ? 4 : (int)TUNE(27, 32)) == 0) {
-      layer_update(layer, (i < last ? TUNE(36, 0.001f) : TUNE(28, 0.32f) / network->units) *
-                              schedule_decay(schedule, TUNE(29, 0.05f), TUNE(30, 2000)));
+    if (schedule->lessons % (young ? 4 : 32) == 0) {
+      layer_update(layer,
+                   (i < last ? 0.001f : 0.32f / network->units) * schedule_decay(schedule, 0.05f, 2000));
     }
     if (i) unpair(passed, network->units, errors);
   }

@@ -64,7 +64,7 @@ INLINE void seed_insert(SeedIndex *index, uint32_t hash, Cursor cursor) {
 static void seed_index_expect(SeedIndex *index, size_t more) {
   int old_bits = index->bits, wanted = bit_length((index->inserted + more) / 2);
   if (wanted <= old_bits || old_bits == index->max_bits) return;
-  index->bits = MIN(wanted + 1, index->max_bits);
+  index->bits = MIN(wanted, index->max_bits);
   table_fills(index->buckets, sizeof(Bucket) << index->bits);
   for (size_t i = (size_t)1 << old_bits; i--;) {
     Bucket old = index->buckets[i];

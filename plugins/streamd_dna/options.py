@@ -58,7 +58,6 @@ class DnaOptions(Options, frozen=True):
     quality_every: Annotated[int, Meta(ge=1, le=256)]
     quality_rate: Annotated[float, Meta(ge=1e-6, le=1)]
     split_after: Annotated[int, Meta(ge=0)]
-    tune: str = ""
 
     def __post_init__(self) -> None:
         contexts = _contexts(self)
@@ -82,11 +81,7 @@ def c_fields(options: DnaOptions) -> dict[str, object]:
     del fields["chunk_size"], fields["segment_size"], fields["split_after"]
     orders = _orders(options)
     contexts = [[list(FEATURES).index(name) + 1 for name in context] for context in _contexts(options)]
-    tune = [0.0] * 48
-    for item in options.tune.split():
-        tune[int(item.split(":")[0])] = float(item.split(":")[1])
     return fields | {
-        "tune": tune,
         "orders": orders,
         "order_count": len(orders),
         "contexts": contexts,
@@ -134,12 +129,12 @@ _DEFAULT = DnaOptions(
 PRESETS: dict[Level, DnaOptions] = {
     "fast": msgspec.structs.replace(
         _DEFAULT,
-        chunk_size=1 << 20,
+        chunk_size=512 << 10,
         segment_size=256 << 20,
-        contig_bits=25,
-        seed_spacing=16,
+        contig_bits=23,
+        seed_spacing=32,
         tries=1,
-        patience=8,
+        patience=4,
         base_units=0,
         quality_units=0,
     ),
@@ -147,7 +142,7 @@ PRESETS: dict[Level, DnaOptions] = {
     "max": msgspec.structs.replace(
         _DEFAULT,
         segment_size=16 << 30,
-        contig_bits=29,
+        contig_bits=28,
         seed_spacing=4,
         tries=32,
         patience=32,

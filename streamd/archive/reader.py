@@ -13,7 +13,7 @@ from streamd.archive.records import Chunk, Hash, Header, Marks, Parser, Record
 from streamd.registry import codec_named, parse_options
 from streamd.sdk import Codec, DamagedError, Options, StreamdError, Tasks
 
-READ_SIZE = 1 << 20
+READ_SIZE = 256 << 10
 
 # A chunk this small was flushed, and the next may be long in coming: it is given out at once.
 _FLUSHED_SIZE = 256 << 10
