@@ -113,6 +113,7 @@ static inline void layer_backward(const Layer *layer, const Lanes *pairs, const 
 // Adds this step to the gradient.
 static inline void layer_observe(Layer *layer, const Lanes *pairs, const Lanes *errors) {
   HalfShorts by_lane[MAX_UNITS][PARTS];
+  if (layer->outputs < 4) __builtin_unreachable();
   FOR_EACH (k, layer->outputs)
     FOR_PARTS (p) by_lane[k][p] = __builtin_convertvector(errors[k].i[p], HalfShorts);
   FOR_EACH (row, layer->rows) {

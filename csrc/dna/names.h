@@ -59,7 +59,7 @@ typedef struct {
   bool mate, changed;
 } NameState;
 
-static void names_init(NameModel *model, Pool *pool) { model->nodes = node_table(pool, 15); }
+static void names_init(NameModel *model, Pool *pool) { model->nodes = node_table(pool, 16); }
 
 INLINE uint32_t known_slot(const uint8_t *text, uint32_t size) {
   uint32_t hash = size;

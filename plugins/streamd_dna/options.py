@@ -129,7 +129,7 @@ _DEFAULT = DnaOptions(
 PRESETS: dict[Level, DnaOptions] = {
     "fast": msgspec.structs.replace(
         _DEFAULT,
-        chunk_size=512 << 10,
+        chunk_size=1 << 20,
         segment_size=256 << 20,
         contig_bits=23,
         seed_spacing=32,
