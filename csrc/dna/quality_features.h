@@ -7,7 +7,7 @@
 #include "common/vector.h"
 #include "letters.h"
 
-// The same order as FEATURES in streamd_dna/options.py, which describes them.
+// The same order as FEATURES in streamd_dna/options.py. docs/sequencing.md describes them.
 enum {
   FEATURE_NONE,
   FEATURE_Q1,

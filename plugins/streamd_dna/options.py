@@ -1,4 +1,4 @@
-"""The shape of the dna codec's models. A level is a preset of it."""
+"""The shape of the dna codec's models. A level is a preset of it. docs/sequencing.md has each option."""
 
 from typing import Annotated, Literal
 
@@ -8,31 +8,11 @@ from msgspec import Meta
 from streamd.sdk import Level, Options
 
 # In the order of csrc/dna/quality_features.h.
-FEATURES = {
-    "q1": "the previous score",
-    "q2": "the score two back",
-    "q3": "the score three back",
-    "q4": "the score four back",
-    "q1bin": "q1, in at most 16 bins",
-    "q2bin": "q2, likewise",
-    "run": "how long the score has stayed the same",
-    "level": "the average of about the last 16 scores, likewise binned",
-    "mean": "the average of about the last 250 scores",
-    "rough": "how much the scores jump",
-    "peak": "the read's highest score so far",
-    "lastmean": "the mean of the read before, which for a mate is its partner",
-    "cycle": "the position in the read, and whether it is a mate",
-    "stage": "the logarithm of that position",
-    "end": "how near the read's end is",
-    "origin": "whether the base is novel, agrees with an earlier read, disagrees with one, or is N",
-    "bases2": "the base and the one before",
-    "bases3": "the base and two before",
-    "bases4": "those and one after",
-    "bases5": "those and two after",
-    "bases6": "the base, three before and two after",
-    "behind": "the base and five before",
-    "repeats": "where homopolymers lie, from three bases before to five after",
-}
+FEATURES = (
+    *("q1", "q2", "q3", "q4", "q1bin", "q2bin", "run", "level", "mean", "rough", "peak", "lastmean"),
+    *("cycle", "stage", "end", "origin"),
+    *("bases2", "bases3", "bases4", "bases5", "bases6", "behind", "repeats"),
+)
 
 QUALITY_COPIES = 4
 
@@ -80,7 +60,7 @@ def c_fields(options: DnaOptions) -> dict[str, object]:
     fields = msgspec.structs.asdict(options)
     del fields["chunk_size"], fields["segment_size"], fields["split_after"]
     orders = _orders(options)
-    contexts = [[list(FEATURES).index(name) + 1 for name in context] for context in _contexts(options)]
+    contexts = [[FEATURES.index(name) + 1 for name in context] for context in _contexts(options)]
     return fields | {
         "orders": orders,
         "order_count": len(orders),

@@ -1,12 +1,30 @@
 """Runs the steps of coding as soon as their inputs are ready."""
 
-import threading
+import contextlib
+import itertools
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
+
+
+class _Task(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    needs: list[Future[Any]]
+    result: Future[Any]
+
+    def perform(self) -> None:
+        try:
+            for need in self.needs:
+                need.result()
+            value = self.function(*(arg.result() if isinstance(arg, Future) else arg for arg in self.args))
+        except Exception as error:
+            self.result.set_exception(error)
+        else:
+            self.result.set_result(value)
 
 
 class Tasks:
@@ -31,38 +49,27 @@ class Tasks:
             if on in self._latest:
                 needs.append(self._latest[on])
             self._latest[on] = result
-        inputs = list(args)
-        waiting = threading.Semaphore(len(needs))
+        task = _Task(function, args, needs, result)
+        # A future keeps its callbacks. So that it keeps no later task's data, each lets go of the task.
+        claims = [task] * (len(needs) + 1)
+        arrivals = itertools.count()
 
-        def call() -> None:
-            try:
-                for need in needs:
-                    need.result()
-                result.set_result(function(*(x.result() if isinstance(x, Future) else x for x in inputs)))
-            except Exception as error:
-                result.set_exception(error)
-            finally:
-                # Futures keep their callbacks, and through them would keep every earlier chunk.
-                needs.clear()
-                inputs.clear()
-
-        def count_down(_: object) -> None:
-            if not waiting.acquire(blocking=False):
-                self._start(call, result)
+        def arrive(_: object, last: int = len(needs)) -> None:
+            claimed = claims.pop()
+            if next(arrivals) == last:
+                self._start(claimed)
 
         for need in needs:
-            need.add_done_callback(count_down)
-        count_down(None)
+            need.add_done_callback(arrive)
+        arrive(None)
         return result
 
-    def _start(self, call: Callable[[], None], result: Future[Any]) -> None:
+    def _start(self, task: _Task) -> None:
         if self._pool is None:
-            call()
+            task.perform()
             return
-        try:
-            self._pool.submit(call)
-        except RuntimeError:  # closed meanwhile
-            result.set_exception(CancelledError())
+        with contextlib.suppress(RuntimeError):  # closed meanwhile
+            self._pool.submit(task.perform)
 
     def close(self) -> None:
         """Wait for the running tasks and drop the rest."""

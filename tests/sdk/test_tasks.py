@@ -55,3 +55,15 @@ def test_the_latest_task_does_not_keep_earlier_results_alive(tasks):
         assert early() is None
     finally:
         gc.enable()
+
+
+def test_an_early_task_does_not_keep_later_results_alive():
+    tasks, model, go = Tasks(2), Model(), threading.Event()
+    first = tasks.run(go.wait, on=model)
+    later = [tasks.run(Model, on=model) for _ in range(3)]
+    go.set()
+    middle = weakref.ref(later[1].result())
+    later[2].result()
+    tasks.close()
+    del later
+    assert first.result() and middle() is None
