@@ -17,14 +17,27 @@ _OWN_DISTRIBUTION = "streamd-compress"
 
 
 @functools.cache
-def _load(built_in: bool) -> dict[str, Codec[Any]]:
+def _plugins(built_in: bool) -> pluggy.PluginManager:
     manager = pluggy.PluginManager("streamd")
     manager.add_hookspecs(hooks)
     for entry in entry_points(group="streamd"):
         if (entry.dist is not None and entry.dist.name == _OWN_DISTRIBUTION) == built_in:
             manager.register(entry.load())
+    return manager
+
+
+def commands() -> dict[str, str]:
+    """Where to import each command that plugins add."""
+    found: dict[str, str] = {}
+    for built_in in (False, True):
+        _plugins(built_in).hook.register_commands(register=found.__setitem__)
+    return found
+
+
+@functools.cache
+def _load(built_in: bool) -> dict[str, Codec[Any]]:
     found: list[Codec[Any]] = []
-    manager.hook.register_codecs(register=found.append)
+    _plugins(built_in).hook.register_codecs(register=found.append)
     return {codec.name: codec for codec in found}
 
 
@@ -68,5 +81,5 @@ class Settings(msgspec.Struct, frozen=True):
 
     def resolve(self, head: bytes) -> tuple[Codec[Any], Options]:
         codec = codec_for(head) if self.codec is None else codec_named(self.codec)
-        preset = msgspec.structs.asdict(codec.preset(self.level))
+        preset = msgspec.structs.asdict(codec.preset_for(self.level, head[:HEAD_SIZE]))
         return codec, parse_options(codec, {**preset, **self.options})

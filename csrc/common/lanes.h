@@ -12,13 +12,14 @@ typedef struct {
   int count;
   uint32_t steps;  // the span of each lane; the last may run past the symbols, by less than LANES
   bool decoding;
+  bool in_order;  // use one lane, so that each symbol is predicted from all before it and none after
   Lanes active;
   Coder coders[LANES];
   Buffer outputs[LANES];
 } LaneCoders;
 
 static inline void lanes_cut(LaneCoders *lanes, uint32_t symbols, bool decoding) {
-  lanes->count = MIN(symbols / SYMBOLS_PER_LANE + 1, LANES);
+  lanes->count = lanes->in_order ? 1 : MIN(symbols / SYMBOLS_PER_LANE + 1, LANES);
   lanes->steps = (symbols + lanes->count - 1) / lanes->count;
   lanes->decoding = decoding;
   FOR_PARTS (p) lanes->active.i[p] = LANE_INDEX.i[p] < lanes->count;

@@ -170,6 +170,10 @@ INLINE Bytes look_up_bytes(const uint8_t *table, Bytes indices) {
 
 // Logarithm and power of two, linear between whole powers. A network that learns on them absorbs the rest.
 INLINE Floats rough_log2(Floats x) { return to_floats((Ints)x - (127 << 23)) * (1.f / (1 << 23)); }
+INLINE Floats fine_log2(Floats x) {  // within 0.008
+  Floats fraction = (Floats)(((Ints)x & 0x7FFFFF) | 127 << 23) - 1.f;
+  return rough_log2(x) + fraction * (1.f - fraction) * 0.3466f;
+}
 INLINE Floats rough_exp2(Ints q22) { return (Floats)(clamp(q22, -(50 << 22), 50 << 22) * 2 + (127 << 23)); }
 INLINE Floats rough_inverse_root(Floats x) { return (Floats)(0x5F3759DF - ((Ints)x >> 1)); }
 

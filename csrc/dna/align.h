@@ -113,7 +113,7 @@ static bool get_in_step(Aligner *aligner, const uint8_t *read, uint32_t size, Al
 }
 
 // The alignment of the start of `read` that gains most. `read` has slack.
-// `scores` and `indels` are both given, or both NULL.
+// `scores` and `indels` may be NULL.
 static Alignment align(Aligner *aligner, const uint8_t *read, const uint8_t *scores, uint32_t size,
                        Cursor start, Buffer *indels) {
   Alignment here = {0}, best = {0};
@@ -128,7 +128,7 @@ static Alignment align(Aligner *aligner, const uint8_t *read, const uint8_t *sco
     here.gain += run * MATCH_GAIN;
     here.clean_end = ends;
     if (here.gain + ends * CLEAN_END_GAIN > best.gain) best = here;
-    if (scores && !ends) here.surprises += scores[here.bases] >= SURE_SCORE;
+    if (!ends) here.surprises += !scores || scores[here.bases] >= SURE_SCORE;
     if (!ends && (here.gain < best.gain - GIVE_UP_LOSS || !get_in_step(aligner, read, size, &here, indels)))
       break;
   }

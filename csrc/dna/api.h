@@ -31,8 +31,9 @@ typedef struct {
 
 // See streamd_dna/options.py, which checks the ranges.
 typedef struct {
-  int contig_bits, seed_spacing, tries, patience;
-  int base_units, base_every, order_count, orders[6], experts, expert_spacing, history_bits;
+  int fasta, contig_bits, seed_spacing, tries, patience;
+  int base_units, base_every, order_count, orders[6], frame_count, frames[3];
+  int experts, expert_ways, expert_seed, expert_spacing, history_bits;
   float base_rate;
   int quality_units, quality_depth, quality_every, quality_bits, context_count;
   uint8_t contexts[24][4];  // the features that each context joins, up to the first 0
@@ -40,7 +41,7 @@ typedef struct {
 } DnaOptions;
 
 typedef struct {
-  int (*new_reads)(Reads **reads);
+  int (*new_reads)(Reads **reads, int fasta);
   int (*new_model)(Model **model, int stream, const DnaOptions *options);
   void (*release)(void *reads_or_model);
 
@@ -56,6 +57,10 @@ typedef struct {
   int (*decode)(Model *model, Reads *reads, Span payload, size_t size);
   // `reads` holds the text.
   int (*assemble)(Reads *reads, Span escaped, Span *text);
+
+  // Codes bases, given as codes from 0 to 3, in order with a model of bases that has a network.
+  // Gives the chance that it gave each, in place of a payload.
+  int (*profile)(Model *model, Reads *reads, Span bases, float *chances);
 
   // Gives one model of qualities all that another, with the same options, has learned.
   void (*copy_qualities)(Model *to, const Model *from);

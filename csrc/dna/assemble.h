@@ -1,4 +1,4 @@
-// Puts decoded reads back together as FASTQ text. Every size is checked: they all come from the payload.
+// Puts decoded reads back together as text. Every size is checked: they all come from the payload.
 #pragma once
 
 #include "letters.h"
@@ -55,7 +55,33 @@ INLINE void put_lines(Page *page, Leftovers *leftovers, const uint8_t *data, con
   put_from_buffer(page, data + read->length - left, left);
 }
 
-static void assemble_fastq(Reads *reads, Span escaped) {
+INLINE void put_title(Page *page, const char *sign, const Read *read, const uint8_t *name) {
+  put(page, sign, 1);
+  put_from_buffer(page, name, read->name_size);
+  put_line_end(page, read->form & FORM_CR_NAME);
+}
+
+INLINE void put_fasta_record(Page *page, Leftovers *leftovers, const Read *read, const uint8_t *name,
+                             const uint8_t *letters) {
+  if (!(read->form & FORM_UNTITLED)) put_title(page, ">", read, name);
+  put_lines(page, leftovers, letters, read, FORM_CR_BASES);
+  if (!(read->form & (FORM_UNTERMINATED | FORM_NO_LINES))) put_line_end(page, read->form & FORM_CR_BASES);
+}
+
+INLINE void put_fastq_record(Page *page, Leftovers *leftovers, const Read *read, const uint8_t *name,
+                             const uint8_t *letters, const uint8_t *scores) {
+  put_title(page, "@", read, name);
+  put_lines(page, leftovers, letters, read, FORM_CR_BASES);
+  put_line_end(page, read->form & FORM_CR_BASES);
+  put(page, "+", 1);
+  if (read->form & FORM_PLUS_NAME) put_from_buffer(page, name, read->name_size);
+  if (read->form & FORM_PLUS_TEXT) put_escaped(page, leftovers, next_extra(leftovers));
+  put_line_end(page, read->form & FORM_CR_PLUS);
+  put_lines(page, leftovers, scores, read, FORM_CR_SCORES);
+  if (!(read->form & FORM_UNTERMINATED)) put_line_end(page, read->form & FORM_CR_SCORES);
+}
+
+static void assemble_text(Reads *reads, Span escaped) {
   size_t size = reads->text_size;
   uint8_t *text = buffer_resize(&reads->pool, &reads->text, size);
   uint8_t *letters = buffer_reserve(&reads->pool, &reads->scratch, reads->bases.size);
@@ -71,20 +97,14 @@ static void assemble_fastq(Reads *reads, Span escaped) {
     const uint8_t *name = reads->name_text + read->name_at;
     Page page = halves[in_halves ? i % 2 : 1];
     if (read->form & FORM_AFTER_GAP) put_escaped(&page, &leftovers, next_extra(&leftovers));
-    put(&page, "@", 1);
-    put_from_buffer(&page, name, read->name_size);
-    put_line_end(&page, read->form & FORM_CR_NAME);
-    put_lines(&page, &leftovers, letters, read, FORM_CR_BASES);
-    put_line_end(&page, read->form & FORM_CR_BASES);
-    put(&page, "+", 1);
-    if (read->form & FORM_PLUS_NAME) put_from_buffer(&page, name, read->name_size);
-    if (read->form & FORM_PLUS_TEXT) put_escaped(&page, &leftovers, next_extra(&leftovers));
-    put_line_end(&page, read->form & FORM_CR_PLUS);
-    put_lines(&page, &leftovers, scores, read, FORM_CR_SCORES);
-    if (!(read->form & FORM_UNTERMINATED)) put_line_end(&page, read->form & FORM_CR_SCORES);
+    if (reads->fasta) {
+      put_fasta_record(&page, &leftovers, read, name, letters);
+    } else {
+      put_fastq_record(&page, &leftovers, read, name, letters, scores);
+      scores += read->length;
+    }
     halves[in_halves ? i % 2 : 1] = page;
     letters += read->length;
-    scores += read->length;
   }
   put_escaped(&halves[1], &leftovers, leftovers.escaped.size);
   require(halves[0].at == halves[0].end && halves[1].at == halves[1].end);

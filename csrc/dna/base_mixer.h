@@ -4,7 +4,7 @@
 
 #include "common/softmax.h"
 
-enum { MAX_MODELS = 7 };
+enum { MAX_MODELS = 11 };
 
 typedef struct {
   Layer hidden, output;  // the outputs are four corrections, then a weight for each model
@@ -31,7 +31,7 @@ static void mixer_init(BaseMixer *mixer, int models, int inputs, const DnaOption
 }
 
 INLINE void mixer_predict(const BaseMixer *mixer, MixerLanes *lanes) {
-  Lanes hidden[MAX_UNITS], outputs[4 + MAX_MODELS + 1];
+  Lanes hidden[MAX_UNITS], outputs[4 + MAX_MODELS + 3];
   FOR_PARTS (p) lanes->inputs[mixer->inputs].f[p] = floats(1.f);
   FOR_EACH (j, mixer->inputs / 2 + 1)
     FOR_PARTS (p) {
@@ -66,7 +66,7 @@ static void mixer_learn(BaseMixer *mixer, const MixerLanes *lanes, Lanes *errors
   unpair(passed, mixer->hidden.outputs, hidden_errors);
   layer_observe(&mixer->output, lanes->hidden_pairs, errors);
   layer_observe(&mixer->hidden, lanes->input_pairs, hidden_errors);
-  if (mixer->schedule.lessons % (mixer->schedule.lessons < 2048 ? 4 : 16)) return;
+  if (mixer->schedule.lessons % (mixer->schedule.lessons < 2048u ? 2u : 16u)) return;
   float rate = mixer->rate * schedule_decay(&mixer->schedule, 0.2f, 2000);
   layer_update(&mixer->output, rate);
   layer_update(&mixer->hidden, rate);

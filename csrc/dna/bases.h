@@ -7,6 +7,7 @@
 #include "common/tally.h"
 #include "copy_experts.h"
 #include "order_model.h"
+#include "reading_frame.h"
 #include "reads.h"
 
 enum { MAX_ORDERS = 6 };
@@ -22,10 +23,12 @@ typedef struct {
   uint64_t seen;
   OrderModel orders[MAX_ORDERS];
   CopyExperts experts;
+  FrameModel frame;
   BaseMixer mixer;
   Tally tally;
   LaneCoders lanes;
-  Buffer side;  // where reads start, or the tally's scratch
+  float *chances;  // if set, gets the chance that each base was given; there is then one lane
+  Buffer side;     // where reads start, or the tally's scratch
 } BaseModel;
 
 static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options) {
@@ -34,9 +37,11 @@ static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options) 
   if (!model->neural) return tally_set_alphabet(&model->tally, 4, false);
   model->order_count = options->order_count;
   FOR_EACH (i, options->order_count) order_init(&model->orders[i], pool, options->orders[i]);
-  experts_init(&model->experts, pool, options->experts, options->history_bits, options->expert_spacing);
-  int copying = options->experts > 0, models = options->order_count + copying;
-  mixer_init(&model->mixer, models, 4 * models + options->order_count + 2 * copying + 2, options);
+  experts_init(&model->experts, pool, options);
+  frame_init(&model->frame, pool, options->frames, options->frame_count);
+  int copying = options->experts > 0, single = options->order_count + options->frame_count,
+      models = single + copying * EXPERT_OPINIONS;
+  mixer_init(&model->mixer, models, 4 * models + single + copying * EXPERT_RECORDS + 2, options);
 }
 
 // With the leads a decoder knows where reads start among the novel bases, before it has the overlaps.
@@ -69,6 +74,7 @@ typedef struct {
   Lanes success;           // the chance lately given to the true base
   OrderLanes orders[MAX_ORDERS];
   ExpertLanes experts;
+  FrameLanes frame;
   MixerLanes mixer;
 } BaseLanes;
 
@@ -79,11 +85,12 @@ INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, cons
   enum { BEFORE_THE_READ = 0x61B2C6D8 };
   bool copying = model->experts.count;
   Lanes *odds = lanes->mixer.inputs, *others = odds + 4 * model->mixer.models;
-  FOR_EACH (i, model->order_count)
-    order_predict(&model->orders[i], &lanes->orders[i], odds + 4 * i, others + 2 + i);
-  if (copying)
-    experts_predict(&model->experts, &lanes->experts, odds + 4 * model->order_count,
-                    others + 2 + model->order_count);
+  int next = 0;
+  for (; next < model->order_count; next++)
+    order_predict(&model->orders[next], &lanes->orders[next], odds + 4 * next, others + 2 + next);
+  frame_predict(&model->frame, &lanes->frame, odds + 4 * next, others + 2 + next);
+  next += model->frame.count;
+  if (copying) experts_predict(&model->experts, &lanes->experts, odds + 4 * next, others + 2 + next);
   FOR_PARTS (p) {
     others[0].f[p] = lanes->freshness.f[p];
     others[1].f[p] = lanes->success.f[p] * 4.f - 1.f;
@@ -95,7 +102,9 @@ INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, cons
   FOR_PARTS (p) {
     Floats weight = {0};
     FOR_EACH (k, 4) weight += floats_if(base->i[p] == k, softmax.weights[k].f[p]);
-    lanes->success.f[p] += (weight * softmax.inverse.f[p] - lanes->success.f[p]) * 0.08f;
+    Floats chance = weight * softmax.inverse.f[p];
+    if (UNLIKELY(model->chances) && !p) *model->chances++ = chance[0];
+    lanes->success.f[p] += (chance - lanes->success.f[p]) * 0.08f;
     lanes->freshness.f[p] =
         (Floats)choose(restarts->i[p], (Ints)floats(2.f), (Ints)(lanes->freshness.f[p] * 0.93f + 1e-6f));
     lanes->forward.i[p] =
@@ -106,12 +115,14 @@ INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, cons
     order_update(&model->orders[i], &lanes->orders[i], base, &lanes->forward, &lanes->reverse,
                  model->lanes.count);
   }
+  if (model->frame.count) frame_update(&model->frame, &lanes->frame, base, model->lanes.count);
+  bool learns = schedule_step(&model->mixer.schedule, 4096, model->mixer.every);
   if (copying)
-    experts_update(&model->experts, &lanes->experts, &model->lanes, base, &lanes->reverse, restarts);
-  if (schedule_step(&model->mixer.schedule, 4096, model->mixer.every)) {
-    Lanes errors[4 + MAX_MODELS + 1];
-    softmax_errors(&softmax, &model->lanes, 4, base, ERROR_ONE / 4,
-                   errors);  // a model's error is up to 8 times that
+    experts_update(&model->experts, &lanes->experts, &model->lanes, base, &lanes->reverse, restarts, learns);
+  if (learns) {
+    Lanes errors[4 + MAX_MODELS + 3];
+    // A model's error can be 8 times a base's.
+    softmax_errors(&softmax, &model->lanes, 4, base, ERROR_ONE / 4, errors);
     mixer_learn(&model->mixer, &lanes->mixer, errors);
   }
 }
@@ -123,6 +134,7 @@ INLINE void code_neural_bases(BaseModel *model, Pool *pool, Reads *reads, bool d
   FOR_EACH (i, reads->count) starts[at += ((const uint32_t *)reads->leads.data)[i]] = 1;
 
   BaseLanes lanes = {0};
+  frame_begin(&lanes.frame);
   model->seen += count;
   FOR_EACH (i, model->order_count) order_expect(&model->orders[i], model->seen);
   if (model->experts.count) experts_begin(&model->experts, &lanes.experts, coders, model->seen);
@@ -140,7 +152,6 @@ INLINE void code_neural_bases(BaseModel *model, Pool *pool, Reads *reads, bool d
     }
     if (decoding) block_store(&bases, coders, reads->novel.data + done, steps);
   }
-  if (model->experts.count) experts_end(&model->experts, &lanes.experts, coders);
 }
 
 // Whether some triplets are far commoner than others, as in bisulfite reads, by a sample.

@@ -4,36 +4,48 @@
 
 #include "common/lanes.h"
 
-enum { MAX_EXPERTS = 4, EXPERT_WORD = 12, WORD_BASES = 16 };
+enum { MAX_EXPERTS = 16, MAX_WAYS = 16, WORD_BASES = 16, EXPERT_STATES = 32 * 8 };
 
 typedef struct {
   uint32_t *history;  // a ring of the bases seen, WORD_BASES to a word, the first at the top
-  uint32_t *index;    // by the hash of a word's lesser strand: twice the position after it, plus the strand
+  // By the hash of a seed's lesser strand, the latest `ways`: twice the position after it, plus the strand.
+  uint32_t *index;
   uint32_t position, position_mask, sample_mask;
-  int count, index_bits, max_index_bits;
+  int count, ways, seed_size, index_bits, max_index_bits;
+  float right[EXPERT_STATES];  // how often experts with such a record were right
 } CopyExperts;
 
 typedef struct {
   Lanes position, direction;  // of the next base that it predicts; direction is 0 for an idle expert
   Lanes ahead;                // the bases that it predicts, up to the lanes' next whole word
   Lanes slow, fast;           // how often it was right lately
+  Lanes state;                // those two, as an index
 } Expert;
 
 // Finding a repeat takes three steps, each fetching what the next needs: hash, look up, verify.
 typedef struct {
   Expert experts[MAX_EXPERTS];
   Lanes here, latest, earlier;  // each lane's position, and its last 32 bases
-  Lanes slot, strand, candidate;
+  Lanes slot, strand;
+  uint32_t candidates[LANES][MAX_WAYS];
   uint32_t hashed, looked_up;  // a bit for each lane
 } ExpertLanes;
 
-static inline void experts_init(CopyExperts *model, Pool *pool, int count, int history_bits, int spacing) {
-  *model =
-      (CopyExperts){.count = count, .position_mask = (1u << history_bits) - 1, .sample_mask = spacing - 1};
-  if (!count) return;
-  model->max_index_bits = MIN(history_bits, 2 * EXPERT_WORD) - bit_length(spacing - 1);
-  model->history = pool_table(pool, ((size_t)1 << history_bits) / 4);
-  model->index = pool_table(pool, sizeof(uint32_t) << model->max_index_bits);
+static inline void experts_init(CopyExperts *model, Pool *pool, const DnaOptions *options) {
+  *model = (CopyExperts){.count = options->experts,
+                         .ways = options->expert_ways,
+                         .seed_size = options->expert_seed,
+                         .position_mask = (1u << options->history_bits) - 1,
+                         .sample_mask = options->expert_spacing - 1};
+  if (!model->count) return;
+  model->max_index_bits =
+      MIN(options->history_bits, 2 * model->seed_size - 1) - bit_length(model->sample_mask);
+  model->history = pool_table(pool, ((size_t)1 << options->history_bits) / 4);
+  model->index = pool_table(pool, model->ways * sizeof(uint32_t) << model->max_index_bits);
+  FOR_EACH (state, EXPERT_STATES) {
+    float record = (state / 8 + 0.5f) / 32 * 0.7f + (state % 8 + 0.5f) / 8 * 0.3f;
+    model->right[state] = 0.25f + 0.74f * record * record * record;
+  }
 }
 
 // Gives each lane its part of the history, and grows the index with the `total` of bases.
@@ -42,12 +54,14 @@ static inline void experts_begin(CopyExperts *model, ExpertLanes *lanes, const L
   uint32_t span = (coders->steps + WORD_BASES - 1) & -WORD_BASES;
   FOR_PARTS (p) lanes->here.u[p] = model->position + LANE_INDEX.u[p] * span;
   model->position += span * coders->count;
-  int bits = MIN(model->max_index_bits, bit_length(total / (model->sample_mask + 1)) + 1);
-  table_fills(model->index, sizeof(uint32_t) << MAX(bits, model->index_bits));
+  size_t bucket = model->ways * sizeof(uint32_t);
+  int bits = MIN(model->max_index_bits, bit_length(total / (model->sample_mask + 1) / model->ways) + 1);
+  table_fills(model->index, bucket << MAX(bits, model->index_bits));
   table_fills(model->history, MIN(total, model->position_mask) / 4);
+  if (!model->index_bits) model->index_bits = bits;
   for (; model->index_bits < bits; model->index_bits++) {
-    memcpy(model->index + ((size_t)1 << model->index_bits), model->index,
-           sizeof(uint32_t) << model->index_bits);
+    memcpy((uint8_t *)model->index + (bucket << model->index_bits), model->index,
+           bucket << model->index_bits);
   }
 }
 
@@ -65,39 +79,57 @@ INLINE uint32_t bases_along(const CopyExperts *model, uint32_t position, int dir
   return direction < 0 ? (turned >> 2 & 0x33333333) | (turned & 0x33333333) << 2 : bases;
 }
 
-// Gives each base's log-odds by a vote of the experts, and the record of the best.
-INLINE void experts_predict(const CopyExperts *model, const ExpertLanes *lanes, Lanes *odds, Lanes *record) {
+// The 32 bases that a walk met before it came to `position`, the latest at the bottom.
+INLINE uint64_t bases_behind(const CopyExperts *model, uint32_t position, int direction) {
+  return (uint64_t)bases_along(model, position - 2 * WORD_BASES * direction, direction) << 32 |
+         bases_along(model, position - WORD_BASES * direction, direction);
+}
+
+enum { EXPERT_OPINIONS = 2, EXPERT_RECORDS = 3 };
+
+// Gives each base's log-odds by a vote of all experts and by the best alone, and their records.
+INLINE void experts_predict(const CopyExperts *model, ExpertLanes *lanes, Lanes *odds, Lanes *records) {
   FOR_PARTS (p) {
-    Floats votes[4] = {0}, total = {0}, best = {0}, best_fast = {0};
+    Floats votes[4] = {0}, total = {0}, best = {0}, best_slow = {0};
+    Ints best_base = {0};
     FOR_EACH (e, model->count) {
-      const Expert *expert = &lanes->experts[e];
-      Floats right = expert->slow.f[p] * 0.75f + expert->fast.f[p] * 0.23f;
-      Floats weight = floats_if(expert->direction.i[p] != 0, rough_log2(3.f * right / (1.f - right)) * 0.25f);
-      FOR_EACH (base, 4) votes[base] += floats_if(expert->ahead.u[p] >> 30 == (uint32_t)base, weight);
+      Expert *expert = &lanes->experts[e];
+      Ints live = expert->direction.i[p] != 0, base = (Ints)(expert->ahead.u[p] >> 30);
+      if (!element_bits(live)) continue;
+      expert->state.i[p] =
+          at_most(to_ints(expert->slow.f[p] * 32.f), 31) * 8 + at_most(to_ints(expert->fast.f[p] * 8.f), 7);
+      Floats right = (Floats)gather((const uint32_t *)model->right, expert->state.u[p]);
+      Floats weight = floats_if(live, rough_log2(3.f * right / (1.f - right)));
+      FOR_EACH (k, 4) votes[k] += floats_if(base == k, weight);
       total += weight;
       Ints better = weight > best;
       best = (Floats)choose(better, (Ints)weight, (Ints)best);
-      best_fast = (Floats)choose(better, expert->fast.i[p], (Ints)best_fast);
+      best_slow = (Floats)choose(better, expert->slow.i[p], (Ints)best_slow);
+      best_base = choose(better, base, best_base);
     }
-    FOR_EACH (base, 4) odds[base].f[p] = votes[base] - total * 0.25f;
-    record[0].f[p] = best;
-    record[1].f[p] = best_fast;
+    // Copies of a repeat are not independent witnesses.
+    Floats damping = rough_inverse_root(1.f + total * total * 0.01f) * 0.5f;
+    FOR_EACH (k, 4) {
+      odds[k].f[p] = floats_within((votes[k] - total * 0.25f) * damping, 7.f);
+      odds[4 + k].f[p] = (floats_if(best_base == k, best) - best * 0.25f) * 0.5f;
+    }
+    records[0].f[p] = best * 0.25f;
+    records[1].f[p] = total * damping * 0.5f;
+    records[2].f[p] = best_slow * best_slow;
   }
 }
 
-INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int lane) {
-  uint32_t candidate = lanes->candidate.word[lane];
-  int direction = candidate & 1 ? -1 : 1;
-  uint32_t position = candidate / 2 + (direction > 0 ? 2 : -EXPERT_WORD - 3);  // two steps have passed
-  uint64_t there = (uint64_t)bases_along(model, position - 2 * WORD_BASES * direction, direction) << 32 |
-                   bases_along(model, position - WORD_BASES * direction, direction);
-  uint64_t differences = there ^ ((uint64_t)lanes->earlier.word[lane] << 32 | lanes->latest.word[lane]);
-  differences = (differences | differences >> 1) & 0x5555555555555555;
-  int misses = __builtin_popcountll(differences);
-  if (LIKELY(misses > 11)) return;
+INLINE void follow(const CopyExperts *model, Expert *expert, int lane, uint32_t position, int direction) {
+  expert->position.word[lane] = position;
+  expert->direction.lane[lane] = direction;
+  expert->ahead.word[lane] = bases_along(model, position, direction);
+}
 
-  float right = 0.97f - misses * (1.f / 32), lowest = right;
+// The expert with the worst record gives way, if that is worse than `slow`.
+INLINE void enlist(const CopyExperts *model, ExpertLanes *lanes, int lane, uint32_t position, int direction,
+                   float slow, float fast) {
   Expert *weakest = NULL;
+  float lowest = slow;
   FOR_EACH (e, model->count) {
     Expert *expert = &lanes->experts[e];
     int heading = expert->direction.lane[lane];
@@ -106,70 +138,117 @@ INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int l
     if (record < lowest) lowest = record, weakest = expert;
   }
   if (!weakest) return;
-  weakest->position.word[lane] = position;
-  weakest->direction.lane[lane] = direction;
-  weakest->ahead.word[lane] = bases_along(model, position, direction);
-  weakest->slow.real[lane] = right;
-  weakest->fast.real[lane] = differences & 15 ? 0.6f : 1.f;
+  follow(model, weakest, lane, position, direction);
+  weakest->slow.real[lane] = slow;
+  weakest->fast.real[lane] = fast;
 }
 
-INLINE void remember_words(CopyExperts *model, const ExpertLanes *lanes, int active, int missing) {
-  FOR_EACH (lane, active)
-    *history_word(model, lanes->here.word[lane] - 1) = lanes->latest.word[lane] << 2 * missing;
+INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int lane, uint32_t candidate) {
+  int direction = candidate & 1 ? -1 : 1;
+  uint32_t position = candidate / 2 + (direction > 0 ? 2 : -model->seed_size - 3);  // two steps have passed
+  uint64_t differences = bases_behind(model, position, direction) ^
+                         ((uint64_t)lanes->earlier.word[lane] << 32 | lanes->latest.word[lane]);
+  differences = (differences | differences >> 1) & 0x5555555555555555;
+  int misses = __builtin_popcountll(differences);
+  if (LIKELY(misses > 13)) return;
+  float fast = 0.99f - (differences & 1) * 0.25f - (differences >> 2 & 1) * 0.19f;
+  enlist(model, lanes, lane, position, direction, 0.9f - misses * (1.f / 32), fast);
 }
 
-// `reverse` is the reverse complement of the latest 16 bases. A lane in `restarts` begins another read next.
-INLINE void experts_update(CopyExperts *model, ExpertLanes *lanes, const LaneCoders *coders,
-                           const Lanes *base, const Lanes *reverse, const Lanes *restarts) {
-  FOR_PARTS (p) {
-    lanes->earlier.u[p] = lanes->earlier.u[p] << 2 | lanes->latest.u[p] >> 30;
-    lanes->latest.u[p] = lanes->latest.u[p] << 2 | base->u[p];
-    lanes->here.u[p] += 1;
+// A good expert that is suddenly wrong may have met an insertion or a deletion. The latest bases
+// then match a little further on or back, and an expert goes on from there.
+INLINE void recover(const CopyExperts *model, ExpertLanes *lanes, const Expert *expert, int lane) {
+  enum { REACH = 10, PROOF_BASES = 6 };
+  int direction = expert->direction.lane[lane];
+  uint32_t position = expert->position.word[lane], proof = (1 << 2 * PROOF_BASES) - 1;
+  uint64_t around = bases_behind(model, position + REACH * direction, direction);
+  for (int i = 1; i <= 2 * REACH; i++) {
+    int shift = i % 2 ? (i + 1) / 2 : -i / 2;
+    if ((around >> 2 * (REACH - shift) ^ lanes->latest.word[lane]) & proof) continue;
+    return enlist(model, lanes, lane, position + shift * direction, direction,
+                  MIN(expert->slow.real[lane] + 0.16f, 0.95f), 0.9f);
   }
-  bool whole_word = lanes->here.word[0] % WORD_BASES == 0;
-  if (whole_word) remember_words(model, lanes, coders->count, 0);
+}
+
+INLINE void judge_experts(CopyExperts *model, ExpertLanes *lanes, const Lanes *base, const Lanes *restarts,
+                          bool learns) {
+  uint32_t lost[MAX_EXPERTS];
   FOR_EACH (e, model->count) {
     Expert *expert = &lanes->experts[e];
-    uint32_t live = 0;
+    uint32_t judged = 0, stale = 0;
+    Lanes right;
+    lost[e] = 0;
     FOR_PARTS (p) {
-      Floats right = floats_if(expert->ahead.u[p] >> 30 == base->u[p], floats(0.999f)) + 0.001f;
-      expert->slow.f[p] += (right - expert->slow.f[p]) * (1.f / 24);
-      expert->fast.f[p] += (right - expert->fast.f[p]) * 0.25f;
-      expert->direction.i[p] &= (expert->slow.f[p] > 0.45f) & ~restarts->i[p];
+      judged |= element_bits(expert->direction.i[p] != 0) << p * WIDTH;
+      right.f[p] = floats_if(expert->ahead.u[p] >> 30 == base->u[p], floats(0.999f)) + 0.0005f;
+      expert->slow.f[p] += (right.f[p] - expert->slow.f[p]) * 0.028f;
+      expert->fast.f[p] += (right.f[p] - expert->fast.f[p]) * 0.2f;
+      Ints live = (expert->direction.i[p] &= (expert->slow.f[p] > 0.42f) & ~restarts->i[p]) != 0;
       expert->position.u[p] += expert->direction.u[p];
       expert->ahead.u[p] <<= 2;
-      live |= element_bits(expert->direction.i[p] != 0) << p * WIDTH;
+      // In a tandem repeat, what lies ahead was not yet there when it was fetched.
+      Ints close = ((lanes->here.u[p] - expert->position.u[p]) & model->position_mask) <= WORD_BASES;
+      stale |= element_bits(live & (close | (lanes->here.i[p] % WORD_BASES == 0))) << p * WIDTH;
+      lost[e] |=
+          element_bits(live & (expert->slow.f[p] - expert->fast.f[p] > 0.15f) & (expert->fast.f[p] < 0.55f))
+          << p * WIDTH;
     }
-    FOR_SET_BITS (lane, whole_word ? live : 0) {
-      expert->ahead.word[lane] =
-          bases_along(model, expert->position.word[lane], expert->direction.lane[lane]);
+    FOR_SET_BITS (lane, learns ? judged : 0) {
+      float *chance = &model->right[expert->state.word[lane]];
+      *chance += (right.real[lane] - *chance) * 0.002f;
     }
+    FOR_SET_BITS (lane, stale)
+      follow(model, expert, lane, expert->position.word[lane], expert->direction.lane[lane]);
   }
+  if (model->count == 1) return;  // no room for a second guess
+  FOR_EACH (e, model->count)
+    FOR_SET_BITS (lane, lost[e]) recover(model, lanes, &lanes->experts[e], lane);
+}
 
-  FOR_SET_BITS (lane, lanes->looked_up) verify_candidate(model, lanes, lane);
-  lanes->looked_up = 0;
+INLINE void find_repeats(CopyExperts *model, ExpertLanes *lanes, const LaneCoders *coders,
+                         const Lanes *reverse) {
+  int ways = model->ways;
+  FOR_SET_BITS (lane, lanes->looked_up) {
+    for (int way = 0; way < ways && lanes->candidates[lane][way] > 1; way++)
+      verify_candidate(model, lanes, lane, lanes->candidates[lane][way]);
+  }
+  lanes->looked_up = lanes->hashed;
   FOR_SET_BITS (lane, lanes->hashed) {
-    uint32_t *entry = &model->index[lanes->slot.word[lane]], found = *entry,
-             strand = lanes->strand.word[lane];
-    *entry = (lanes->here.word[lane] - 1) << 1 | strand;
-    lanes->candidate.word[lane] = found ^ strand;
-    lanes->looked_up |= (found != 0) << lane;
-    __builtin_prefetch(history_word(model, found / 2));
+    uint32_t *bucket = &model->index[lanes->slot.word[lane]], strand = lanes->strand.word[lane];
+    uint32_t newer = (lanes->here.word[lane] - 1) << 1 | strand;
+    FOR_EACH (way, ways) {
+      uint32_t found = bucket[way];
+      bucket[way] = newer;
+      lanes->candidates[lane][way] = (newer = found) ^ strand;
+      __builtin_prefetch(history_word(model, found / 2));
+    }
   }
   lanes->hashed = 0;
   FOR_PARTS (p) {
-    Ints one = lanes->latest.i[p] & ((1 << 2 * EXPERT_WORD) - 1),
-         other = (Ints)(reverse->u[p] >> (32 - 2 * EXPERT_WORD));
+    Ints one = lanes->latest.i[p] & ((1 << 2 * model->seed_size) - 1);
+    Ints other = (Ints)(reverse->u[p] >> (32 - 2 * model->seed_size));
     Words hash = ((Words)ints_min(one, other) + 1) * 0x9E3779B1u;
     lanes->strand.i[p] = (one < other) & 1;
-    lanes->slot.u[p] = (hash ^ hash >> 13) & ((1u << model->index_bits) - 1);
+    lanes->slot.u[p] = ((hash ^ hash >> 13) & ((1u << model->index_bits) - 1)) * ways;
     lanes->hashed |= element_bits(((hash >> 26 & model->sample_mask) == 0) & coders->active.i[p])
                      << p * WIDTH;
   }
   FOR_SET_BITS (lane, lanes->hashed) __builtin_prefetch(&model->index[lanes->slot.word[lane]]);
 }
 
-static inline void experts_end(CopyExperts *model, const ExpertLanes *lanes, const LaneCoders *coders) {
-  int missing = -coders->steps % WORD_BASES;
-  if (missing) remember_words(model, lanes, coders->count, missing);
+// `reverse` is the reverse complement of the latest 16 bases. A lane in `restarts` begins another read next.
+INLINE void experts_update(CopyExperts *model, ExpertLanes *lanes, const LaneCoders *coders,
+                           const Lanes *base, const Lanes *reverse, const Lanes *restarts, bool learns) {
+  int missing = ~lanes->here.word[0] % WORD_BASES;  // the same in all lanes
+  Lanes word, at;
+  FOR_PARTS (p) {
+    lanes->earlier.u[p] = lanes->earlier.u[p] << 2 | lanes->latest.u[p] >> 30;
+    lanes->latest.u[p] = lanes->latest.u[p] << 2 | base->u[p];
+    word.u[p] = lanes->latest.u[p] << 2 * missing;
+    at.u[p] = (lanes->here.u[p] & model->position_mask) / WORD_BASES;
+    lanes->here.u[p] += 1;
+  }
+  FOR_EACH (lane, coders->count) model->history[at.word[lane]] = word.word[lane];
+  judge_experts(model, lanes, base, restarts, learns);
+  find_repeats(model, lanes, coders, reverse);
 }

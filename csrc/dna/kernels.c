@@ -11,7 +11,7 @@
 #include "layout.h"
 #include "names.h"
 #include "overlaps.h"
-#include "parse.h"
+#include "parse_fasta.h"
 #include "qualities.h"
 
 struct Model {
@@ -64,7 +64,7 @@ OUTLINE void code_stream(Model *model, Reads *reads, Span payload) {
 
 static Span span_of(const Buffer *buffer) { return (Span){buffer->data, buffer->size}; }
 
-static int new_reads(Reads **reads) { RETURN_STATUS_OF(*reads = reads_new()); }
+static int new_reads(Reads **reads, int fasta) { RETURN_STATUS_OF(*reads = reads_new(fasta)); }
 
 static int new_model(Model **model, int stream, const DnaOptions *options) {
   RETURN_STATUS_OF(init_model(model, stream, options));
@@ -75,7 +75,8 @@ static int record_ends(Reads *reads, Span text, Span *ends) {
 }
 
 static int parse(Reads *reads, Span text, Span *escaped, Flaw *flaw) {
-  RETURN_STATUS_OF(parse_fastq(reads, text, flaw); *escaped = span_of(&reads->escaped));
+  RETURN_STATUS_OF(reads->fasta ? parse_fasta(reads, text) : parse_fastq(reads, text, flaw);
+                   *escaped = span_of(&reads->escaped));
 }
 
 static int encode(Model *model, Reads *reads, Span *payload) {
@@ -88,11 +89,25 @@ static int decode(Model *model, Reads *reads, Span payload, size_t size) {
 }
 
 static int assemble(Reads *reads, Span escaped, Span *text) {
-  RETURN_STATUS_OF(assemble_fastq(reads, escaped); *text = span_of(&reads->text));
+  RETURN_STATUS_OF(assemble_text(reads, escaped); *text = span_of(&reads->text));
+}
+
+static void profile_bases(Model *model, Reads *reads, Span bases, float *chances) {
+  memcpy(buffer_resize(&reads->pool, &reads->novel, bases.size), bases.data, bases.size);
+  reads->bases.size = bases.size;
+  reads->count = 0;
+  model->bases.lanes.in_order = true;
+  model->bases.chances = chances;
+  code_stream(model, reads, (Span){0});
+  model->bases.chances = NULL;
+}
+
+static int profile(Model *model, Reads *reads, Span bases, float *chances) {
+  RETURN_STATUS_OF(profile_bases(model, reads, bases, chances));
 }
 
 static void copy_qualities(Model *to, const Model *from) { qualities_copy(&to->qualities, &from->qualities); }
 
 const DnaKernels FOR_THIS_PATH(dna_kernels) = {
-    new_reads, new_model, object_free, record_ends, parse, encode, decode, assemble, copy_qualities,
+    new_reads, new_model, object_free, record_ends, parse, encode, decode, assemble, profile, copy_qualities,
 };

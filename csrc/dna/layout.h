@@ -23,7 +23,7 @@ INLINE uint32_t code_layout_number(LayoutModel *model, Coder *coder, int what, u
 
 // Returns the total length.
 static size_t code_lengths_and_forms(LayoutModel *model, Coder *coder, Reads *reads) {
-  size_t total = 0, most = reads->text_size / 2;
+  size_t total = 0, most = reads->text_size / (reads->fasta ? 1 : 2);
   bool was_same = true;
   FOR_EACH (i, reads->count) {
     bool mate = is_mate(reads, i);
@@ -75,10 +75,9 @@ static void code_letter_runs(LayoutModel *model, Coder *coder, Reads *reads, siz
 }
 
 static void code_layout(LayoutModel *model, Reads *reads, Stream stream) {
-  enum { SHORTEST_RECORD = sizeof "@\n\n+\n" - 1 };
+  size_t shortest = reads->fasta ? 1 : strlen("@\n\n+\n");
   Coder coder = coder_open(stream);
-  uint32_t count =
-      code_layout_number(model, &coder, OF_COUNT, 0, reads->count, reads->text_size / SHORTEST_RECORD);
+  uint32_t count = code_layout_number(model, &coder, OF_COUNT, 0, reads->count, reads->text_size / shortest);
   uint32_t pairs = code_layout_number(model, &coder, OF_PAIRS, 0, reads->pairs, PAIRS_FROM_SECOND),
            second_half = 0;
   if (pairs == PAIRS_IN_HALVES) {
@@ -94,8 +93,5 @@ static void code_layout(LayoutModel *model, Reads *reads, Stream stream) {
   code_extras(model, &coder, reads);
   code_letter_runs(model, &coder, reads, total);
   coder_close(&coder);
-  if (coder.decoding) {
-    buffer_resize(&reads->pool, &reads->bases, total);
-    buffer_resize(&reads->pool, &reads->scores, total);
-  }
+  if (coder.decoding) resize_sequences(reads, total);
 }

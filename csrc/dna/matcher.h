@@ -50,13 +50,17 @@ static void matcher_begin_chunk(Matcher *matcher, const Buffer *bases) {
 
 INLINE void matcher_begin_read(Matcher *matcher, const Reads *reads, uint32_t offset, uint32_t length) {
   matcher->bases = reads->bases.data + offset;
-  matcher->scores = reads->scores.data + offset;
+  matcher->scores = reads->fasta ? NULL : reads->scores.data + offset;
   matcher->offset = offset;
   matcher->length = length;
   matcher->reversed.size = 0;
   // Short-read instruments make hardly any indels; long-read ones make little else.
   matcher->aligner.indel_cost = length > LONG_READ ? 1 : 2;
   matcher->aligner.patience = length > LONG_READ ? matcher->patience : matcher->patience / 4;
+}
+
+INLINE const uint8_t *scores_from(const Matcher *matcher, uint32_t start) {
+  return matcher->scores ? matcher->scores + start : NULL;
 }
 
 // The reverse complement of the read's bases before `end`.
@@ -82,8 +86,8 @@ static void try_candidate(Matcher *matcher, uint32_t from, uint32_t anchor, Curs
   if (match.start == best->start && match.cursor == best->cursor) return;
   Buffer *indels = &matcher->indels[matcher->spare_indels];
   uint32_t size = MIN(matcher->length, anchor + HORIZON) - match.start;
-  match.alignment =
-      align(aligner, matcher->bases + match.start, matcher->scores + match.start, size, match.cursor, indels);
+  match.alignment = align(aligner, matcher->bases + match.start, scores_from(matcher, match.start), size,
+                          match.cursor, indels);
   match.indels = (const Indel *)indels->data;
 
   int64_t to_beat = MATCH_COST + ((match.start > from) + (match.alignment.bases < size)) * LOOSE_END_COST;
@@ -114,8 +118,9 @@ INLINE bool beyond_doubt(const Matcher *matcher, const Match *match) {
 static void finish_match(Matcher *matcher, Match *match) {
   if (match->alignment.bases > HORIZON / 2 && match_end(match) < matcher->length) {
     Buffer *indels = &matcher->indels[0];
-    match->alignment = align(&matcher->aligner, matcher->bases + match->start, matcher->scores + match->start,
-                             matcher->length - match->start, match->cursor, indels);
+    match->alignment =
+        align(&matcher->aligner, matcher->bases + match->start, scores_from(matcher, match->start),
+              matcher->length - match->start, match->cursor, indels);
     match->indels = (const Indel *)indels->data;
   }
   // Real overlaps run to an end of the read or of the contig, so one that stops short is suspect already.

@@ -41,8 +41,8 @@ INLINE void order_predict(const OrderModel *model, OrderLanes *lanes, Lanes *odd
     Words counts = gather(model->counts, lanes->context.u[p]);
     Floats seen[4], total = {0};
     FOR_EACH (base, 4) total += seen[base] = to_floats((Ints)(counts >> 8 * base & 255)) + 1.f;
-    Floats log_total = rough_log2(total), weight = total / (total + 8.f);
-    FOR_EACH (base, 4) odds[base].f[p] = (rough_log2(seen[base]) - log_total + 2.f) * weight;
+    Floats log_total = fine_log2(total), weight = total / (total + 8.f);
+    FOR_EACH (base, 4) odds[base].f[p] = (fine_log2(seen[base]) - log_total + 2.f) * weight;
     evidence->f[p] = log_total * 0.25f - 1.f;
     lanes->counts.u[p] = counts;
   }

@@ -204,16 +204,27 @@ static void escape(Reads *reads, Span text, uint32_t at, uint32_t size) {
   buffer_append(&reads->pool, &reads->escaped, text.data + at, size);
 }
 
+static void begin_parse(Reads *reads, Span text) {
+  reads->text_size = text.size;
+  reads->name_text = text.data;
+  reads->reads.size = reads->extras.size = reads->escaped.size = reads->letter_runs.size = 0;
+}
+
+// The last record ended at `rest`, and there are `total` bases.
+static void end_parse(Reads *reads, Span text, uint32_t rest, uint32_t total) {
+  reads->count = reads->reads.size / sizeof(Read);
+  buffer_append(&reads->pool, &reads->escaped, text.data + rest, text.size - rest);
+  resize_sequences(reads, total);
+  split_letters(reads);
+}
+
 static void parse_fastq(Reads *reads, Span text, Flaw *flaw) {
+  begin_parse(reads, text);
   uint32_t count = find_records(reads, text, flaw), total = 0;
   const Record *records = (const Record *)reads->scratch.data;
   FOR_EACH (i, count) total += records[i].read.length;
-  reads->count = count;
-  reads->text_size = text.size;
-  reads->name_text = text.data;
   reads->pairs = guess_pairs(text, records, count);
   reads->second_half = reads->pairs == PAIRS_IN_HALVES ? records[count / 2].gap_at : 0;
-  reads->extras.size = reads->escaped.size = reads->letter_runs.size = 0;
   buffer_resize(&reads->pool, &reads->reads, count * sizeof(Read));
   uint8_t *letters = buffer_reserve(&reads->pool, &reads->bases, total);
   uint8_t *scores = buffer_reserve(&reads->pool, &reads->scores, total);
@@ -236,9 +247,5 @@ static void parse_fastq(Reads *reads, Span text, Flaw *flaw) {
     letters += read.length;
     scores += read.length;
   }
-  uint32_t rest = count ? records[count - 1].end : 0;
-  buffer_append(&reads->pool, &reads->escaped, text.data + rest, text.size - rest);
-  buffer_resize(&reads->pool, &reads->bases, total);
-  buffer_resize(&reads->pool, &reads->scores, total);
-  split_letters(reads);
+  end_parse(reads, text, count ? records[count - 1].end : 0, total);
 }

@@ -1,4 +1,4 @@
-// One chunk of FASTQ, taken apart into what each model codes.
+// One chunk of FASTQ or FASTA, taken apart into what each model codes.
 #pragma once
 
 #include "common/memory.h"
@@ -14,7 +14,9 @@ enum {
   FORM_WRAPPED = 1 << 6,       // extras, for bases then scores: the line breaks, and the size before each
   FORM_UNTERMINATED = 1 << 7,  // the last line has no line end
   FORM_AFTER_GAP = 1 << 8,     // escaped bytes come first; one extra gives their count
-  FORM_ALL = (1 << 9) - 1,
+  FORM_UNTITLED = 1 << 9,      // FASTA only, like the next
+  FORM_NO_LINES = 1 << 10,
+  FORM_ALL = (1 << 11) - 1,
 };
 
 // Where the second read of each pair is. In `Reads` it always follows the first.
@@ -38,6 +40,7 @@ typedef struct {
 
 struct Reads {
   Pool pool;
+  bool fasta;  // then there are no scores
   size_t text_size;
   uint32_t count, pairs;
   uint32_t second_half;      // with PAIRS_IN_HALVES: where it starts in the text
@@ -56,14 +59,20 @@ struct Reads {
   Buffer scratch;      // for parsing or assembling
 };
 
-static inline Reads *reads_new(void) {
+static inline Reads *reads_new(bool fasta) {
   Reads *reads = object_new(sizeof *reads);
+  reads->fasta = fasta;
   // Each buffer takes its place in the pool now, while there is only one thread.
   Buffer *buffers[] = {&reads->reads,   &reads->extras, &reads->letter_runs, &reads->names,
                        &reads->bases,   &reads->scores, &reads->leads,       &reads->novel,
                        &reads->escaped, &reads->text,   &reads->scratch};
   FOR_EACH (i, sizeof buffers / sizeof *buffers) buffer_reserve(&reads->pool, buffers[i], 0);
   return reads;
+}
+
+INLINE void resize_sequences(Reads *reads, size_t total) {
+  buffer_resize(&reads->pool, &reads->bases, total);
+  buffer_resize(&reads->pool, &reads->scores, reads->fasta ? 0 : total);
 }
 
 INLINE Read *read_at(const Reads *reads, uint32_t index) { return (Read *)reads->reads.data + index; }

@@ -1,31 +1,29 @@
-"""The dna codec, for FASTQ."""
+"""The dna codec, for FASTQ and FASTA."""
 
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
-from streamd_dna import kernels, payloads
-from streamd_dna.options import PRESETS, DnaOptions, memory_needed
+from streamd_dna import kernels, payloads, sniffing
+from streamd_dna.options import FASTA_PRESETS, PRESETS, DnaOptions, memory_needed
 from streamd_dna.stages import DnaDecoder, DnaEncoder
 
-# A title, then a line of nucleotides or an empty read. The title need not be the first line.
-_RECORD_START = re.compile(
-    rb"^(?:\xef\xbb\xbf)?@.*\n(?:[ACGTUNRYKMSWBDHV.-]{8,}|(?:[A-Z.*-]*\r?\n){1,4}\+)",
-    re.MULTILINE | re.IGNORECASE,
-)
-_PREAMBLE_SIZE = 1024
 _TAIL_SIZE = 4096
 
 
 class Dna(Codec[DnaOptions]):
     name = "dna"
     version = 1
-    summary = "FASTQ reads: overlaps, context models and neural networks"
+    summary = "FASTQ and FASTA: overlaps, context models and neural networks"
     threads = 4
 
     def preset(self, level: Level) -> DnaOptions:
         return PRESETS[level]
+
+    def preset_for(self, level: Level, head: bytes) -> DnaOptions:
+        fasta = sniffing.is_nucleotide_fasta(head) and not sniffing.is_fastq(head)
+        return (FASTA_PRESETS if fasta else PRESETS)[level]
 
     def encoder(self, options: DnaOptions) -> Encoder:
         return DnaEncoder(options)
@@ -37,16 +35,21 @@ class Dna(Codec[DnaOptions]):
         return memory_needed(options, size)
 
     def suitability(self, head: bytes) -> float:
-        found = _RECORD_START.search(head)
-        if found is not None and found.start() <= _PREAMBLE_SIZE:
+        if sniffing.is_fastq(head) or sniffing.is_nucleotide_fasta(head):
             return 1
         # Only a title has arrived, or it is a very long one.
         return 0.5 if head.startswith(b"@") and b"\n" not in head[:-1] else 0
 
     def record_ends(self, data: bytes) -> Sequence[int]:
-        return kernels.record_ends(data)
+        if sniffing.may_hold_fastq(data, len(data)):
+            return kernels.record_ends(data)
+        if data.startswith(b">"):
+            return [match.start() + 1 for match in re.finditer(b"\n>", data)]
+        return super().record_ends(data)
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
+        if not sniffing.may_hold_fastq(data, limit):
+            return super().boundary(data, limit)
         # The parser finds its way from any line, so the tail is enough once it holds a whole record.
         limit, reach = min(limit, len(data)), _TAIL_SIZE
         while True:
@@ -64,3 +67,8 @@ class Dna(Codec[DnaOptions]):
 @hookimpl
 def register_codecs(register: Callable[[Codec[Any]], None]) -> None:
     register(Dna())
+
+
+@hookimpl
+def register_commands(register: Callable[[str, str], None]) -> None:
+    register("profile", "streamd_dna.profile_command:profile")

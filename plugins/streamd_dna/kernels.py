@@ -75,8 +75,8 @@ def record_ends(text: bytes | memoryview) -> Sequence[int]:
 class Reads:
     """One chunk, taken apart."""
 
-    def __init__(self) -> None:
-        self.handle = _create("Reads", _kernels().new_reads)
+    def __init__(self, fasta: bool = False) -> None:
+        self.handle = _create("Reads", _kernels().new_reads, fasta)
         self._text = b""
 
     def parse(self, text: bytes) -> tuple[bytes, tuple[int, str] | None]:
@@ -107,6 +107,14 @@ class Model:
 
     def decode(self, reads: Reads, payload: memoryview, size: int) -> None:
         _check(_kernels().decode(self._handle, reads.handle, _span(payload), size))
+
+    def chances(self, codes: bytes) -> bytearray:
+        """Learn bases in order, and return the chance that each was given, as floats."""
+        reads, chances = Reads(fasta=True), bytearray(len(codes) * ffi.sizeof("float"))
+        _check(
+            _kernels().profile(self._handle, reads.handle, _span(codes), ffi.from_buffer("float[]", chances))
+        )
+        return chances
 
     def copy_qualities_to(self, others: Sequence["Model"]) -> None:
         for other in others:

@@ -40,7 +40,7 @@ class _Stages:
         self._copies.rotate()
         self._models[Stream.QUALITIES] = self._copies[0]
         self._size += size
-        return self._spare.pop() if self._spare else Reads()
+        return self._spare.pop() if self._spare else Reads(self._options.fasta)
 
     def run(
         self, tasks: Tasks, stream: Stream, code: Callable[[Model], T], after: Future[Any] | None

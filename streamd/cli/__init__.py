@@ -1,12 +1,13 @@
 """The `streamd` command. Each subcommand is a module here, imported only when it is used."""
 
-import importlib
 import os
+import pkgutil
 import signal
 import sys
 
 import click
 
+from streamd import registry
 from streamd.cli.failures import describe
 from streamd.sdk import StreamdError
 
@@ -16,13 +17,12 @@ _COMMANDS += ["serve", "check-config", "send", "cat", "restore"]
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return _COMMANDS
+        return [*_COMMANDS, *registry.commands()]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
         name = cmd_name.replace("-", "_")
-        command: click.Command = getattr(importlib.import_module(f"streamd.cli.{name}"), name)
+        place = f"streamd.cli.{name}:{name}" if cmd_name in _COMMANDS else registry.commands().get(cmd_name)
+        command: click.Command | None = pkgutil.resolve_name(place) if place else None
         return command
 
     def invoke(self, ctx: click.Context) -> object:

@@ -99,6 +99,10 @@ class Codec(ABC, Generic[OptionsT]):
     def memory(self, options: OptionsT, size: int) -> int:
         """The most bytes that one encoder or decoder holds after `size` bytes of content."""
 
+    def preset_for(self, level: Level, head: bytes) -> OptionsT:
+        """The preset for input that starts with `head`, if a codec takes more than one kind."""
+        return self.preset(level)
+
     def suitability(self, head: bytes) -> float:
         """How well input that starts with `head` suits this codec, from 0 to 1."""
         return 0

@@ -14,3 +14,8 @@ hookimpl = pluggy.HookimplMarker("streamd")
 @hookspec
 def register_codecs(register: Callable[[Codec[Any]], None]) -> None:
     """Call `register` once for each codec."""
+
+
+@hookspec
+def register_commands(register: Callable[[str, str], None]) -> None:
+    """Call `register(name, "module:attribute")` for each click command. It is imported when it is used."""

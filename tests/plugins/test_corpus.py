@@ -8,6 +8,7 @@ import pytest
 
 import streamd
 from conftest import SHARED_CORPUS
+from streamd_dna.profile import profile
 
 
 def peer_sizes(name):
@@ -56,3 +57,26 @@ def test_the_format_suite_comes_back_and_only_malformed_files_warn(corpus, level
         warned[path.name] = len(caught)
     assert warned == {name: int(name.startswith("error_")) for name in warned}
     assert (len(warned), sum(warned.values())) == (59, 22)
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        ("ecoli_MG1655.seq", 1.820),
+        ("human_10M.seq", 1.620),
+        ("saureus_x5.seq", 0.470),
+        ("fly_5M.fa", 1.90 * 50 / 51),
+    ],
+)
+def test_real_genomes_come_back_in_few_bits_a_byte(corpus, name, most):
+    text = (corpus / "dna" / name).read_bytes()
+    archive = streamd.compress(text)
+    assert streamd.decompress(archive) == text
+    assert 8 * len(archive) / len(text) <= most
+
+
+def test_hepatitis_b_learns_most_from_its_closest_relatives(corpus):
+    folder = corpus / "dna" / "hbv"
+    given = [[folder / f"{host}.fa"] for host in ("woolly_monkey", "woodchuck", "duck")]
+    bits = [next(iter(profile(folder / "human.fa", others).values())).mean() for others in [*given, []]]
+    assert bits == sorted(bits)

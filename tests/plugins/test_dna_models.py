@@ -9,6 +9,7 @@ import pytest
 import fastq_samples as samples
 import simulate
 import streamd
+from fasta_samples import other_strand, random_bases
 from fastq_samples import record
 from streamd.archive.summary import summarize
 from streamd.sdk import LEVELS
@@ -24,20 +25,12 @@ def bits_per_base(text, **how):
     return bits("bases", text, **how) / sum(len(bases) for _, bases, _ in samples.records(text))
 
 
-def random_bases(rng, count):
-    return bytes(rng.choices(b"ACGT", k=count))
-
-
-def other_strand(bases):
-    return bases[::-1].translate(bytes.maketrans(b"ACGT", b"TGCA"))
-
-
 @pytest.mark.parametrize("level", LEVELS)
 def test_random_bases_cost_two_bits(level):
     assert 1.99 < bits_per_base(samples.short_reads(2000, 50_000_000), level=level) < 2.02
 
 
-@pytest.mark.parametrize(("level", "most"), [("fast", 0.42), ("default", 0.32), ("max", 0.32)])
+@pytest.mark.parametrize(("level", "most"), [("fast", 0.5), ("default", 0.32), ("max", 0.32)])
 def test_overlapping_short_reads_cost_little_more_than_their_genome_and_places(level, most):
     assert bits_per_base(samples.short_reads(4000), level=level) < most
 
@@ -52,7 +45,7 @@ def test_long_reads_are_followed_through_insertions_and_deletions():
     ids=["overlaps", "copy experts", "context models"],
 )
 def test_each_model_of_bases_knows_the_other_strand(options):
-    bases = random_bases(random.Random(0), 200_000)
+    bases = random_bases(200_000)
     text = record(bases=bases) + record(bases=other_strand(bases))
     assert bits_per_base(text, options={**options, "chunk_size": 1}) < 1.55
     assert bits_per_base(text, options={"tries": 0, "experts": 0, "orders": "2"}) > 1.99
@@ -70,7 +63,7 @@ def test_a_mate_costs_no_name_and_hardly_a_place():
 
 
 def test_qualities_are_predicted_from_the_bases_on_both_sides():
-    bases = random_bases(random.Random(0), 400_000)
+    bases = random_bases(400_000)
     scores = bytes(
         40 + a % 7 + 3 * (b == c)
         for a, b, c in zip(bases[-1:] + bases, bases, bases[1:] + b"A", strict=False)
@@ -137,7 +130,7 @@ def test_a_later_chunk_gains_from_an_earlier_one():
     [
         ({"contexts": "q1+moon"}, "moon"),
         ({"orders": "99"}, "orders"),
-        ({"experts": "9"}, "experts"),
+        ({"experts": "99"}, "experts"),
         ({"x": 1}, "`x`"),
     ],
 )

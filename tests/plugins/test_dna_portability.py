@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import fasta_samples
 import fastq_samples as samples
 import streamd
 from streamd.registry import codec_named
@@ -28,16 +29,23 @@ def mixed_reads(scale):
     return binned + b"".join(samples.pair(50 * scale)) + samples.long_reads(2 * scale, 0.08) + awkward
 
 
+def mixed_genomes(scale):
+    bases = fasta_samples.genes(6000 * scale)
+    text = fasta_samples.record(bases) + fasta_samples.record(fasta_samples.mutated(bases, 0.1), b"relative")
+    return text + b"\n".join(fasta_samples.VALID.values())
+
+
 def can_run(path):
     return kernels.lib.dna_kernels(path.encode()) != kernels.ffi.NULL
 
 
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("path", ["baseline", "avx2", "avx512"])
-def test_every_cpu_path_writes_and_reads_the_same_archive(cli, path, level):
+@pytest.mark.parametrize("make", [mixed_reads, mixed_genomes])
+def test_every_cpu_path_writes_and_reads_the_same_archive(cli, make, path, level):
     if not can_run(path):
         pytest.skip(f"this CPU has no {path}")
-    text, env = mixed_reads(60), {"STREAMD_CPU": path}
+    text, env = make(60), {"STREAMD_CPU": path}
     archive = streamd.compress(text, level=level)
     assert cli("compress", "--level", level, input=text, env=env).stdout == archive
     assert cli("decompress", input=archive, env=env).stdout == text
@@ -109,9 +117,11 @@ def driver(request, program, tmp_path_factory):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-def test_other_builds_of_the_kernels_write_and_read_the_same_streams(driver, level, tmp_path):
+@pytest.mark.parametrize("make", [mixed_reads, mixed_genomes])
+def test_other_builds_of_the_kernels_write_and_read_the_same_streams(driver, make, level, tmp_path):
     command, damaged_rounds = driver
-    text, options = mixed_reads(1 if damaged_rounds else 15), DNA.preset(level)
+    text = make(1 if damaged_rounds else 10)
+    options = DNA.preset_for(level, text)
     chunk_size = len(text) // 3
     (tmp_path / "options").write_bytes(kernels.ffi.buffer(kernels.ffi.new("DnaOptions *", c_fields(options))))
     (tmp_path / "reads").write_bytes(text)

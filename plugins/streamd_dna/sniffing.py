@@ -1,0 +1,34 @@
+"""Tells FASTQ and FASTA by their first bytes."""
+
+import re
+
+# A title, then a line of nucleotides or a short read. The title need not be the first line.
+_FASTQ_RECORD = re.compile(
+    rb"^(?:\xef\xbb\xbf)?@.*\n(?:[ACGTUNRYKMSWBDHV.-]{8,}|(?:[A-Z.*-]*\r?\n){1,4}\+)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_FASTA_TITLE = re.compile(rb"^(?:\xef\xbb\xbf)?[>;].*", re.MULTILINE)
+_PREAMBLE_SIZE = 1024
+_SHORTEST_BARE_SEQUENCE = 32
+
+
+def is_fastq(head: bytes) -> bool:
+    found = _FASTQ_RECORD.search(head)
+    return found is not None and found.start() <= _PREAMBLE_SIZE
+
+
+def is_nucleotide_fasta(head: bytes) -> bool:
+    """Whether what is not a title is nearly all nucleotides. Bare sequence counts too."""
+    rest, titles = _FASTA_TITLE.subn(b"", head)
+    letters = rest.translate(None, b"\r\n").upper()
+    if len(letters) < (1 if titles else _SHORTEST_BARE_SEQUENCE):
+        return False
+    gapless = letters.translate(None, b"-.") if titles else letters
+    return len(gapless.translate(None, b"ACGTUN")) <= len(gapless) // 10 and bool(gapless)
+
+
+def may_hold_fastq(data: bytes | bytearray, limit: int) -> bool:
+    """Whether a line of `data[:limit]` starts with @. If none does, its records are lines."""
+    starts = data.startswith((b"@", b"\xef\xbb\xbf@"))
+    # Searching for one byte is far faster than for two.
+    return starts or (data.find(b"@", 0, limit) > 0 and data.find(b"\n@", 0, limit) >= 0)
