@@ -1,6 +1,7 @@
 """The Python interface: `open`, `compress` and `decompress`."""
 
 import contextlib
+import functools
 import io
 import os
 import warnings
@@ -92,6 +93,15 @@ def _content(read: Callable[[int], bytes], limits: Limits) -> Generator[bytes, N
         yield from map(mates.interleaved, contents)
 
 
+def _write_all(file: IO[bytes], data: bytes) -> None:
+    written = file.write(data)
+    while isinstance(file, io.RawIOBase) and written != len(data):  # a raw file may take only a part
+        if written is None:
+            raise BlockingIOError("an archive cannot be written to a non-blocking file")
+        data = data[written:]
+        written = file.write(data)
+
+
 def _warn_of_first(events: list[Event]) -> None:
     if events:
         warnings.warn(f"byte {events[0].offset}: {events[0].message}", InputWarning, stacklevel=3)
@@ -144,7 +154,9 @@ class _ArchiveWriter(io.BufferedIOBase):
         self._owned = owned
         events: list[Event] = []
         self._events = events
-        self._writer = Writer(file.write, settings, limits, lambda event, _: events.append(event))
+        self._writer = Writer(
+            functools.partial(_write_all, file), settings, limits, lambda event, _: events.append(event)
+        )
         self.failed = False
         """Set before closing, this leaves the archive without its end, so that it reads as cut short."""
 

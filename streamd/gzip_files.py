@@ -36,7 +36,11 @@ def packed_text(head: bytes) -> GzipKind | None:
         if len(text) >= _FEED_SIZE:
             break
     # A stray byte in text does not make it binary, which has far more of them.
-    return _kind(head) if len(_CONTROL_BYTES.findall(text, 0, _FEED_SIZE)) <= len(text) // 1000 else None
+    return (
+        _kind(head)
+        if len(_CONTROL_BYTES.findall(text, 0, _FEED_SIZE)) <= min(len(text), _FEED_SIZE) // 1000
+        else None
+    )
 
 
 class Unpacker:
@@ -47,6 +51,8 @@ class Unpacker:
         self.sha256 = hashlib.sha256()
         self._head = b""
         self._tail = b""
+        self._first = self._last = b""  # of the text
+        self._lines = 0
         self._member = isal_zlib.decompressobj(_WITH_GZIP_FRAME)
 
     def feed(self, data: bytes) -> Iterator[bytes]:
@@ -70,14 +76,21 @@ class Unpacker:
             piece = self._member.decompress(data, _PIECE_SIZE)
             data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
             if piece:
+                self._first, self._last = self._first or piece[:1], piece[-1:]
+                self._lines += piece.count(b"\n") if _kind(self._head) == "bgzf" else 0
                 yield piece
             if not data and len(piece) < _PIECE_SIZE:
                 return
 
     @property
+    def lacks_end_block(self) -> bool:
+        return _kind(self._head) == "bgzf" and self._tail != _BGZF_END
+
+    @property
     def complete(self) -> bool:
-        """Whether the file may end here."""
-        return self._member.eof and (_kind(self._head) == "gzip" or self._tail == _BGZF_END)
+        """Whether the file may end here. bcl2fastq writes BGZF with no end block, so whole reads will do."""
+        whole_reads = (self._first, self._last, self._lines % 4) == (b"@", b"\n", 0)
+        return self._member.eof and (whole_reads or not self.lacks_end_block)
 
     def finish(self) -> None:
         if not self.complete:

@@ -94,6 +94,11 @@ def interleaved(content: Content) -> bytes:
 
 
 def _records(codec: Codec[Any], data: bytes) -> list[bytes]:
+    if data and not codec.can_interleave(data):
+        raise StreamdError(
+            f"the {codec.name} codec finds malformed records in the pair, so it cannot be interleaved; "
+            "`streamd decompress --mate` gives both files back"
+        )
     records = [data[start:end] for start, end in itertools.pairwise([0, *_all_record_ends(codec, data)])]
     if records and not records[-1].endswith(b"\n"):
         records[-1] += b"\n"

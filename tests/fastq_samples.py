@@ -70,6 +70,8 @@ VALID = {
     "lower and mixed case": record(bases=b"acgtacgt") + record(bases=b"aCgTAcGt"),
     "U beside T": record(bases=b"ACGUACGU") + record(bases=b"uUtTuaU"),
     "name on the + line": record(b"r 1", plus=b"r 1") * 2,
+    "first word on the + line": record(b"r 1", plus=b"r") * 2,
+    "repeated ID": named(b"0a1b2c3d-12ab parent=0a1b2c3d-12ab", b"ffff0000-abcd parent=abcd-ffff0000"),
     "@ inside a name": named(b"@a@b", b"a@", b"@"),
     "@ and + leading a quality line": record(scores=b"@III")
     + record(scores=b"+III")

@@ -85,3 +85,17 @@ def test_a_bad_choice_is_named(how, cause):
 def test_a_reader_refuses_an_archive_that_needs_too_much_memory():
     with pytest.raises(streamd.StreamdError, match="max-memory"):
         streamd.decompress(streamd.compress(samples.record(), level="max"), max_memory=100 << 20)
+
+
+def test_a_raw_file_that_takes_a_little_at_a_time_gets_everything():
+    class Trickle(io.RawIOBase):
+        data = b""
+
+        def write(self, data):
+            self.data += bytes(data[:7])
+            return min(len(data), 7)
+
+    file = Trickle()
+    with streamd.open(file, "wb") as archive:
+        archive.write(samples.short_reads(5))
+    assert streamd.decompress(file.data) == samples.short_reads(5)

@@ -75,6 +75,7 @@ INLINE void put_fastq_record(Page *page, Leftovers *leftovers, const Read *read,
   put_line_end(page, read->form & FORM_CR_BASES);
   put(page, "+", 1);
   if (read->form & FORM_PLUS_NAME) put_from_buffer(page, name, read->name_size);
+  if (read->form & FORM_PLUS_ID) put_from_buffer(page, name, id_size(name, read->name_size));
   if (read->form & FORM_PLUS_TEXT) put_escaped(page, leftovers, next_extra(leftovers));
   put_line_end(page, read->form & FORM_CR_PLUS);
   put_lines(page, leftovers, scores, read, FORM_CR_SCORES);

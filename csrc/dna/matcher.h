@@ -6,7 +6,7 @@
 #include "seeds.h"
 
 // Candidates are compared over this many bases on each side of their seed.
-enum { HORIZON = 2048, LONG_READ = 400 };
+enum { HORIZON = 2048, LONG_READ = 400, BASES_PER_FAILURE = 128 };
 
 // In the units of an alignment's gain: a pointer, and each end that leaves novel bases.
 enum { MATCH_COST = 170, LOOSE_END_COST = 80 };
@@ -153,17 +153,21 @@ static Match find_match(Matcher *matcher, uint32_t from) {
   while (seed_start(*seed) < matcher->offset + from) seed++;
   matcher->unsearched = seed;
   uint32_t end = matcher->offset + matcher->length;
+  uint32_t failures = 0;
   for (int tries = 0; seed_start(*seed) + SEED_SIZE <= end && tries < matcher->tries; seed++) {
     scout(matcher, seed);
     const Bucket *bucket = bucket_of(&matcher->index, seed->hash);
     if (LIKELY(!seed_copies(&matcher->index, seed->hash))) continue;
     uint32_t anchor = seed_anchor(*seed) - matcher->offset;
+    // A short motif that recurs everywhere gives seed after seed that leads nowhere.
+    if (failures > 2 * matcher->tries + (anchor - from) / BASES_PER_FAILURE) continue;
     for (int way = 0, tried = 0; way < SEED_WAYS && tried < matcher->tries && tries < matcher->tries; way++) {
       Cursor cursor = bucket->ways[way].cursor ^ (seed->place & 1);
       if (bucket->ways[way].hash != seed->hash || cursor / 2 == NOWHERE || on_course(&best, anchor, cursor))
         continue;
       try_candidate(matcher, from, anchor, cursor, &best);
       tried++;
+      failures += best.cursor == NOWHERE;
       if (best.cursor == NOWHERE) continue;
       tries = beyond_doubt(matcher, &best) ? matcher->tries : tries + 1;
       end = matcher->offset + match_end(&best);

@@ -11,9 +11,9 @@
 
 // A place is a word of the name and a field of that word, so that a word of varying form does not
 // upset the words after it. Further words and fields share the last place.
-enum { NAME_WORDS = 32, WORD_FIELDS = 24, KNOWN_TEXTS = 4096 };
+enum { NAME_WORDS = 32, WORD_FIELDS = 24, KNOWN_TEXTS = 4096, UUID_FIELDS = 5 };
 
-enum { AS_STEP, AS_NUMBER, AS_ECHO, AS_LENGTH, AS_KNOWN, AS_HEX, AS_TEXT, NEW_WIDTH = 8 };
+enum { AS_STEP, AS_NUMBER, AS_ECHO, AS_LENGTH, AS_KNOWN, AS_HEX, AS_TEXT, AS_COPY, NEW_WIDTH = 8 };
 
 typedef struct {
   uint8_t bytes[FIELD_SIZE];
@@ -86,9 +86,21 @@ INLINE int choose_number_way(Place *place, const NameState *state, uint64_t numb
   return drift->advantage > (place->habits[0].way == AS_STEP ? 45000 : 85000) ? AS_STEP : AS_NUMBER;
 }
 
+// Nanopore names repeat the read's ID as its parent's. Returns UUID_FIELDS unless `text` is a part of the ID.
+static uint32_t find_in_id(const NameModel *model, const uint8_t *text, uint32_t size) {
+  FOR_EACH (field, UUID_FIELDS) {
+    const Text *part = &model->places[field].value.text;
+    if (part->size == size && !memcmp(part->bytes, text, size)) return field;
+  }
+  return UUID_FIELDS;
+}
+
 INLINE int choose_way(NameModel *model, Place *place, const NameState *state, const uint8_t *text,
                       Field field) {
   if (field.kind == FIELD_NUMBER) return choose_number_way(place, state, field.number);
+  bool after_id = place >= model->places + WORD_FIELDS;
+  if (field.kind == FIELD_HEX && after_id && find_in_id(model, text, field.size) < UUID_FIELDS)
+    return AS_COPY;
   if (field.kind == FIELD_HEX && field.size <= 12) return AS_HEX;
   const Text *known = &model->known[known_slot(text, field.size)];
   if (field.size > 2 && known->size == field.size && !memcmp(known->bytes, text, field.size)) return AS_KNOWN;
@@ -112,6 +124,14 @@ INLINE uint64_t code_step(NameModel *model, Coder *coder, int index, uint32_t co
 static void code_text(NameModel *model, Coder *coder, int index, uint32_t context, int way, Habits *habits,
                       const uint8_t *text, uint32_t size, Text *last) {
   NumberTrust *trust = &model->trust[index].text;
+  if (way == AS_COPY) {
+    uint32_t field = text ? find_in_id(model, text, size) : 0;
+    *last = model
+                ->places[code_up_to(coder, model->nodes, &model->trust[index].step, context, field,
+                                    UUID_FIELDS - 1)]
+                .value.text;
+    return;
+  }
   if (way == AS_KNOWN) {
     uint32_t slot = text ? known_slot(text, size) : 0;
     *last = model->known[code_up_to(coder, model->nodes, &model->trust[index].number, context, slot,
@@ -178,7 +198,7 @@ INLINE void code_change(NameModel *model, Coder *coder, int index, NameState *st
       value->text.size = write_number(value->text.bytes, value->number, value->width);
     }
   }
-  value->hex_size = way == AS_HEX ? value->text.size : 0;
+  value->hex_size = way == AS_HEX || way == AS_COPY ? value->text.size : 0;
   if (!code_flag(coder, &habits->same_separator, field.separator == value->separator)) {
     value->separator = code_up_to(coder, model->nodes, trust, context + 1, field.separator, END_OF_NAME);
   }

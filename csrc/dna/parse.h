@@ -92,9 +92,11 @@ INLINE int find_record(Span text, uint32_t at, Record *record) {
   if (!plus.ended) return FLAW_CUT_SHORT;
   record->read.form |= plus.crlf * FORM_CR_PLUS;
   if (plus.size) {
-    bool repeats =
-        plus.size == name.size && !memcmp(text.data + at + 1, text.data + record->plus_at, plus.size);
-    record->read.form |= repeats ? FORM_PLUS_NAME : FORM_PLUS_TEXT;
+    const uint8_t *title = text.data + at + 1;
+    bool repeats = plus.size <= name.size && !memcmp(title, text.data + record->plus_at, plus.size);
+    record->read.form |= repeats && plus.size == name.size                   ? FORM_PLUS_NAME
+                         : repeats && plus.size == id_size(title, name.size) ? FORM_PLUS_ID
+                                                                             : FORM_PLUS_TEXT;
   }
   record->plus_size = plus.size;
   record->scores_at = plus.next;

@@ -14,9 +14,10 @@ enum {
   FORM_WRAPPED = 1 << 6,       // extras, for bases then scores: the line breaks, and the size before each
   FORM_UNTERMINATED = 1 << 7,  // the last line has no line end
   FORM_AFTER_GAP = 1 << 8,     // escaped bytes come first; one extra gives their count
-  FORM_UNTITLED = 1 << 9,      // FASTA only, like the next
-  FORM_NO_LINES = 1 << 10,
-  FORM_ALL = (1 << 11) - 1,
+  FORM_PLUS_ID = 1 << 9,       // the + line repeats the name up to its first space
+  FORM_UNTITLED = 1 << 10,     // FASTA only, like the next
+  FORM_NO_LINES = 1 << 11,
+  FORM_ALL = (1 << 12) - 1,
 };
 
 // Where the second read of each pair is. In `Reads` it always follows the first.
@@ -76,6 +77,11 @@ INLINE void resize_sequences(Reads *reads, size_t total) {
 }
 
 INLINE Read *read_at(const Reads *reads, uint32_t index) { return (Read *)reads->reads.data + index; }
+
+INLINE uint32_t id_size(const uint8_t *name, uint32_t size) {
+  const uint8_t *space = memchr(name, ' ', size);
+  return space ? (uint32_t)(space - name) : size;
+}
 
 INLINE bool is_mate(const Reads *reads, uint32_t index) {
   return reads->pairs && index && (index + (reads->pairs == PAIRS_FROM_SECOND)) % 2;

@@ -37,8 +37,7 @@ class Dna(Codec[DnaOptions]):
     def suitability(self, head: bytes) -> float:
         if sniffing.is_fastq(head) or sniffing.is_nucleotide_fasta(head):
             return 1
-        # Only a title has arrived, or it is a very long one.
-        return 0.5 if head.startswith(b"@") and b"\n" not in head[:-1] else 0
+        return 0.5 if sniffing.may_become_fastq(head) else 0
 
     def record_ends(self, data: bytes) -> Sequence[int]:
         if sniffing.may_hold_fastq(data, len(data)):
@@ -46,6 +45,12 @@ class Dna(Codec[DnaOptions]):
         if data.startswith(b">"):
             return [match.start() + 1 for match in re.finditer(b"\n>", data)]
         return super().record_ends(data)
+
+    def can_interleave(self, data: bytes) -> bool:
+        if not sniffing.may_hold_fastq(data, len(data)):
+            return data.startswith(b">")
+        _, flaw = kernels.Reads().parse(data)
+        return flaw is None
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         if not sniffing.may_hold_fastq(data, limit):

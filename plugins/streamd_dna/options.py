@@ -41,7 +41,7 @@ class DnaOptions(Options, frozen=True):
     quality_bits: Annotated[int, Meta(ge=4, le=20)]
     quality_every: Annotated[int, Meta(ge=1, le=256)]
     quality_rate: Annotated[float, Meta(ge=1e-6, le=1)]
-    split_after: Annotated[int, Meta(ge=0)]
+    split_after: Annotated[int, Meta(ge=0, le=1 << 40)]
 
     def __post_init__(self) -> None:
         contexts = _contexts(self)

@@ -17,6 +17,11 @@ def is_fastq(head: bytes) -> bool:
     return found is not None and found.start() <= _PREAMBLE_SIZE
 
 
+def may_become_fastq(head: bytes) -> bool:
+    """Whether this is the start of a record, of which too little has arrived or whose title is very long."""
+    return re.fullmatch(rb"@.*(?:\n[ACGTUN]*\r?\n?)?", head, re.IGNORECASE) is not None
+
+
 def is_nucleotide_fasta(head: bytes) -> bool:
     """Whether what is not a title is nearly all nucleotides. Bare sequence counts too."""
     rest, titles = _FASTA_TITLE.subn(b"", head)

@@ -42,4 +42,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Streaming compression with plugin codecs."""
     # Unwind instead of dying, so that no temporary file is left.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:  # not under nohup
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))

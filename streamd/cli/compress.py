@@ -1,5 +1,5 @@
 import contextlib
-import sys
+import os
 from pathlib import Path
 
 import click
@@ -59,7 +59,7 @@ def compress(
                 for member, number in members
             ]
             path = outputs.path_for(sources[0].input, sources[0].archive_path)
-            if path is None and sys.stdout.isatty() and not force:
+            if path is None and os.isatty(1) and not force:
                 raise StreamdError("an archive is not written to a terminal; use -o, a pipe or -f")
             file = stack.enter_context(
                 outputs.open(path, sources[0].input, in_place=bool(flush_every), sync=remove)

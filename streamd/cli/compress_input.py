@@ -7,6 +7,7 @@ from pathlib import Path
 from streamd import gzip_files
 from streamd.archive.marks import FilePart, GzipOriginal, Mate
 from streamd.archive.reader import READ_SIZE
+from streamd.cli.failures import warn
 from streamd.cli.streams import SUFFIX, Input
 
 
@@ -16,7 +17,7 @@ class Source:
     def __init__(self, source: Input, mate: Mate = 0) -> None:
         self.input = source
         self.gzip = None
-        if source.path and source.is_file and source.path.suffix.lower() == ".gz":
+        if source.path and source.is_file and source.path.suffix.lower() in (".gz", ".bgz"):
             self.gzip = gzip_files.packed_text(os.pread(source.descriptor, READ_SIZE, 0))
         self.part = FilePart(0, os.fsencode(source.path.name) if source.path else b"", 0, self.gzip, mate)
         self._unpacker = gzip_files.Unpacker()
@@ -29,6 +30,8 @@ class Source:
             yield from self._unpacker.feed(data) if self.gzip else [data]
         if self.gzip:
             self._unpacker.finish()
+            if self._unpacker.lacks_end_block:
+                warn(f"{self.input.path} has no BGZF end block: it is from bcl2fastq, or was cut")
 
     def original(self, at: int) -> GzipOriginal:
         return GzipOriginal(

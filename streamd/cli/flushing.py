@@ -13,8 +13,8 @@ from streamd.units import parse_seconds
 def parse_interval(text: str) -> int | float:
     """A count of records as an int, or seconds as a float."""
     interval = int(text) if text.isdecimal() else parse_seconds(text)
-    if interval <= 0:
-        raise ValueError("it must be above 0")
+    if not 0 < interval <= 10**9:
+        raise ValueError("it must be above 0, and at most 10^9 records or seconds")
     return interval
 
 

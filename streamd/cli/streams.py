@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -39,11 +38,13 @@ class Input:
 @contextlib.contextmanager
 def open_input(name: str, *, progress: bool = True) -> Iterator[Input]:
     with contextlib.ExitStack() as stack:
-        file = sys.stdin if name == STANDARD else stack.enter_context(Path(name).open("rb", buffering=0))
-        size = os.fstat(file.fileno()).st_size
-        shown = progress and sys.stderr.isatty() and size > 4 << 20
+        descriptor = (
+            0 if name == STANDARD else stack.enter_context(Path(name).open("rb", buffering=0)).fileno()
+        )
+        size = os.fstat(descriptor).st_size
+        shown = progress and os.isatty(2) and size > 4 << 20
         advance = stack.enter_context(_progress_bar(size)) if shown else lambda _: None
-        yield Input(name, file.fileno(), advance)
+        yield Input(name, descriptor, advance)
 
 
 @contextlib.contextmanager
@@ -58,6 +59,18 @@ def _progress_bar(total: int) -> Iterator[Callable[[int], object]]:
         yield lambda size: bar.advance(task, size)
 
 
+def standard_output() -> BinaryIO:
+    """Not `sys.stdout.buffer`: under PYTHONUNBUFFERED that is a raw file, whose writes can be short."""
+    return os.fdopen(1, "wb", closefd=False)
+
+
+def _is_standard_output(path: Path) -> bool:
+    """Such as /dev/stdout, which is a link that must not be replaced."""
+    return path == Path(STANDARD) or (
+        path.is_symlink() and path.exists() and os.path.samestat(path.stat(), os.fstat(1))
+    )
+
+
 class Outputs:
     """Where one run of a command writes. It never writes over its own inputs or outputs."""
 
@@ -65,7 +78,7 @@ class Outputs:
         if output is not None and stdout:
             raise click.UsageError("-o and -c exclude each other")
         self.force = force
-        self._stdout = stdout or output == Path(STANDARD)
+        self._stdout = stdout or (output is not None and _is_standard_output(output))
         self._output = output
         self._taken = {os.path.realpath(name) for name in inputs if name != STANDARD}
 
@@ -81,8 +94,8 @@ class Outputs:
     ) -> Iterator[BinaryIO]:
         """Open an output, which takes the permissions and times of `like`."""
         if path is None:
-            yield sys.stdout.buffer
-            sys.stdout.buffer.flush()
+            with standard_output() as file:
+                yield file
             return
         if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
             with path.open("wb") as file:

@@ -111,6 +111,10 @@ class Codec(ABC, Generic[OptionsT]):
         """Where each whole record in `data` ends. Unless a codec knows better, a record is a line."""
         return [match.end() for match in re.finditer(b"\n", data)]
 
+    def can_interleave(self, data: bytes) -> bool:
+        """Whether `data` is nothing but sound records, so that they can be paired off by their count."""
+        return False
+
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         """Where the last whole record in `data[:limit]` ends, or 0 if none does."""
         return data.rfind(b"\n", 0, limit) + 1

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -123,3 +124,21 @@ def test_compress_imports_nothing_heavy(cli, reads):
     imported = cli("compress", "x.fastq", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.decode().split()
     assert "click" in imported
     assert not {"numpy", "anyio", "structlog", "rich"} & set(imported)
+
+
+def shell(tmp_path, script):
+    streamd_command = f"{shlex.quote(sys.executable)} -m streamd"
+    return subprocess.run(["bash", "-c", script.format(streamd_command)], cwd=tmp_path, capture_output=True)
+
+
+def test_a_short_write_to_unbuffered_output_is_not_a_success(tmp_path):
+    (tmp_path / "x.smd").write_bytes(streamd.compress(READS))
+    result = shell(tmp_path, "ulimit -f 10; PYTHONUNBUFFERED=1 {} decompress -c x.smd > out")
+    assert (result.returncode, result.stderr) == (1, b"streamd: x.smd: File too large\n")
+
+
+def test_a_link_to_standard_output_is_written_through(tmp_path):
+    (tmp_path / "x.smd").write_bytes(streamd.compress(READS))
+    (tmp_path / "link").symlink_to("/dev/fd/1")
+    assert shell(tmp_path, "{} decompress -f x.smd -o link > out").returncode == 0
+    assert (tmp_path / "out").read_bytes() == READS

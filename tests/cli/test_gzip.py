@@ -46,7 +46,7 @@ def test_a_cut_or_damaged_file_gives_no_archive(cli, tmp_path, packed):
         packed[:1],
         packed[:12],
         packed[:middle],
-        packed[:-28],
+        packed[:-29],
         packed[:-1],
         flipped,
         packed + b"junk",
@@ -60,10 +60,11 @@ def test_a_cut_or_damaged_file_gives_no_archive(cli, tmp_path, packed):
     ("name", "data"),
     [
         ("x.tar.gz", gzip.compress(b"file\0\0\0\0" + random.Random(0).randbytes(5000))),
+        ("log.tar.gz", gzip.compress(b"log" + bytes(500) + b"a line\n" * 200_000)),
         ("x.bam", gzip.compress(READS)),
         ("unpacked.fastq.gz", READS),
     ],
-    ids=["binary inside", "another name", "not gzip"],
+    ids=["binary inside", "tar of text", "another name", "not gzip"],
 )
 def test_other_files_are_stored_as_they_are(cli, tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
@@ -82,3 +83,16 @@ def test_two_inputs_never_share_an_archive(cli, tmp_path):
     (tmp_path / "x.fastq.gz").write_bytes(gzip.compress(samples.record()))
     cli("compress", "-f", "--rm", "x.fastq", "x.fastq.gz", code=1)
     assert cli("decompress", "-c", "x.fastq.smd").stdout == READS
+
+
+def bgzf_without_end(program, text):
+    return subprocess.run([program("bgzip")], input=text, capture_output=True, check=True).stdout[:-28]
+
+
+def test_bgzf_without_its_end_block_passes_only_with_whole_reads(cli, tmp_path, program):
+    (tmp_path / "x.fastq.bgz").write_bytes(bgzf_without_end(program, READS))
+    assert b"no BGZF end block" in cli("compress", "x.fastq.bgz").stderr
+    assert cli("decompress", "-c", "x.fastq.smd").stdout == READS
+    for text in (READS[:-1], READS + b"@title\n"):
+        (tmp_path / "cut.fastq.gz").write_bytes(bgzf_without_end(program, text))
+        assert b"cut short" in cli("compress", "cut.fastq.gz", code=1).stderr

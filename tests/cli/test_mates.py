@@ -96,3 +96,10 @@ def test_a_gzipped_pair_comes_back_gzipped(cli, tmp_path):
     cli("compress", "R1.fq.gz", "--mate", "R2.fq.gz")
     cli("decompress", "R1.fq.smd", "--gzip", "-o", "1.gz", "--mate", "2.gz")
     assert [gzip.decompress((tmp_path / name).read_bytes()) for name in ("1.gz", "2.gz")] == [FIRST, SECOND]
+
+
+def test_what_could_be_paired_wrongly_is_not_interleaved(cli, store_pair):
+    store_pair(FIRST, SECOND, "--codec", "zstd")
+    assert b"cannot be interleaved" in cli("decompress", "--interleave", "-c", "pair.smd", code=1).stderr
+    store_pair(b"@lost\n" + FIRST, SECOND + b"@lost\nAC\n" + samples.record(), "-f")
+    assert b"malformed" in cli("decompress", "--interleave", "-c", "pair.smd", code=1).stderr

@@ -60,6 +60,10 @@ def test_malformed_input_comes_back_with_one_warning_that_names_the_record(kind)
     assert fault in message
 
 
+def test_the_start_of_a_record_is_claimed_however_little_has_arrived():
+    assert all(codec_for(record()[:size]) is DNA for size in range(1, len(record())))
+
+
 def test_a_cut_record_is_reported_wherever_the_cut_is():
     last = record(b"last")
     for size in range(1, len(last) - 1):

@@ -81,9 +81,9 @@ def _uuid(rng):
 
 
 def _nanopore(rng, i):
-    minute, second = divmod(i // 2, 60)
+    read_id, (minute, second) = _uuid(rng), divmod(i // 2, 60)
     return (
-        f"{_uuid(rng)} runid={'9ff0fede59' * 4} read={i} ch={rng.randrange(512)} "
+        f"{read_id} parent_read_id={read_id} runid={'9ff0fede59' * 4} read={i} ch={rng.randrange(512)} "
         f"start_time=2026-03-03T10:{minute:02}:{second:02}.{rng.randrange(10**6):06}+00:00 barcode=barcode07"
     )
 
