@@ -10,7 +10,7 @@ enum { OF_COUNT, OF_PAIRS, OF_HALF, OF_LENGTH, OF_FORM, OF_EXTRA, OF_KIND, OF_RU
 typedef struct {
   NodeTable nodes;
   NumberTrust trust[LAYOUT_NUMBERS];
-  Flag same_length[2][4], same_form[2], last_run;
+  Flag same_length[2][4], same_form[2], has_mate, last_run;
   uint32_t lengths[2], forms[2];  // the latest, for first reads and for mates
 } LayoutModel;
 
@@ -24,10 +24,10 @@ INLINE uint32_t code_layout_number(LayoutModel *model, Coder *coder, int what, u
 // Returns the total length.
 static size_t code_lengths_and_forms(LayoutModel *model, Coder *coder, Reads *reads) {
   size_t total = 0, most = reads->text_size / (reads->fasta ? 1 : 2);
-  bool was_same = true;
+  bool was_same = true, mate = false;
   FOR_EACH (i, reads->count) {
-    bool mate = is_mate(reads, i);
     Read read = coder->decoding ? (Read){0} : *read_at(reads, i);
+    mate = reads->pairs && i && !mate && code_flag(coder, &model->has_mate, read.mate);
     // A trimmed mate is often as long as its partner.
     int pattern = was_same + 2 * (mate && model->lengths[0] != model->lengths[1]);
     was_same = code_flag(coder, &model->same_length[mate][pattern], read.length == model->lengths[mate]);
@@ -41,7 +41,7 @@ static size_t code_lengths_and_forms(LayoutModel *model, Coder *coder, Reads *re
     total += model->lengths[mate];
     require(total <= most);
     if (coder->decoding)
-      *read_at(reads, i) = (Read){.length = model->lengths[mate], .form = model->forms[mate]};
+      *read_at(reads, i) = (Read){.length = model->lengths[mate], .form = model->forms[mate], .mate = mate};
   }
   return total;
 }
@@ -78,7 +78,7 @@ static void code_layout(LayoutModel *model, Reads *reads, Stream stream) {
   size_t shortest = reads->fasta ? 1 : strlen("@\n\n+\n");
   Coder coder = coder_open(stream);
   uint32_t count = code_layout_number(model, &coder, OF_COUNT, 0, reads->count, reads->text_size / shortest);
-  uint32_t pairs = code_layout_number(model, &coder, OF_PAIRS, 0, reads->pairs, PAIRS_FROM_SECOND),
+  uint32_t pairs = code_layout_number(model, &coder, OF_PAIRS, 0, reads->pairs, PAIRS_INTERLEAVED),
            second_half = 0;
   if (pairs == PAIRS_IN_HALVES) {
     second_half = code_layout_number(model, &coder, OF_HALF, 0, reads->second_half, reads->text_size);

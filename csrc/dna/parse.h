@@ -84,7 +84,8 @@ INLINE int find_scores(Span text, Record *record) {
 INLINE int find_record(Span text, uint32_t at, Record *record) {
   if (text.data[at] != '@') return FLAW_NO_TITLE;
   Line name = any_line(text, at + 1);
-  *record = (Record){.read = {at + 1, name.size, 0, name.crlf * FORM_CR_NAME}, .bases_at = name.next};
+  *record = (Record){.read = {.name_at = at + 1, .name_size = name.size, .form = name.crlf * FORM_CR_NAME},
+                     .bases_at = name.next};
   int flaw = find_bases(text, record);
   if (flaw) return flaw;
   Line plus = line_up_to(text, record->plus_at, record->plus_at);
@@ -159,24 +160,18 @@ static bool named_as_mates(Span text, const Read *first, const Read *second) {
   return true;
 }
 
+// Whether many of the first records are named as mates of those `distance` further on.
+static bool mates_at(Span text, const Record *records, uint32_t count, uint32_t distance) {
+  uint32_t samples = MIN(count - distance, 32), agreeing = 0;
+  FOR_EACH (i, samples) agreeing += named_as_mates(text, &records[i].read, &records[i + distance].read);
+  return 3 * agreeing > samples;
+}
+
 // A wrong guess costs only size.
 static int guess_pairs(Span text, const Record *records, uint32_t count) {
-  const struct {
-    uint32_t start, step, distance, pairs;
-  } ways[] = {
-      [PAIRS_IN_HALVES] = {0, 1, count / 2, count % 2 ? 0 : count / 2},
-      [PAIRS_FROM_FIRST] = {0, 2, 1, count / 2},
-      [PAIRS_FROM_SECOND] = {1, 2, 1, count ? (count - 1) / 2 : 0},
-  };
-  for (int way = PAIRS_FROM_SECOND; way > PAIRS_NONE; way--) {
-    uint32_t samples = MIN(ways[way].pairs, 16), agreeing = 0;
-    FOR_EACH (i, samples) {
-      const Record *first = &records[ways[way].start + i * ways[way].step];
-      agreeing += named_as_mates(text, &first->read, &first[ways[way].distance].read);
-    }
-    if (4 * agreeing > 3 * samples) return way;
-  }
-  return PAIRS_NONE;
+  if (count < 2) return PAIRS_NONE;
+  if (mates_at(text, records, count, 1)) return PAIRS_INTERLEAVED;
+  return count % 2 == 0 && mates_at(text, records, count, count / 2) ? PAIRS_IN_HALVES : PAIRS_NONE;
 }
 
 // Copies whole vectors where it can. `to` has slack.
@@ -233,7 +228,11 @@ static void parse_fastq(Reads *reads, Span text, Flaw *flaw) {
 
   FOR_EACH (i, count) {
     const Record *record = &records[reads->pairs == PAIRS_IN_HALVES ? i / 2 + i % 2 * (int)count / 2 : i];
-    Read read = *read_at(reads, i) = record->read;
+    Read read = record->read;
+    // Each read is looked at, because a filter may have dropped some mates.
+    read.mate = reads->pairs && i && !is_mate(reads, i - 1) &&
+                (reads->pairs == PAIRS_IN_HALVES || named_as_mates(text, read_at(reads, i - 1), &read));
+    *read_at(reads, i) = read;
     if (read.form & FORM_AFTER_GAP) escape(reads, text, record->gap_at, read.name_at - 1 - record->gap_at);
     if (read.form & FORM_WRAPPED) {
       unwrap(reads, letters, text, record->bases_at, record->plus_at - 1);

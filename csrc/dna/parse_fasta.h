@@ -38,8 +38,9 @@ static void parse_fasta(Reads *reads, Span text) {
   uint32_t gap_at = 0, total = 0;
   for (uint32_t at = 0, end; at < text.size; at = end) {
     Line title = text.data[at] == '>' ? any_line(text, at + 1) : (Line){0};
-    Read read = title.ended ? (Read){at + 1, title.size, 0, title.crlf * FORM_CR_NAME}
-                            : (Read){.form = FORM_UNTITLED};
+    Read read = title.ended
+                    ? (Read){.name_at = at + 1, .name_size = title.size, .form = title.crlf * FORM_CR_NAME}
+                    : (Read){.form = FORM_UNTITLED};
     uint32_t start = title.ended ? title.next : at;
     end = find_sequence(text, start, &read);
     if (end == at) {

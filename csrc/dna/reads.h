@@ -21,7 +21,7 @@ enum {
 };
 
 // Where the second read of each pair is. In `Reads` it always follows the first.
-enum { PAIRS_NONE, PAIRS_IN_HALVES, PAIRS_FROM_FIRST, PAIRS_FROM_SECOND };
+enum { PAIRS_NONE, PAIRS_IN_HALVES, PAIRS_INTERLEAVED };
 
 // The byte of a base: its code, in the order ACGT, and what the model of qualities may know of it.
 enum {
@@ -36,7 +36,9 @@ enum {
 };
 
 typedef struct {
-  uint32_t name_at, name_size, length, form;
+  uint32_t name_at, name_size, length;
+  uint16_t form;
+  bool mate;  // the second read of a pair
 } Read;
 
 struct Reads {
@@ -83,6 +85,4 @@ INLINE uint32_t id_size(const uint8_t *name, uint32_t size) {
   return space ? (uint32_t)(space - name) : size;
 }
 
-INLINE bool is_mate(const Reads *reads, uint32_t index) {
-  return reads->pairs && index && (index + (reads->pairs == PAIRS_FROM_SECOND)) % 2;
-}
+INLINE bool is_mate(const Reads *reads, uint32_t index) { return read_at(reads, index)->mate; }

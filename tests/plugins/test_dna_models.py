@@ -62,6 +62,12 @@ def test_a_mate_costs_no_name_and_hardly_a_place():
         assert bits("bases", together) < bits("bases", apart) - 4 * len(pairs)
 
 
+def test_a_missing_mate_upsets_no_later_pair():
+    first, second = (samples.records(text) for text in samples.pair(2000))
+    reads = [record(*read) for pair in zip(first, second, strict=True) for read in pair]
+    assert bits("names", b"".join(reads[:99] + reads[100:])) < 1.01 * bits("names", b"".join(reads))
+
+
 def test_qualities_are_predicted_from_the_bases_on_both_sides():
     bases = random_bases(400_000)
     scores = bytes(
