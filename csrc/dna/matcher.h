@@ -43,8 +43,10 @@ static void matcher_init(Matcher *matcher, Pool *pool, const Contigs *contigs, c
   matcher->surprise_rate = 0.01f;
 }
 
-static void matcher_begin_chunk(Matcher *matcher, const Buffer *bases) {
-  find_seeds(&matcher->index, matcher->aligner.pool, bases->data, bases->size);
+static void matcher_begin_chunk(Matcher *matcher, const Reads *reads) {
+  const Buffer *bases = &reads->bases;
+  find_seeds(&matcher->index, matcher->aligner.pool, bases->data, bases->size,
+             bases->size < 64 * reads->count);
   matcher->unscouted = matcher->unsearched = matcher->unindexed = (const Seed *)matcher->index.seeds.data;
 }
 

@@ -150,7 +150,7 @@ static void code_overlaps(OverlapModel *model, Reads *reads, Stream stream) {
     buffer_resize(&reads->pool, &reads->leads, reads->count * sizeof(uint32_t));
     buffer_reserve(&reads->pool, &reads->novel, reads->bases.size);
     buffer_resize(stream.pool, &model->later_novel, reads->novel.size = 0);
-    matcher_begin_chunk(&model->matcher, &reads->bases);
+    matcher_begin_chunk(&model->matcher, reads);
     code_reads(model, stream.pool, &coder, reads, false);
     buffer_append(&reads->pool, &reads->novel, model->later_novel.data, model->later_novel.size);
     buffer_resize(&reads->pool, &reads->novel, reads->novel.size);

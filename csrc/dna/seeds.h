@@ -76,8 +76,10 @@ static void seed_index_expect(SeedIndex *index, size_t more) {
 }
 
 // Lists the seeds of `bases`, which has slack, and after them some that lie past every read.
-static void find_seeds(SeedIndex *index, Pool *pool, const uint8_t *bases, uint32_t count) {
+static void find_seeds(SeedIndex *index, Pool *pool, const uint8_t *bases, uint32_t count, bool short_reads) {
   enum { BATCH = 1024, PAST_THE_END = 64 };
+  // A short read must still have a seed or two. A sparser sample is a part of a denser one.
+  uint8_t sample_mask = index->sample_mask & (short_reads ? 15 : 255);
   index->seeds.size = 0;
   for (uint32_t start = 0; start < count; start += BATCH) {
     // A byte holds every fourth base, so that four bytes in a row hold a 16-mer, in shuffled order.
@@ -96,7 +98,7 @@ static void find_seeds(SeedIndex *index, Pool *pool, const uint8_t *bases, uint3
     for (uint32_t at = 0; at < size; at += VECTOR_BYTES) {
       Bytes a = load_bytes(forward + at + 1), b = load_bytes(reverse + at + 2);
       Bytes mixed = (a ^ a >> 3) + (a >> 5) + (b ^ b >> 3) + (b >> 5);
-      for (uint64_t hits = byte_bits((Bytes)((mixed & index->sample_mask) == 0)); hits; hits &= hits - 1) {
+      for (uint64_t hits = byte_bits((Bytes)((mixed & sample_mask) == 0)); hits; hits &= hits - 1) {
         uint32_t i = at + __builtin_ctzll(hits), one, other;
         if (i >= size) break;
         memcpy(&one, forward + i, 4);
