@@ -1,10 +1,11 @@
+import contextlib
 import socket
 import ssl
 import subprocess
 
 import pytest
 
-from harness import wait_for
+from harness import Disk, wait_for
 
 LISTEN = '[[listen]]\nurl = "tcp://127.0.0.1:0"\n'
 
@@ -81,5 +82,20 @@ def test_tls_needs_the_client_certificate(serve, certificate):
         assert "TLS" in daemon.wait_event("connection refused")["cause"]
     context.load_cert_chain(*pair)
     with context.wrap_socket(connect(daemon), server_hostname="127.0.0.1") as connection:
-        connection.sendall(b"known")
-        wait_for(lambda: contents(daemon) == [b"known"])
+        for count in (1, 2):
+            connection.sendall(b"known" * 100_000)
+            wait_for(lambda count=count: contents(daemon) == [b"known" * 100_000 * count])
+
+
+def test_a_fast_sender_is_pushed_back_while_nothing_can_be_stored(serve, tmp_path):
+    disk, piece, sent = Disk(tmp_path), bytes(1 << 20), 0
+    daemon = serve(LISTEN, env=disk.env)
+    disk.fill()
+    with connect(daemon) as connection:
+        connection.settimeout(0.5)
+        with contextlib.suppress(TimeoutError):
+            while True:
+                sent += connection.send(piece)
+                assert sent < 100 << 20
+        disk.free()
+    assert daemon.wait_event("archive closed")["content"] == sent

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import anyio
-from anyio.abc import ByteStream, SocketListener
+from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
 from streamd.daemon.addresses import bound_address
@@ -19,6 +19,7 @@ from streamd.daemon.feed import last_record_end
 from streamd.daemon.health import log
 from streamd.daemon.journal import Append, now_in_microseconds
 from streamd.daemon.sources import Context, Source
+from streamd.daemon.sources.connection import Connection
 from streamd.daemon.stream import Stream
 from streamd.registry import HEAD_SIZE, codec_for
 from streamd.sdk import Codec, StreamdError
@@ -45,10 +46,10 @@ class Listener(Source):
 
     async def run(self) -> None:
         log.info("listening", protocol="raw", address=str(bound_address(self._socket)))
-        listener = await SocketListener.from_socket(self._socket.dup())
-        async with listener, anyio.create_task_group() as connections:
+        self._socket.setblocking(False)
+        async with anyio.create_task_group() as connections:
             async with anyio.create_task_group() as accepting:
-                accepting.start_soon(self._accept, listener, connections)
+                accepting.start_soon(self._accept, connections)
                 await self.stopping.wait()
                 await anyio.sleep(_LAST_QUIET_SECONDS)  # for connections that the kernel has already taken
                 accepting.cancel_scope.cancel()
@@ -56,10 +57,13 @@ class Listener(Source):
             for wait in self._waits:
                 wait.deadline = anyio.current_time() + _LAST_QUIET_SECONDS
 
-    async def _accept(self, listener: SocketListener, connections: anyio.abc.TaskGroup) -> None:
+    async def _accept(self, connections: anyio.abc.TaskGroup) -> None:
         while True:
+            await anyio.wait_readable(self._socket)
             try:
-                connections.start_soon(self._serve, await listener.accept())
+                connections.start_soon(self._serve, Connection(self._socket.accept()[0]))
+            except (BlockingIOError, ConnectionAbortedError):
+                continue
             except OSError as error:
                 log.error("cannot accept a connection", cause=str(error))
                 await anyio.sleep(1)
