@@ -14,7 +14,7 @@ FALLBACK = "zstd"
 
 _STRIKES = 3
 _MEMORY_SECONDS = 3600
-_NOTE_SIZE = 4096
+_NOTE_SIZE = 8192
 
 
 class CodecError(Exception):
@@ -35,6 +35,8 @@ class _Note(msgspec.Struct):
     stream: str | None = None
     codec: str | None = None
     strikes: dict[str, list[float]] = {}
+    doubted: str | None = None
+    """The daemon died in this stream's turn, and its codec has not got through one since."""
 
 
 class Faults:
@@ -49,7 +51,10 @@ class Faults:
         self._suspects: set[str] = set()
         self._set_aside: set[str] = set()
         if self._note.stream and self._note.codec:
-            self.strike(self._note.stream, self._note.codec, "the daemon died while the codec was at work")
+            # A kill or a power cut looks like a crash, but does not come back with the same bytes.
+            if self._note.doubted:
+                self.strike(self._note.stream, self._note.codec, "the daemon died again with a codec at work")
+            self._note.doubted = self._note.stream
         self.done()
 
     def allows(self, stream: str, codec: str) -> bool:
@@ -76,7 +81,10 @@ class Faults:
             log.error("codec set aside", codec=codec, until="the next reload or start")
 
     def passed(self, stream: str) -> None:
-        """The bytes that a codec failed on are archived."""
+        """A turn's bytes are archived."""
+        if stream == self._note.doubted and stream not in self._suspects:
+            self._note.doubted = None
+            self.done()
         self._suspects.discard(stream)
 
     def forgive(self) -> None:

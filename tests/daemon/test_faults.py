@@ -86,6 +86,7 @@ def test_a_faulty_codecs_chunk_goes_to_zstd(serve, faulty, cli, word):
         daemon.post("a", word + b"\n")
     if word == b"CRASH":
         assert daemon.process.wait(60) == 99
+        assert daemon.spawn().process.wait(60) == 99
         daemon.start()
     assert daemon.wait_event("codec fault")["codec"] == "faulty"
     archived(daemon, 12)
@@ -101,7 +102,7 @@ def test_a_codec_that_always_crashes_causes_no_restart_loop(serve, faulty, cli):
         assert daemon.post(f"s{number}", b"CRASH\n") == 200
     daemon.kill()
     daemon.configure(EAGER + FAULTY)
-    for _ in range(3):
+    for _ in range(4):
         assert daemon.spawn().process.wait(60) == 99
     daemon.start().wait_event("codec set aside")
     daemon.stop()
@@ -281,3 +282,17 @@ def test_a_removed_journal_stops_the_daemon(serve):
         assert daemon.post("a", b"one") != 200
     assert daemon.process.wait(60) == 1
     assert "was removed" in daemon.log()
+
+
+def test_kills_during_encoding_are_not_the_codecs_fault(serve, faulty):
+    daemon, gate = serve(EAGER + FAULTY, env=faulty), Path(faulty["FAULTY_GATE"])
+    for count in range(1, 5):
+        daemon.post("a", b"WAIT\n")
+        wait_for(lambda: b'"codec":"faulty"' in (daemon.store / ".streamd" / "attempt").read_bytes())
+        daemon.kill()
+        gate.touch()
+        archived(daemon.start(), 5 * count)
+        assert not daemon.events("codec fault")
+        gate.unlink()
+    daemon.stop()
+    assert {header.codec for header in headers(daemon)} == {"faulty"}
