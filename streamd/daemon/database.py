@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,12 +27,18 @@ class Changes:
     streams: dict[int, StreamRow] = field(default_factory=dict)
     files: dict[tuple[int, bytes], FileState | None] = field(default_factory=dict)
     dropped: list[int] = field(default_factory=list)
+    unstored: dict[tuple[int, bytes], int | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.streams or self.files or self.dropped)
+        return bool(self.streams or self.files or self.dropped or self.unstored)
 
     def then(self, later: "Changes") -> "Changes":
-        return Changes(self.streams | later.streams, self.files | later.files, self.dropped + later.dropped)
+        return Changes(
+            self.streams | later.streams,
+            self.files | later.files,
+            self.dropped + later.dropped,
+            self.unstored | later.unstored,
+        )
 
 
 class Database:
@@ -77,7 +83,7 @@ class Database:
         """One transaction and one sync."""
         if not self.path.exists() or self.path.stat().st_ino != self._inode:
             raise StreamdError(f"the journal {self.path} was removed while it was in use")
-        kept = [(*key, msgspec.msgpack.encode(state)) for key, state in changes.files.items() if state]
+        states = {key: state and msgspec.msgpack.encode(state) for key, state in changes.files.items()}
         with journal_errors(self.path), self._connection as connection:
             connection.execute("BEGIN IMMEDIATE")
             self._write(
@@ -85,13 +91,19 @@ class Database:
             )
             self._write("INSERT INTO entries VALUES {}", entries)
             self._write("REPLACE INTO streams VALUES {}", list(changes.streams.values()))
-            self._write("REPLACE INTO files VALUES {}", kept)
-            connection.executemany(
-                "DELETE FROM files WHERE stream = ? AND name = ?",
-                [key for key, state in changes.files.items() if state is None],
-            )
+            self._update("files", "name", states)
+            self._update("unstored", "path", changes.unstored)
             if not (entries or changes):  # a trial, which must write something
                 connection.execute(f"PRAGMA user_version = {VERSION}")
+
+    def _update(self, table: str, column: str, values: Mapping[tuple[int, bytes], object]) -> None:
+        """None deletes a row."""
+        kept = [(*key, value) for key, value in values.items() if value is not None]
+        self._write(f"REPLACE INTO {table} VALUES {{}}", kept)
+        self._connection.executemany(
+            f"DELETE FROM {table} WHERE stream = ? AND {column} = ?",
+            [key for key, value in values.items() if value is None],
+        )
 
     def _write(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
         for at in range(0, len(rows), _ROWS_PER_STATEMENT):

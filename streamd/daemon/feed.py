@@ -110,6 +110,10 @@ class Feed(ABC):
     def commit(self) -> FileChanges:
         """What was taken is synced."""
 
+    def unstored(self) -> dict[bytes, int] | None:
+        """What `Stream.unstored` should be, if this feed knows."""
+        return None
+
     def start_over(self) -> None:  # noqa: B027
         """The stream has forgotten some of its files."""
 

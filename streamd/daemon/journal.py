@@ -159,6 +159,13 @@ class Journal:
             self._health.clear(FULL, "journal")
         self._wake.set()
 
+    def note_unstored(self, stream: Stream, files: dict[bytes, int]) -> None:
+        """So that `restore` can tell what it lacks."""
+        for path, _ in files.items() ^ stream.unstored.items():
+            self._changes.unstored[stream.id, path] = files.get(path)
+            self._wake.set()
+        stream.unstored = files
+
     async def run(self) -> None:
         failing = False
         while True:

@@ -96,6 +96,7 @@ class Packer:
         track = self._track(stream)
         if isinstance(track.feed, JournalFeed):
             track.feed.grew()
+        self._note_unstored(track)
         self._schedule(track)
         if self._is_pressed:
             self._wake.set()
@@ -273,9 +274,14 @@ class Packer:
             return True
         finally:
             feed.is_busy = False
+            self._note_unstored(track)
             self._schedule(track)
             while self._coder.evicted:
                 self._track(self._coder.evicted.pop()).cold = True
+
+    def _note_unstored(self, track: _Track) -> None:
+        if (files := track.feed.unstored()) is not None:
+            self._journal.note_unstored(track.stream, files)
 
     async def _check_archive(self, track: _Track) -> None:
         stream = track.stream

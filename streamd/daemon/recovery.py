@@ -45,8 +45,9 @@ def recover(store: Path, database: Database, journal: JournalReader) -> list[Str
     for number, name in zip(itertools.count(max(rows, default=0) + 1), sorted(unknown)):
         streams[number] = Stream(number, name, False, OpenArchive(store, name))
 
-    changes = Changes()
+    changes, unstored = Changes(), journal.unstored()
     for stream in streams.values():
+        stream.unstored = unstored.get(stream.name, {})
         before = dict(stream.files)
         _follow_archives(stream, rows.get(stream.id))
         for name in before.keys() | stream.files.keys():

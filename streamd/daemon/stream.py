@@ -89,6 +89,8 @@ class Stream:
     """What its content chose. A later segment may start where the content would not show it."""
     entries: Entries = field(default_factory=Entries)
     files: dict[bytes, FileState] = field(default_factory=dict)
+    unstored: dict[bytes, int] = field(default_factory=dict)
+    """The paths of watched files that have bytes in no archive, and when each was last modified."""
     last_arrival: float = field(default_factory=time.monotonic)
 
     @property

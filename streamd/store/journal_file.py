@@ -28,6 +28,8 @@ CREATE TABLE entries (
     crc INTEGER, checksum BLOB NOT NULL, arrivals BLOB NOT NULL, data BLOB NOT NULL);
 CREATE TABLE files (
     stream INTEGER NOT NULL, name BLOB NOT NULL, state BLOB NOT NULL, PRIMARY KEY (stream, name));
+CREATE TABLE unstored (
+    stream INTEGER NOT NULL, path BLOB NOT NULL, mtime_ns INTEGER NOT NULL, PRIMARY KEY (stream, path));
 """
 
 _ARRIVALS = msgspec.msgpack.Decoder(Arrivals)
@@ -112,6 +114,14 @@ class JournalReader:
     def stream(self, name: str) -> StreamRow | None:
         rows = self.query("SELECT * FROM streams WHERE name = ?", [name])
         return StreamRow(*rows[0]) if rows else None
+
+    def unstored(self) -> dict[str, dict[bytes, int]]:
+        """By stream, the watched files that have bytes in no archive, and when each was last modified."""
+        found: dict[str, dict[bytes, int]] = {}
+        statement = "SELECT name, path, mtime_ns FROM unstored JOIN streams ON id = stream"
+        for name, path, mtime_ns in self.query(statement):
+            found.setdefault(name, {})[path] = mtime_ns
+        return found
 
     def all_places(self) -> Iterator[tuple[int, EntryPlace, int | None]]:
         """Every entry's stream, place and running CRC, oldest first."""

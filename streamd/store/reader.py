@@ -114,9 +114,9 @@ class Store:
 
     def streams(self) -> list[str]:
         rows = self.ask_journal(JournalReader.streams) or []
-        return sorted(
-            {*(row.name for row in rows if row.size or not row.watched), *layout.archived_streams(self.path)}
-        )
+        names = {row.name for row in rows if row.size or not row.watched}
+        unstored = self.ask_journal(JournalReader.unstored) or {}
+        return sorted({*names, *unstored, *layout.archived_streams(self.path)})
 
     def spans(
         self,

@@ -79,10 +79,22 @@ class Restorer:
         self._target.mkdir(parents=True, exist_ok=True)
         self._store.ask_journal(JournalReader.index)
         folders = {str(parent) for name in names for parent in Path(name).parents}
+        # Asked first: a file that is archived in the meantime then shows in what is read.
+        unstored = self._store.ask_journal(JournalReader.unstored) or {}
         for name in names:
             with tempfile.TemporaryDirectory(dir=self._target, prefix=".streamd-") as scratch:
-                self._restore_stream(name, _Drafts(Path(scratch)), is_folder=name in folders)
+                drafts = _Drafts(Path(scratch))
+                self._restore_stream(name, drafts, is_folder=name in folders)
+            self._report_unstored(name, unstored.get(name, {}), drafts.modified)
         return len(self._placed)
+
+    def _report_unstored(self, name: str, seen: dict[bytes, int], restored: dict[bytes, int]) -> None:
+        if late := sorted(path for path, at in seen.items() if path not in restored or restored[path] < at):
+            others = f" and {len(late) - 1} more are" if late[1:] else " is"
+            self._fail(
+                f"{name}: {os.fsdecode(late[0].rpartition(b'/')[2])}{others} not archived yet; "
+                "the daemon packs all that waits when it is stopped"
+            )
 
     def _restore_stream(self, name: str, drafts: "_Drafts", is_folder: bool) -> None:
         losses: list[Loss] = []
@@ -164,6 +176,8 @@ class _Drafts:
 
     def __init__(self, folder: Path) -> None:
         self.plain: _Draft | None = None
+        self.modified: dict[bytes, int] = {}
+        """When each file had last been modified, as of its latest piece."""
         self._paths = (folder / str(number) for number in itertools.count())
         self._versions: dict[int, list[_Draft]] = {}
         self._packing: dict[_Draft, None] = {}
@@ -186,6 +200,7 @@ class _Drafts:
             fragments.append(_Draft(next(self._paths), cursor.start, cursor.gzip))
         draft = fragments[-1]
         draft.cursor = cursor
+        self.modified[cursor.name] = cursor.mtime_ns
         draft.write(data)
         self._packing.pop(draft, None)
         self._packing[draft] = None

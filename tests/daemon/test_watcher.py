@@ -10,6 +10,7 @@ import pytest
 
 from harness import ROOT, STREAMD, wait_for
 from streamd.archive.summary import summarize
+from streamd.store.reader import Store
 
 
 def config(watch="", packer="", settle="100ms"):
@@ -378,3 +379,33 @@ def test_sigterm_in_a_busy_folder_takes_the_latest_files(serve, run, reads, rest
     append(run / "late.fastq", files["late.fastq"])
     daemon.stop()
     assert restore() == files
+
+
+def waiting_daemon(serve, count):
+    """A daemon that has seen `count` files, and is in no hurry to pack them."""
+    daemon = serve('[[watch]]\npath = "run"\npoll = "20ms"\n[packer]\nflush_after = "1h"')
+    with Store(daemon.store) as store:
+        wait_for(lambda: sum(map(len, store.journal.unstored().values())) == count)
+    return daemon
+
+
+def test_restore_names_the_files_that_are_not_archived_yet(serve, run, reads, restore):
+    first, more = reads(5), reads(5)
+    append(run / "grows.fastq", first)
+    serve(config()).stop()
+    for name in ("grows.fastq", "new/a.fastq", "new/b.fastq"):
+        append(run / name, more)
+    daemon = waiting_daemon(serve, 3)
+    assert restore(code=1) == {"grows.fastq": first}
+    assert "run: grows.fastq is not archived yet" in restore.errors
+    assert "run/new: a.fastq and 1 more are not archived yet" in restore.errors
+    daemon.stop()
+    assert restore() == {"grows.fastq": first + more, "new/a.fastq": more, "new/b.fastq": more}
+
+
+def test_a_waiting_file_that_vanishes_during_downtime_is_reported(serve, run, reads):
+    append(run / "a.fastq", reads(5))
+    daemon = waiting_daemon(serve, 1)
+    daemon.kill()
+    (run / "a.fastq").unlink()
+    assert daemon.start().wait_event("file vanished before it was stored")["file"] == str(run / "a.fastq")

@@ -21,7 +21,7 @@ from streamd.daemon.folders.listing import Listing, Parts, Tree, signature
 from streamd.daemon.folders.renames import Renames
 from streamd.daemon.health import Health, log
 from streamd.daemon.journal import now_in_microseconds
-from streamd.daemon.stream import FileChanges, FileState, Signature, Stream
+from streamd.daemon.stream import FileChanges, FileState, Signature, Stream, base_name
 
 UNREADABLE = "file cannot be read"
 
@@ -78,6 +78,8 @@ class FolderFeed(Feed):
         inodes = {found.inode for found in listing.values()}
         for name in known - listing.keys():
             self._note_gone(name, inodes)
+        if self._listing is None:
+            self._note_gone_while_away(listing)
         for name, found in listing.items():
             if self._listing is None or self._listing.get(name) != found:
                 self._note_change(name, found)
@@ -94,6 +96,12 @@ class FolderFeed(Feed):
         is_unfinished = state is not None and state.cursor.status == "open"
         if (is_unstored or is_unfinished) and not (change and change.signature.inode in inodes):
             log.error("file vanished before it was stored", file=self._shown(name))
+
+    def _note_gone_while_away(self, listing: Listing) -> None:
+        times = {found.mtime_ns for found in listing.values()}  # a renamed file keeps its own
+        for path, mtime_ns in self.stream.unstored.items():
+            if base_name(path) not in listing and mtime_ns not in times:
+                log.error("file vanished before it was stored", file=self._shown(base_name(path)))
 
     def _note_change(self, name: bytes, found: Signature) -> None:
         state, now = self.stream.files.get(name), time.monotonic()
@@ -285,6 +293,17 @@ class FolderFeed(Feed):
         self._touched, self._batch = {}, Batch(self.stream)
         self._summarize()
         return changes
+
+    def unstored(self) -> dict[bytes, int] | None:
+        if self._listing is None:
+            return None
+        return {
+            self._tree.path_in_archive((*self._parts, name)): change.signature.mtime_ns
+            for name, change in self._changes.items()
+            if change.waiting_since is not None
+            or change.read < change.signature.size
+            or name not in self.stream.files
+        }
 
     def start_over(self) -> None:
         listing, self._listing = self._listing or {}, None
