@@ -156,7 +156,7 @@ class Packer:
             return 0 if track.urgent or (track.finishing and feed.recheck_at == math.inf) else feed.recheck_at
         if track.finishing or track.urgent:
             return 0
-        if track.cold:
+        if track.cold and not (feed.waiting >= _ENOUGH and self._coder.has_spare_room):
             return 0 if feed.waiting >= rules.batch_size else feed.waiting_since + rules.max_wait
         return 0 if feed.waiting >= _ENOUGH else min(feed.waiting_since + rules.flush_after, feed.recheck_at)
 

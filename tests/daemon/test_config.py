@@ -118,3 +118,10 @@ def test_files_lower_the_level_only_while_their_backlog_keeps_growing(tmp_path):
         pace.update(loaded, 0, gigabytes << 30, 60 * minute)
         levels.append(pace.level("default"))
     assert levels == ["default"] * 5 + ["fast"] * 2 + ["default"]
+
+
+def test_dna_at_level_max_fits_the_default_memory(serve, reads):
+    daemon = serve('[[http]]\nurl = "127.0.0.1:0"\n[[route]]\nmatch = "*"\nlevel = "max"')
+    daemon.post("a", content := reads(10))
+    daemon.stop()
+    assert (daemon.events("level lowered to fit packer.memory"), daemon.read("a")) == ([], content)

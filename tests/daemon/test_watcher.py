@@ -5,11 +5,18 @@ import random
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
 from harness import ROOT, STREAMD, wait_for
 from streamd.archive.summary import summarize
+from streamd.daemon.config import Packing, Watch
+from streamd.daemon.folders.folder_feed import FolderFeed
+from streamd.daemon.folders.listing import Tree
+from streamd.daemon.health import Health
+from streamd.daemon.open_archive import OpenArchive
+from streamd.daemon.stream import Signature, Stream
 from streamd.store.reader import Store
 
 
@@ -409,3 +416,20 @@ def test_a_waiting_file_that_vanishes_during_downtime_is_reported(serve, run, re
     daemon.kill()
     (run / "a.fastq").unlink()
     assert daemon.start().wait_event("file vanished before it was stored")["file"] == str(run / "a.fastq")
+
+
+def test_a_large_file_after_an_idle_close_is_packed_at_once(serve, run):
+    daemon = serve(config(LOGS, packer='close_idle = "200ms"'))
+    append(run / "a.log", b"first\n")
+    daemon.wait_event("archive closed")
+    append(run / "b.tmp", large := b"a line\n" * 700_000)
+    (run / "b.tmp").rename(run / "b.log")
+    stored(daemon, b"first\n" + large)
+
+
+def test_files_there_at_the_start_have_waited_since_they_were_written(run, tmp_path):
+    stream = Stream(1, "run", True, OpenArchive(tmp_path, "run"))
+    feed = FolderFeed(tmp_path, stream, Tree(Watch(path=run)), (), Health())
+    yesterday = time.time_ns() - 24 * 3600 * 10**9
+    feed.observe({b"a.fastq": Signature(1, 100, yesterday, yesterday)}, time.monotonic())
+    assert feed.waiting_since + Packing().max_wait < time.monotonic()

@@ -116,7 +116,9 @@ class FolderFeed(Feed):
             log.warning("file replaced before all of it was read", file=self._shown(name))
         change.signature, change.changed_at = found, now
         if change.waiting_since is None:
-            change.waiting_since, change.arrived = now, now_in_microseconds()
+            # A file that was there at the start has waited since it was written.
+            age = max(time.time() - found.ctime_ns / 1e9, 0) if self._listing is None else 0
+            change.waiting_since, change.arrived = now - age, now_in_microseconds()
 
     def _summarize(self) -> None:
         changes = self._changes.values()
