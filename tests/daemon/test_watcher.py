@@ -433,3 +433,12 @@ def test_files_there_at_the_start_have_waited_since_they_were_written(run, tmp_p
     yesterday = time.time_ns() - 24 * 3600 * 10**9
     feed.observe({b"a.fastq": Signature(1, 100, yesterday, yesterday)}, time.monotonic())
     assert feed.waiting_since + Packing().max_wait < time.monotonic()
+
+
+def test_upper_case_extensions_are_taken(serve, run, reads, restore):
+    content = reads(5)
+    append(run / "A.FASTQ", content)
+    append(run / "B.Fq.GZ", gzip.compress(content))
+    serve(config()).stop()
+    files = restore()
+    assert files["A.FASTQ"] == gzip.decompress(files["B.Fq.GZ"]) == content

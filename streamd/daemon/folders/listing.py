@@ -24,11 +24,11 @@ def signature(status: os.stat_result) -> Signature:
 class _Globs:
     """A glob with a slash is for the path below the watched folder, and any other for the name."""
 
-    def __init__(self, globs: Sequence[str]) -> None:
-        self._names = re.compile("|".join([translate(glob) for glob in globs if "/" not in glob] or ["(?!)"]))
-        self._paths = re.compile(
-            "|".join([translate(glob.strip("/")) for glob in globs if "/" in glob] or ["(?!)"])
-        )
+    def __init__(self, globs: Sequence[str], flags: re.RegexFlag = re.NOFLAG) -> None:
+        names = [translate(glob) for glob in globs if "/" not in glob]
+        paths = [translate(glob.strip("/")) for glob in globs if "/" in glob]
+        self._names = re.compile("|".join(names) or "(?!)", flags)
+        self._paths = re.compile("|".join(paths) or "(?!)", flags)
 
     def match(self, folder: str, name: str) -> bool:
         return bool(self._names.match(name) or self._paths.match(folder + name))
@@ -44,7 +44,7 @@ class Contents(NamedTuple):
 class Tree:
     def __init__(self, watch: Watch) -> None:
         self.watch = watch
-        self._include = _Globs(watch.include)
+        self._include = _Globs(watch.include, re.IGNORECASE)
         self._exclude = _Globs(watch.exclude)
 
     def open(self, parts: Parts) -> contextlib.AbstractContextManager[int]:
