@@ -442,3 +442,13 @@ def test_upper_case_extensions_are_taken(serve, run, reads, restore):
     serve(config()).stop()
     files = restore()
     assert files["A.FASTQ"] == gzip.decompress(files["B.Fq.GZ"]) == content
+
+
+@pytest.mark.parametrize(("name", "restored"), [("b.fastq", "b.fastq"), ("b.done", "a.fastq")])
+def test_a_settled_file_that_is_renamed_is_stored_once(serve, run, reads, restore, name, restored):
+    append(run / "a.fastq", content := reads(5))
+    daemon = serve(config())
+    daemon.stop()
+    (run / "a.fastq").rename(run / name)
+    daemon.start().stop()
+    assert (daemon.read("run"), restore()) == (content, {restored: content})

@@ -21,6 +21,10 @@ def signature(status: os.stat_result) -> Signature:
     return Signature(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
+def _prefix(parts: Parts) -> str:
+    return "".join(os.fsdecode(part) + "/" for part in parts)
+
+
 class _Globs:
     """A glob with a slash is for the path below the watched folder, and any other for the name."""
 
@@ -53,10 +57,13 @@ class Tree:
     def path_in_archive(self, parts: Parts) -> bytes:
         return b"/".join([os.fsencode(self.watch.top), *parts])
 
+    def includes(self, parts: Parts, name: bytes) -> bool:
+        return self._include.match(_prefix(parts), os.fsdecode(name))
+
     def contents(self, folder: int, parts: Parts, followed: Container[bytes] | None) -> Contents:
         """`followed` are names to list although no glob includes them. None stands for all."""
         found = Contents({}, [], [])
-        prefix = "".join(os.fsdecode(part) + "/" for part in parts)
+        prefix = _prefix(parts)
         with os.scandir(folder) as entries:
             for entry in entries:
                 name = os.fsencode(entry.name)

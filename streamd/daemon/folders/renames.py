@@ -19,7 +19,8 @@ class Renames:
     """For one turn. A file's heir starts with all that is archived of it, and has its inode or a longer name.
 
     An inode alone proves nothing, as a deleted file's is soon used again. So a whole file whose name is
-    simply gone has no heir by inode: a copy of it would otherwise take its place in `restore`.
+    simply gone has an heir by inode only if size and time are the same too: a copy of it would otherwise
+    take its place in `restore`.
     """
 
     def __init__(self, tree: Tree, parts: Parts, folder: int, batch: Batch) -> None:
@@ -68,13 +69,21 @@ class Renames:
         after = (self._names[at] for at in range(bisect.bisect_right(self._names, name), len(self._names)))
         candidates = list(itertools.takewhile(lambda other: other.startswith(name), after))
         same = self._by_inode.get(state.inode)
-        if same is not None and same != name and (name in self._listing or state.settled is None):
+        if same is not None and same != name and (name in self._listing or self._may_be(same, state)):
             candidates.insert(0, same)
         for candidate in candidates:
             own = self._batch.state(candidate)
             if self._starts_with(candidate, state) and not (own and self._starts_with(candidate, own)):
                 return candidate
         return None
+
+    def _may_be(self, name: bytes, state: FileState) -> bool:
+        """A name that `include` lacks, such as x.done, does not replace a settled file's own."""
+        if (before := state.settled) is None:
+            return True
+        found = self._listing[name]
+        is_same = (found.size, found.mtime_ns) == (before.size, before.mtime_ns)
+        return is_same and self._tree.includes(self._parts, name)
 
     def _starts_with(self, name: bytes, state: FileState) -> bool:
         with contextlib.suppress(OSError, RewrittenError), open_source(self._folder, name) as descriptor:
