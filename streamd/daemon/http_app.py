@@ -141,7 +141,7 @@ class HttpApp:
         """Returns the offset after the body. What the stream already has is compared, not stored again."""
         journal = self._context.journal
         while True:
-            stream = journal.streams.get(name)
+            stream = journal.find(name)
             size, actual_crc = (stream.size, stream.crc) if stream else (0, 0)
             if offset is not None and offset > size:
                 raise _conflict(f"the stream has {size} bytes, so offset {offset} would leave a gap", size)
@@ -195,7 +195,7 @@ class HttpApp:
     async def _read(self, request: Request) -> Response:
         self._authorize(request, self._reading_is_open)
         name = _stream_name(request)
-        if (stream := self._context.journal.streams.get(name)) is None:
+        if (stream := self._context.journal.find(name)) is None:
             raise HTTPException(404, f"there is no stream named {name!r}")
         size = stream.size
         part = _requested_range(request, size)

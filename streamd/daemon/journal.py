@@ -3,9 +3,10 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import anyio
 import msgspec
@@ -17,8 +18,8 @@ from streamd.daemon.database import Changes, Database, EntryRow
 from streamd.daemon.health import Health
 from streamd.daemon.open_archive import OpenArchive
 from streamd.daemon.stream import FileChanges, Stream
-from streamd.sdk import StreamdError
-from streamd.store.journal_file import EntryPlace, entry_checksum
+from streamd.sdk import DamagedError, StreamdError
+from streamd.store.journal_file import EntryPlace, JournalReader, entry_checksum
 
 FULL = "journal full"
 UNWRITABLE = "journal cannot be written"
@@ -70,20 +71,28 @@ class Journal:
     """Lives on the event loop. `on_append` is called with each stream that has grown."""
 
     def __init__(
-        self, store: Path, database: Database, streams: Iterable[Stream], bounds: Bounds, health: Health
+        self,
+        store: Path,
+        database: Database,
+        reader: JournalReader,
+        streams: Sequence[Stream],
+        bounds: Bounds,
+        health: Health,
     ) -> None:
-        self.streams = {stream.name: stream for stream in streams}
-        self.live = {stream for stream in self.streams.values() if stream.entries or stream.archive.is_open}
+        # Each connection is a stream, so one that nothing refers to is left to its row.
+        self._streams = WeakValueDictionary({stream.name: stream for stream in streams})
+        self._watched = [stream for stream in streams if stream.watched]  # a row lacks their files
+        self._unsaved: set[Stream] = set()
+        self.live = {stream for stream in streams if stream.entries or stream.archive.is_open}
         """The streams that have bytes in the journal or an open archive."""
         self.used = sum(_cost(place.size) for stream in self.live for place in stream.entries)
         self.bounds = bounds
         self.on_append: Callable[[Stream], object] = lambda _: None
         self._store = store
         self._database = database
+        self._reader = reader
         self._health = health
-        self._stream_ids = itertools.count(
-            max((stream.id for stream in self.streams.values()), default=0) + 1
-        )
+        self._stream_ids = itertools.count(max((stream.id for stream in streams), default=0) + 1)
         self._entry_ids = itertools.count(database.first_id)
         self._batch = _Batch()
         self._changes = Changes()
@@ -94,9 +103,25 @@ class Journal:
         self._stopping = False
         self._thread = anyio.CapacityLimiter(1)  # its own, so that no other work can delay an ack
 
+    def find(self, name: str) -> Stream | None:
+        if (stream := self._streams.get(name)) is not None:
+            return stream
+        try:
+            row = self._reader.stream(name)
+        except (OSError, DamagedError) as error:
+            self._health.report(UNWRITABLE, "journal", error)
+            raise
+        if row is not None:
+            stream = self._streams[name] = Stream.from_row(self._store, row)
+        return stream
+
+    def _save(self, stream: Stream) -> None:
+        self._changes.streams[stream.id] = stream.row()
+        self._unsaved.add(stream)
+
     def stream(self, name: str, *, watched: bool = False, over_limit: bool = False) -> Stream:
         """The stream of that name, which is created if need be."""
-        stream = self.streams.get(name)
+        stream = self.find(name)
         if stream is not None and stream.watched != watched:
             raise WrongKindError(
                 f"the stream {name!r} {'holds' if stream.watched else 'is not for'} watched files"
@@ -105,9 +130,10 @@ class Journal:
             raise TooManyStreamsError(f"there are already {self.bounds.streams} live streams")
         if stream is None:
             stream = Stream(next(self._stream_ids), name, watched, OpenArchive(self._store, name))
-            self.streams[name] = stream
-            self._changes.streams[stream.id] = stream.row()
+            self._streams[name] = stream
+            self._save(stream)
             if watched:
+                self._watched.append(stream)
                 self._wake.set()
         if not watched:
             self.live.add(stream)
@@ -144,7 +170,7 @@ class Journal:
         """Note what the stream's archives now hold. Nobody waits for this: recovery can work it out again."""
         stream.apply(files)
         stream.size = max(stream.size, stream.archived)
-        self._changes.streams[stream.id] = stream.row()
+        self._save(stream)
         self._changes.files.update(((stream.id, name), state) for name, state in files.items())
         places = stream.entries.take_below(stream.archived)
         cost = sum(_cost(place.size) for place in places)
@@ -209,6 +235,7 @@ class Journal:
         else:
             self._health.clear(UNWRITABLE, "journal")
             self._account(stored)
+            self._unsaved = {stream for stream in self._unsaved if stream.id in self._changes.streams}
             batch.failure = None
         finally:
             batch.done.set()

@@ -42,7 +42,9 @@ class _Track:
     cold: bool = False
     """It has lost its model or found no room for one, so its bytes wait for a large batch."""
     finishing: bool = False
-    """Its source has ended."""
+    """Its archive closes once all that waits is packed."""
+    ended: bool = False
+    """Nothing more will come, so it is forgotten once its archive is closed."""
     urgent: bool = False
     """The journal needs its space."""
     retry_at: float | None = None
@@ -104,7 +106,7 @@ class Packer:
     def finish(self, stream: Stream) -> None:
         """Pack what the stream has, and close its archive."""
         track = self._track(stream)
-        track.finishing = True
+        track.finishing, track.ended = True, not stream.watched
         self._schedule(track)
 
     async def run(self) -> None:
@@ -276,6 +278,8 @@ class Packer:
             feed.is_busy = False
             self._note_unstored(track)
             self._schedule(track)
+            if track.ended and stream not in self._journal.live:
+                self._tracks.pop(stream, None)
             while self._coder.evicted:
                 self._track(self._coder.evicted.pop()).cold = True
 

@@ -24,18 +24,7 @@ from streamd.store.layout import ArchiveName
 
 def recover(store: Path, database: Database, journal: JournalReader) -> list[Stream]:
     rows = {row.id: row for row in journal.streams()}
-    streams = {
-        row.id: Stream(
-            row.id,
-            row.name,
-            bool(row.watched),
-            OpenArchive(store, row.name, row.archive_number, row.archived),
-            row.size,
-            row.crc,
-            row.codec,
-        )
-        for row in rows.values()
-    }
+    streams = {row.id: Stream.from_row(store, row) for row in rows.values()}
     try:
         for number, name, state in journal.query("SELECT stream, name, state FROM files"):
             streams[number].files[name] = msgspec.msgpack.decode(state, type=FileState)

@@ -143,7 +143,10 @@ async def serve(load_config: Callable[[], Config]) -> None:
         database = stack.enter_context(contextlib.closing(Database(layout.journal_path(store))))
         reader = stack.enter_context(contextlib.closing(JournalReader(database.path)))
         faults = stack.enter_context(contextlib.closing(Faults(store / layout.OWN_FOLDER / "attempt")))
-        journal = Journal(store, database, recover(store, database, reader), config.limits, health)
+        # The packer's reader can be busy for long, and this one is used on the event loop.
+        rows = stack.enter_context(contextlib.closing(JournalReader(database.path)))
+        rows.has_tables()  # opens its files now, while there are descriptors to spare
+        journal = Journal(store, database, rows, recover(store, database, reader), config.limits, health)
         packer = Packer(config, journal, reader, faults, health)
         store_id, token = kept_secret(store / layout.OWN_FOLDER / "id"), kept_secret(layout.token_path(store))
         context = Context(config, journal, packer, health, store_id, token)

@@ -4,7 +4,8 @@ import time
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -75,7 +76,7 @@ class Entries:
         return taken
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Stream:
     id: int
     name: str
@@ -92,6 +93,11 @@ class Stream:
     unstored: dict[bytes, int] = field(default_factory=dict)
     """The paths of watched files that have bytes in no archive, and when each was last modified."""
     last_arrival: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def from_row(cls, store: Path, row: StreamRow) -> Self:
+        archive = OpenArchive(store, row.name, row.archive_number, row.archived)
+        return cls(row.id, row.name, bool(row.watched), archive, row.size, row.crc, row.codec)
 
     @property
     def archived(self) -> int:

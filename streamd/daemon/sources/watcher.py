@@ -95,7 +95,7 @@ class Watcher(Source):
         return escape(os.fsdecode(self._tree.path_in_archive(parts)))
 
     def _has_stream(self, parts: Parts) -> bool:
-        stream = self.context.journal.streams.get(self._name(parts))
+        stream = self.context.journal.find(self._name(parts))
         return stream is not None and stream.watched
 
     async def _add_feed(self, parts: Parts) -> None:
