@@ -2,6 +2,7 @@
 
 import ssl
 import zlib
+from collections import defaultdict
 from collections.abc import AsyncIterable, AsyncIterator
 from pathlib import Path
 from typing import Self
@@ -53,6 +54,7 @@ class Client:
         self._patience = patience
         self._body_size = BODY_SIZE
         self._sizes: dict[str, int] = {}
+        self._turns: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._http = httpx.AsyncClient(
             transport=httpx.AsyncHTTPTransport(verify=tls or True, uds=str(unix) if unix else None),
             headers={"Authorization": f"Bearer {token}"} if token else {},
@@ -71,10 +73,11 @@ class Client:
 
     async def append(self, stream: str, data: bytes) -> int:
         """Add `data` to the stream, and return its size once that is durable."""
-        offset = self._sizes.pop(stream) if stream in self._sizes else await self.size(stream)
-        await self._write(stream, data, offset, None)
-        self._sizes[stream] = offset + len(data)
-        return self._sizes[stream]
+        async with self._turns[stream]:  # two equal appends at one offset would pass for a retry
+            offset = self._sizes.pop(stream) if stream in self._sizes else await self.size(stream)
+            await self._write(stream, data, offset, None)
+            self._sizes[stream] = offset + len(data)
+            return self._sizes[stream]
 
     async def send(self, stream: str, content: AsyncIterable[bytes]) -> int:
         """Make the stream equal to `content`, and return its size.

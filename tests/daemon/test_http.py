@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 import socket
@@ -221,3 +222,10 @@ def test_send_gives_up_with_one_line(cli):
     result = cli("send", f"http://127.0.0.1:{free_port()}/v1/streams/a", "--patience", "100ms", code=1)
     assert result.stderr.startswith(b"streamd: gave up on")
     assert result.stderr.count(b"\n") == 1
+
+
+async def test_appends_from_several_tasks_are_all_stored(serve):
+    daemon = serve(HTTP)
+    async with Client(f"http://127.0.0.1:{daemon.port('http')}") as client:
+        await asyncio.gather(*(client.append("a", b"20.5\n") for _ in range(10)))
+    assert daemon.read("a") == b"20.5\n" * 10
