@@ -146,14 +146,15 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def broker(folder: Path, port: int | None = None) -> Iterator[int]:
+def broker(folder: Path, port: int | None = None, more: str = "") -> Iterator[int]:
     """Mosquitto with deploy/mosquitto.conf, on a port of its own. Gives the port."""
     port = port or free_port()
     config = (ROOT / "deploy" / "mosquitto.conf").read_text()
     config = config.replace("listener 1883 ", f"listener {port} ").replace(
         "/var/lib/mosquitto/", f"{folder}/"
     )
-    (folder / "mosquitto.conf").write_text(config + "user root\n")  # otherwise root changes to another user
+    config += "user root\n"  # otherwise root changes to another user
+    (folder / "mosquitto.conf").write_text(config + more)
     program = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
     with subprocess.Popen([program, "-c", folder / "mosquitto.conf"], stderr=subprocess.DEVNULL) as process:
         try:

@@ -1,3 +1,4 @@
+import subprocess
 import time
 
 import pytest
@@ -128,3 +129,31 @@ def test_a_reload_changes_the_subscriptions(serve, port):
     daemon.wait_event("subscribed", 2)
     publish(port, [("old", b"no"), ("new", b"yes")])
     assert wait_for(lambda: payloads(daemon)) == [b"yes"]
+
+
+def test_tls_and_a_password(serve, tmp_path, program, certificate):
+    program("mosquitto")
+    (cert, key), secure = certificate("broker"), free_port()
+    certificate("other")
+    subprocess.run([program("mosquitto_passwd"), "-c", "-b", tmp_path / "users", "me", "sésame"], check=True)
+    more = f"listener {secure} 127.0.0.1\ncertfile {cert}\nkeyfile {key}\npassword_file {tmp_path}/users\n"
+
+    def start(authority, password):
+        (tmp_path / "password").write_text(password + "\n")
+        settings = f'tls_ca = "{authority}.crt"\nusername = "me"\npassword_file = "password"'
+        return serve(config(secure).replace("mqtt://", "mqtts://") + settings)
+
+    with broker(tmp_path, more=more) as port:
+        for authority, password, cause in [("other", "sésame", "CERTIFICATE"), ("broker", "no", "refused")]:
+            daemon = start(authority, password)
+            assert cause in daemon.wait_event("broker cannot be used")["cause"]
+            daemon.stop()
+        daemon = start("broker", "sésame")
+        daemon.wait_event("subscribed")
+        sent = [b"%d" % number for number in range(500)] + [bytes(1 << 20), b"last"]
+        publish(port, [("plant/a", payload) for payload in sent])
+        wait_for(lambda: payloads(daemon) == sent)
+        daemon.stop()
+        publish(port, [("plant/a", b"later")])
+        daemon.start()
+        wait_for(lambda: payloads(daemon) == [*sent, b"later"])
