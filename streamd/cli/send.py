@@ -56,7 +56,7 @@ def send(
     if not name or not base.startswith(("http://", "https://")):
         raise StreamdError(f"the URL must look like http://HOST:PORT{STREAMS_PATH}NAME")
     stream = unquote(name)
-    token = token_file.read_text().strip() if token_file else os.environ.get("STREAMD_TOKEN")
+    token = token_file.read_text(errors="replace").strip() if token_file else os.environ.get("STREAMD_TOKEN")
     tls = ssl.create_default_context(cafile=cacert) if base.startswith("https") else None
     if tls and cert:
         tls.load_cert_chain(cert, key)

@@ -165,7 +165,10 @@ class Mqtt(_Section, frozen=True):
                 raise ValueError(f"{topic!r} in `topics` is not an MQTT topic filter")
 
     def password(self) -> str | None:
-        return self.password_file.read_text().rstrip("\r\n") if self.password_file else None
+        try:
+            return self.password_file.read_text("utf-8").rstrip("\r\n") if self.password_file else None
+        except UnicodeDecodeError:
+            raise StreamdError(f"the `password_file` {self.password_file} is not UTF-8 text") from None
 
     def tls_context(self) -> ssl.SSLContext | None:
         try:

@@ -125,3 +125,13 @@ def test_dna_at_level_max_fits_the_default_memory(serve, reads):
     daemon.post("a", content := reads(10))
     daemon.stop()
     assert (daemon.events("level lowered to fit packer.memory"), daemon.read("a")) == ([], content)
+
+
+def test_a_secret_that_is_not_text_gives_one_line(cli, tmp_path):
+    (tmp_path / "secret").write_bytes(b"\xff\xfe")
+    (tmp_path / "c.toml").write_text(
+        'store = "s"\n[[mqtt]]\nurl = "127.0.0.1"\ntopics = ["a"]\nusername = "u"\npassword_file = "secret"'
+    )
+    send = ["send", f"http://127.0.0.1:{free_port()}/v1/streams/a", "--token-file", "secret"]
+    for command in (["check-config", "c.toml"], send):
+        assert cli(*command, code=1).stderr.count(b"\n") == 1
