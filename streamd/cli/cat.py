@@ -1,5 +1,4 @@
 import math
-import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from streamd.archive.limits import Limits
 from streamd.archive.walker import Loss
 from streamd.cli.failures import printable, warn
 from streamd.cli.flags import limit_flags
+from streamd.cli.streams import standard_output
 from streamd.store.reader import MISSING, Selection, Store
 from streamd.units import parse_moment
 
@@ -45,9 +45,9 @@ def cat(
         since=round(since.timestamp() * 1e6) if since else -math.inf,
         until=round(until.timestamp() * 1e6) if until else math.inf,
     )
-    with Store(path, Limits(threads, max_memory)) as store:
+    with Store(path, Limits(threads, max_memory)) as store, standard_output() as output:
         for data in store.read(stream, selection, follow=follow, on_loss=report):
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
+            output.write(data)
+            output.flush()
     if losses:
         raise click.exceptions.Exit(1)
