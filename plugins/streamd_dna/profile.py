@@ -52,14 +52,14 @@ def _records(path: Path) -> Iterator[tuple[str, bytes]]:
         text = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise StreamdError(f"{path}: the gzip data is cut short or damaged: {error}") from error
-    text = _COMMENT.sub(b"", text.removeprefix(codecs.BOM_UTF8))
+    text = _COMMENT.sub(b"", text.removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n"))
     if not sniffing.is_nucleotide_fasta(text[:_PIECE_SIZE].translate(None, b" \t")):
         raise StreamdError(f"{path}: not a FASTA file of nucleotides")
     untitled, *parts = _TITLE.split(text)
     if untitled.strip() and not parts:
         parts = [os.fsencode(path.stem.replace(" ", "_")), untitled]
     for name, lines in zip(parts[::2], parts[1::2], strict=True):
-        yield name.decode(errors="replace") or "unnamed", lines.translate(_CODES, b" \t\r\n")
+        yield name.decode(errors="replace") or "unnamed", lines.translate(_CODES, b" \t\n")
 
 
 def _learn(model: Model, codes: bytes) -> Bits:

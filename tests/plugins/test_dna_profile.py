@@ -35,9 +35,10 @@ def test_a_given_sequence_makes_only_what_it_shares_cheap(genome, tmp_path):
     assert min(bits[:15_000].mean(), bits[19_100:30_000].mean()) > 1.95
 
 
-def test_the_way_a_file_is_saved_changes_nothing(genome, tmp_path):
+@pytest.mark.parametrize("line_end", [b" \r\n", b"\r"])
+def test_the_way_a_file_is_saved_changes_nothing(genome, tmp_path, line_end):
     (tmp_path / "saved.fa").write_bytes(
-        b"\xef\xbb\xbf; note\n\n" + genome.read_bytes().replace(b"\n", b" \r\n")
+        b"\xef\xbb\xbf; note\n\n" + genome.read_bytes().replace(b"\n", line_end)
     )
     np.testing.assert_array_equal(profile(tmp_path / "saved.fa")["chr1"], profile(genome)["chr1"])
 
