@@ -44,7 +44,9 @@ def compress(
 
 def decompress(archive: "ReadableBuffer", *, threads: int = 0, max_memory: int = DEFAULT_MAX_MEMORY) -> bytes:
     """Return the content of an archive, or of several joined. A pair of files comes interleaved."""
-    return b"".join(_content(io.BytesIO(archive).read, Limits(threads, max_memory)))
+    content = io.BytesIO()  # grows in place, where joining the pieces would hold everything twice
+    content.writelines(_content(io.BytesIO(archive).read, Limits(threads, max_memory)))
+    return content.getvalue()
 
 
 def open(
