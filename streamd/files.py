@@ -12,11 +12,8 @@ from streamd.sdk import StreamdError
 
 def sync_folder(folder: Path) -> None:
     """Make the folder's entries survive a power cut."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with opened(folder, os.O_RDONLY | os.O_DIRECTORY) as descriptor:
         os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def make_private_folders(folder: Path) -> None:

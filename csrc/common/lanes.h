@@ -48,7 +48,7 @@ static inline void stream_put(Stream stream, const Buffer *part) {
   buffer_append(stream.pool, stream.output, part->data, part->size);
 }
 
-// `pool` owns `lanes`. The first lane's coder can carry other values before the lanes start.
+// `pool` owns `lanes`.
 static inline void lanes_open(LaneCoders *lanes, Pool *pool, Stream stream, uint32_t symbols) {
   lanes_cut(lanes, symbols, stream.input);
   FOR_EACH (lane, lanes->count) {

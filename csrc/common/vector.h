@@ -96,7 +96,6 @@ INLINE Ints ints_max(Ints a, Ints b) { return BINARY(max_epi32, vmaxq_s32, Ints,
 #endif
 INLINE Ints at_most(Ints x, int32_t high) { return ints_min(x, ints(high)); }
 INLINE Ints clamp(Ints x, int32_t low, int32_t high) { return at_most(ints_max(x, ints(low)), high); }
-INLINE Ints ints_abs(Ints x) { return ints_max(x, -x); }
 
 // Limits the magnitude through the bits, where CPUs cannot differ over zeros and NaNs.
 INLINE Floats floats_within(Floats x, float limit) {

@@ -70,7 +70,7 @@ static void code_leads(BaseModel *model, Reads *reads, Stream stream) {
 // What the lanes know of the reads that they are in.
 typedef struct {
   Lanes forward, reverse;  // the latest 16 bases, and their reverse complement
-  Lanes freshness;         // 1 at a read's start, and fading
+  Lanes freshness;         // 2 at a read's start, and fading
   Lanes success;           // the chance lately given to the true base
   OrderLanes orders[MAX_ORDERS];
   ExpertLanes experts;
