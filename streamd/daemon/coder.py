@@ -25,10 +25,10 @@ _MAX_REPORTED = 10_000
 class _Model:
     """A stream's encoder and its verifying decoder, and the records that they have made this turn."""
 
-    def __init__(self, asked: Settings, used: Settings) -> None:
+    def __init__(self, asked: Settings, used: Settings, head: bytes = b"") -> None:
         self.asked = asked
         self.used = used
-        self.codec, self.options = used.resolve(b"")
+        self.codec, self.options = used.resolve(head)
         self.records: list[bytes] = []
         self.writer: Writer | None = None
         self.memory = 0
@@ -154,13 +154,13 @@ class Coder:
         if name != FALLBACK:
             self._faults.attempt(stream.name, name)
         with blaming_codec():
-            self._current = model or self._fitting_model(stream, name, asked)
+            self._current = model or self._fitting_model(stream, name, asked, head)
         return self._current.codec, self._current.options
 
-    def _fitting_model(self, stream: Stream, name: str, asked: Settings) -> _Model:
+    def _fitting_model(self, stream: Stream, name: str, asked: Settings, head: bytes) -> _Model:
         """At the level asked for, or the first below it that fits the memory budget."""
         for level in reversed(LEVELS[: LEVELS.index(asked.level) + 1]):
-            model = _Model(asked, Settings(name, level, asked.options))
+            model = _Model(asked, Settings(name, level, asked.options), head)
             if model.memory_after(model.options.segment_size) <= self.config.packer.memory:
                 break
         else:

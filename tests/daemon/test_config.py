@@ -127,6 +127,16 @@ def test_dna_at_level_max_fits_the_default_memory(serve, reads):
     assert (daemon.events("level lowered to fit packer.memory"), daemon.read("a")) == ([], content)
 
 
+def test_memory_is_budgeted_by_the_preset_that_the_content_gets(serve, reads):
+    daemon = serve(
+        '[packer]\nmemory = "2GiB"\n[[http]]\nurl = "127.0.0.1:0"\n[[route]]\nmatch = "*"\nlevel = "max"'
+    )
+    daemon.post("genome", b">chr1\n" + b"GATTACA" * 20 + b"\n")
+    daemon.post("reads", reads(10))
+    daemon.stop()
+    assert [event["stream"] for event in daemon.events("level lowered to fit packer.memory")] == ["reads"]
+
+
 def test_a_secret_that_is_not_text_gives_one_line(cli, tmp_path):
     (tmp_path / "secret").write_bytes(b"\xff\xfe")
     (tmp_path / "c.toml").write_text(
