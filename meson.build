@@ -7,8 +7,16 @@ project(
 
 py = import('python').find_installation(pure: false)
 
-foreach package : ['streamd', 'plugins/streamd_dna', 'plugins/streamd_zstd']
-  install_subdir(package, install_dir: py.get_install_dir(), exclude_directories: ['__pycache__'])
+native_codecs = []
+foreach codec : ['dna', 'sensor', 'text']
+  if import('fs').exists('csrc' / codec / 'kernels.c')
+    native_codecs += codec
+  endif
+endforeach
+
+install_subdir('streamd', install_dir: py.get_install_dir(), exclude_directories: ['__pycache__'])
+foreach codec : ['dna', 'sensor', 'text', 'zstd']
+  install_subdir('plugins/streamd_' + codec, install_dir: py.get_install_dir(), exclude_directories: ['__pycache__'])
 endforeach
 
 subdir('csrc')

@@ -8,27 +8,32 @@ if host_machine.cpu_family() == 'x86_64'
   cpu_paths += {'avx2': avx2, 'avx512': avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl']}
 endif
 
-dna_paths = []
-foreach path, flags : cpu_paths
-  dna_paths += static_library(
-    'dna_' + path,
-    'dna/kernels.c',
-    c_args: exact_flags + flags + ['-DCPU_PATH=' + path],
-    gnu_symbol_visibility: 'hidden',
+libm = meson.get_compiler('c').find_library('m', required: false)
+
+# A codec's folder has api.h, which cffi reads, binding.h, dispatch.c, and kernels.c, which is built once a path.
+foreach codec : native_codecs
+  paths = []
+  foreach path, flags : cpu_paths
+    paths += static_library(
+      codec + '_' + path,
+      codec / 'kernels.c',
+      c_args: exact_flags + flags + ['-DCPU_PATH=' + path],
+      gnu_symbol_visibility: 'hidden',
+    )
+  endforeach
+
+  binding = custom_target(
+    input: [codec / 'api.h', codec / 'binding.h'],
+    output: f'_@codec@.c',
+    command: [py, '-m', 'cffi.gen_src', 'read-sources', f'streamd_@codec@._@codec@', '@INPUT@', '@OUTPUT@'],
+  )
+
+  py.extension_module(
+    '_' + codec,
+    [binding, codec / 'dispatch.c'],
+    link_with: paths,
+    dependencies: libm,
+    install: true,
+    subdir: 'streamd_' + codec,
   )
 endforeach
-
-dna_binding = custom_target(
-  input: ['dna/api.h', 'dna/binding.h'],
-  output: '_dna.c',
-  command: [py, '-m', 'cffi.gen_src', 'read-sources', 'streamd_dna._dna', '@INPUT@', '@OUTPUT@'],
-)
-
-py.extension_module(
-  '_dna',
-  [dna_binding, 'dna/dispatch.c'],
-  link_with: dna_paths,
-  dependencies: meson.get_compiler('c').find_library('m', required: false),
-  install: true,
-  subdir: 'streamd_dna',
-)

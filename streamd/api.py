@@ -14,11 +14,14 @@ from streamd import mates
 from streamd.archive.limits import DEFAULT_MAX_MEMORY, Limits
 from streamd.archive.reader import decode, read_records
 from streamd.archive.writer import Writer
+from streamd.attachments import Attachments
 from streamd.registry import Settings
 from streamd.sdk import Event, InputWarning, Level
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
+
+AnyPath = str | os.PathLike[str]
 
 
 def compress(
@@ -27,35 +30,48 @@ def compress(
     codec: str | None = None,
     level: Level = "default",
     options: Mapping[str, object] | None = None,
+    reference: AnyPath | None = None,
+    model: AnyPath | None = None,
     threads: int = 0,
     max_memory: int = DEFAULT_MAX_MEMORY,
 ) -> bytes:
     """Return an archive of `data`. Without `codec`, the content chooses one. 0 threads means all cores."""
     records: list[bytes] = []
     events: list[Event] = []
-    settings = Settings(codec, level, options or {})
+    settings = Settings(codec, level, options or {}, _attachments(reference, model))
     with Writer(
-        records.append, settings, Limits(threads, max_memory), lambda event, _: events.append(event)
+        records.append, settings, Limits(threads, max_memory), functools.partial(_keep_first_flaw, events)
     ) as writer:
         writer.write(memoryview(data))
     _warn_of_first(events)
     return b"".join(records)
 
 
-def decompress(archive: "ReadableBuffer", *, threads: int = 0, max_memory: int = DEFAULT_MAX_MEMORY) -> bytes:
+def decompress(
+    archive: "ReadableBuffer",
+    *,
+    reference: AnyPath | None = None,
+    model: AnyPath | None = None,
+    threads: int = 0,
+    max_memory: int = DEFAULT_MAX_MEMORY,
+) -> bytes:
     """Return the content of an archive, or of several joined. A pair of files comes interleaved."""
     content = io.BytesIO()  # grows in place, where joining the pieces would hold everything twice
-    content.writelines(_content(io.BytesIO(archive).read, Limits(threads, max_memory)))
+    content.writelines(
+        _content(io.BytesIO(archive).read, Limits(threads, max_memory), _attachments(reference, model))
+    )
     return content.getvalue()
 
 
 def open(
-    file: str | os.PathLike[str] | IO[bytes],
+    file: AnyPath | IO[bytes],
     mode: str = "rb",
     *,
     codec: str | None = None,
     level: Level = "default",
     options: Mapping[str, object] | None = None,
+    reference: AnyPath | None = None,
+    model: AnyPath | None = None,
     threads: int = 0,
     max_memory: int = DEFAULT_MAX_MEMORY,
     encoding: str | None = "utf-8",
@@ -67,7 +83,7 @@ def open(
     if action not in ("r", "w", "x", "a") or form not in ("", "b", "t"):
         raise ValueError(f"invalid mode: {mode!r}")
     limits = Limits(threads, max_memory)
-    settings = Settings(codec, level, options or {})
+    settings = Settings(codec, level, options or {}, _attachments(reference, model))
     with contextlib.ExitStack() as owned:
         if isinstance(file, str | os.PathLike):
             if action == "a":
@@ -76,10 +92,16 @@ def open(
         stream: Any
         if action == "r":
             read = getattr(file, "read1", file.read)  # a pipe's first chunks come without waiting for more
-            stream = io.BufferedReader(_ArchiveReader(_content(read, limits), owned.pop_all()))
+            stream = io.BufferedReader(
+                _ArchiveReader(_content(read, limits, settings.attachments), owned.pop_all())
+            )
         else:
             stream = _ArchiveWriter(file, settings, limits, owned.pop_all())
     return _TextFile(stream, encoding, errors, newline) if form == "t" else stream
+
+
+def _attachments(*paths: AnyPath | None) -> Attachments:
+    return Attachments(*(None if path is None else Path(path) for path in paths))
 
 
 def _check_finished(path: Path) -> None:
@@ -90,8 +112,10 @@ def _check_finished(path: Path) -> None:
                 pass
 
 
-def _content(read: Callable[[int], bytes], limits: Limits) -> Generator[bytes, None, None]:
-    with contextlib.closing(decode(read_records(read), limits)) as contents:
+def _content(
+    read: Callable[[int], bytes], limits: Limits, attachments: Attachments
+) -> Generator[bytes, None, None]:
+    with contextlib.closing(decode(read_records(read), limits, attachments)) as contents:
         yield from map(mates.interleaved, contents)
 
 
@@ -102,6 +126,11 @@ def _write_all(file: IO[bytes], data: bytes) -> None:
             raise BlockingIOError("an archive cannot be written to a non-blocking file")
         data = data[written:]
         written = file.write(data)
+
+
+def _keep_first_flaw(events: list[Event], event: Event, _file: object) -> None:
+    if event.kind == "malformed" and not events:
+        events.append(event)
 
 
 def _warn_of_first(events: list[Event]) -> None:
@@ -157,7 +186,7 @@ class _ArchiveWriter(io.BufferedIOBase):
         events: list[Event] = []
         self._events = events
         self._writer = Writer(
-            functools.partial(_write_all, file), settings, limits, lambda event, _: events.append(event)
+            functools.partial(_write_all, file), settings, limits, functools.partial(_keep_first_flaw, events)
         )
         self.failed = False
         """Set before closing, this leaves the archive without its end, so that it reads as cut short."""

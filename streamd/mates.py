@@ -83,6 +83,7 @@ def interleaved(content: Content) -> bytes:
     """The content, with each record of a pair followed by its mate."""
     if not is_paired(content):
         return content.data
+    assert content.header is not None
     codec, _ = segment_codec(content.header)
     first, second = (_records(codec, data) for data in split(content))
     if len(first) != len(second):

@@ -30,12 +30,12 @@ def program():
 
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory, program):
-    """The folder of the real FASTQ and FASTA files."""
+    """The folder of the real data."""
     if not SHARED_CORPUS.is_dir():
         pytest.skip("there is no ../shared/corpus")
     program("zstd")
     folder = tmp_path_factory.mktemp("corpus")
-    for name in ("fastq", "fastq-format-suite", "dna"):
+    for name in ("fastq", "fastq-format-suite", "dna", "sensor", "text"):
         subprocess.run(["tar", "-xf", SHARED_CORPUS / f"{name}.tar.zst", "-C", folder], check=True)
     return folder
 

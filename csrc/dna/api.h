@@ -49,7 +49,7 @@ typedef struct {
   int (*record_ends)(Reads *reads, Span text, Span *ends);
 
   // `reads` points into `text` afterwards. `escaped` is the part of it that no stream codes.
-  int (*parse)(Reads *reads, Span text, Span *escaped, Flaw *flaw);
+  int (*parse)(Reads *reads, Span text, Flaw *flaw, Span *escaped);
   // The model holds the payload until its next use.
   int (*encode)(Model *model, Reads *reads, Span *payload);
 

@@ -74,7 +74,7 @@ static int record_ends(Reads *reads, Span text, Span *ends) {
   RETURN_STATUS_OF(*ends = find_record_ends(reads, text));
 }
 
-static int parse(Reads *reads, Span text, Span *escaped, Flaw *flaw) {
+static int parse(Reads *reads, Span text, Flaw *flaw, Span *escaped) {
   RETURN_STATUS_OF(reads->fasta ? parse_fasta(reads, text) : parse_fastq(reads, text, flaw);
                    *escaped = span_of(&reads->escaped));
 }

@@ -1,17 +1,14 @@
 """The C kernels, as Python objects. Every call releases the GIL."""
 
 import enum
-import functools
-import os
 from array import array
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from streamd.sdk import DamagedError, StreamdError
+from streamd.sdk import Native
 from streamd_dna._dna import ffi, lib
 from streamd_dna.options import DnaOptions, c_fields
 
-_DAMAGED, _NO_MEMORY = 1, 2
+native = Native("dna", ffi, lib.dna_kernels)
 
 _FLAWS = {
     lib.FLAW_NO_TITLE: "it does not start with @",
@@ -32,90 +29,53 @@ class Stream(enum.IntEnum):
     QUALITIES = lib.STREAM_QUALITIES
 
 
-@functools.cache
-def _kernels() -> Any:
-    path = os.environ.get("STREAMD_CPU", "")
-    table = lib.dna_kernels(os.fsencode(path))
-    if table == ffi.NULL:
-        raise StreamdError(
-            f"STREAMD_CPU={path} is not one of baseline, avx2 and avx512 that this CPU can run"
-        )
-    return table
-
-
-def _check(status: int) -> None:
-    if status == _DAMAGED:
-        raise DamagedError("a dna payload is damaged")
-    if status == _NO_MEMORY:
-        raise MemoryError
-
-
-def _create(kind: str, constructor: Callable[..., int], *args: object) -> Any:
-    made = ffi.new(f"{kind} **")
-    status = constructor(made, *args)
-    handle = ffi.gc(made[0], _kernels().release) if made[0] else None
-    _check(status)
-    return handle
-
-
-def _span(data: bytes | memoryview) -> tuple[Any, int]:
-    return ffi.from_buffer("uint8_t[]", data), len(data)
-
-
-def _copy(span: Any) -> bytes:
-    return bytes(ffi.buffer(span.data, span.size))
-
-
 def record_ends(text: bytes | memoryview) -> Sequence[int]:
-    reads, ends = Reads(), ffi.new("Span *")
-    _check(_kernels().record_ends(reads.handle, _span(text), ends))
-    return array("I", _copy(ends))
+    reads = Reads()
+    return array("I", native.bytes_from(native.kernels.record_ends, reads.handle, native.span(text)))
 
 
 class Reads:
     """One chunk, taken apart."""
 
     def __init__(self, fasta: bool = False) -> None:
-        self.handle = _create("Reads", _kernels().new_reads, fasta)
+        self.handle = native.create("Reads", native.kernels.new_reads, fasta)
         self._text = b""
 
     def parse(self, text: bytes) -> tuple[bytes, tuple[int, str] | None]:
         """Return what no stream codes, and the offset and fault of the first malformed record."""
         self._text = text  # the names stay there
-        escaped, flaw = ffi.new("Span *"), ffi.new("Flaw *")
-        _check(_kernels().parse(self.handle, _span(text), escaped, flaw))
-        return _copy(escaped), (flaw.offset, _FLAWS[flaw.kind]) if flaw.kind else None
+        flaw = ffi.new("Flaw *")
+        escaped = native.bytes_from(native.kernels.parse, self.handle, native.span(text), flaw)
+        return escaped, (flaw.offset, _FLAWS[flaw.kind]) if flaw.kind else None
 
     def assemble(self, escaped: bytes) -> bytes:
-        text = ffi.new("Span *")
-        _check(_kernels().assemble(self.handle, _span(escaped), text))
-        return _copy(text)
+        return native.bytes_from(native.kernels.assemble, self.handle, native.span(escaped))
 
 
 class Model:
     """Codes one stream of each chunk in a segment."""
 
     def __init__(self, stream: Stream, options: DnaOptions) -> None:
-        self._handle = _create(
-            "Model", _kernels().new_model, stream, ffi.new("DnaOptions *", c_fields(options))
+        self._handle = native.create(
+            "Model", native.kernels.new_model, stream, ffi.new("DnaOptions *", c_fields(options))
         )
 
     def encode(self, reads: Reads) -> bytes:
-        payload = ffi.new("Span *")
-        _check(_kernels().encode(self._handle, reads.handle, payload))
-        return _copy(payload)
+        return native.bytes_from(native.kernels.encode, self._handle, reads.handle)
 
     def decode(self, reads: Reads, payload: memoryview, size: int) -> None:
-        _check(_kernels().decode(self._handle, reads.handle, _span(payload), size))
+        native.check(native.kernels.decode(self._handle, reads.handle, native.span(payload), size))
 
     def chances(self, codes: bytes) -> bytearray:
         """Learn bases in order, and return the chance that each was given, as floats."""
         reads, chances = Reads(fasta=True), bytearray(len(codes) * ffi.sizeof("float"))
-        _check(
-            _kernels().profile(self._handle, reads.handle, _span(codes), ffi.from_buffer("float[]", chances))
+        native.check(
+            native.kernels.profile(
+                self._handle, reads.handle, native.span(codes), ffi.from_buffer("float[]", chances)
+            )
         )
         return chances
 
     def copy_qualities_to(self, others: Sequence["Model"]) -> None:
         for other in others:
-            _kernels().copy_qualities(other._handle, self._handle)
+            native.kernels.copy_qualities(other._handle, self._handle)

@@ -86,4 +86,23 @@ class Damaged(_Mark, frozen=True, tag=5):
     size: int
 
 
-Mark: TypeAlias = FilePart | GzipOriginal | Arrivals | FileCursor | Damaged
+class LineCounts(_Mark, frozen=True, tag=6):
+    """The chunk at `at` is lossy, and its lines changed in length. Other marks are placed by their line."""
+
+    counts: list[int]
+    """The line feeds from the chunk's start to the first of `inner_places`, and from each to the next."""
+
+
+Mark: TypeAlias = FilePart | GzipOriginal | Arrivals | FileCursor | Damaged | LineCounts
+
+
+def inner_places(marks: Iterable[Mark], start: int, end: int) -> list[int]:
+    """The offsets between `start` and `end` that marks refer to, in order."""
+    places = set()
+    for mark in marks:
+        places.add(mark.at)
+        if isinstance(mark, Arrivals):
+            places.update(piece_end for _, piece_end, _ in mark.pieces())
+        elif isinstance(mark, FileCursor):
+            places.add(mark.at + mark.size - mark.start)
+    return sorted(place for place in places if start < place < end)

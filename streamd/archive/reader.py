@@ -1,16 +1,21 @@
 """Turns an archive's records back into content."""
 
+import bisect
+import functools
+import itertools
+import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Any
 
 import xxhash
 
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart, Mark
+from streamd.archive.marks import FilePart, LineCounts, Mark, inner_places
 from streamd.archive.records import Chunk, Hash, Header, Marks, Parser, Record
-from streamd.registry import codec_named, parse_options
+from streamd.attachments import Attachments
+from streamd.registry import codec_named, name_options, parse_options
 from streamd.sdk import Codec, DamagedError, Options, StreamdError, Tasks
 
 READ_SIZE = 256 << 10
@@ -19,13 +24,37 @@ READ_SIZE = 256 << 10
 _FLUSHED_SIZE = 256 << 10
 
 
-class Content(NamedTuple):
-    """A decoded chunk, and the marks stored ahead of it. Marks that no chunk follows come with no data."""
+class Content:
+    """A decoded chunk, and the marks stored ahead of it. Marks that no chunk follows come with no data.
 
-    offset: int
-    data: bytes
-    marks: list[Mark]
-    header: Header
+    `size` is what the chunk was given. Lossy `data` may have another, so offsets go through `between`.
+    """
+
+    def __init__(self, offset: int, size: int, data: bytes, marks: list[Mark], header: Header | None) -> None:
+        self.offset, self.size, self.data, self.marks, self.header = offset, size, data, marks, header
+
+    def between(self, start: int, end: int) -> bytes:
+        """The data from one stream offset to another."""
+        return self.data[self._index(start) : self._index(end)]
+
+    def _index(self, offset: int) -> int:
+        if offset >= self.offset + self.size:
+            return len(self.data)
+        if self._line_starts is None:
+            return max(offset - self.offset, 0)
+        places, starts = self._line_starts
+        return starts[bisect.bisect_right(places, offset)]
+
+    @functools.cached_property
+    def _line_starts(self) -> tuple[list[int], list[int]] | None:
+        counts = next((mark.counts for mark in self.marks if isinstance(mark, LineCounts)), None)
+        if counts is None:
+            return None
+        places = inner_places(self.marks, self.offset, self.offset + self.size)
+        lines = [0, *(found.end() for found in re.finditer(b"\n", self.data))]
+        if len(counts) != len(places) or min(counts, default=0) < 0 or sum(counts) >= len(lines):
+            raise DamagedError(f"the marks of the chunk at offset {self.offset} do not fit its lines")
+        return places, [lines[line] for line in itertools.accumulate(counts, initial=0)]
 
 
 def read_records(read: Callable[[int], bytes]) -> Iterator[Record]:
@@ -43,17 +72,19 @@ def segment_codec(header: Header) -> tuple[Codec[Any], Options]:
             f"the archive needs version {header.codec_version} of the {codec.name} codec, "
             f"and version {codec.version} is installed"
         )
-    return codec, parse_options(codec, header.options)
+    return codec, parse_options(codec, name_options(codec, header.options))
 
 
-def decode(records: Iterable[Record], limits: Limits | None = None) -> Generator[Content, None, None]:
+def decode(
+    records: Iterable[Record], limits: Limits | None = None, attachments: Attachments | None = None
+) -> Generator[Content, None, None]:
     """Decode `records`, which start with a header, and check the content against its hashes."""
     limits = limits or Limits()
     tasks = Tasks(limits.cores)
     content_hash = xxhash.xxh3_64()
     marks: list[Mark] = []
     try:
-        for record, decoded in _decode_ahead(records, tasks, limits):
+        for record, decoded in _decode_ahead(records, tasks, limits, attachments or Attachments()):
             if isinstance(record, Header):
                 header, offset = record, record.offset
                 content_hash.reset()
@@ -65,18 +96,19 @@ def decode(records: Iterable[Record], limits: Limits | None = None) -> Generator
                 content_hash.reset()
             elif decoded is not None or marks:
                 data = b"" if decoded is None else decoded.result()
-                if isinstance(record, Chunk) and len(data) != record.size:
+                size = record.size if isinstance(record, Chunk) else 0
+                if len(data) != size and not header.loss:
                     raise DamagedError(f"the chunk at offset {offset} decodes to the wrong size")
                 content_hash.update(data)
-                yield Content(offset, data, marks, header)
-                offset += len(data)
+                yield Content(offset, size, data, marks, header)
+                offset += size
                 marks = []
     finally:
         tasks.close()
 
 
 def _decode_ahead(
-    records: Iterable[Record], tasks: Tasks, limits: Limits
+    records: Iterable[Record], tasks: Tasks, limits: Limits, attachments: Attachments
 ) -> Iterator[tuple[Record, Future[bytes] | None]]:
     queue: deque[tuple[Record, Future[bytes] | None]] = deque()
     under_way = window = 0
@@ -86,7 +118,7 @@ def _decode_ahead(
             if isinstance(record, Header):
                 codec, options = segment_codec(record)
                 window = limits.window(codec, options)
-                decoder = codec.decoder(options)
+                decoder = attachments.satisfy(codec, options, record.needs).decoder()
             elif isinstance(record, Chunk):
                 decoded = decoder.schedule(tasks, record.payload, record.size)
                 under_way += record.size
@@ -115,9 +147,9 @@ def file_pieces(contents: Iterable[Content]) -> Iterator[tuple[FilePart | None, 
         start, announced = content.offset, False
         following = [mark for mark in content.marks if isinstance(mark, FilePart)]
         for next_file in [*following, None]:
-            end = content.offset + len(content.data) if next_file is None else next_file.at
+            end = content.offset + content.size if next_file is None else next_file.at
             if end > start or announced:
                 offset = start if file is None else file.offset_of(start)
-                yield file, offset, content.data[start - content.offset : end - content.offset]
+                yield file, offset, content.between(start, end)
             if next_file is not None:
                 file, start, announced = next_file, end, True

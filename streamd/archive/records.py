@@ -9,6 +9,7 @@ import msgspec
 import zstandard
 
 from streamd.archive.marks import Mark
+from streamd.attachments import Need
 from streamd.sdk import MAX_CHUNK, DamagedError, StreamdError, pack_varint, unpack_varint
 
 MAGIC = b"\x89SMD"
@@ -21,16 +22,20 @@ _CHECKSUM_SIZE = 4
 _MAX_HEAD_SIZE = 5
 
 
-class Header(msgspec.Struct, frozen=True, array_like=True):
+class Header(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """Starts a segment."""
 
     codec: str
     codec_version: int
-    options: dict[str, Any]
+    options: list[Any]
+    """Their values, in the codec's order."""
     offset: int
     """The stream offset of the segment's first byte."""
     index: int
     """The segment's number in its archive."""
+    needs: list[Need] = []
+    loss: str | None = None
+    """What the segment does not keep, if it is lossy."""
 
 
 class Chunk(msgspec.Struct, frozen=True):

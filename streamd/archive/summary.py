@@ -3,13 +3,15 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
 from streamd.archive.marks import FilePart, GzipKind, GzipOriginal
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header, Marks
-from streamd.registry import codecs
+from streamd.registry import codecs, name_options
+from streamd.sdk import Codec
 
 
 class FileSummary(msgspec.Struct, omit_defaults=True):
@@ -25,6 +27,8 @@ class CodecSummary(msgspec.Struct):
     name: str
     version: int
     options: dict[str, object]
+    loss: str | None
+    needs: list[str]
 
 
 class Summary(msgspec.Struct):
@@ -35,6 +39,12 @@ class Summary(msgspec.Struct):
     codecs: list[CodecSummary] = []
     costs: dict[str, int] = {}
     files: list[FileSummary] = []
+
+
+def _codec_summary(header: Header, codec: Codec[Any] | None) -> CodecSummary:
+    numbered = {str(number): value for number, value in enumerate(header.options)}
+    options = name_options(codec, header.options) if codec else numbered
+    return CodecSummary(header.codec, header.codec_version, options, header.loss, [*map(str, header.needs)])
 
 
 def summarize(read: Callable[[int], bytes]) -> Summary:
@@ -59,15 +69,15 @@ def summarize(read: Callable[[int], bytes]) -> Summary:
             part, offset = None, record.offset
             summary.segments += 1
             codec = codecs().get(record.codec)
-            if (
-                used := CodecSummary(record.codec, record.codec_version, record.options)
-            ) not in summary.codecs:
+            if codec is not None and codec.version != record.codec_version:
+                codec = None
+            if (used := _codec_summary(record, codec)) not in summary.codecs:
                 summary.codecs.append(used)
         elif isinstance(record, Chunk):
             offset += record.size
             summary.size += record.size
             summary.chunks += 1
-            if codec is not None and codec.version == used.version:
+            if codec is not None:
                 costs.update(codec.costs(record.payload))
         elif isinstance(record, Marks):
             for mark in record.marks:

@@ -21,6 +21,7 @@ from streamd.archive.records import (
     frame,
     starts_segment,
 )
+from streamd.attachments import Attachments
 from streamd.sdk import DamagedError
 
 _MAX_HEADER_SIZE = 64 << 10
@@ -39,11 +40,19 @@ class Step(NamedTuple):
 class Walker:
     """`growing` says that the file may lack its end, and that `steps` may be called again for more."""
 
-    def __init__(self, descriptor: int, *, growing: bool, limits: Limits | None = None) -> None:
+    def __init__(
+        self,
+        descriptor: int,
+        *,
+        growing: bool,
+        limits: Limits | None = None,
+        attachments: Attachments | None = None,
+    ) -> None:
         self.position = Position()
         """After the last chunk, hash or end. Marks and a header count only once one of those follows."""
         self._descriptor = descriptor
         self._growing = growing
+        self._attachments = attachments
         limits = limits or Limits()
         # Threads read ahead, which a growing file has no bytes for.
         self._limits = Limits(1, limits.max_memory) if growing else limits
@@ -76,9 +85,9 @@ class Walker:
         """Decode the latest step, and with it those before it in its segment that were passed over."""
         if not step.size:
             return b""
-        self._contents = self._contents or decode(self._segment_records(), self._limits)
+        self._contents = self._contents or decode(self._segment_records(), self._limits, self._attachments)
         for content in self._contents:
-            if content.data and content.offset == step.offset:
+            if content.size and content.offset == step.offset:
                 self._decoded_to = step.offset + step.size
                 return content.data
         raise DamagedError("the archive changed while it was read")

@@ -1,5 +1,6 @@
 """Cuts content into chunks and segments, has them coded, and frames the results in order."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -10,7 +11,7 @@ import msgspec
 import xxhash
 
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart, Mark
+from streamd.archive.marks import FilePart, LineCounts, Mark, inner_places
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
 from streamd.registry import HEAD_SIZE, Settings
 from streamd.sdk import MAX_CHUNK, Codec, Coded, Decoder, Encoder, Event, Options, StreamdError, Tasks
@@ -19,9 +20,14 @@ _HASH_INTERVAL = 1 << 20
 
 
 class _Pending(NamedTuple):
-    size: int
+    chunk: bytes
     coded: Future[Coded]
+    marks: list[Mark]
     files: list[FilePart]
+
+
+class _HashDue:
+    """Stands for a hash in the queue. A lossy chunk's content is known only once it is coded."""
 
 
 class _Segment:
@@ -30,7 +36,6 @@ class _Segment:
         self.verifier = verifier
         self.size = 0
         self.unhashed = 0
-        self.hash = xxhash.xxh3_64()
 
     def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
         coded = self.encoder.schedule(tasks, chunk)
@@ -38,17 +43,24 @@ class _Segment:
             return coded
         return tasks.run(_verified, self.verifier, chunk, coded, on=self.verifier)
 
-    def take_hash(self) -> Hash:
-        digest = self.hash.digest()
-        self.hash.reset()
+    def take_hash(self) -> _HashDue:
         self.unhashed = 0
-        return Hash(digest)
+        return _HashDue()
+
+
+def _content(chunk: bytes, coded: Coded) -> bytes:
+    return chunk if coded.restored is None else coded.restored
 
 
 def _verified(decoder: Decoder, chunk: bytes, coded: Coded) -> Coded:
-    if decoder.decode(coded.payload, len(chunk)) != chunk:
+    if decoder.decode(coded.payload, len(chunk)) != _content(chunk, coded):
         raise StreamdError("a chunk does not decode to the bytes that were encoded")
     return coded
+
+
+def _line_counts(chunk: bytes, start: int, marks: list[Mark]) -> LineCounts:
+    places = [place - start for place in inner_places(marks, start, start + len(chunk))]
+    return LineCounts(start, [chunk.count(b"\n", *span) for span in itertools.pairwise([0, *places])])
 
 
 class Writer:
@@ -87,7 +99,8 @@ class Writer:
         self._file: FilePart | None = None
         self._segment: _Segment | None = None
         self._segments = self.position.segments
-        self._queue: deque[Record | _Pending] = deque()
+        self._queue: deque[Record | _Pending | _HashDue] = deque()
+        self._hash = xxhash.xxh3_64()
         if self.position.in_segment:
             self._queue.append(End(last=False))
 
@@ -100,6 +113,11 @@ class Writer:
     def segment_size(self) -> int:
         """How much content the current encoder has seen."""
         return self._segment.size if self._segment else 0
+
+    @property
+    def loss(self) -> str | None:
+        """What the archive does not keep, if it is lossy."""
+        return self._choice[0].loss(self._choice[1]) if self._choice else None
 
     def choose(self, head: bytes) -> tuple[Codec[Any], Options]:
         """The codec and its options, chosen by `head` if they are not yet."""
@@ -136,7 +154,7 @@ class Writer:
         """Flush, with every mark so far and a hash. The writer may then be dropped, and holds no thread."""
         self._cut_rest()
         segment = self._segment or self._begin_segment()
-        self._queue_marks(before=self.offset + 1)
+        self._queue_last_marks()
         self._queue.append(segment.take_hash())
         self._emit(window=0)
         self._tasks.close()
@@ -201,11 +219,12 @@ class Writer:
             self._end_segment(last=False)
         segment = self._segment or self._begin_segment()
         self._buffer_offset += len(chunk)
-        files = self._queue_marks(before=self._buffer_offset)
-        self._queue.append(_Pending(len(chunk), segment.schedule(self._tasks, chunk), files))
+        files = [self._file] if self._file else []
+        marks = self._take_marks(before=self._buffer_offset)
+        files += [mark for mark in marks if isinstance(mark, FilePart)]
+        self._queue.append(_Pending(chunk, segment.schedule(self._tasks, chunk), marks, files))
         segment.size += len(chunk)
         segment.unhashed += len(chunk)
-        segment.hash.update(chunk)
         if segment.unhashed >= _HASH_INTERVAL:
             self._queue.append(segment.take_hash())
         self._emit(self._window)
@@ -213,10 +232,13 @@ class Writer:
     def _begin_segment(self) -> _Segment:
         codec, options = self._chosen()
         offset = self._buffer_offset
-        values = msgspec.structs.asdict(options)
-        self._queue.append(Header(codec.name, codec.version, values, offset, self._segments))
+        coders, needs = self._settings.attachments.attach(codec, options)
+        values = list(msgspec.structs.astuple(options))
+        self._queue.append(
+            Header(codec.name, codec.version, values, offset, self._segments, needs, self.loss)
+        )
         self._segments += 1
-        self._segment = _Segment(codec.encoder(options), codec.decoder(options) if self._verify else None)
+        self._segment = _Segment(coders.encoder(), coders.decoder() if self._verify else None)
         # A segment stands alone, so it says again which file it starts in.
         if (file := self._file) is not None:
             self._marks.appendleft(msgspec.structs.replace(file, at=offset, offset=file.offset_of(offset)))
@@ -225,39 +247,56 @@ class Writer:
     def _end_segment(self, last: bool) -> None:
         segment = self._segment or self._begin_segment()
         if last:
-            self._queue_marks(before=self.offset + 1)
+            self._queue_last_marks()
         if segment.unhashed:
             self._queue.append(segment.take_hash())
         self._queue.append(End(last))
         self._segment = None
 
-    def _queue_marks(self, before: int) -> list[FilePart]:
-        """Queue the marks that are due, and return the files that the content up to `before` is in."""
-        files = [self._file] if self._file else []
+    def _take_marks(self, before: int) -> list[Mark]:
         due = []
         while self._marks and self._marks[0].at < before:
             due.append(mark := self._marks.popleft())
             if isinstance(mark, FilePart):
                 self._file = mark
-                files.append(mark)
-        if due:
-            self._queue.append(Marks(due))
-        return files
+        return due
+
+    def _queue_last_marks(self) -> None:
+        if marks := self._take_marks(before=self.offset + 1):
+            self._queue.append(Marks(marks))
 
     def _emit(self, window: int) -> None:
         """Frame the records that are ready, and wait for more while over `window` bytes are under way."""
         while self._queue:
-            record = self._queue[0]
-            if isinstance(record, _Pending):
-                start = self.position.offset
-                if not record.coded.done() and self._buffer_offset - start <= window:
+            item = self._queue[0]
+            if isinstance(item, _Pending):
+                if not item.coded.done() and self._buffer_offset - self.position.offset <= window:
                     return
-                coded = record.coded.result()
-                for event in coded.events:
-                    self._report(event, start + event.offset, record.files)
-                record = Chunk(record.size, coded.payload)
-            self._sink(frame(record, self.position))
+                self._emit_chunk(item)
+            elif isinstance(item, _HashDue):
+                self._sink(frame(Hash(self._hash.digest()), self.position))
+                self._hash.reset()
+            else:
+                self._sink(frame(item, self.position))
             self._queue.popleft()
+
+    def _emit_chunk(self, pending: _Pending) -> None:
+        chunk, coded, marks, start = (
+            pending.chunk,
+            pending.coded.result(),
+            pending.marks,
+            self.position.offset,
+        )
+        if coded.restored is not None and not self.loss:
+            raise StreamdError("the codec changed a chunk, although its options are not lossy")
+        for event in coded.events:
+            self._report(event, start + event.offset, pending.files)
+        if coded.by_lines and marks:
+            marks = [_line_counts(chunk, start, marks), *marks]
+        if marks:
+            self._sink(frame(Marks(marks), self.position))
+        self._sink(frame(Chunk(len(chunk), coded.payload), self.position))
+        self._hash.update(_content(chunk, coded))
 
     def _report(self, event: Event, at: int, files: list[FilePart]) -> None:
         if self._on_event is not None:

@@ -4,6 +4,7 @@ import os
 import pkgutil
 import signal
 import sys
+from importlib.util import find_spec
 
 import click
 
@@ -13,6 +14,7 @@ from streamd.sdk import StreamdError
 
 _COMMANDS = ["compress", "decompress", "verify", "info", "recover", "codecs"]
 _COMMANDS += ["serve", "check-config", "send", "cat", "restore"]
+_COMMANDS += [name for name in ("status", "ls", "train", "tune") if find_spec(f"streamd.cli.{name}")]
 
 
 class _Commands(click.Group):

@@ -8,9 +8,10 @@ from streamd import mates
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, Mate
 from streamd.archive.writer import Writer
+from streamd.attachments import Attachments
 from streamd.cli.compress_input import Source
 from streamd.cli.failures import for_each, warn
-from streamd.cli.flags import codec_flags, limit_flags, output_flags
+from streamd.cli.flags import attachment_flags, codec_flags, limit_flags, output_flags
 from streamd.cli.flushing import parse_interval, write_flushing
 from streamd.cli.streams import STANDARD, Outputs, open_input
 from streamd.cli.verify import verify_archive
@@ -22,6 +23,7 @@ from streamd.sdk import Event, Level, StreamdError
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 @output_flags
 @codec_flags
+@attachment_flags
 @limit_flags
 @click.option("--mate", metavar="FILE", help="Store FILE's mates, the R2 of an R1, in the same archive.")
 @click.option("--flush-every", type=parse_interval, metavar="N|TIME", help="Flush after N records, or 2s.")
@@ -34,6 +36,8 @@ def compress(
     codec: str | None,
     level: Level,
     options: dict[str, str],
+    reference: Path | None,
+    model: Path | None,
     threads: int,
     max_memory: int,
     mate: str | None,
@@ -49,7 +53,10 @@ def compress(
     if mate == STANDARD and names == [STANDARD]:
         raise click.UsageError("only one of a pair can be standard input")
     outputs = Outputs([*names, mate or STANDARD], output, stdout, force)
-    settings, limits = Settings(codec, level, options), Limits(threads, max_memory)
+    settings, limits = (
+        Settings(codec, level, options, Attachments(reference, model)),
+        Limits(threads, max_memory),
+    )
 
     def compress_one(name: str) -> None:
         members: list[tuple[str, Mate]] = [(name, 1), (mate, 2)] if mate else [(name, 0)]
@@ -71,8 +78,10 @@ def compress(
 
             with Writer(sink, settings, limits, _FirstEventWarning(sources)) as writer:
                 _write(writer, sources, flush_every)
-        if remove:
-            _remove(sources, path, limits)
+        if remove and writer.loss:
+            warn(f"--rm keeps the input, because the archive is lossy: {writer.loss}")
+        elif remove:
+            _remove(sources, path, limits, settings.attachments)
 
     for_each(names, compress_one)
 
@@ -83,9 +92,9 @@ class _FirstEventWarning:
         self._warned = False
 
     def __call__(self, event: Event, file: FilePart | None) -> None:
-        if not self._warned:
+        if event.kind == "malformed" and not self._warned:
             warn(f"{self._names[file.mate if file else 0]}: byte {event.offset}: {event.message}")
-        self._warned = True
+            self._warned = True
 
 
 def _write(writer: Writer, sources: list[Source], flush_every: int | float | None) -> None:
@@ -105,11 +114,11 @@ def _write(writer: Writer, sources: list[Source], flush_every: int | float | Non
             writer.mark(source.original(writer.offset))
 
 
-def _remove(sources: list[Source], archive: Path | None, limits: Limits) -> None:
+def _remove(sources: list[Source], archive: Path | None, limits: Limits, attachments: Attachments) -> None:
     if archive is None or not archive.is_file():
         warn("--rm keeps the input, because the archive did not go to a file that can be checked")
         return
-    verify_archive(str(archive), limits)
+    verify_archive(str(archive), limits, attachments)
     for source in sources:
         path, before = source.input.path, source.input.status
         if path is None or not source.input.is_file:

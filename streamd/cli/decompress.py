@@ -10,8 +10,9 @@ from streamd import gzip_files, mates
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, GzipKind
 from streamd.archive.reader import Content, decode, read_records
+from streamd.attachments import Attachments
 from streamd.cli.failures import for_each
-from streamd.cli.flags import limit_flags, output_flags
+from streamd.cli.flags import attachment_flags, limit_flags, output_flags
 from streamd.cli.streams import STANDARD, SUFFIX, Outputs, open_input
 from streamd.sdk import StreamdError
 
@@ -19,6 +20,7 @@ from streamd.sdk import StreamdError
 @click.command()
 @click.argument("archives", nargs=-1, metavar="[ARCHIVE]...")
 @output_flags
+@attachment_flags
 @limit_flags
 @click.option(
     "--mate", type=click.Path(path_type=Path), metavar="OUT2", help="Write a pair's second file here."
@@ -30,6 +32,8 @@ def decompress(
     output: Path | None,
     stdout: bool,
     force: bool,
+    reference: Path | None,
+    model: Path | None,
     threads: int,
     max_memory: int,
     mate: Path | None,
@@ -53,7 +57,9 @@ def decompress(
         with open_input(name) as source, contextlib.ExitStack() as stack:
             paths = [outputs.path_for(source, content_path), *([mate] if mate else [])]
             files = [stack.enter_context(outputs.open(path, source)) for path in paths]
-            contents = decode(read_records(source.read), Limits(threads, max_memory))
+            contents = decode(
+                read_records(source.read), Limits(threads, max_memory), Attachments(reference, model)
+            )
             first = list(itertools.islice(stack.enter_context(contextlib.closing(contents)), 1))
             sinks = [
                 stack.enter_context(_sink(file, _original_kind(first, number) if gzip else None))

@@ -51,6 +51,14 @@ def codec_flags(command: F) -> F:
     )(command)
 
 
+def attachment_flags(command: F) -> F:
+    file = click.Path(exists=True, dir_okay=False, path_type=Path)
+    return _together(
+        click.option("--reference", type=file, help="A FASTA file that the sequences resemble."),
+        click.option("--model", type=file, help="A model from `streamd train`."),
+    )(command)
+
+
 def limit_flags(command: F) -> F:
     return _together(
         click.option("-T", "--threads", type=click.IntRange(0, 1024), default=0, help="[default: all cores]"),

@@ -5,8 +5,9 @@ import click
 
 from streamd.archive.limits import Limits
 from streamd.archive.walker import Loss, Walker, salvage
+from streamd.attachments import Attachments
 from streamd.cli.failures import for_each, printable
-from streamd.cli.flags import limit_flags, output_flags
+from streamd.cli.flags import attachment_flags, limit_flags, output_flags
 from streamd.cli.streams import Outputs, open_input
 from streamd.sdk import StreamdError
 
@@ -14,9 +15,17 @@ from streamd.sdk import StreamdError
 @click.command()
 @click.argument("archive")
 @output_flags
+@attachment_flags
 @limit_flags
 def recover(
-    archive: str, output: Path | None, stdout: bool, force: bool, threads: int, max_memory: int
+    archive: str,
+    output: Path | None,
+    stdout: bool,
+    force: bool,
+    reference: Path | None,
+    model: Path | None,
+    threads: int,
+    max_memory: int,
 ) -> None:
     """Save the content that can still be read from a damaged ARCHIVE, and name the ranges lost.
 
@@ -32,7 +41,12 @@ def recover(
         with open_input(name, progress=False) as source:
             if not source.is_file:
                 raise StreamdError("recovery needs a regular file")
-            walker = Walker(source.descriptor, growing=False, limits=Limits(threads, max_memory))
+            walker = Walker(
+                source.descriptor,
+                growing=False,
+                limits=Limits(threads, max_memory),
+                attachments=Attachments(reference, model),
+            )
             with contextlib.closing(walker), outputs.open(outputs.path_for(source, Path), source) as file:
                 for _, data in salvage(walker, lambda _: True, losses.append):
                     file.write(data)

@@ -8,6 +8,7 @@ from streamd.sdk.codec import (
     Decoder,
     Encoder,
     Event,
+    Lesson,
     Level,
     Options,
     StagedDecoder,
@@ -15,6 +16,7 @@ from streamd.sdk.codec import (
 )
 from streamd.sdk.errors import DamagedError, InputWarning, StreamdError
 from streamd.sdk.hooks import hookimpl
+from streamd.sdk.native import Native
 from streamd.sdk.tasks import Tasks
 from streamd.sdk.varint import pack_varint, unpack_varint
 
@@ -28,7 +30,9 @@ __all__ = [
     "Encoder",
     "Event",
     "InputWarning",
+    "Lesson",
     "Level",
+    "Native",
     "Options",
     "StagedDecoder",
     "StagedEncoder",

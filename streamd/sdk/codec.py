@@ -4,10 +4,12 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Annotated, ClassVar, Generic, Literal, TypeVar, get_args
+from pathlib import Path
+from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 
+from streamd.sdk.errors import StreamdError
 from streamd.sdk.tasks import Tasks
 
 Level = Literal["fast", "default", "max"]
@@ -18,14 +20,17 @@ MAX_CHUNK = 64 << 20
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The base of every codec's options. A segment's header holds all their values."""
+    """The base of every codec's options. A segment's header holds all their values, in this order.
+
+    A later release may add options at the end, with defaults that mean what it did before.
+    """
 
     chunk_size: Annotated[int, msgspec.Meta(ge=1, le=MAX_CHUNK)] = 4 << 20
     segment_size: Annotated[int, msgspec.Meta(ge=1, le=1 << 40)] = 256 << 20
 
 
 class Event(msgspec.Struct, frozen=True):
-    """Something that an encoder noticed at `offset` in its chunk."""
+    """Something that an encoder noticed at `offset` in its chunk. The commands warn of a "malformed" one."""
 
     kind: str
     offset: int
@@ -35,6 +40,17 @@ class Event(msgspec.Struct, frozen=True):
 class Coded(msgspec.Struct, frozen=True):
     payload: bytes
     events: Sequence[Event] = ()
+    restored: bytes | None = None
+    """In a lossy mode: what the decoder will return."""
+    by_lines: bool = False
+    """`restored` has as many line feeds as the chunk, but lines of other lengths. If not, no byte moves."""
+
+
+class Lesson(NamedTuple):
+    """A chunk of a primed model's sample, and the payload that it had there."""
+
+    chunk: bytes
+    payload: bytes
 
 
 class Encoder(ABC):
@@ -47,14 +63,23 @@ class Encoder(ABC):
     def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
         return tasks.run(self.encode, chunk, on=self)
 
+    def learn(self, lessons: Sequence[Lesson]) -> None:
+        """Before the first chunk: get into the state that a decoder has after the same lessons."""
+        if any(self.encode(lesson.chunk).payload != lesson.payload for lesson in lessons):
+            raise StreamdError("the model does not fit this codec and its options; train it again")
+
 
 class Decoder(ABC):
     @abstractmethod
     def decode(self, payload: bytes, size: int) -> bytes:
-        """Return the chunk, which has `size` bytes, or raise `DamagedError`."""
+        """Return the chunk, which had `size` bytes, or raise `DamagedError`."""
 
     def schedule(self, tasks: Tasks, payload: bytes, size: int) -> Future[bytes]:
         return tasks.run(self.decode, payload, size, on=self)
+
+    def learn(self, lessons: Sequence[Lesson]) -> None:
+        for lesson in lessons:
+            self.decode(lesson.payload, len(lesson.chunk))
 
 
 class StagedEncoder(Encoder):
@@ -85,6 +110,7 @@ class Codec(ABC, Generic[OptionsT]):
     summary: ClassVar[str]
     threads: ClassVar[int] = 1
     """How many threads one segment can keep busy."""
+    takes_reference: ClassVar[bool] = False
 
     @abstractmethod
     def preset(self, level: Level) -> OptionsT: ...
@@ -102,6 +128,14 @@ class Codec(ABC, Generic[OptionsT]):
     def preset_for(self, level: Level, head: bytes) -> OptionsT:
         """The preset for input that starts with `head`, if a codec takes more than one kind."""
         return self.preset(level)
+
+    def with_reference(self, path: Path) -> tuple["Codec[OptionsT]", bytes]:
+        """If it `takes_reference`: a codec whose coders know this file, and the hash that names the file."""
+        raise NotImplementedError
+
+    def loss(self, options: OptionsT) -> str | None:
+        """What these options do not keep, in a few words for a user, or None if they keep every byte."""
+        return None
 
     def suitability(self, head: bytes) -> float:
         """How well input that starts with `head` suits this codec, from 0 to 1."""

@@ -49,7 +49,7 @@ static void encode(void) {
   Reads *reads = start(models);
   for (int c = 0; c < chunk_count; c++) {
     Span result;
-    check(!kernels->parse(reads, chunks[c].text, &result, &(Flaw){0}), "parse");
+    check(!kernels->parse(reads, chunks[c].text, &(Flaw){0}, &result), "parse");
     chunks[c].escaped = copy(result);
     for (int i = 0; i < STREAMS; i++) {
       check(!kernels->encode(models[order[i]], reads, &result), "encode");

@@ -4,10 +4,10 @@ import ctypes
 import ctypes.util
 import platform
 import subprocess
-from pathlib import Path
 
 import pytest
 
+import c_drivers
 import fasta_samples
 import fastq_samples as samples
 import streamd
@@ -16,7 +16,6 @@ from streamd.sdk import LEVELS
 from streamd_dna import kernels, payloads
 from streamd_dna.options import c_fields
 
-CSRC = Path(__file__).parents[2] / "csrc"
 DNA = codec_named("dna")
 
 
@@ -83,37 +82,9 @@ def test_the_callers_rounding_mode_changes_nothing_and_is_kept():
         libm.fesetround(0)
 
 
-BUILDS = {
-    "NEON": (["aarch64-linux-gnu-gcc", "-O3", "-static"], ["qemu-aarch64"], 0),
-    "clang": (["clang", "-O2", "-march=native"], [], 0),
-    "sanitizers": (
-        ["gcc", "-O1", "-march=native", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
-        [],
-        100,
-    ),
-}
-
-
-@pytest.fixture(scope="module", params=BUILDS)
+@pytest.fixture(scope="module", params=c_drivers.BUILDS)
 def driver(request, program, tmp_path_factory):
-    (compiler, *flags), runner, damaged_rounds = BUILDS[request.param]
-    runner = [program(name) for name in runner]
-    binary = tmp_path_factory.mktemp("driver") / "dna_driver"
-    flags += [
-        "-std=gnu11",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-        "-ffp-contract=off",
-        "-fno-strict-aliasing",
-        "-fwrapv",
-    ]
-    sources = [CSRC / "dna" / "kernels.c", Path(__file__).with_name("dna_driver.c")]
-    subprocess.run(
-        [program(compiler), *flags, "-DCPU_PATH=tested", f"-I{CSRC}", *sources, "-lm", "-o", binary],
-        check=True,
-    )
-    return [*runner, binary], damaged_rounds
+    return c_drivers.build(request.param, "dna", program, tmp_path_factory.mktemp("driver"))
 
 
 @pytest.mark.parametrize("level", LEVELS)

@@ -1,0 +1,1 @@
+"""The sensor codec, for signals and telemetry."""

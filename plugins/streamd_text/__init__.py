@@ -1,0 +1,1 @@
+"""The text codec, for logs, JSON and prose."""

@@ -1,0 +1,73 @@
+"""Primed models. A model is the chunks of a sample with their payloads, which a coder learns before its own.
+
+That serves every codec, holds no code, and leaves a codec's tables free to change.
+"""
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import zstandard
+
+from streamd.sdk import Codec, Decoder, Encoder, Lesson, Options, StreamdError
+
+MAGIC = b"\x89SMM\x01"
+MAX_SAMPLE = 64 << 20
+
+_MAX_SIZE = 4 * MAX_SAMPLE
+_DIGEST_SIZE = 16
+
+
+class Model(msgspec.Struct, frozen=True, array_like=True):
+    codec: str
+    codec_version: int
+    options: dict[str, Any]
+    lessons: list[Lesson]
+
+    def to_bytes(self) -> bytes:
+        packer = zstandard.ZstdCompressor(level=12, write_checksum=True)
+        return MAGIC + packer.compress(msgspec.msgpack.encode(self))
+
+
+def load_model(path: Path) -> tuple[Model, bytes]:
+    """A model and its hash."""
+    status = path.stat()
+    return _load(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=16)
+def _load(path: Path, _version: object) -> tuple[Model, bytes]:
+    with path.open("rb") as file:
+        if file.read(len(MAGIC)) != MAGIC:
+            raise StreamdError(f"{path} is not a model that `streamd train` has made")
+        frame = file.read(_MAX_SIZE)
+    try:
+        if not 0 < zstandard.frame_content_size(frame) <= _MAX_SIZE:
+            raise ValueError("its size is not valid")
+        plain = zstandard.decompress(frame)
+        return msgspec.msgpack.decode(plain, type=Model), hashlib.sha256(plain).digest()[:_DIGEST_SIZE]
+    except (ValueError, msgspec.DecodeError, zstandard.ZstdError) as error:
+        raise StreamdError(f"the model {path} is damaged: {error}") from error
+
+
+class Coders:
+    """Makes a codec's encoders and decoders. Each first learns the model, if there is one."""
+
+    def __init__(self, codec: Codec[Any], options: Options, model: Model | None = None) -> None:
+        self.codec = codec
+        self.options = options
+        self._lessons = model.lessons if model else []
+
+    def encoder(self) -> Encoder:
+        encoder = self.codec.encoder(self.options)
+        if self._lessons:
+            encoder.learn(self._lessons)
+        return encoder
+
+    def decoder(self) -> Decoder:
+        decoder = self.codec.decoder(self.options)
+        if self._lessons:
+            decoder.learn(self._lessons)
+        return decoder

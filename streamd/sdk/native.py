@@ -1,0 +1,56 @@
+"""Calls C kernels that are built on the headers in `csrc/common`."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from streamd.sdk.errors import DamagedError, StreamdError
+
+_DAMAGED, _NO_MEMORY = 1, 2
+
+
+class Native:
+    """A cffi module whose `dispatch` function gives the table of kernels for a CPU path.
+
+    The table has a `release` function, and the module has a `Span` of `data` and `size`.
+    """
+
+    def __init__(self, name: str, ffi: Any, dispatch: Callable[[bytes], Any]) -> None:
+        self._name = name
+        self._ffi = ffi
+        self._dispatch = dispatch
+
+    @functools.cached_property
+    def kernels(self) -> Any:
+        path = os.environ.get("STREAMD_CPU", "")
+        table = self._dispatch(os.fsencode(path))
+        if table == self._ffi.NULL:
+            raise StreamdError(
+                f"STREAMD_CPU={path} is not one of baseline, avx2 and avx512 that this CPU can run"
+            )
+        return table
+
+    def check(self, status: int) -> None:
+        if status == _DAMAGED:
+            raise DamagedError(f"a {self._name} payload is damaged")
+        if status == _NO_MEMORY:
+            raise MemoryError
+
+    def create(self, kind: str, constructor: Callable[..., int], *args: object) -> Any:
+        """An object of a C type, which is released once nothing refers to it."""
+        made = self._ffi.new(f"{kind} **")
+        status = constructor(made, *args)
+        handle = self._ffi.gc(made[0], self.kernels.release) if made[0] else None
+        self.check(status)
+        return handle
+
+    def span(self, data: Any) -> tuple[Any, int]:
+        """A `Span` argument that points into a buffer of bytes."""
+        return self._ffi.from_buffer("uint8_t[]", data), len(data)
+
+    def bytes_from(self, kernel: Callable[..., int], *args: object) -> bytes:
+        """Call a kernel whose last parameter is a `Span *`, and copy what it puts there."""
+        result = self._ffi.new("Span *")
+        self.check(kernel(*args, result))
+        return bytes(self._ffi.buffer(result.data, result.size))
