@@ -1,62 +1,96 @@
 """Finds the installed codecs, and turns a user's choices into a codec with its options."""
 
-import functools
+import pkgutil
 from collections.abc import Mapping, Sequence
-from importlib.metadata import entry_points
 from typing import Any
 
 import msgspec
-import pluggy
 
+from streamd import discovery
 from streamd.attachments import Attachments
 from streamd.primed import Model, load_model
-from streamd.sdk import LEVELS, Codec, Level, Options, StreamdError, hooks
+from streamd.sdk import LEVELS, Codec, Level, Options, Source, StreamdError
 
 HEAD_SIZE = 64 << 10
 """How many leading bytes the choice of a codec looks at."""
 
-_OWN_DISTRIBUTION = "streamd-compress"
+
+def commands(own: Sequence[str] = ()) -> dict[str, str]:
+    """Where to import each command that plugins add to streamd's `own`."""
+    found = discovery.find_all("command")
+    for name in found.keys() & own:
+        clash = StreamdError("streamd already has one of that name")
+        discovery.report(f"command {name!r}", found.pop(name).distribution, clash)
+    return {name: offer.value for name, offer in found.items()}
 
 
-@functools.cache
-def _plugins(built_in: bool) -> pluggy.PluginManager:
-    manager = pluggy.PluginManager("streamd")
-    manager.add_hookspecs(hooks)
-    for entry in entry_points(group="streamd"):
-        if (entry.dist is not None and entry.dist.name == _OWN_DISTRIBUTION) == built_in:
-            manager.register(entry.load())
-    return manager
+def command_named(name: str) -> Any:
+    """A plugin's click command, or None if there is none that can be imported."""
+    if (offer := discovery.find("command", name)) is None:
+        return None
+    try:
+        return pkgutil.resolve_name(offer.value)
+    except Exception as error:
+        discovery.report(f"command {name!r}", offer.distribution or "streamd", error)
+        return None
 
 
-def commands() -> dict[str, str]:
-    """Where to import each command that plugins add."""
-    found: dict[str, str] = {}
-    for built_in in (False, True):
-        _plugins(built_in).hook.register_commands(register=found.__setitem__)
-    return found
-
-
-@functools.cache
-def _load(built_in: bool) -> dict[str, Codec[Any]]:
-    found: list[Codec[Any]] = []
-    _plugins(built_in).hook.register_codecs(register=found.append)
-    return {codec.name: codec for codec in found}
+def source_named(kind: str) -> Source[Any]:
+    if (offer := discovery.find("source", kind)) is None:
+        others = ", ".join(discovery.find_all("source")) or "none"
+        raise StreamdError(f"no plugin has a source of the kind {kind!r}; there are: {others}")
+    source: Source[Any] = offer.value
+    return source
 
 
 def codecs() -> dict[str, Codec[Any]]:
-    return dict(sorted((_load(built_in=False) | _load(built_in=True)).items()))
+    return {name: offer.value for name, offer in discovery.find_all("codec").items()}
 
 
 def codec_named(name: str) -> Codec[Any]:
-    codec = _load(built_in=True).get(name) or _load(built_in=False).get(name)
-    if codec is None:
+    if (offer := discovery.find("codec", name)) is None:
         raise StreamdError(f"no codec named {name!r} is installed; there are: {', '.join(codecs())}")
+    codec: Codec[Any] = offer.value
     return codec
+
+
+def distribution_of(codec: Codec[Any]) -> str | None:
+    """What to install for a codec, or None if it is built in."""
+    offer = discovery.find("codec", codec.name)
+    return offer.distribution if offer else None
+
+
+def versions_of(codec: Codec[Any]) -> dict[int, Codec[Any]]:
+    return dict(sorted({each.version: each for each in (*codec.earlier_versions(), codec)}.items()))
+
+
+def codec_to_decode(name: str, version: int, distribution: str | None) -> Codec[Any]:
+    """The codec that a segment's header names."""
+    maker = "streamd" if distribution is None else f"the distribution {distribution!r}"
+    if (offer := discovery.find("codec", name)) is None:
+        remedy = "a newer streamd" if distribution is None else maker
+        raise StreamdError(f"no codec named {name!r} is installed; the archive needs {remedy}")
+    if offer.distribution != distribution:
+        raise StreamdError(
+            f"the archive needs the codec {name!r} of {maker}, "
+            f"and the one installed is that of {offer.distribution or 'streamd'}"
+        )
+    versions = versions_of(offer.value)
+    if version not in versions:
+        raise StreamdError(
+            f"the archive needs version {version} of the {name} codec, and the one installed decodes "
+            f"version {', '.join(map(str, versions))}; install "
+            f"{'a newer' if version > max(versions) else 'an older'} release of {maker}"
+        )
+    return versions[version]
 
 
 def codec_for(head: bytes) -> Codec[Any]:
     """The built-in codec that best suits input which starts with `head`."""
-    return max(_load(built_in=True).values(), key=lambda codec: codec.suitability(head[:HEAD_SIZE]))
+    built_in: list[Codec[Any]] = [
+        offer.value for (kind, _), offer in discovery.built_in().items() if kind == "codec"
+    ]
+    return max(built_in, key=lambda codec: codec.suitability(head[:HEAD_SIZE]))
 
 
 def parse_options(codec: Codec[Any], values: Mapping[str, object]) -> Options:

@@ -10,7 +10,9 @@ from streamd.sdk import LEVELS
 def codecs(verbose: bool) -> None:
     """List the installed codecs."""
     for codec in registry.codecs().values():
-        click.echo(f"{codec.name:<8} version {codec.version}  {codec.summary}")
+        notes = [f"from {distribution}"] if (distribution := registry.distribution_of(codec)) else []
+        notes += [f"decodes version {earlier.version}" for earlier in codec.earlier_versions()]
+        click.echo(f"{codec.name:<8} version {codec.version}  {'; '.join([codec.summary, *notes])}")
         for level in LEVELS if verbose else ():
             values = msgspec.structs.asdict(codec.preset(level))
             click.echo(f"  {level:<8} {' '.join(f'{key}={value}' for key, value in values.items())}")

@@ -13,14 +13,17 @@ from streamd.sdk.codec import (
     Options,
     StagedDecoder,
     StagedEncoder,
+    Subset,
 )
 from streamd.sdk.errors import DamagedError, InputWarning, StreamdError
-from streamd.sdk.hooks import hookimpl
+from streamd.sdk.hooks import API_VERSION, hookimpl
 from streamd.sdk.native import Native
+from streamd.sdk.source import Inlet, Source, SourceOptions
 from streamd.sdk.tasks import Tasks
 from streamd.sdk.varint import pack_varint, unpack_varint
 
 __all__ = [
+    "API_VERSION",
     "LEVELS",
     "MAX_CHUNK",
     "Codec",
@@ -29,14 +32,18 @@ __all__ = [
     "Decoder",
     "Encoder",
     "Event",
+    "Inlet",
     "InputWarning",
     "Lesson",
     "Level",
     "Native",
     "Options",
+    "Source",
+    "SourceOptions",
     "StagedDecoder",
     "StagedEncoder",
     "StreamdError",
+    "Subset",
     "Tasks",
     "hookimpl",
     "pack_varint",

@@ -2,10 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 
@@ -27,6 +27,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     chunk_size: Annotated[int, msgspec.Meta(ge=1, le=MAX_CHUNK)] = 4 << 20
     segment_size: Annotated[int, msgspec.Meta(ge=1, le=1 << 40)] = 256 << 20
+
+
+class Subset(tuple[str, ...]):
+    """The names of which an option holds any number, joined by commas."""
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -111,6 +115,8 @@ class Codec(ABC, Generic[OptionsT]):
     threads: ClassVar[int] = 1
     """How many threads one segment can keep busy."""
     takes_reference: ClassVar[bool] = False
+    prunable: ClassVar[Sequence[str]] = ()
+    """The `tunable` options that count a network's hidden units or its inputs."""
 
     @abstractmethod
     def preset(self, level: Level) -> OptionsT: ...
@@ -128,6 +134,17 @@ class Codec(ABC, Generic[OptionsT]):
     def preset_for(self, level: Level, head: bytes) -> OptionsT:
         """The preset for input that starts with `head`, if a codec takes more than one kind."""
         return self.preset(level)
+
+    def earlier_versions(self) -> Sequence["Codec[Any]"]:
+        """A codec for each earlier `version` that is still decoded. Their encoders are never asked for."""
+        return ()
+
+    def tunable(self, options: OptionsT) -> Mapping[str, Sequence[object]]:
+        """The values that `streamd tune` may try for an option, in rising order, or a `Subset`.
+
+        Only for options that trade size against speed or memory, and never change what is decoded.
+        """
+        return {}
 
     def with_reference(self, path: Path) -> tuple["Codec[OptionsT]", bytes]:
         """If it `takes_reference`: a codec whose coders know this file, and the hash that names the file."""
