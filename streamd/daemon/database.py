@@ -18,6 +18,7 @@ EntryRow = tuple[int, int, int, int, int | None, bytes, bytes, bytes]
 # Python gives up the GIL for each statement, and a busy event loop is slow to hand it back.
 _ROWS_PER_STATEMENT = 64
 _IDS_PER_START = 1 << 40
+_CURSORS = "CREATE TABLE IF NOT EXISTS cursors (owner TEXT PRIMARY KEY, place BLOB NOT NULL) WITHOUT ROWID"
 
 
 @dataclass
@@ -28,9 +29,10 @@ class Changes:
     files: dict[tuple[int, bytes], FileState | None] = field(default_factory=dict)
     dropped: list[int] = field(default_factory=list)
     unstored: dict[tuple[int, bytes], int | None] = field(default_factory=dict)
+    cursors: dict[str, bytes] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.streams or self.files or self.dropped or self.unstored)
+        return bool(self.streams or self.files or self.dropped or self.unstored or self.cursors)
 
     def then(self, later: "Changes") -> "Changes":
         return Changes(
@@ -38,6 +40,7 @@ class Changes:
             self.files | later.files,
             self.dropped + later.dropped,
             self.unstored | later.unstored,
+            self.cursors | later.cursors,
         )
 
 
@@ -76,6 +79,7 @@ class Database:
             execute(f"PRAGMA {setting}")
         if not version:
             self._connection.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")
+        execute(_CURSORS)
         execute("UPDATE starts SET count = count + 1")
         return int(execute("SELECT count FROM starts").fetchone()[0])
 
@@ -93,6 +97,7 @@ class Database:
             self._write("REPLACE INTO streams VALUES {}", list(changes.streams.values()))
             self._update("files", "name", states)
             self._update("unstored", "path", changes.unstored)
+            self._write("REPLACE INTO cursors VALUES {}", list(changes.cursors.items()))
             if not (entries or changes):  # a trial, which must write something
                 connection.execute(f"PRAGMA user_version = {VERSION}")
 

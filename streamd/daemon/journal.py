@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import anyio
@@ -46,6 +47,13 @@ def now_in_microseconds() -> int:
     return time.time_ns() // 1000
 
 
+class Cursor(NamedTuple):
+    """How far a source has come, in its own terms."""
+
+    owner: str
+    place: bytes
+
+
 @dataclass(slots=True)
 class Append:
     stream: Stream
@@ -56,6 +64,8 @@ class Append:
     """If set, the append happens only if the stream has this size."""
     crc: int | None = None
     """If set, the append happens only if the stream has this CRC-32."""
+    cursor: Cursor | None = None
+    """Becomes durable if and when the bytes do."""
     end: int | None = None
     """The stream's size after it, once it is durable. It stays None if a condition was not met."""
 
@@ -114,6 +124,10 @@ class Journal:
         if row is not None:
             stream = self._streams[name] = Stream.from_row(self._store, row)
         return stream
+
+    def cursor(self, owner: str) -> bytes | None:
+        rows = self._reader.query("SELECT place FROM cursors WHERE owner = ?", [owner])
+        return rows[0][0] if rows else None
 
     def _save(self, stream: Stream) -> None:
         self._changes.streams[stream.id] = stream.row()
@@ -262,7 +276,8 @@ class Journal:
             rows.append((place.id, stream.id, offset, place.size, crc, checksum, arrivals, data))
             stored.append((append, place, crc))
             tips[stream] = offset + place.size, crc
-        self._database.commit(rows, changes)
+        cursors = dict(append.cursor for append, _, _ in stored if append.cursor)
+        self._database.commit(rows, changes.then(Changes(cursors=cursors)))
         return stored
 
     def _account(self, stored: list[tuple[Append, EntryPlace, int | None]]) -> None:

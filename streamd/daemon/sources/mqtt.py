@@ -4,7 +4,6 @@ paho is driven from the event loop, and messages are read, stored and acked in b
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import socket
@@ -20,18 +19,15 @@ from paho.mqtt.reasoncodes import ReasonCode
 from streamd import files
 from streamd.daemon.config import Mqtt
 from streamd.daemon.health import log
-from streamd.daemon.journal import Append, TooManyStreamsError, WrongKindError, now_in_microseconds
+from streamd.daemon.journal import now_in_microseconds
 from streamd.daemon.sources import Context, Source
-from streamd.daemon.stream import Stream
+from streamd.daemon.sources.inbox import Inbox
 from streamd.store.layout import OWN_FOLDER
-from streamd.store.names import escape
 
 UNREACHABLE = "broker cannot be used"
 
 _KEEPALIVE_SECONDS = 60
 _MAX_RETRY_SECONDS = 10
-_BATCH_MESSAGES = 2000
-_BATCH_BYTES = 4 << 20
 _BURST = 64  # messages handled before other tasks get a go
 
 
@@ -45,12 +41,10 @@ class MqttSource(Source):
         own_id = "streamd" + hashlib.sha256(f"{context.store_id}/{config.name}".encode()).hexdigest()[:16]
         self._client_id = config.client_id or own_id
         self._subscriptions_path = context.config.store / OWN_FOLDER / f"{own_id}.topics"
-        self._stream_name = functools.lru_cache(1 << 16)(lambda topic: escape(f"{config.name}/{topic}"))
-        self._inbox: list[tuple[paho.MQTTMessage, int]] = []
-        self._inbox_bytes = 0
+        self._inbox = Inbox(context, config.name)
+        self._unacked: list[tuple[int, int]] = []
         self._failure: str | None = None
         self._is_subscribed = False
-        self._has_overflowed = False
         self._wait = anyio.CancelScope()
 
     async def run(self) -> None:
@@ -82,7 +76,8 @@ class MqttSource(Source):
         if self._tls is not None:
             client.tls_set_context(self._tls)
         self._failure, self._is_subscribed = None, False
-        self._inbox, self._inbox_bytes = [], 0
+        self._inbox.clear()
+        self._unacked.clear()
         address = self._config.address
         try:
             await anyio.to_thread.run_sync(client.connect, address.host, address.port, _KEEPALIVE_SECONDS)
@@ -106,7 +101,7 @@ class MqttSource(Source):
         elif not (isinstance(connection, ssl.SSLSocket) and connection.pending()):
             with anyio.move_on_after(_KEEPALIVE_SECONDS / 4) as self._wait:
                 await anyio.wait_readable(connection)
-        while len(self._inbox) < _BATCH_MESSAGES and self._inbox_bytes < _BATCH_BYTES:
+        while not self._inbox.is_full:
             count = len(self._inbox)
             client.loop_read()  # one packet
             if len(self._inbox) == count:
@@ -115,20 +110,12 @@ class MqttSource(Source):
                 await anyio.lowlevel.checkpoint()
 
     async def _store_and_ack(self, client: paho.Client) -> None:
-        inbox, self._inbox, self._inbox_bytes = self._inbox, [], 0
-        appends: dict[str, Append] = {}
-        for message, arrived in inbox:
-            topic = message.topic
-            if (append := appends.get(topic)) is None:
-                append = appends[topic] = Append(self._stream(topic), [], [], topic)
-            append.pieces.append(bytes(message.payload) + b"\n")
-            append.times.append(arrived)
-        if appends:
-            await self.context.journal.append_when_possible(list(appends.values()))
-        for count, (message, _) in enumerate(inbox, 1):
+        unacked, self._unacked = self._unacked, []
+        await self._inbox.store()
+        for count, (number, qos) in enumerate(unacked, 1):
             if client.socket() is None:
                 return
-            client.ack(message.mid, message.qos)
+            client.ack(number, qos)
             if not count % _BURST:
                 await anyio.lowlevel.checkpoint()
 
@@ -146,21 +133,9 @@ class MqttSource(Source):
                 if not lingering.recv(1 << 16):
                     return
 
-    def _stream(self, topic: str) -> Stream:
-        """A message cannot be refused, so topics beyond the limit share a stream."""
-        journal = self.context.journal
-        try:
-            return journal.stream(self._stream_name(topic))
-        except (TooManyStreamsError, WrongKindError) as error:
-            stream = journal.stream(f"{self._config.name}/%overflow", over_limit=True)
-            if not self._has_overflowed:
-                log.warning("topics share a stream", stream=stream.name, cause=str(error))
-            self._has_overflowed = True
-            return stream
-
     def _on_message(self, _client: paho.Client, _data: object, message: paho.MQTTMessage) -> None:
-        self._inbox.append((message, now_in_microseconds()))
-        self._inbox_bytes += len(message.payload)
+        self._inbox.add(message.topic, bytes(message.payload), now_in_microseconds())
+        self._unacked.append((message.mid, message.qos))
 
     def _on_connect(
         self, client: paho.Client, _data: object, flags: paho.ConnectFlags, reason: ReasonCode, _: object
