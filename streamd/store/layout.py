@@ -31,6 +31,11 @@ def token_path(store: Path) -> Path:
     return store / OWN_FOLDER / "token"
 
 
+def attachments_path(store: Path) -> Path:
+    """The folder with the store's copies of references and primed models."""
+    return store / OWN_FOLDER / "attachments"
+
+
 def archives_in(folder: Path) -> list[ArchiveName]:
     """A stream's archives, oldest first."""
     if not folder.is_dir():
