@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
+from streamd.archive.content import Content
 from streamd.archive.marks import FilePart
-from streamd.archive.reader import Content, file_pieces, segment_codec
+from streamd.archive.reader import file_pieces, segment_codec
 from streamd.archive.writer import Writer
 from streamd.registry import HEAD_SIZE
 from streamd.sdk import MAX_CHUNK, Codec, StreamdError
@@ -59,11 +60,15 @@ def write_pair(writer: Writer, files: Iterable[tuple[FilePart, Iterator[bytes]]]
         count = min((len(found) for found in ends if found), default=0)
         chunk = b""
         for mate, found in zip(mates, ends, strict=True):
+            if writer.loss and chunk[-1:] not in b"\n":  # a lossy codec would take the two lines for one
+                writer.write_chunk(chunk)
+                chunk = b""
             writer.mark(msgspec.structs.replace(mate.part, at=writer.offset + len(chunk)))
             chunk += mate.take(found[count - 1] if found else 0)
-        if not chunk:
+        if not count:
             return
-        writer.write_chunk(chunk)
+        if chunk:
+            writer.write_chunk(chunk)
 
 
 def is_paired(content: Content) -> bool:

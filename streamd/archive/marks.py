@@ -79,6 +79,11 @@ class FileCursor(_Mark, frozen=True, tag=4):
     mtime_ns: int
     renamed_from: bytes | None = None
 
+    @property
+    def end(self) -> int:
+        """The stream offset after its bytes."""
+        return self.at + self.size - self.start
+
 
 class Damaged(_Mark, frozen=True, tag=5):
     """These bytes failed their checksum before they were archived, and may not be what was sent."""
@@ -104,5 +109,5 @@ def inner_places(marks: Iterable[Mark], start: int, end: int) -> list[int]:
         if isinstance(mark, Arrivals):
             places.update(piece_end for _, piece_end, _ in mark.pieces())
         elif isinstance(mark, FileCursor):
-            places.add(mark.at + mark.size - mark.start)
+            places.add(mark.end)
     return sorted(place for place in places if start < place < end)

@@ -1,9 +1,5 @@
 """Turns an archive's records back into content."""
 
-import bisect
-import functools
-import itertools
-import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
@@ -11,50 +7,18 @@ from typing import Any
 
 import xxhash
 
+from streamd.archive.content import Content
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart, LineCounts, Mark, inner_places
+from streamd.archive.marks import FilePart, Mark
 from streamd.archive.records import Chunk, Hash, Header, Marks, Parser, Record
 from streamd.attachments import Attachments
-from streamd.registry import codec_named, name_options, parse_options
+from streamd.registry import codec_to_decode, name_options, parse_options
 from streamd.sdk import Codec, DamagedError, Options, StreamdError, Tasks
 
 READ_SIZE = 256 << 10
 
 # A chunk this small was flushed, and the next may be long in coming: it is given out at once.
 _FLUSHED_SIZE = 256 << 10
-
-
-class Content:
-    """A decoded chunk, and the marks stored ahead of it. Marks that no chunk follows come with no data.
-
-    `size` is what the chunk was given. Lossy `data` may have another, so offsets go through `between`.
-    """
-
-    def __init__(self, offset: int, size: int, data: bytes, marks: list[Mark], header: Header | None) -> None:
-        self.offset, self.size, self.data, self.marks, self.header = offset, size, data, marks, header
-
-    def between(self, start: int, end: int) -> bytes:
-        """The data from one stream offset to another."""
-        return self.data[self._index(start) : self._index(end)]
-
-    def _index(self, offset: int) -> int:
-        if offset >= self.offset + self.size:
-            return len(self.data)
-        if self._line_starts is None:
-            return max(offset - self.offset, 0)
-        places, starts = self._line_starts
-        return starts[bisect.bisect_right(places, offset)]
-
-    @functools.cached_property
-    def _line_starts(self) -> tuple[list[int], list[int]] | None:
-        counts = next((mark.counts for mark in self.marks if isinstance(mark, LineCounts)), None)
-        if counts is None:
-            return None
-        places = inner_places(self.marks, self.offset, self.offset + self.size)
-        lines = [0, *(found.end() for found in re.finditer(b"\n", self.data))]
-        if len(counts) != len(places) or min(counts, default=0) < 0 or sum(counts) >= len(lines):
-            raise DamagedError(f"the marks of the chunk at offset {self.offset} do not fit its lines")
-        return places, [lines[line] for line in itertools.accumulate(counts, initial=0)]
 
 
 def read_records(read: Callable[[int], bytes]) -> Iterator[Record]:
@@ -66,12 +30,7 @@ def read_records(read: Callable[[int], bytes]) -> Iterator[Record]:
 
 
 def segment_codec(header: Header) -> tuple[Codec[Any], Options]:
-    codec = codec_named(header.codec)
-    if codec.version != header.codec_version:
-        raise StreamdError(
-            f"the archive needs version {header.codec_version} of the {codec.name} codec, "
-            f"and version {codec.version} is installed"
-        )
+    codec = codec_to_decode(header.codec, header.codec_version, header.distribution)
     return codec, parse_options(codec, name_options(codec, header.options))
 
 
@@ -147,7 +106,7 @@ def file_pieces(contents: Iterable[Content]) -> Iterator[tuple[FilePart | None, 
         start, announced = content.offset, False
         following = [mark for mark in content.marks if isinstance(mark, FilePart)]
         for next_file in [*following, None]:
-            end = content.offset + content.size if next_file is None else next_file.at
+            end = content.end if next_file is None else next_file.at
             if end > start or announced:
                 offset = start if file is None else file.offset_of(start)
                 yield file, offset, content.between(start, end)

@@ -36,6 +36,8 @@ class Header(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     needs: list[Need] = []
     loss: str | None = None
     """What the segment does not keep, if it is lossy."""
+    distribution: str | None = None
+    """What to install for the codec, if it is not built in."""
 
 
 class Chunk(msgspec.Struct, frozen=True):

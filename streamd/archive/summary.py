@@ -10,8 +10,8 @@ import msgspec
 from streamd.archive.marks import FilePart, GzipKind, GzipOriginal
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header, Marks
-from streamd.registry import codecs, name_options
-from streamd.sdk import Codec
+from streamd.registry import codec_to_decode, name_options
+from streamd.sdk import Codec, StreamdError
 
 
 class FileSummary(msgspec.Struct, omit_defaults=True):
@@ -29,6 +29,7 @@ class CodecSummary(msgspec.Struct):
     options: dict[str, object]
     loss: str | None
     needs: list[str]
+    distribution: str | None
 
 
 class Summary(msgspec.Struct):
@@ -41,10 +42,18 @@ class Summary(msgspec.Struct):
     files: list[FileSummary] = []
 
 
+def _installed_codec(header: Header) -> Codec[Any] | None:
+    try:
+        return codec_to_decode(header.codec, header.codec_version, header.distribution)
+    except StreamdError:
+        return None
+
+
 def _codec_summary(header: Header, codec: Codec[Any] | None) -> CodecSummary:
     numbered = {str(number): value for number, value in enumerate(header.options)}
     options = name_options(codec, header.options) if codec else numbered
-    return CodecSummary(header.codec, header.codec_version, options, header.loss, [*map(str, header.needs)])
+    needs = [*map(str, header.needs)]
+    return CodecSummary(header.codec, header.codec_version, options, header.loss, needs, header.distribution)
 
 
 def summarize(read: Callable[[int], bytes]) -> Summary:
@@ -68,9 +77,7 @@ def summarize(read: Callable[[int], bytes]) -> Summary:
             end_part(offset)
             part, offset = None, record.offset
             summary.segments += 1
-            codec = codecs().get(record.codec)
-            if codec is not None and codec.version != record.codec_version:
-                codec = None
+            codec = _installed_codec(record)
             if (used := _codec_summary(record, codec)) not in summary.codecs:
                 summary.codecs.append(used)
         elif isinstance(record, Chunk):

@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
+from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Mark
-from streamd.archive.reader import READ_SIZE, Content, decode
+from streamd.archive.reader import READ_SIZE, decode
 from streamd.archive.records import (
     MAGIC,
     Chunk,
@@ -81,15 +82,15 @@ class Walker:
         if not self._growing:
             parser.finish()
 
-    def content(self, step: Step) -> bytes:
+    def content(self, step: Step) -> Content:
         """Decode the latest step, and with it those before it in its segment that were passed over."""
         if not step.size:
-            return b""
+            return Content(step.offset, 0, b"", step.marks)
         self._contents = self._contents or decode(self._segment_records(), self._limits, self._attachments)
         for content in self._contents:
             if content.size and content.offset == step.offset:
                 self._decoded_to = step.offset + step.size
-                return content.data
+                return content
         raise DamagedError("the archive changed while it was read")
 
     def skip_damage(self) -> bool:
@@ -154,14 +155,14 @@ class Loss(NamedTuple):
 
 def salvage(
     walker: Walker, wanted: Callable[[Step], bool], on_loss: Callable[[Loss], object], start: int = 0
-) -> Iterator[tuple[Step, bytes]]:
-    """The wanted steps with their content, going on after damage. The archive begins at offset `start`."""
+) -> Iterator[Content]:
+    """The content of the wanted steps, going on after damage. The archive begins at offset `start`."""
     while True:
         try:
             for step in walker.steps():
                 if wanted(step):
                     start = step.offset
-                    yield step, walker.content(step)
+                    yield walker.content(step)
                 start = step.offset + step.size
             return
         except DamagedError as error:

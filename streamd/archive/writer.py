@@ -13,7 +13,7 @@ import xxhash
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, LineCounts, Mark, inner_places
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
-from streamd.registry import HEAD_SIZE, Settings
+from streamd.registry import HEAD_SIZE, Settings, distribution_of
 from streamd.sdk import MAX_CHUNK, Codec, Coded, Decoder, Encoder, Event, Options, StreamdError, Tasks
 
 _HASH_INTERVAL = 1 << 20
@@ -26,26 +26,17 @@ class _Pending(NamedTuple):
     files: list[FilePart]
 
 
-class _HashDue:
-    """Stands for a hash in the queue. A lossy chunk's content is known only once it is coded."""
-
-
 class _Segment:
     def __init__(self, encoder: Encoder, verifier: Decoder | None) -> None:
         self.encoder = encoder
         self.verifier = verifier
         self.size = 0
-        self.unhashed = 0
 
     def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
         coded = self.encoder.schedule(tasks, chunk)
         if self.verifier is None:
             return coded
         return tasks.run(_verified, self.verifier, chunk, coded, on=self.verifier)
-
-    def take_hash(self) -> _HashDue:
-        self.unhashed = 0
-        return _HashDue()
 
 
 def _content(chunk: bytes, coded: Coded) -> bytes:
@@ -99,8 +90,9 @@ class Writer:
         self._file: FilePart | None = None
         self._segment: _Segment | None = None
         self._segments = self.position.segments
-        self._queue: deque[Record | _Pending | _HashDue] = deque()
+        self._queue: deque[Record | _Pending] = deque()
         self._hash = xxhash.xxh3_64()
+        self._unhashed = 0
         if self.position.in_segment:
             self._queue.append(End(last=False))
 
@@ -153,10 +145,10 @@ class Writer:
     def checkpoint(self) -> None:
         """Flush, with every mark so far and a hash. The writer may then be dropped, and holds no thread."""
         self._cut_rest()
-        segment = self._segment or self._begin_segment()
+        self._current_segment()
         self._queue_last_marks()
-        self._queue.append(segment.take_hash())
         self._emit(window=0)
+        self._emit_hash()
         self._tasks.close()
         self._tasks = Tasks(self._limits.cores)
 
@@ -217,25 +209,34 @@ class Writer:
             raise StreamdError(f"a chunk holds 1 to {MAX_CHUNK} bytes, not {len(chunk)}")
         if self._segment is not None and self._segment.size >= self._chosen()[1].segment_size:
             self._end_segment(last=False)
-        segment = self._segment or self._begin_segment()
+        segment = self._current_segment()
         self._buffer_offset += len(chunk)
         files = [self._file] if self._file else []
         marks = self._take_marks(before=self._buffer_offset)
         files += [mark for mark in marks if isinstance(mark, FilePart)]
         self._queue.append(_Pending(chunk, segment.schedule(self._tasks, chunk), marks, files))
         segment.size += len(chunk)
-        segment.unhashed += len(chunk)
-        if segment.unhashed >= _HASH_INTERVAL:
-            self._queue.append(segment.take_hash())
         self._emit(self._window)
 
-    def _begin_segment(self) -> _Segment:
+    def _current_segment(self) -> _Segment:
+        """It is begun if need be."""
+        if self._segment is not None:
+            return self._segment
         codec, options = self._chosen()
         offset = self._buffer_offset
         coders, needs = self._settings.attachments.attach(codec, options)
         values = list(msgspec.structs.astuple(options))
         self._queue.append(
-            Header(codec.name, codec.version, values, offset, self._segments, needs, self.loss)
+            Header(
+                codec.name,
+                codec.version,
+                values,
+                offset,
+                self._segments,
+                needs,
+                self.loss,
+                distribution_of(codec),
+            )
         )
         self._segments += 1
         self._segment = _Segment(coders.encoder(), coders.decoder() if self._verify else None)
@@ -245,11 +246,9 @@ class Writer:
         return self._segment
 
     def _end_segment(self, last: bool) -> None:
-        segment = self._segment or self._begin_segment()
+        self._current_segment()
         if last:
             self._queue_last_marks()
-        if segment.unhashed:
-            self._queue.append(segment.take_hash())
         self._queue.append(End(last))
         self._segment = None
 
@@ -273,20 +272,20 @@ class Writer:
                 if not item.coded.done() and self._buffer_offset - self.position.offset <= window:
                     return
                 self._emit_chunk(item)
-            elif isinstance(item, _HashDue):
-                self._sink(frame(Hash(self._hash.digest()), self.position))
-                self._hash.reset()
             else:
+                if isinstance(item, End) and self._unhashed:
+                    self._emit_hash()
                 self._sink(frame(item, self.position))
             self._queue.popleft()
 
+    def _emit_hash(self) -> None:
+        self._sink(frame(Hash(self._hash.digest()), self.position))
+        self._hash.reset()
+        self._unhashed = 0
+
     def _emit_chunk(self, pending: _Pending) -> None:
-        chunk, coded, marks, start = (
-            pending.chunk,
-            pending.coded.result(),
-            pending.marks,
-            self.position.offset,
-        )
+        chunk, coded, marks = pending.chunk, pending.coded.result(), pending.marks
+        start = self.position.offset
         if coded.restored is not None and not self.loss:
             raise StreamdError("the codec changed a chunk, although its options are not lossy")
         for event in coded.events:
@@ -297,6 +296,9 @@ class Writer:
             self._sink(frame(Marks(marks), self.position))
         self._sink(frame(Chunk(len(chunk), coded.payload), self.position))
         self._hash.update(_content(chunk, coded))
+        self._unhashed += len(chunk)
+        if self._unhashed >= _HASH_INTERVAL:
+            self._emit_hash()
 
     def _report(self, event: Event, at: int, files: list[FilePart]) -> None:
         if self._on_event is not None:

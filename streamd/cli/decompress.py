@@ -7,9 +7,10 @@ from typing import BinaryIO
 import click
 
 from streamd import gzip_files, mates
+from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, GzipKind
-from streamd.archive.reader import Content, decode, read_records
+from streamd.archive.reader import decode, read_records
 from streamd.attachments import Attachments
 from streamd.cli.failures import for_each
 from streamd.cli.flags import attachment_flags, limit_flags, output_flags

@@ -37,6 +37,7 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
     for codec in summary.codecs:
         options = " ".join(f"{key}={value}" for key, value in codec.options.items())
         rows.append(("codec", f"{codec.name} version {codec.version}: {options}"))
+        rows += [("from", codec.distribution)] if codec.distribution else []
         rows += [("LOSSY", codec.loss)] if codec.loss else []
         rows += [("needs", need) for need in codec.needs]
     for file in summary.files:

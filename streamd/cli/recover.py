@@ -48,9 +48,9 @@ def recover(
                 attachments=Attachments(reference, model),
             )
             with contextlib.closing(walker), outputs.open(outputs.path_for(source, Path), source) as file:
-                for _, data in salvage(walker, lambda _: True, losses.append):
-                    file.write(data)
-                    saved += len(data)
+                for content in salvage(walker, lambda _: True, losses.append):
+                    file.write(content.data)
+                    saved += len(content.data)
         for loss in losses:
             click.echo(printable(f"streamd: {name}: {loss}"), err=True)
         if losses:

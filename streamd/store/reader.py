@@ -8,9 +8,11 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
+from streamd.archive.content import Content
 from streamd.archive.limits import Limits
-from streamd.archive.marks import Arrivals, Damaged, FileCursor, Mark
+from streamd.archive.marks import Arrivals, Damaged
 from streamd.archive.walker import Loss, Step, Walker, salvage
+from streamd.attachments import Attachments
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store import layout
 from streamd.store.journal_file import Entry, JournalReader
@@ -27,14 +29,8 @@ _FOLLOW_INTERVAL = 0.2
 class Span(NamedTuple):
     """A chunk or a journal entry. Its bytes before `fresh` were given out earlier, or not asked for."""
 
-    offset: int
-    data: bytes
-    marks: list[Mark]
+    content: Content
     fresh: int
-
-    def piece(self, cursor: FileCursor) -> bytes:
-        start = cursor.at - self.offset
-        return self.data[start : start + cursor.size - cursor.start]
 
 
 class Selection(NamedTuple):
@@ -45,7 +41,7 @@ class Selection(NamedTuple):
     since: float = -math.inf
     until: float = math.inf
 
-    def ranges(self, step: Step) -> list[tuple[int, int]]:
+    def ranges(self, step: Step | Content) -> list[tuple[int, int]]:
         """The parts of a step that arrived in the chosen time."""
         if (self.since, self.until) == (-math.inf, math.inf):
             return [(step.offset, step.offset + step.size)]
@@ -144,11 +140,15 @@ class Store:
         *,
         follow: bool = False,
         on_loss: Callable[[Loss], object] = _refuse,
+        exact: bool = False,
     ) -> Generator[bytes, None, None]:
-        for span in self.spans(name, selection, follow=follow, on_loss=on_loss):
+        """With `exact`, a lossy chunk is an error."""
+        for content, fresh in self.spans(name, selection, follow=follow, on_loss=on_loss):
+            if exact and content.loss:
+                raise StreamdError(f"the stream {name!r} is stored with a loss: {content.loss}")
             pieces = [
-                span.data[max(start, span.fresh) - span.offset : int(min(end, selection.stop)) - span.offset]
-                for start, end in selection.ranges(Step(span.offset, len(span.data), span.marks))
+                content.between(max(start, fresh), int(min(end, selection.stop)))
+                for start, end in selection.ranges(content)
             ]
             if data := b"".join(pieces):
                 yield data
@@ -156,14 +156,14 @@ class Store:
     def messages(self, name: str) -> Iterator[Message]:
         """The messages of a stream that a broker feeds."""
         begun = b""
-        for span in self.spans(name):
-            for mark in span.marks:
+        for content, fresh in self.spans(name):
+            for mark in content.marks:
                 if not isinstance(mark, Arrivals) or mark.topic is None:
                     continue
                 last = mark.at + sum(mark.sizes)
                 for start, end, arrival in mark.pieces():
-                    if end > span.fresh:
-                        begun += span.data[max(start, span.fresh) - span.offset : end - span.offset]
+                    if end > fresh:
+                        begun += content.between(max(start, fresh), end)
                         if not (mark.unfinished and end == last):
                             yield Message(mark.topic, arrival, begun[:-1])
                             begun = b""
@@ -199,7 +199,7 @@ class _Reading:
                     yield from self._archives()
                 step = Step(entry.offset, len(entry.data), [entry.mark])
                 if self._wanted(step):
-                    yield self._span(step, entry.data)
+                    yield self._span(Content(step.offset, step.size, entry.data, step.marks))
             if end > self._offset and not store.journal_damage:
                 yield from self._archives()
                 self._skip_to(end)
@@ -249,8 +249,8 @@ class _Reading:
                 self._offset = end or self._offset
 
         if (walker := self._open(name)) is not None:
-            for step, data in salvage(walker, self._wanted, report, name.offset):
-                yield self._span(step, data)
+            for content in salvage(walker, self._wanted, report, name.offset):
+                yield self._span(content)
                 if self._done:
                     break
             self.close()
@@ -266,13 +266,13 @@ class _Reading:
                     if (step := next(steps, None)) is None:
                         self._tail_damage = None
                         return
-                    data = walker.content(step) if self._is_selected(step) else b""
+                    content = walker.content(step) if self._is_selected(step) else None
                 except DamagedError as error:
                     self._tail_damage = f"{self._folder / str(name)}: {error}"
                     self.close()
                     break
-                if self._wanted(step):
-                    yield self._span(step, data)
+                if self._wanted(step) and content:
+                    yield self._span(content)
 
     def _open(self, name: ArchiveName) -> Walker | None:
         for candidate in (name, name.closed()):  # it may have been closed since it was listed
@@ -282,7 +282,10 @@ class _Reading:
                 limits = self._store.limits
                 threads = limits.threads if self._selection == EVERYTHING else 1
                 self._walker = Walker(
-                    self._descriptor, growing=name.is_open, limits=Limits(threads, limits.max_memory)
+                    self._descriptor,
+                    growing=name.is_open,
+                    limits=Limits(threads, limits.max_memory),
+                    attachments=Attachments(copies=layout.attachments_path(self._store.path)),
                 )
                 break
         return self._walker
@@ -307,9 +310,9 @@ class _Reading:
         self._offset = max(self._offset, step.offset + step.size)
         return False
 
-    def _span(self, step: Step, data: bytes) -> Span:
-        span = Span(step.offset, data, step.marks, self._offset)
-        self._offset = step.offset + step.size
+    def _span(self, content: Content) -> Span:
+        span = Span(content, self._offset)
+        self._offset = content.end
         return span
 
     def _skip_to(self, offset: int) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import xxhash
 
 from streamd import files, gzip_files
+from streamd.archive.content import Content
 from streamd.archive.marks import FileCursor, GzipKind
 from streamd.archive.walker import Loss
 from streamd.sdk import StreamdError
@@ -29,12 +30,13 @@ class _Draft:
         self.start = self.size = start
         self.cursor: FileCursor | None = None
         self.hash = xxhash.xxh3_128()
+        self.loss: str | None = None
         self._gzip = gzip
         self._packer: gzip_files.Packer | None = None
         files.create(path, 0o600).close()
 
-    def write(self, data: bytes) -> None:
-        self.size += len(data)
+    def write(self, data: bytes, loss: str | None) -> None:
+        self.loss = self.loss or loss
         self.hash.update(data)
         if self._gzip is None:
             self._append(data)
@@ -151,6 +153,8 @@ class Restorer:
             self._fail(f"{shown}: {error.strerror}{link}")
             return None
         self._placed.add(whole)
+        if draft.loss:
+            self._warn(f"{shown} is a lossy copy: {draft.loss}")
         return shown
 
 
@@ -164,7 +168,7 @@ def _exists(name: bytes, folder: int) -> bool:
 def _flaw(draft: _Draft, cursor: FileCursor, is_last: bool) -> str | None:
     if draft.start or not is_last:
         return "a part of it is missing from the store"
-    if draft.hash.digest() != cursor.digest:
+    if not draft.loss and draft.hash.digest() != cursor.digest:
         return "it does not match its checksum"
     if cursor.status == "cut":
         return "the gzip file was cut short or damaged"
@@ -183,15 +187,16 @@ class _Drafts:
         self._packing: dict[_Draft, None] = {}
 
     def add(self, span: Span) -> None:
-        cursors = [mark for mark in span.marks if isinstance(mark, FileCursor)]
+        content, fresh = span
+        cursors = [mark for mark in content.marks if isinstance(mark, FileCursor)]
         for cursor in cursors:
-            if cursor.at >= span.fresh:
-                self._add_piece(cursor, span.piece(cursor))
-        if span.data and not cursors:
+            if cursor.at >= fresh:
+                self._add_piece(cursor, content)
+        if content.size and not cursors:
             self.plain = self.plain or _Draft(next(self._paths), 0)
-            self.plain.write(span.data[span.fresh - span.offset :])
+            self.plain.write(content.between(fresh, content.end), content.loss)
 
-    def _add_piece(self, cursor: FileCursor, data: bytes) -> None:
+    def _add_piece(self, cursor: FileCursor, content: Content) -> None:
         fragments = self._versions.pop(cursor.version, [])
         self._versions[cursor.version] = fragments  # the last to be heard of is the newest
         if fragments and not fragments[-1].size:
@@ -199,9 +204,9 @@ class _Drafts:
         if not fragments or fragments[-1].size != cursor.start:
             fragments.append(_Draft(next(self._paths), cursor.start, cursor.gzip))
         draft = fragments[-1]
-        draft.cursor = cursor
+        draft.cursor, draft.size = cursor, cursor.size
         self.modified[cursor.name] = cursor.mtime_ns
-        draft.write(data)
+        draft.write(content.piece(cursor), content.loss if cursor.end > cursor.at else None)
         self._packing.pop(draft, None)
         self._packing[draft] = None
         if len(self._packing) > _MAX_PACKERS:

@@ -17,7 +17,9 @@ def recovered(path, data):
     path.write_bytes(data)
     losses = []
     with path.open("rb") as file, contextlib.closing(Walker(file.fileno(), growing=False)) as walker:
-        return [(step.offset, data) for step, data in salvage(walker, lambda _: True, losses.append)], losses
+        return [
+            (found.offset, found.data) for found in salvage(walker, lambda _: True, losses.append)
+        ], losses
 
 
 def test_damage_anywhere_costs_one_segment_at_most_and_is_named(tmp_path):

@@ -27,7 +27,9 @@ def delete_archived(store: Path, stream: str, folder: int, states: dict[bytes, F
     for name, state in states.items():
         path = os.fsdecode(state.cursor.name)
         try:
-            if _source_digest(folder, name) != digests[state.cursor.version]:
+            if state.cursor.version not in digests:
+                log.warning("source kept", file=path, cause="its copy is lossy")
+            elif _source_digest(folder, name) != digests[state.cursor.version]:
                 log.error("source kept", file=path, cause="it differs from what the archives hold")
             elif signature(os.lstat(name, dir_fd=folder)) == state.settled:
                 os.unlink(name, dir_fd=folder)
@@ -42,15 +44,18 @@ def delete_archived(store: Path, stream: str, folder: int, states: dict[bytes, F
 
 
 def _archived_digests(store: Path, stream: str, states: list[FileState]) -> dict[int, bytes]:
+    """Lossy versions are left out."""
     hashes = {state.cursor.version: hashlib.sha256() for state in states}
     start = min(state.first_offset for state in states)
-    stop = max(state.cursor.at + state.cursor.size - state.cursor.start for state in states)
+    stop = max(state.cursor.end for state in states)
     with Store(store, Limits(), with_journal=False) as reader:
         # Whatever is lost shows as a difference in the files that it belongs to.
-        for span in reader.spans(stream, Selection(start, stop), on_loss=lambda _: None):
-            for mark in span.marks:
+        for content, _ in reader.spans(stream, Selection(start, stop), on_loss=lambda _: None):
+            for mark in content.marks:
                 if isinstance(mark, FileCursor) and mark.version in hashes:
-                    hashes[mark.version].update(span.piece(mark))
+                    hashes[mark.version].update(content.piece(mark))
+                    if content.loss and mark.end > mark.at:
+                        del hashes[mark.version]
     return {version: content.digest() for version, content in hashes.items()}
 
 
