@@ -22,6 +22,7 @@ from streamd.store.reader import Store
 
 HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
 LISTEN = '[[listen]]\nurl = "tcp://127.0.0.1:0"\n'
+ZSTD = '[[route]]\nmatch = "*"\ncodec = "zstd"\n'
 WATCH = '[[watch]]\npath = "run"\n'
 MQTT = '[[mqtt]]\nurl = "mqtt://127.0.0.1:{}"\ntopics = ["bench/#"]\n'
 
@@ -74,18 +75,19 @@ def fsync(folder: Path, scale: float) -> str:
 
 def tcp(folder: Path, scale: float) -> str:
     """bytes made durable over one TCP connection"""
-    lines = (
+    lines = [
         b"2026-05-04T10:00:%02d host%d GET /item/%d 200\n" % (n % 60, n % 97, hash((n,)) % 10**9)
         for n in range(10**6)
-    )
+    ]
     results = []
-    for label, block, size in (
-        ("log lines", b"".join(lines), 4e9),
-        ("FASTQ", simulated_fastq(32 << 20), 2e9),
+    for label, route, block, size in (
+        ("log lines to zstd", ZSTD, b"".join(lines), 4e9),
+        ("log lines", "", b"".join(lines), 2e9),
+        ("FASTQ", "", simulated_fastq(32 << 20), 2e9),
     ):
         repeats, crc = max(round(size * scale / len(block)), 1), 0
         (place := folder / label).mkdir()
-        with Daemon(place, LISTEN).start() as daemon:
+        with Daemon(place, LISTEN + route).start() as daemon:
             with socket.create_connection(("127.0.0.1", daemon.port("raw"))) as connection:
                 start = time.perf_counter()
                 for _ in range(repeats):

@@ -1,25 +1,36 @@
 """One turn of a stream: cut, encode, decode again, append and sync. It owns the live models."""
 
 import copy
-import os
+import time
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
+
+import msgspec
 
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart
+from streamd.archive.marks import Mark
 from streamd.archive.records import Position
 from streamd.archive.writer import Writer
 from streamd.daemon.config import Config
+from streamd.daemon.events import Events, Noticed
 from streamd.daemon.faults import FALLBACK, CodecError, Faults, blaming_codec
-from streamd.daemon.feed import Cut, Cutter, Feed
+from streamd.daemon.feed import Choice, Cut, Cutter, Feed
 from streamd.daemon.health import log
 from streamd.daemon.pace import Pace
+from streamd.daemon.routes import Routes
 from streamd.daemon.stream import Stream
+from streamd.primed import load_model
 from streamd.registry import Settings, codec_for
-from streamd.sdk import LEVELS, Codec, Event, Options, StreamdError
+from streamd.sdk import LEVELS, StreamdError
 
 _MAX_MODELS = 256
-_MAX_REPORTED = 10_000
+
+
+class _Encoded(NamedTuple):
+    records: list[bytes]
+    position: Position
+    noticed: list[Noticed]
+    marks: list[Mark]
 
 
 class _Model:
@@ -30,25 +41,29 @@ class _Model:
         self.used = used
         self.codec, self.options = used.resolve(head)
         self.records: list[bytes] = []
+        self.noticed: list[Noticed] = []
         self.writer: Writer | None = None
         self.memory = 0
+        primed = used.attachments.model
+        self._learned = sum(len(lesson.chunk) for lesson in load_model(primed)[0].lessons) if primed else 0
 
     def memory_after(self, size: int) -> int:
-        return 2 * self.codec.memory(self.options, min(size, self.options.segment_size))
+        return 2 * self.codec.memory(self.options, self._learned + min(size, self.options.segment_size))
 
 
 class Coder:
     """`pack` runs in the packer's thread."""
 
-    def __init__(self, config: Config, faults: Faults, pace: Pace) -> None:
+    def __init__(self, config: Config, routes: Routes, faults: Faults, pace: Pace) -> None:
         self.config = config
+        self._routes = routes
         self._faults = faults
         self._pace = pace
         self._models: dict[Stream, _Model] = {}  # least recently used first
         self._memory = 0
         self._current: _Model | None = None
         self._codec_name = FALLBACK
-        self._reported: set[tuple[str, bytes | None, str]] = set()
+        self._events = Events()
         self.evicted: list[Stream] = []
 
     def has_model(self, stream: Stream) -> bool:
@@ -81,15 +96,18 @@ class Coder:
                 self._faults.done()
                 self._current = None
             if encoded is not None:
-                stream.archive.append(*encoded)
+                before, after = stream.archive.position, encoded.position
+                stream.archive.append(encoded.records, after)
                 self._faults.passed(stream.name)
+                stream.meter.add_packed(after.offset - before.offset, after.byte - before.byte)
+                self._events.report(stream, encoded.noticed, encoded.marks)
         except (OSError, CodecError):
             self._undo(stream, feed)
             raise
 
     def tidy(self, stream: Stream, feed: Feed) -> None:
         """Tidying decodes archives, so it is noted like any other work of a codec."""
-        name = self.config.settings_for(stream.name).codec or stream.codec or FALLBACK
+        name = self._routes.settings_for(stream.name).codec or stream.codec or FALLBACK
         self._faults.attempt(stream.name, name)
         try:
             feed.tidy(may_decode=self._faults.allows(stream.name, name))
@@ -101,29 +119,35 @@ class Coder:
         self._current = None
         feed.rewind()
 
-    def _encode(self, stream: Stream, feed: Feed, flush: bool) -> tuple[list[bytes], Position] | None:
+    def _encode(self, stream: Stream, feed: Feed, flush: bool) -> _Encoded | None:
         cuts = feed.take(Cutter(lambda head: self._choose(stream, head)), flush)
         if not cuts:
             return None
         model = self._current or self._models.get(stream)
         if model is None:  # marks alone
             model = _Model(Settings(FALLBACK), Settings(FALLBACK))
+        size, started = sum(len(cut.data) for cut in cuts), time.monotonic()
         with blaming_codec():
             if self._current is not None:
-                self._admit(stream, model, sum(len(cut.data) for cut in cuts))
+                self._admit(stream, model, size)
             position = self._write(stream, model, cuts)
+        if size:
+            self._pace.measured(model.codec.name, model.used.level, size, time.monotonic() - started)
         if stream.codec is None and model.asked.codec is None and model.codec.name != FALLBACK:
             stream.codec = model.codec.name
-        records = model.records.copy()
+        marks = [mark for cut in cuts for mark in cut.marks]
+        encoded = _Encoded(model.records.copy(), position, model.noticed.copy(), marks)
         model.records.clear()
-        return records, position
+        model.noticed.clear()
+        return encoded
 
     def _write(self, stream: Stream, model: _Model, cuts: list[Cut]) -> Position:
+        noticed = model.noticed  # a cycle through `model` would keep its memory after it is dropped
         writer = model.writer = model.writer or Writer(
             model.records.append,
             model.used,
             Limits(self.config.packer.threads, max(self.config.packer.memory, model.memory_after(1 << 62))),
-            lambda event, file: self._report(stream, event, file),
+            lambda event, file: noticed.append((event, file)),
             copy.copy(stream.archive.position),
             verify=True,
         )
@@ -139,34 +163,37 @@ class Coder:
             raise
         return writer.position
 
-    def _choose(self, stream: Stream, head: bytes) -> tuple[Codec[Any], Options]:
-        route = self.config.settings_for(stream.name)
-        asked = Settings(route.codec, self._pace.level(route.level), route.options)
+    def _choose(self, stream: Stream, head: bytes) -> Choice:
+        asked = self._routes.settings_for(stream.name)
+        if (level := self._pace.level(asked.level)) != asked.level:  # a primed model knows one level only
+            unprimed = msgspec.structs.replace(asked.attachments, model=None)
+            asked = Settings(asked.codec, level, asked.options, unprimed)
         model = self._models.get(stream)
         if model is not None and model.asked == asked:
             name = model.codec.name
         else:
-            model, name = None, route.codec or stream.codec or codec_for(head).name
-        if not self._faults.allows(stream.name, name):
+            model, name = None, asked.codec or stream.codec or codec_for(head).name
+        gives_way = asked.codec is None and self._pace.is_too_slow(name)
+        if gives_way or not self._faults.allows(stream.name, name):
             name, asked = FALLBACK, Settings(FALLBACK, asked.level)
             model = kept if (kept := self._models.get(stream)) and kept.asked == asked else None
         self._codec_name = name
         if name != FALLBACK:
             self._faults.attempt(stream.name, name)
         with blaming_codec():
-            self._current = model or self._fitting_model(stream, name, asked, head)
-        return self._current.codec, self._current.options
+            model = self._current = model or self._fitting_model(stream, name, asked, head)
+        return Choice(model.codec, model.options, self._pace.turn_size(name, model.used.level))
 
     def _fitting_model(self, stream: Stream, name: str, asked: Settings, head: bytes) -> _Model:
         """At the level asked for, or the first below it that fits the memory budget."""
         for level in reversed(LEVELS[: LEVELS.index(asked.level) + 1]):
-            model = _Model(asked, Settings(name, level, asked.options), head)
+            model = _Model(asked, Settings(name, level, asked.options, asked.attachments), head)
             if model.memory_after(model.options.segment_size) <= self.config.packer.memory:
                 break
         else:
             if name != FALLBACK:
                 raise StreamdError("it needs more than packer.memory")
-        if level != asked.level and self._is_news(stream, None, "memory"):
+        if level != asked.level and self._events.is_news(stream, None, "memory"):
             log.warning("level lowered to fit packer.memory", stream=stream.name, codec=name, used=level)
         return model
 
@@ -179,24 +206,3 @@ class Coder:
             self.drop(oldest)
         self._models[stream] = model
         self._memory += model.memory
-
-    def _report(self, stream: Stream, event: Event, file: FilePart | None) -> None:
-        if self._is_news(stream, file.name if file else None, event.kind):
-            place = {"file": os.fsdecode(file.name)} if file else {}
-            log.warning(
-                "codec event",
-                stream=stream.name,
-                kind=event.kind,
-                offset=event.offset,
-                message=event.message,
-                **place,
-            )
-
-    def _is_news(self, stream: Stream, file: bytes | None, kind: str) -> bool:
-        key = stream.name, file, kind
-        if key in self._reported:
-            return False
-        if len(self._reported) >= _MAX_REPORTED:
-            self._reported.clear()
-        self._reported.add(key)
-        return True

@@ -1,6 +1,7 @@
 """The daemon's settings. docs/daemon.md describes each key."""
 
 import itertools
+import os
 import ssl
 import tomllib
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from streamd.attachments import Attachments
 from streamd.daemon.addresses import Address, parse_address
 from streamd.registry import Settings
 from streamd.sdk import Level, StreamdError
@@ -190,11 +192,18 @@ class Route(_Section, frozen=True):
     codec: str | None = None
     level: Level = "default"
     options: dict[str, Any] = {}
+    reference: Path | None = None
+    model: Path | None = None
 
     def _check(self) -> None:
         if self.options and self.codec is None:
             raise ValueError("`options` needs `codec`")
-        Settings(self.codec, self.level, self.options)
+        if self.reference and not (self.codec or self.model):
+            raise ValueError("`reference` needs `codec`")
+        for key, path in (("reference", self.reference), ("model", self.model)):
+            if path and not (path.is_file() and os.access(path, os.R_OK)):
+                raise ValueError(f"the `{key}` {path} is not a file that can be read")
+        Settings(self.codec, self.level, self.options, Attachments(self.reference, self.model))
 
 
 class Packing(_Section, frozen=True):
@@ -255,9 +264,8 @@ class Config(_Section, frozen=True):
     def sources(self) -> list[SourceConfig]:
         return [*self.watch, *self.listen, *self.http, *self.mqtt]
 
-    def settings_for(self, stream: str) -> Settings:
-        route = next((route for route in self.route if fnmatchcase(stream, route.match)), None)
-        return Settings() if route is None else Settings(route.codec, route.level, route.options)
+    def route_for(self, stream: str) -> Route | None:
+        return next((route for route in self.route if fnmatchcase(stream, route.match)), None)
 
 
 def load(path: Path | None, flags: Mapping[str, Any] | None = None) -> Config:

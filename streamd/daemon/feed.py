@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamd.archive.marks import Mark
 from streamd.daemon.faults import FALLBACK, blaming_codec
@@ -30,21 +30,31 @@ def last_record_end(codec: Codec[Any], data: bytearray, limit: int) -> int:
     return data.rfind(b"\n", 0, limit) + 1 if codec.name == FALLBACK else codec.boundary(data, limit)
 
 
+class Choice(NamedTuple):
+    codec: Codec[Any]
+    options: Options
+    turn_size: int
+    """As much as the codec gets through in a few seconds."""
+
+
 class Cutter:
     """Finds chunk ends for one turn. The first bytes that it sees are passed to `choose`."""
 
-    def __init__(self, choose: Callable[[bytes], tuple[Codec[Any], Options]]) -> None:
+    def __init__(self, choose: Callable[[bytes], Choice]) -> None:
         self._choose = choose
-        self._choice: tuple[Codec[Any], Options] | None = None
+        self._choice: Choice | None = None
         self._taken = 0
 
     @property
     def chunk_size(self) -> int:
-        return self._choice[1].chunk_size if self._choice else HEAD_SIZE
+        return min(self._choice.options.chunk_size, self._choice.turn_size) if self._choice else HEAD_SIZE
 
     @property
     def has_room(self) -> bool:
-        return self._taken < min(max(_TURN_CHUNKS * self.chunk_size, _MIN_TURN_SIZE), MAX_CHUNK)
+        if self._choice is None:
+            return True
+        size = min(max(_TURN_CHUNKS * self.chunk_size, _MIN_TURN_SIZE), self._choice.turn_size, MAX_CHUNK)
+        return self._taken + self.chunk_size // 2 < size
 
     def next_size(
         self, buffer: bytearray, fill: Callable[[int], object], is_last: Callable[[], bool], *, shared: bool
@@ -57,7 +67,7 @@ class Cutter:
         if not buffer:
             return 0
         self._choice = self._choice or self._choose(bytes(buffer[:HEAD_SIZE]))
-        codec, reach = self._choice[0], self.chunk_size
+        codec, reach = self._choice.codec, self.chunk_size
         while True:
             fill(reach)
             is_all = len(buffer) <= reach

@@ -34,12 +34,20 @@ class Health:
 
     def __init__(self) -> None:
         self.problems: dict[tuple[str, str], str] = {}
+        self.warnings: dict[tuple[str, str], str] = {}
+        """Problems in spite of which data is being stored."""
 
     def report(self, problem: str, subject: str, cause: object) -> None:
         if (problem, subject) not in self.problems:
             log.error(problem, subject=subject, cause=str(cause))
         self.problems[problem, subject] = str(cause)
 
+    def warn(self, problem: str, subject: str, cause: object) -> None:
+        if (problem, subject) not in self.warnings:
+            log.warning(problem, subject=subject, cause=str(cause))
+        self.warnings[problem, subject] = str(cause)
+
     def clear(self, problem: str, subject: str) -> None:
-        if self.problems.pop((problem, subject), None) is not None:
+        key = problem, subject
+        if self.problems.pop(key, self.warnings.pop(key, None)) is not None:
             log.info("problem over", problem=problem, subject=subject)

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Generator
 from urllib.parse import unquote_to_bytes, urlsplit
 
 import anyio
+import xxhash
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -20,6 +21,7 @@ from streamd.archive.limits import Limits
 from streamd.daemon.config import Http
 from streamd.daemon.journal import (
     Append,
+    Cursor,
     TooManyStreamsError,
     UnavailableError,
     WrongKindError,
@@ -160,12 +162,15 @@ class HttpApp:
             if not body:
                 return size
             append = Append(journal.stream(name), [body], [now_in_microseconds()], offset=offset, crc=crc)
+            if (route := self._context.config.route_for(name)) and route.options:  # they may be lossy
+                append.cursor = None if offset is None else _last_body(name, offset, body)
             await journal.append([append])
             if append.end is not None:
                 return append.end
 
     async def _holds(self, name: str, offset: int, data: bytes) -> bool:
-        if not data:
+        last = _last_body(name, offset, data)
+        if not data or self._context.journal.cursor(last.owner) == last.place:
             return True
         with self._reading(name, offset, offset + len(data)) as pieces:
             try:
@@ -203,14 +208,13 @@ class HttpApp:
         headers = {
             **_PRIVATE,
             "Accept-Ranges": "bytes",
-            "Content-Length": str(stop - start),
             SIZE_HEADER: str(size),
         }
         if part:
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
         status, kind = 206 if part else 200, "application/octet-stream"
         if request.method == "HEAD" or not size:
-            return Response(b"", status, headers, kind)
+            return Response(b"", status, headers | {"Content-Length": str(stop - start)}, kind)
         with contextlib.ExitStack() as stack:
             pieces = stack.enter_context(self._reading(name, start, stop))
             try:
@@ -223,13 +227,18 @@ class HttpApp:
 
 
 class _ClosingResponse(StreamingResponse):
-    """An error midway closes the connection, which the client sees as a body shorter than promised."""
+    """It states no length, as lossy content has another. After an error, its last chunk is missing."""
 
     resources: contextlib.ExitStack
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self.resources:
             await super().__call__(scope, receive, send)
+
+
+def _last_body(name: str, offset: int, body: bytes) -> Cursor:
+    """Tells a repeated request from another, where a lossy archive could not."""
+    return Cursor(f"http/{name}", xxhash.xxh3_128_digest(body, offset))
 
 
 def _conflict(cause: str, size: int) -> HTTPException:

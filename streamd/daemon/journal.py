@@ -183,7 +183,9 @@ class Journal:
     def archived(self, stream: Stream, files: FileChanges) -> None:
         """Note what the stream's archives now hold. Nobody waits for this: recovery can work it out again."""
         stream.apply(files)
-        stream.size = max(stream.size, stream.archived)
+        if stream.archived > stream.size:  # it did not come through the journal
+            stream.meter.add_received(stream.archived - stream.size)
+            stream.size = stream.archived
         self._save(stream)
         self._changes.files.update(((stream.id, name), state) for name, state in files.items())
         places = stream.entries.take_below(stream.archived)
@@ -287,6 +289,7 @@ class Journal:
             stream.entries.add(place)
             stream.size = append.end = place.offset + place.size
             stream.crc, stream.last_arrival = crc, now
+            stream.meter.add_received(place.size)
             self.used += _cost(place.size)
         for stream in dict.fromkeys(append.stream for append, _, _ in stored):
             self.live.add(stream)

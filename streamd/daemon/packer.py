@@ -23,6 +23,7 @@ from streamd.daemon.journal import Journal
 from streamd.daemon.journal_feed import JournalFeed
 from streamd.daemon.pace import Pace
 from streamd.daemon.recovery import forget_files_after
+from streamd.daemon.routes import Routes
 from streamd.daemon.stream import Stream
 from streamd.store.journal_file import JournalReader
 
@@ -68,7 +69,9 @@ class Packer:
         self._reader = reader
         self._health = health
         self._pace = Pace()
-        self._coder = Coder(config, faults, self._pace)
+        self._routes = Routes(config, health)
+        self._routes.on_ready = self._schedule_all
+        self._coder = Coder(config, self._routes, faults, self._pace)
         self._tracks: dict[Stream, _Track] = {}
         self._timers: list[tuple[float, int, _Track]] = []
         self._order = itertools.count()
@@ -83,6 +86,10 @@ class Packer:
 
     def reconfigure(self, config: Config) -> None:
         self._config = self._coder.config = config
+        self._routes.reconfigure(config)
+        self._schedule_all()
+
+    def _schedule_all(self) -> None:
         for track in self._tracks.values():
             self._schedule(track)
 
@@ -112,7 +119,10 @@ class Packer:
     async def run(self) -> None:
         """Returns after `stop`, once all that can be is in closed archives."""
         with self._thread:
-            await self._serve()
+            async with anyio.create_task_group() as preparing:
+                preparing.start_soon(self._routes.run)
+                await self._serve()
+                preparing.cancel_scope.cancel()
             await self._drain()
 
     async def _in_thread(self, function: Callable[..., object], *args: object) -> None:
@@ -137,11 +147,15 @@ class Packer:
         self._wake.set()
 
     async def _drain(self) -> None:
-        self._pace.steps = 0
-        for track in sorted(self._tracks.values(), key=lambda track: not self._coder.has_model(track.stream)):
-            track.finishing = True
-            while await self._turn(track, draining=True) and track.feed.waiting_since is not None:
-                pass
+        """Files keep their level. The journal may hold more than a slow codec could pack in a stop's time."""
+        tracks = sorted(self._tracks.values(), key=lambda track: not self._coder.has_model(track.stream))
+        for watched in (False, True):
+            started = time.monotonic()
+            for track in (track for track in tracks if track.stream.watched == watched):
+                track.finishing = is_left = True
+                while is_left:
+                    self._pace.hurry(0 if watched else time.monotonic() - started)
+                    is_left = await self._turn(track, draining=True) and track.feed.waiting_since is not None
 
     def _track(self, stream: Stream) -> _Track:
         if (track := self._tracks.get(stream)) is None:
@@ -154,6 +168,8 @@ class Packer:
 
     def _pack_at(self, track: _Track) -> float:
         feed, rules = track.feed, self._config.packer
+        if self._routes.is_preparing(track.stream.name) and not track.urgent:
+            return math.inf
         if feed.waiting_since is None:
             return 0 if track.urgent or (track.finishing and feed.recheck_at == math.inf) else feed.recheck_at
         if track.finishing or track.urgent:
@@ -213,8 +229,13 @@ class Packer:
         return None
 
     def _pick(self, now: float) -> _Track:
-        """In turn, except that a batch under way is not made to give up its model for another's."""
+        """In turn, but the journal's space comes first, and a batch under way keeps its model."""
         first = next(iter(self._due))
+        if self._is_pressed and first.stream.watched:
+            if now - self._forced_at > _PATIENCE_SECONDS:
+                self._forced_at = now
+                return first
+            first = next((track for track in self._due if track.urgent), first)
         if self._coder.has_spare_room or self._coder.has_model(first.stream):
             return first
         busy = (self._tracks.get(stream) for stream in self._coder.modelled)

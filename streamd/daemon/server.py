@@ -185,7 +185,7 @@ async def serve(load_config: Callable[[], Config]) -> None:
 
 async def _reload(load_config: Callable[[], Config], context: Context, sources: _Sources) -> None:
     try:
-        config = load_config()
+        config = await anyio.to_thread.run_sync(load_config)  # it reads the routes' models
         if config.store != context.config.store:
             raise StreamdError("`store` cannot change without a restart")
         await sources.change_to(config)

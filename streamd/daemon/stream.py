@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from streamd.archive.marks import FileCursor
+from streamd.daemon.meter import TOTAL, Meter
 from streamd.daemon.open_archive import OpenArchive
 from streamd.store.journal_file import EntryPlace, StreamRow
 
@@ -93,6 +94,7 @@ class Stream:
     unstored: dict[bytes, int] = field(default_factory=dict)
     """The paths of watched files that have bytes in no archive, and when each was last modified."""
     last_arrival: float = field(default_factory=time.monotonic)
+    meter: Meter = field(default_factory=lambda: Meter(TOTAL))
 
     @classmethod
     def from_row(cls, store: Path, row: StreamRow) -> Self:

@@ -1,6 +1,8 @@
 import contextlib
 import itertools
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -38,3 +40,14 @@ def certificate(tmp_path, program):
         return tmp_path / f"{name}.crt", tmp_path / f"{name}.key"
 
     return make
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    """The environment in which the faulty codec is installed."""
+    site = tmp_path / "site"
+    (info := site / "faulty-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[streamd]\nfaulty = faulty_codec\n")
+    shutil.copy(Path(__file__).with_name("faulty_codec.py"), site)
+    return {"PYTHONPATH": str(site), "FAULTY_GATE": str(tmp_path / "gate")}

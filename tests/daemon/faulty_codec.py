@@ -1,25 +1,40 @@
 """A third party's codec that stores bytes as they are, and misbehaves when they tell it to."""
 
+import hashlib
 import os
+import re
 import time
 from pathlib import Path
 
-from streamd.sdk import Codec, Coded, Decoder, Encoder, Options, hookimpl
+from streamd.sdk import Codec, Coded, Decoder, Encoder, Event, Options, hookimpl
 
 
 class FaultyOptions(Options, frozen=True):
     level: str
+    rounding: bool = False
+
+
+def wait_at_gate():
+    while not Path(os.environ["FAULTY_GATE"]).exists():
+        time.sleep(0.01)
 
 
 class Plain(Encoder, Decoder):
+    def __init__(self, rounding):
+        self.rounding = rounding
+
     def encode(self, chunk):
-        while b"WAIT" in chunk and not Path(os.environ["FAULTY_GATE"]).exists():
-            time.sleep(0.01)
+        if b"WAIT" in chunk:
+            wait_at_gate()
+        if self.rounding:
+            rounded = re.sub(rb"\.\d+", b"", chunk)
+            return Coded(rounded, restored=rounded, by_lines=True)
         if b"RAISE" in chunk:
             raise OSError("told to")
         if b"CRASH" in chunk:
             os._exit(99)
-        return Coded(chunk.replace(b"WRONG", b"wrong"))
+        events = [Event("anomaly", found.start(), "a spike") for found in re.finditer(b"SPIKE", chunk)]
+        return Coded(chunk.replace(b"WRONG", b"wrong"), events)
 
     def decode(self, payload, size):
         return payload
@@ -32,14 +47,25 @@ class Faulty(Codec):
     name = "faulty"
     version = 1
     summary = "for tests"
+    takes_reference = True
 
     def preset(self, level):
         return FaultyOptions(level=level, chunk_size=1 << 16)
 
     def encoder(self, options):
-        return Plain()
+        return Plain(options.rounding)
 
     decoder = encoder
+
+    def loss(self, options):
+        return "decimals" if options.rounding else None
+
+    def with_reference(self, path):
+        if b"WAIT" in (content := path.read_bytes()):
+            wait_at_gate()
+        if b"CRASH" in content:
+            os._exit(99)
+        return self, hashlib.sha256(content).digest()[:16]
 
     def memory(self, options, size):
         return min(size, 1 << 20)

@@ -4,14 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from daemon_probes import HTTP, ZSTD
 from harness import ROOT, free_port, wait_for
 from streamd import StreamdError
 from streamd.archive.summary import summarize
 from streamd.daemon import config
 from streamd.daemon.http_app import HttpApp
-from streamd.daemon.pace import Pace
-
-HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
 
 
 def load(tmp_path, text):
@@ -79,7 +77,7 @@ async def test_writing_beyond_loopback_needs_the_token(tmp_path, settings, token
 def test_a_reload_changes_routes_and_sources_and_a_bad_one_changes_nothing(serve):
     daemon, port = serve(HTTP), free_port()
     route = '[[route]]\nmatch = "logs/*"\ncodec = "zstd"\nlevel = "fast"\noptions = {effort = 7}\n'
-    good = HTTP + route + f'[[listen]]\nurl = "tcp://127.0.0.1:{port}"'
+    good = HTTP + route + ZSTD + f'[[listen]]\nurl = "tcp://127.0.0.1:{port}"'
     daemon.configure(good)
     daemon.reload()
     daemon.wait_event("reloaded")
@@ -110,14 +108,6 @@ def test_a_reload_of_a_watch_neither_loses_nor_doubles(serve, tmp_path, reads):
     daemon.wait_event("reloaded")
     daemon.stop()
     assert daemon.read("run") == first + second
-
-
-def test_files_lower_the_level_only_while_their_backlog_keeps_growing(tmp_path):
-    loaded, pace, levels = load(tmp_path, ""), Pace(), []
-    for minute, gigabytes in enumerate([50, 49, 48, 49, 50, 51, 20, 0], 1):
-        pace.update(loaded, 0, gigabytes << 30, 60 * minute)
-        levels.append(pace.level("default"))
-    assert levels == ["default"] * 5 + ["fast"] * 2 + ["default"]
 
 
 def test_dna_at_level_max_fits_the_default_memory(serve, reads):

@@ -1,10 +1,8 @@
 import contextlib
-import io
 import os
 import random
 import shutil
 import socket
-import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,44 +12,9 @@ import pytest
 
 import crash_bench
 import streamd
+from daemon_probes import EAGER, FAULTY, HTTP, archived, headers, health, journal
 from harness import Disk, wait_for
-from streamd.archive.reader import read_records
-from streamd.archive.records import Header, Parser
-
-HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
-EAGER = HTTP + '[packer]\nflush_after = "10ms"\n'
-FAULTY = '[[route]]\nmatch = "*"\ncodec = "faulty"\n'
-
-
-@pytest.fixture
-def faulty(tmp_path):
-    """The environment in which the faulty codec is installed."""
-    site = tmp_path / "site"
-    (info := site / "faulty-1.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[streamd]\nfaulty = faulty_codec\n")
-    shutil.copy(Path(__file__).with_name("faulty_codec.py"), site)
-    return {"PYTHONPATH": str(site), "FAULTY_GATE": str(tmp_path / "gate")}
-
-
-def headers(daemon, stream="a"):
-    data = b"".join(path.read_bytes() for path in daemon.archives(f"{stream}/*.smd"))
-    return [record for record in read_records(io.BytesIO(data).read) if isinstance(record, Header)]
-
-
-def journal(daemon):
-    return contextlib.closing(sqlite3.connect(daemon.store / ".streamd" / "journal.db"))
-
-
-def archived(daemon, size, stream="a"):
-    """Wait until the journal knows that the stream's archives have `size` bytes."""
-    with journal(daemon) as database:
-        query = "SELECT archived FROM streams WHERE name = ?"
-        wait_for(lambda: database.execute(query, [stream]).fetchall() == [(size,)], f"{size} archived bytes")
-
-
-def health(daemon):
-    return daemon.request("GET", "/healthz")
+from streamd.archive.records import Parser
 
 
 @pytest.mark.parametrize("power_loss", [False, True])
@@ -124,7 +87,7 @@ def test_a_backlog_steps_the_level_down_and_a_full_journal_pushes_back(serve, fa
     assert (health(daemon)[0], daemon.post("a", b"calm\n")) == (200, 200)
     archived(daemon, len(sent) + 5)
     daemon.stop()
-    assert [header.options["level"] for header in headers(daemon)][-2:] == ["fast", "default"]
+    assert [header.options[-2] for header in headers(daemon)][-2:] == ["fast", "default"]
     assert cli("cat", "--store", "store", "a", env=faulty).stdout == sent + b"calm\n"
 
 

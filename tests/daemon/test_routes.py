@@ -1,0 +1,116 @@
+import random
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from daemon_probes import EAGER, FAULTY, HTTP, archived, headers, health
+from harness import wait_for
+from streamd.archive.marks import Arrivals
+from streamd.daemon import events
+from streamd.daemon.stream import Stream
+from streamd.primed import Model
+from streamd.registry import codec_named
+from streamd.sdk import Event, Lesson
+
+REFERENCE = FAULTY + 'reference = "genome.fa"\n'
+LOSSY = FAULTY + "options = {rounding = true}\n"
+
+
+def train(path, sample):
+    codec = codec_named("zstd")
+    options = codec.preset("default")
+    lesson = Lesson(sample, codec.encoder(options).encode(sample).payload)
+    path.write_bytes(Model("zstd", codec.version, msgspec.structs.asdict(options), [lesson]).to_bytes())
+
+
+def test_the_store_keeps_every_model_that_its_archives_need(serve, tmp_path):
+    samples = [random.Random(seed).randbytes(5000) for seed in (0, 1)]
+    train(tmp_path / "primed", samples[0])
+    daemon = serve(EAGER + '[[route]]\nmatch = "a"\nmodel = "primed"')
+    daemon.post("a", samples[0])
+    archived(daemon, 5000)
+    train(tmp_path / "primed", samples[1])
+    daemon.reload()
+    daemon.wait_event("route ready", 2)
+    (tmp_path / "primed").unlink()
+    daemon.post("a", samples[1])
+    daemon.stop()
+    assert daemon.archives()[0].stat().st_size < 1000
+    assert daemon.read("a") == b"".join(samples)
+
+
+def test_acks_and_other_streams_do_not_wait_for_a_reference(serve, faulty, tmp_path, cli):
+    (tmp_path / "genome.fa").write_bytes(b"WAIT")
+    daemon = serve(EAGER + REFERENCE.replace('"*"', '"a"'), env=faulty)
+    assert daemon.post("a", b"read\n") == daemon.post("b", b"other\n") == 200
+    archived(daemon, 6, "b")
+    assert (health(daemon)[0], daemon.archives("a/*")) == (200, [])
+    Path(faulty["FAULTY_GATE"]).touch()
+    archived(daemon, 5)
+    daemon.stop()
+    (tmp_path / "genome.fa").unlink()
+    assert [need.name for header in headers(daemon) for need in header.needs] == ["genome.fa"]
+    assert cli("cat", "--store", "store", "a", env=faulty).stdout == b"read\n"
+
+
+@pytest.mark.parametrize("content", [b"WAIT", b"CRASH"])
+def test_a_reference_that_is_not_ready_costs_no_data(serve, faulty, tmp_path, cli, content):
+    (tmp_path / "genome.fa").write_bytes(content)
+    daemon = serve(EAGER + REFERENCE, env=faulty)
+    daemon.post("a", b"read\n")
+    if content == b"CRASH":
+        daemon.wait_event("reference or model cannot be used")
+        archived(daemon, 5)
+    daemon.stop()
+    assert [header.needs for header in headers(daemon)] == [[]]
+    assert cli("cat", "--store", "store", "a", env=faulty).stdout == b"read\n"
+
+
+def test_an_anomaly_is_logged_with_its_place(serve, faulty):
+    daemon = serve(EAGER + FAULTY, env=faulty)
+    for count in (1, 2):
+        daemon.post("a", b"calm\nSPIKE\n")
+        found = daemon.wait_event("anomaly", count)
+        assert (found["stream"], found["offset"], found["count"]) == ("a", 11 * count - 6, count)
+
+
+def test_a_flood_of_anomalies_is_counted_but_logged_at_a_rate(monkeypatch):
+    logged, now = [], [0]
+    monkeypatch.setattr(events.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(events.log, "warning", lambda _, **fields: logged.append(fields), raising=False)
+    stream, reporter = Stream(1, "a", False, None), events.Events()
+    for now[0] in (1, 30, 62):
+        marks = [Arrivals(0, [5, 5], [1_000_000, 1_000_000], "pump")]
+        reporter.report(stream, [(Event("anomaly", 5, "odd"), None)] * 100, marks)
+    assert [line["count"] for line in logged] == [*range(1, 11), *range(201, 211)]
+    assert (stream.meter.anomalies, stream.meter.last_anomaly) == (300, (2, "pump: odd"))
+
+
+def test_a_lossy_route_keeps_offsets_and_retries_across_a_kill(serve, faulty):
+    daemon = serve(EAGER + LOSSY, env=faulty)
+    assert daemon.post("a", b"1.25\n", offset=0) == 200
+    archived(daemon, 5)
+    daemon.kill()
+    daemon.start()
+    assert [daemon.post("a", body, offset=0) for body in (b"1.25\n", b"1.26\n")] == [200, 409]
+    assert daemon.post("a", b"2.50\n", offset=5) == 200
+    archived(daemon, 10)
+    token = {"Authorization": f"Bearer {daemon.token}"}
+    assert daemon.request("GET", "/v1/streams/a", None, token) == (200, b"1\n2\n")
+
+
+def test_no_source_is_deleted_for_a_lossy_copy(serve, faulty, tmp_path):
+    (tmp_path / "run").mkdir()
+    (source := tmp_path / "run" / "a.csv").write_bytes(b"1.25\n")
+    watch = (
+        'path = "run"\ninclude = ["*"]\npoll = "20ms"\nsettle = "20ms"\ndelete = true\ndelete_after = "20ms"'
+    )
+    daemon = serve(f'{EAGER}close_idle = "50ms"\n{LOSSY}[[watch]]\n{watch}', env=faulty)
+    wait_for(lambda: daemon.events("source kept") or not source.exists())
+    assert source.read_bytes() == b"1.25\n"
+
+
+def test_a_missing_reference_is_named(cli, tmp_path):
+    (tmp_path / "c.toml").write_text(f'store = "s"\n{HTTP}{REFERENCE}')
+    assert b"the `reference`" in cli("check-config", "c.toml", code=1).stderr
