@@ -1,7 +1,7 @@
 """Finds the installed codecs, and turns a user's choices into a codec with its options."""
 
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -85,12 +85,13 @@ def codec_to_decode(name: str, version: int, distribution: str | None) -> Codec[
     return versions[version]
 
 
-def codec_for(head: bytes) -> Codec[Any]:
-    """The built-in codec that best suits input which starts with `head`."""
+def codec_for(head: bytes, options: Collection[str] = ()) -> Codec[Any]:
+    """The built-in codec that best suits input which starts with `head`, of those that have these options."""
     built_in: list[Codec[Any]] = [
         offer.value for (kind, _), offer in discovery.built_in().items() if kind == "codec"
     ]
-    return max(built_in, key=lambda codec: codec.suitability(head[:HEAD_SIZE]))
+    able = [codec for codec in built_in if set(options) <= set(codec.preset("default").__struct_fields__)]
+    return max(able or built_in, key=lambda codec: codec.suitability(head[:HEAD_SIZE]))
 
 
 def parse_options(codec: Codec[Any], values: Mapping[str, object]) -> Options:
@@ -129,8 +130,9 @@ class Settings(msgspec.Struct, frozen=True):
     def resolve(self, head: bytes) -> tuple[Codec[Any], Options]:
         if self.attachments.model is not None:
             return self._resolve_model(load_model(self.attachments.model)[0])
-        codec = codec_for(head) if self.codec is None else codec_named(self.codec)
-        return codec, self._applied_to(codec, codec.preset_for(self.level, head[:HEAD_SIZE]))
+        head = head[:HEAD_SIZE]
+        codec = codec_for(head, self.options) if self.codec is None else codec_named(self.codec)
+        return codec, codec.fitted(self._applied_to(codec, codec.preset_for(self.level, head)), head)
 
     def _applied_to(self, codec: Codec[Any], options: Options) -> Options:
         return parse_options(codec, {**msgspec.structs.asdict(options), **self.options})

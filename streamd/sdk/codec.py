@@ -67,6 +67,9 @@ class Encoder(ABC):
     def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
         return tasks.run(self.encode, chunk, on=self)
 
+    def begin(self, offset: int, head_offset: int) -> None:  # noqa: B027
+        """Called first, with the stream offsets of the segment and of the head that chose its options."""
+
     def learn(self, lessons: Sequence[Lesson]) -> None:
         """Before the first chunk: get into the state that a decoder has after the same lessons."""
         if any(self.encode(lesson.chunk).payload != lesson.payload for lesson in lessons):
@@ -134,6 +137,10 @@ class Codec(ABC, Generic[OptionsT]):
     def preset_for(self, level: Level, head: bytes) -> OptionsT:
         """The preset for input that starts with `head`, if a codec takes more than one kind."""
         return self.preset(level)
+
+    def fitted(self, options: OptionsT, head: bytes) -> OptionsT:
+        """The options, the user's included, with all that later segments need of `head`, which may be empty."""
+        return options
 
     def earlier_versions(self) -> Sequence["Codec[Any]"]:
         """A codec for each earlier `version` that is still decoded. Their encoders are never asked for."""

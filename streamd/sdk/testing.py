@@ -332,6 +332,7 @@ def check_codec(
     resolved = msgspec.convert(
         {**msgspec.structs.asdict(preset), **(options or {})}, type(preset), strict=False
     )
+    resolved = codec.fitted(resolved, samples[0])
     for name in checks:
         check = _CHECKS[name]
         try:
