@@ -7,10 +7,11 @@ project(
 
 py = import('python').find_installation(pure: false)
 
-native_codecs = []
+# Each folder of csrc that has kernels, and the package that its module goes into.
+native_packages = {'sdk': 'streamd.sdk'}
 foreach codec : ['dna', 'sensor', 'text']
   if import('fs').exists('csrc' / codec / 'kernels.c')
-    native_codecs += codec
+    native_packages += {codec: 'streamd_' + codec}
   endif
 endforeach
 
@@ -18,5 +19,6 @@ install_subdir('streamd', install_dir: py.get_install_dir(), exclude_directories
 foreach codec : ['dna', 'sensor', 'text', 'zstd']
   install_subdir('plugins/streamd_' + codec, install_dir: py.get_install_dir(), exclude_directories: ['__pycache__'])
 endforeach
+install_subdir('csrc/common', install_dir: py.get_install_dir() / 'streamd/sdk/include')
 
 subdir('csrc')

@@ -11,7 +11,7 @@ endif
 libm = meson.get_compiler('c').find_library('m', required: false)
 
 # A codec's folder has api.h, which cffi reads, binding.h, dispatch.c, and kernels.c, which is built once a path.
-foreach codec : native_codecs
+foreach codec, package : native_packages
   paths = []
   foreach path, flags : cpu_paths
     paths += static_library(
@@ -25,7 +25,7 @@ foreach codec : native_codecs
   binding = custom_target(
     input: [codec / 'api.h', codec / 'binding.h'],
     output: f'_@codec@.c',
-    command: [py, '-m', 'cffi.gen_src', 'read-sources', f'streamd_@codec@._@codec@', '@INPUT@', '@OUTPUT@'],
+    command: [py, '-m', 'cffi.gen_src', 'read-sources', f'@package@._@codec@', '@INPUT@', '@OUTPUT@'],
   )
 
   py.extension_module(
@@ -34,6 +34,6 @@ foreach codec : native_codecs
     link_with: paths,
     dependencies: libm,
     install: true,
-    subdir: 'streamd_' + codec,
+    subdir: package.replace('.', '/'),
   )
 endforeach

@@ -1,5 +1,8 @@
 """All that a plugin may import from streamd."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from streamd.sdk.codec import (
     LEVELS,
     MAX_CHUNK,
@@ -17,10 +20,21 @@ from streamd.sdk.codec import (
 )
 from streamd.sdk.errors import DamagedError, InputWarning, StreamdError
 from streamd.sdk.hooks import API_VERSION, hookimpl
-from streamd.sdk.native import Native
+from streamd.sdk.native import Native, get_include
 from streamd.sdk.source import Inlet, Source, SourceOptions
 from streamd.sdk.tasks import Tasks
 from streamd.sdk.varint import pack_varint, unpack_varint
+
+if TYPE_CHECKING:
+    from streamd.sdk.range_coder import Odds, RangeCoder
+else:
+
+    def __getattr__(name: str) -> object:
+        """The range coder needs numpy, which would double the time that a command takes to start."""
+        if name in ("Odds", "RangeCoder"):
+            return getattr(importlib.import_module("streamd.sdk.range_coder"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "API_VERSION",
@@ -37,7 +51,9 @@ __all__ = [
     "Lesson",
     "Level",
     "Native",
+    "Odds",
     "Options",
+    "RangeCoder",
     "Source",
     "SourceOptions",
     "StagedDecoder",
@@ -45,6 +61,7 @@ __all__ = [
     "StreamdError",
     "Subset",
     "Tasks",
+    "get_include",
     "hookimpl",
     "pack_varint",
     "unpack_varint",

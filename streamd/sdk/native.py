@@ -3,11 +3,17 @@
 import functools
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from streamd.sdk.errors import DamagedError, StreamdError
 
 _DAMAGED, _NO_MEMORY = 1, 2
+
+
+def get_include() -> str:
+    """The folder for a C compiler's `-I`, under which are `common/range_coder.h` and the other headers."""
+    return str(Path(__file__).with_name("include"))
 
 
 class Native:
