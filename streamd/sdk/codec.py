@@ -139,7 +139,7 @@ class Codec(ABC, Generic[OptionsT]):
         return self.preset(level)
 
     def fitted(self, options: OptionsT, head: bytes) -> OptionsT:
-        """The options, the user's included, with all that later segments need of `head`, which may be empty."""
+        """Completes the final options with what later segments need of `head`, which may be empty."""
         return options
 
     def earlier_versions(self) -> Sequence["Codec[Any]"]:
