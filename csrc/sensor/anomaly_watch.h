@@ -1,0 +1,199 @@
+// Scores one channel for anomalies as its readings arrive.
+//
+// The channel is cut into frames of 4, 16, 64, 256 and 1,024 samples, so that a spike, an odd heartbeat and
+// a change of timbre each fill some frame. A frame is new, or repeats a remembered one. Its score is the
+// forecaster's surprise at that in bits, plus for a new frame the surprise at how new it is.
+//
+// The constants here and in anomaly_memory.h were fitted together: see docs/anomalies.md.
+#pragma once
+
+#include "anomaly_forecaster.h"
+#include "anomaly_level.h"
+#include "anomaly_memory.h"
+
+enum { SCALES = 5, QUARTERS = 4 };
+
+static const float WARM_UP = 9;  // frames of a length that get no score
+static const float MOST_SURPRISE = 9, TAIL_POWER = 10, BITS_PER_SCALE = 1.5f;
+static const float LEAST_EXCESS = 0.125f, YOUNG_EXCESS = 3, EXCESS_RATE = 0.08f, EXCESS_CAP = 4,
+                   EXCESS_FADE = 0.05f;
+static const float NOISE_IN_UNIT = 0.25f, QUANTA_IN_UNIT = 12;
+static const float LEAST_PAUSE = 12;
+
+// streamd_sensor/anomalies.py mirrors this.
+typedef struct {
+  uint64_t index;   // of the frame's last reading
+  uint32_t length;  // in samples
+  float score, chances[FRAME_KINDS];
+  uint8_t kind;
+  bool event;
+} Verdict;
+
+// What a stretch of samples hands to the longer frames that it is part of.
+typedef struct {
+  float low, high, mean;
+  float roughness;  // the mean step from sample to sample, which serves as the energy
+} Stretch;
+
+// The frames of one length. Each is four frames of the scale below.
+typedef struct {
+  FrameMemory memory;
+  Forecaster forecaster;
+  Stretch quarters[QUARTERS];
+  uint64_t learned;  // frames
+  float excess;      // how far beyond the tolerance new frames usually lie
+  int slot;          // that of the previous frame
+} Scale;
+
+// Starts zeroed.
+typedef struct {
+  Leveller leveller;
+  uint64_t samples, incident_end;
+  float level;    // the previous sample's
+  float quantum;  // the least step before this frame, or 0 if there was none
+  bool frozen;
+  Scale scales[SCALES];
+} Watch;
+
+INLINE void scale_learn(Scale *scale, const Lanes *frame, int kind, const Lanes *least_units) {
+  FrameMemory *memory = &scale->memory;
+  if (kind == FRAME_NEW) scale->slot = memory_add(memory, frame, least_units);
+  memory->idle[scale->slot] = 0;
+  memory_widen(memory, frame);
+  memory_sample(memory, frame);
+  if (++scale->learned % MEMORY_TICK == 0) {
+    memory_tick(memory);
+    scale->excess = MAX(scale->excess * (1 - EXCESS_FADE), 1e-9f);
+  }
+  forecaster_learn(&scale->forecaster, kind, frame->real[TRAIT_ROUGHNESS]);
+}
+
+INLINE Verdict scale_judge(Scale *scale, int index, const Lanes *frame, const Lanes *least_units,
+                           bool frozen) {
+  Nearest nearest = scale->memory.count ? memory_match(&scale->memory, frame, least_units) : (Nearest){0, 1};
+  float excess = MIN(nearest.distance, 1e4f) - memory_tolerance(&scale->memory);
+  int kind = excess > 0 ? FRAME_NEW : nearest.slot == scale->slot ? FRAME_REPEAT : FRAME_BACK;
+  Verdict verdict = {.kind = kind, .length = QUARTERS << 2 * index};
+  forecast_kind(&scale->forecaster, verdict.chances);
+  verdict.score = log2_of(1 / verdict.chances[kind]);
+  verdict.score = MIN(verdict.score, MOST_SURPRISE);  // what is merely rare is no event
+  if (kind == FRAME_NEW) {
+    // Excesses are taken to have a Pareto tail, which is wider while little is known. Long frames are few,
+    // so they can be held to a lower bar.
+    float usual = scale->excess + LEAST_EXCESS + YOUNG_EXCESS / (scale->learned + 1);
+    verdict.score += TAIL_POWER * log2_of(1 + excess / usual) + BITS_PER_SCALE * index;
+    if (!frozen) scale->excess += (MIN(excess, EXCESS_CAP * usual) - scale->excess) * EXCESS_RATE;
+  }
+  if (scale->learned < WARM_UP) verdict.score = 0;
+  scale->slot = nearest.slot;
+  if (frozen) {
+    forecaster_follow(&scale->forecaster, kind, frame->real[TRAIT_ROUGHNESS]);
+  } else {
+    scale_learn(scale, frame, kind, least_units);
+  }
+  return verdict;
+}
+
+INLINE Stretch join_stretches(Stretch a, Stretch b) {
+  return (Stretch){MIN(a.low, b.low), MAX(a.high, b.high), (a.mean + b.mean) / 2,
+                   (a.roughness + b.roughness) / 2};
+}
+
+// An incident is one event, however many frames it touches. The pause that ends it grows with the count of
+// samples, since a fast signal's incidents span more of them.
+INLINE bool starts_incident(Watch *watch, int length) {
+  uint64_t start = watch->samples - length, pause = LEAST_PAUSE + MIN(start / 512, 1000);
+  bool starts = watch->incident_end == 0 || start > watch->incident_end + pause;
+  if (start >= watch->incident_end) watch->incident_end = watch->samples;
+  return starts;
+}
+
+// Differences count for little if they are small beside the noise, the flicker of the last digit or the
+// rounding of a float. Long frames average the first two out, though not from their extremes.
+INLINE Lanes least_units_of(const Watch *watch, int index) {
+  const FrameMemory *shortest = &watch->scales[0].memory;
+  float noise = NOISE_IN_UNIT * shortest->jitter.real[TRAIT_MEAN] + QUANTA_IN_UNIT * watch->quantum;
+  float rounding = 1e-4f * magnitude(shortest->centre.real[TRAIT_MEAN]) + 1e-18f;
+  Lanes units;
+  FOR_TRAIT_PARTS(part) {
+    Ints averaged = LANE_INDEX.i[part] >= TRAIT_MEAN;
+    units.f[part] =
+        (Floats)choose(averaged, (Ints)floats(noise / (1 << index)), (Ints)floats(noise)) + rounding;
+  }
+  return units;
+}
+
+// Judges the frames that end here. Returns the event among them, or else the one with the highest score.
+OUTLINE Verdict watch_judge(Watch *watch, float threshold) {
+  Verdict top = {.score = -1};
+  uint64_t ended = watch->samples;
+  for (int i = 0; i < SCALES && ended % QUARTERS == 0; i++) {
+    const Stretch *quarters = watch->scales[i].quarters;
+    Stretch early = join_stretches(quarters[0], quarters[1]), late = join_stretches(quarters[2], quarters[3]);
+    Stretch all = join_stretches(early, late);
+    float slope = late.mean - early.mean, bend = quarters[1].mean + quarters[2].mean - 2 * all.mean;
+    Lanes frame = {.real = {all.low, all.high, all.mean, all.roughness, slope, bend}};
+    Lanes least_units = least_units_of(watch, i);
+    Verdict verdict = scale_judge(&watch->scales[i], i, &frame, &least_units, watch->frozen);
+    verdict.event = verdict.score >= threshold && starts_incident(watch, verdict.length);
+    if (verdict.event || (!top.event && verdict.score > top.score)) top = verdict;
+    ended /= QUARTERS;
+    if (i + 1 < SCALES) watch->scales[i + 1].quarters[(ended - 1) % QUARTERS] = all;
+  }
+  return top;
+}
+
+// The readings that follow share no frame with those before.
+INLINE void watch_start_over(Watch *watch) { watch->samples = watch->incident_end = 0; }
+
+// Takes the next reading, which is missing if it is not finite. Returns true if that ends a frame.
+INLINE bool watch_reading(Watch *watch, double reading, float threshold, Verdict *verdict) {
+  float level;
+  if (!level_of(&watch->leveller, reading, &level)) return false;
+  float step = watch->samples ? magnitude(level - watch->level) : 0;
+  watch->scales[0].quarters[watch->samples++ % QUARTERS] = (Stretch){level, level, level, step};
+  watch->level = level;
+  if (watch->samples % QUARTERS) return false;
+  *verdict = watch_judge(watch, threshold);
+  if (watch->frozen) return true;
+  FOR_EACH (i, QUARTERS) {
+    step = watch->scales[0].quarters[i].roughness;
+    if (UNLIKELY((step > 0) & ((step < watch->quantum) | (watch->quantum == 0)))) watch->quantum = step;
+  }
+  if (leveller_reconsiders(&watch->leveller)) {
+    watch->quantum = 0;
+    memset(watch->scales, 0, sizeof watch->scales);
+    watch_start_over(watch);
+  }
+  return true;
+}
+
+// Watches a channel's next values. Gives up to `room` events, and returns their count.
+OUTLINE int watch_values(Watch *watch, const double *values, uint32_t count, float threshold, Verdict *events,
+                         int room) {
+  int kept = 0;
+  for (uint32_t i = 0; i < count; i++) {
+    Verdict verdict;
+    if (!watch_reading(watch, values[i], threshold, &verdict) || !verdict.event || kept == room) continue;
+    verdict.index = i;
+    events[kept++] = verdict;
+  }
+  return kept;
+}
+
+// Gives a verdict for every fourth sample of a whole channel, and returns their count. With `normal` values,
+// it learns from those alone.
+OUTLINE size_t judge_channel(const double *normal, size_t normal_count, const double *values, size_t count,
+                             float threshold, Verdict *verdicts) {
+  Watch watch = {0};
+  Verdict ignored;
+  for (size_t i = 0; i < normal_count; i++) watch_reading(&watch, normal[i], threshold, &ignored);
+  watch_start_over(&watch);
+  leveller_break(&watch.leveller);
+  watch.frozen = normal_count > 0;
+  size_t judged = 0;
+  for (size_t i = 0; i < count; i++) {
+    if (watch_reading(&watch, values[i], threshold, &verdicts[judged])) verdicts[judged++].index = i;
+  }
+  return judged;
+}
