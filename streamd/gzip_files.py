@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from isal import isal_zlib
 
-from streamd.archive.marks import GzipKind
+from streamd.archive.marks import GzipKind, GzipOriginal, Mate
 from streamd.sdk import DamagedError
 
 _MAGIC = b"\x1f\x8b"
@@ -20,9 +20,14 @@ _CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x19]")
 _BGZF_HEADER = bytes.fromhex("1f8b08040000000000ff060042430200")
 _BGZF_END = _BGZF_HEADER + bytes.fromhex("1b0003000000000000000000")
 _BGZF_BLOCK_SIZE = 0xFF00
+BGZF_HEADER_SIZE = len(_BGZF_HEADER) + 2
 
 
-def _kind(head: bytes) -> GzipKind:
+def has_gzip_name(name: bytes) -> bool:
+    return name.lower().endswith((b".gz", b".bgz"))
+
+
+def kind_of(head: bytes) -> GzipKind:
     return "bgzf" if head[3:4] == b"\x04" and head[12:16] == _BGZF_HEADER[12:] else "gzip"
 
 
@@ -37,7 +42,7 @@ def packed_text(head: bytes) -> GzipKind | None:
             break
     # A stray byte in text does not make it binary, which has far more of them.
     return (
-        _kind(head)
+        kind_of(head)
         if len(_CONTROL_BYTES.findall(text, 0, _FEED_SIZE)) <= min(len(text), _FEED_SIZE) // 1000
         else None
     )
@@ -49,6 +54,7 @@ class Unpacker:
     def __init__(self) -> None:
         self.size = 0
         self.sha256 = hashlib.sha256()
+        self._md5 = hashlib.md5(usedforsecurity=False)
         self._head = b""
         self._tail = b""
         self._first = self._last = b""  # of the text
@@ -58,6 +64,7 @@ class Unpacker:
     def feed(self, data: bytes) -> Iterator[bytes]:
         self.size += len(data)
         self.sha256.update(data)
+        self._md5.update(data)
         self._head += data[: len(_BGZF_HEADER) - len(self._head)]
         self._tail = (self._tail + data[-len(_BGZF_END) :])[-len(_BGZF_END) :]
         for at in range(0, len(data), _FEED_SIZE):
@@ -77,20 +84,23 @@ class Unpacker:
             data = self._member.unused_data if self._member.eof else self._member.unconsumed_tail
             if piece:
                 self._first, self._last = self._first or piece[:1], piece[-1:]
-                self._lines += piece.count(b"\n") if _kind(self._head) == "bgzf" else 0
+                self._lines += piece.count(b"\n") if kind_of(self._head) == "bgzf" else 0
                 yield piece
             if not data and len(piece) < _PIECE_SIZE:
                 return
 
     @property
     def lacks_end_block(self) -> bool:
-        return _kind(self._head) == "bgzf" and self._tail != _BGZF_END
+        return kind_of(self._head) == "bgzf" and self._tail != _BGZF_END
 
     @property
     def complete(self) -> bool:
         """Whether the file may end here. bcl2fastq writes BGZF with no end block, so whole reads will do."""
         whole_reads = (self._first, self._last, self._lines % 4) == (b"@", b"\n", 0)
         return self._member.eof and (whole_reads or not self.lacks_end_block)
+
+    def original(self, at: int, name: bytes, mate: Mate = 0) -> GzipOriginal:
+        return GzipOriginal(at, name, self.size, self.sha256.digest(), self._md5.digest(), mate)
 
     def finish(self) -> None:
         if not self.complete:
@@ -123,5 +133,5 @@ class Packer:
         del self._block[:_BGZF_BLOCK_SIZE]
         packed = isal_zlib.compress(block, wbits=-15)
         trailer = struct.pack("<II", isal_zlib.crc32(block), len(block))
-        size = len(_BGZF_HEADER) + 2 + len(packed) + len(trailer)
+        size = BGZF_HEADER_SIZE + len(packed) + len(trailer)
         self._sink(_BGZF_HEADER + struct.pack("<H", size - 1) + packed + trailer)

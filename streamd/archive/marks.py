@@ -2,13 +2,16 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
 GzipKind = Literal["gzip", "bgzf"]
 Mate = Literal[0, 1, 2]
 FileStatus = Literal["open", "whole", "cut"]
+DeflaterName = Literal["zlib", "pigz", "pigz -p1", "gzip", "libdeflate", "isa-l"]
+
+MAX_DEFLATED_BLOCK = 256 << 20
 
 
 class _Mark(msgspec.Struct, frozen=True, array_like=True):
@@ -36,6 +39,38 @@ class GzipOriginal(_Mark, frozen=True, tag=2):
     name: bytes
     size: int
     sha256: bytes
+    md5: bytes
+    mate: Mate = 0
+
+
+class Deflation(msgspec.Struct, frozen=True, array_like=True):
+    """A deflater and its settings."""
+
+    deflater: DeflaterName
+    version: str
+    """The library or program that was seen to give the right bytes."""
+    level: Annotated[int, msgspec.Meta(ge=0, le=12)]
+    block: Annotated[int, msgspec.Meta(ge=0, le=MAX_DEFLATED_BLOCK)]
+    """How much content it is given at a time, or 0 for a whole member."""
+    memory: Annotated[int, msgspec.Meta(ge=1, le=9)]
+    flushed: bool
+    """A sync flush comes before the end, as when Python closes a text file."""
+
+
+class GzipRun(msgspec.Struct, frozen=True, array_like=True):
+    """Members of a gzip file that were made alike. With no `deflation`, `header` is all their bytes."""
+
+    header: bytes
+    deflation: Deflation | None
+    sizes: list[Annotated[int, msgspec.Meta(ge=0)]]
+    """Each member's content."""
+
+
+class GzipRecipe(_Mark, frozen=True, tag=7):
+    """How to make a gzip file again from its content."""
+
+    name: bytes
+    runs: list[GzipRun]
     mate: Mate = 0
 
 
@@ -78,6 +113,8 @@ class FileCursor(_Mark, frozen=True, tag=4):
     mode: int
     mtime_ns: int
     renamed_from: bytes | None = None
+    examined: bytes | None = None
+    """The SHA-256 of the gzip file, once a recipe has been looked for."""
 
     @property
     def end(self) -> int:
@@ -98,7 +135,7 @@ class LineCounts(_Mark, frozen=True, tag=6):
     """The line feeds from the chunk's start to the first of `inner_places`, and from each to the next."""
 
 
-Mark: TypeAlias = FilePart | GzipOriginal | Arrivals | FileCursor | Damaged | LineCounts
+Mark: TypeAlias = FilePart | GzipOriginal | GzipRecipe | Arrivals | FileCursor | Damaged | LineCounts
 
 
 def inner_places(marks: Iterable[Mark], start: int, end: int) -> list[int]:

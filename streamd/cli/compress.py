@@ -14,7 +14,9 @@ from streamd.cli.failures import for_each, warn
 from streamd.cli.flags import attachment_flags, codec_flags, limit_flags, output_flags
 from streamd.cli.flushing import parse_interval, write_flushing
 from streamd.cli.streams import STANDARD, Outputs, open_input
-from streamd.cli.verify import verify_archive
+from streamd.cli.gzip_output import GzipOutput
+from streamd.archive.reader import decode, read_records
+from streamd.gzip_recipes import NOT_REPRODUCIBLE
 from streamd.registry import Settings
 from streamd.sdk import Event, Level, StreamdError
 
@@ -27,6 +29,7 @@ from streamd.sdk import Event, Level, StreamdError
 @limit_flags
 @click.option("--mate", metavar="FILE", help="Store FILE's mates, the R2 of an R1, in the same archive.")
 @click.option("--flush-every", type=parse_interval, metavar="N|TIME", help="Flush after N records, or 2s.")
+@click.option("--exact-gzip", is_flag=True, help="Record how to make a .gz again, byte for byte.")
 @click.option("--rm", "remove", is_flag=True, help="Delete each input once its archive is checked.")
 def compress(
     files: tuple[str, ...],
@@ -42,6 +45,7 @@ def compress(
     max_memory: int,
     mate: str | None,
     flush_every: int | float | None,
+    exact_gzip: bool,
     remove: bool,
 ) -> None:
     """Compress each FILE to FILE.smd, or standard input to standard output."""
@@ -72,12 +76,18 @@ def compress(
                 outputs.open(path, sources[0].input, in_place=bool(flush_every), sync=remove)
             )
 
+            for source in sources if exact_gzip or remove else ():
+                source.find_recipe()
+
             def sink(data: bytes) -> None:
                 file.write(data)
                 file.flush()
 
             with Writer(sink, settings, limits, _FirstEventWarning(sources)) as writer:
                 _write(writer, sources, flush_every)
+        for source in sources:
+            if source.gzip and not source.recipe and (exact_gzip or remove):
+                warn(f"{source.input.path}{' is kept' * remove}: {NOT_REPRODUCIBLE}")
         if remove and writer.loss:
             warn(f"--rm keeps the input, because the archive is lossy: {writer.loss}")
         elif remove:
@@ -98,6 +108,9 @@ class _FirstEventWarning:
 
 
 def _write(writer: Writer, sources: list[Source], flush_every: int | float | None) -> None:
+    for source in sources:
+        if source.recipe:
+            writer.mark(source.recipe)
     source = sources[0]
     if len(sources) == 2:
         mates.write_pair(writer, [(mate.part, mate.pieces()) for mate in sources])
@@ -118,19 +131,36 @@ def _remove(sources: list[Source], archive: Path | None, limits: Limits, attachm
     if archive is None or not archive.is_file():
         warn("--rm keeps the input, because the archive did not go to a file that can be checked")
         return
-    verify_archive(str(archive), limits, attachments)
+    reproduced = _check_archive(archive, sources, limits, attachments)
     for source in sources:
         path, before = source.input.path, source.input.status
         if path is None or not source.input.is_file:
             continue
         now = path.stat()
-        if source.gzip:
-            warn(f"{path} is kept: the archive has its content, but cannot reproduce the .gz byte for byte")
-        elif (now.st_ino, now.st_size, now.st_mtime_ns) != (
+        if source.gzip and not source.recipe:
+            continue
+        if source.gzip and reproduced[source.part.mate] != source.original(0).sha256:
+            raise StreamdError(f"{path} does not come back from the archive byte for byte, and is kept")
+        if (now.st_ino, now.st_size, now.st_mtime_ns) != (
             before.st_ino,
             before.st_size,
             before.st_mtime_ns,
         ):
             raise StreamdError(f"{path} changed while it was read, and is kept")
-        else:
-            path.unlink()
+        path.unlink()
+
+
+def _check_archive(
+    archive: Path, sources: list[Source], limits: Limits, attachments: Attachments
+) -> dict[Mate, bytes | None]:
+    """Decode it. Returns the SHA-256 of each .gz that it reproduces."""
+    with open_input(str(archive)) as file, contextlib.ExitStack() as stack:
+        outputs = {
+            source.part.mate: stack.enter_context(contextlib.closing(GzipOutput(len, source.part.mate)))
+            for source in sources
+            if source.recipe
+        }
+        for content in decode(read_records(file.read), limits, attachments):
+            for mate, output in outputs.items():
+                output.write(content, mates.split(content)[mate - 1] if mate else content.data)
+    return {mate: output.reproduced for mate, output in outputs.items()}

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from streamd import gzip_files
-from streamd.archive.marks import FilePart, GzipOriginal, Mate
+from streamd.archive.marks import FilePart, GzipOriginal, GzipRecipe, Mate
 from streamd.archive.reader import READ_SIZE
 from streamd.cli.failures import warn
 from streamd.cli.streams import SUFFIX, Input
+from streamd.gzip_recipes import RecipeFinder
 
 
 class Source:
@@ -17,10 +18,15 @@ class Source:
     def __init__(self, source: Input, mate: Mate = 0) -> None:
         self.input = source
         self.gzip = None
-        if source.path and source.is_file and source.path.suffix.lower() in (".gz", ".bgz"):
+        if source.path and source.is_file and gzip_files.has_gzip_name(bytes(source.path)):
             self.gzip = gzip_files.packed_text(os.pread(source.descriptor, READ_SIZE, 0))
         self.part = FilePart(0, os.fsencode(source.path.name) if source.path else b"", 0, self.gzip, mate)
+        self.recipe: GzipRecipe | None = None
         self._unpacker = gzip_files.Unpacker()
+
+    def find_recipe(self) -> None:
+        if self.gzip and (runs := RecipeFinder().find(self.input.descriptor)):
+            self.recipe = GzipRecipe(0, self.part.name, runs, self.part.mate)
 
     def archive_path(self, path: Path) -> Path:
         return path.with_name((path.stem if self.gzip else path.name) + SUFFIX)
@@ -34,6 +40,4 @@ class Source:
                 warn(f"{self.input.path} has no BGZF end block: it is from bcl2fastq, or was cut")
 
     def original(self, at: int) -> GzipOriginal:
-        return GzipOriginal(
-            at, self.part.name, self._unpacker.size, self._unpacker.sha256.digest(), self.part.mate
-        )
+        return self._unpacker.original(at, self.part.name, self.part.mate)

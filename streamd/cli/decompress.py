@@ -9,11 +9,12 @@ import click
 from streamd import gzip_files, mates
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart, GzipKind
+from streamd.archive.marks import Mate
 from streamd.archive.reader import decode, read_records
 from streamd.attachments import Attachments
 from streamd.cli.failures import for_each
 from streamd.cli.flags import attachment_flags, limit_flags, output_flags
+from streamd.cli.gzip_output import GzipOutput
 from streamd.cli.streams import STANDARD, SUFFIX, Outputs, open_input
 from streamd.sdk import StreamdError
 
@@ -27,7 +28,7 @@ from streamd.sdk import StreamdError
     "--mate", type=click.Path(path_type=Path), metavar="OUT2", help="Write a pair's second file here."
 )
 @click.option("--interleave", is_flag=True, help="Write a pair as one file, each record before its mate.")
-@click.option("--gzip", is_flag=True, help="Write gzip, or BGZF if the original was.")
+@click.option("--gzip", is_flag=True, help="Write gzip: the original .gz, if its recipe was recorded.")
 def decompress(
     archives: tuple[str, ...],
     output: Path | None,
@@ -61,35 +62,22 @@ def decompress(
             contents = decode(
                 read_records(source.read), Limits(threads, max_memory), Attachments(reference, model)
             )
-            first = list(itertools.islice(stack.enter_context(contextlib.closing(contents)), 1))
-            sinks = [
-                stack.enter_context(_sink(file, _original_kind(first, number) if gzip else None))
-                for number, file in enumerate(files, 1)
+            numbers: list[Mate | None] = [1, 2] if mate else [None if interleave else 0]
+            packers = [
+                stack.enter_context(contextlib.closing(GzipOutput(file.write, number)))
+                for file, number in zip(files, numbers, strict=True)
+                if gzip
             ]
-            for content in itertools.chain(first, contents):
+            for content in stack.enter_context(contextlib.closing(contents)):
                 if mates.is_paired(content) and not (mate or interleave):
                     raise StreamdError("it holds a pair of files; use --mate OUT2 or --interleave")
-                pieces = mates.split(content) if mate else [mates.interleaved(content)]
-                for sink, piece in zip(sinks, pieces, strict=True):
-                    sink(piece)
+                for index, piece in enumerate(mates.split(content) if mate else [mates.interleaved(content)]):
+                    packers[index].write(content, piece) if gzip else files[index].write(piece)
+                    files[index].flush()
+            for packer in packers:
+                packer.finish()
+        for path, packer in zip(paths, packers, strict=False):
+            if packer.failure:
+                raise StreamdError(f"{path or 'the output'} is written, but {packer.failure}")
 
     for_each(names, decompress_one)
-
-
-def _original_kind(contents: list[Content], number: int) -> GzipKind:
-    parts = [mark for content in contents for mark in content.marks if isinstance(mark, FilePart)]
-    return next((part.gzip for part in parts if part.mate in (0, number)), None) or "gzip"
-
-
-@contextlib.contextmanager
-def _sink(file: BinaryIO, kind: GzipKind | None) -> Iterator[Callable[[bytes], object]]:
-    def write(data: bytes) -> None:
-        file.write(data)
-        file.flush()
-
-    if kind is None:
-        yield write
-        return
-    packer = gzip_files.Packer(write, kind)
-    yield packer.write
-    packer.close()

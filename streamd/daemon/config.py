@@ -56,7 +56,7 @@ class Watch(_Section, frozen=True):
     poll: Seconds = Seconds(1)
     settle: Seconds = Seconds(10)
     delete: bool = False
-    delete_gzip: bool = False
+    exact_gzip: bool = False
     delete_after: Seconds = Seconds(600)
 
     def _check(self) -> None:
@@ -64,8 +64,6 @@ class Watch(_Section, frozen=True):
             _check_prefix(self.name)
         elif not self.path.name:
             raise ValueError("a `path` with no last part needs a `name`")
-        if self.delete_gzip and not self.delete:
-            raise ValueError("`delete_gzip` needs `delete = true`")
 
     def check_folder(self) -> None:
         if not self.path.is_dir():

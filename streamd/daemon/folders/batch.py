@@ -1,5 +1,7 @@
 """What one turn takes from a folder: chunks, their marks, and the files' new states."""
 
+from collections.abc import Iterable
+
 from streamd.archive.marks import Arrivals, FileCursor, FilePart, GzipOriginal, Mark
 from streamd.daemon.feed import Cut
 from streamd.daemon.stream import FileChanges, FileState, Stream
@@ -25,7 +27,7 @@ class Batch:
         *,
         arrived: int = 0,
         chunk_size: int = 0,
-        original: tuple[int, bytes] | None = None,
+        after: Iterable[Mark] = (),
     ) -> None:
         """Small files share a chunk, but a record with no line end is not run into the next file's."""
         is_full = self.offset - self._chunk_start + len(data) > chunk_size or not self._may_join
@@ -41,8 +43,7 @@ class Batch:
             pieces.append(data)
             self.offset += len(data)
             self._may_join = data.endswith(b"\n")
-        if original is not None:
-            marks.append(GzipOriginal(self.offset, cursor.name, *original))
+        marks += after
 
     def cuts(self) -> list[Cut]:
         return [Cut(b"".join(pieces), marks) for pieces, marks in self._chunks]

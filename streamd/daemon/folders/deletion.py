@@ -1,4 +1,4 @@
-"""Deletes source files whose content has been decoded from the store and found the same."""
+"""Deletes source files that have been made again from the store and found the same."""
 
 import contextlib
 import hashlib
@@ -6,36 +6,50 @@ import os
 from pathlib import Path
 
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FileCursor
+from streamd.archive.marks import FileCursor, GzipRecipe, GzipRun
 from streamd.daemon.folders.file_reader import FileReader, RewrittenError, open_source
 from streamd.daemon.folders.listing import signature
 from streamd.daemon.health import log
 from streamd.daemon.stream import FileState
+from streamd.gzip_recipes import NOT_REPRODUCIBLE, Reproducer
+from streamd.sdk import StreamdError
 from streamd.store.reader import Selection, Store
 
 _PIECE_SIZE = 1 << 20
+_DIFFERS = "it differs from what the archives hold"
+
+
+class _Copy:
+    """What the archives hold of one file."""
+
+    def __init__(self) -> None:
+        self.sha256 = hashlib.sha256()
+        self.is_lossy = False
+        self.recipe: list[GzipRun] | None = None
 
 
 def delete_archived(store: Path, stream: str, folder: int, states: dict[bytes, FileState]) -> list[bytes]:
     """Returns the names deleted. Each file that is kept is logged, with the reason."""
     try:
-        digests = _archived_digests(store, stream, list(states.values()))
+        copies = _archived_copies(store, stream, list(states.values()))
     except Exception as error:  # whatever a codec raises, the sources are what is left
         log.error("sources kept", stream=stream, cause=f"the archives cannot be decoded: {error}")
         return []
     deleted = []
     for name, state in states.items():
-        path = os.fsdecode(state.cursor.name)
+        path, copy = os.fsdecode(state.cursor.name), copies[state.cursor.version]
         try:
-            if state.cursor.version not in digests:
+            if copy.is_lossy:
                 log.warning("source kept", file=path, cause="its copy is lossy")
-            elif _source_digest(folder, name) != digests[state.cursor.version]:
-                log.error("source kept", file=path, cause="it differs from what the archives hold")
+            elif state.cursor.gzip and not copy.recipe:
+                log.warning("source kept", file=path, cause=NOT_REPRODUCIBLE)
+            elif not _is_same(folder, name, copy):
+                log.error("source kept", file=path, cause=_DIFFERS)
             elif signature(os.lstat(name, dir_fd=folder)) == state.settled:
                 os.unlink(name, dir_fd=folder)
                 deleted.append(name)
                 log.info("source deleted", file=path)
-        except (OSError, RewrittenError) as error:
+        except (OSError, RewrittenError, StreamdError) as error:
             log.error("source kept", file=path, cause=str(error) or "it changed")
     if deleted:
         with contextlib.suppress(OSError):  # else a power cut could bring back files that have no cursor
@@ -43,26 +57,35 @@ def delete_archived(store: Path, stream: str, folder: int, states: dict[bytes, F
     return deleted
 
 
-def _archived_digests(store: Path, stream: str, states: list[FileState]) -> dict[int, bytes]:
-    """Lossy versions are left out."""
-    hashes = {state.cursor.version: hashlib.sha256() for state in states}
+def _archived_copies(store: Path, stream: str, states: list[FileState]) -> dict[int, _Copy]:
+    copies = {state.cursor.version: _Copy() for state in states}
     start = min(state.first_offset for state in states)
-    stop = max(state.cursor.end for state in states)
+    stop = max(state.cursor.end for state in states) + 1  # a recipe lies just after its file
+    copy = None
     with Store(store, Limits(), with_journal=False) as reader:
         # Whatever is lost shows as a difference in the files that it belongs to.
         for content, _ in reader.spans(stream, Selection(start, stop), on_loss=lambda _: None):
             for mark in content.marks:
-                if isinstance(mark, FileCursor) and mark.version in hashes:
-                    hashes[mark.version].update(content.piece(mark))
-                    if content.loss and mark.end > mark.at:
-                        del hashes[mark.version]
-    return {version: content.digest() for version, content in hashes.items()}
+                if isinstance(mark, FileCursor) and (copy := copies.get(mark.version)):
+                    copy.sha256.update(content.piece(mark))
+                    copy.is_lossy |= bool(content.loss) and mark.end > mark.at
+                elif isinstance(mark, GzipRecipe) and copy:
+                    copy.recipe = mark.runs
+    return copies
 
 
-def _source_digest(folder: int, name: bytes) -> bytes | None:
+def _is_same(folder: int, name: bytes, copy: _Copy) -> bool:
+    """The archives' recipe is run on the source's content, which is shown to be theirs too."""
     content = hashlib.sha256()
-    with open_source(folder, name) as descriptor:
+    with (
+        open_source(folder, name) as descriptor,
+        contextlib.closing(Reproducer(len, copy.recipe or [])) as reproducer,
+    ):
         reader = FileReader(descriptor, name)
         while piece := reader.next_piece(descriptor, _PIECE_SIZE):
             content.update(piece)
-    return content.digest() if reader.may_end else None
+            if reader.unpacker:
+                reproducer.write(piece)
+        if reader.unpacker and reproducer.finish(reader.unpacker.sha256.digest()):
+            return False
+    return reader.may_end and content.digest() == copy.sha256.digest()

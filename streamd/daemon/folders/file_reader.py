@@ -31,7 +31,7 @@ def open_source(folder: int, name: bytes) -> Iterator[int]:
 
 
 def _packing(descriptor: int, name: bytes) -> GzipKind | None:
-    if not name.lower().endswith(b".gz"):
+    if not gzip_files.has_gzip_name(name):
         return None
     try:
         return gzip_files.packed_text(os.pread(descriptor, _BLOCK_SIZE, 0))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from streamd.archive.marks import FileCursor, FileStatus
+from streamd.archive.marks import FileCursor, FileStatus, GzipRecipe
 from streamd.daemon.feed import Cut, Cutter, Feed
 from streamd.daemon.folders.batch import Batch
 from streamd.daemon.folders.deletion import delete_archived
@@ -22,6 +22,8 @@ from streamd.daemon.folders.renames import Renames
 from streamd.daemon.health import Health, log
 from streamd.daemon.journal import now_in_microseconds
 from streamd.daemon.stream import FileChanges, FileState, Signature, Stream, base_name
+from streamd.sdk import StreamdError
+from streamd.gzip_recipes import NOT_REPRODUCIBLE, RecipeFinder
 
 UNREADABLE = "file cannot be read"
 
@@ -59,6 +61,7 @@ class FolderFeed(Feed):
         self._batch = Batch(stream)
         self._touched: dict[bytes, _Change] = {}
         self._kept: set[int] = set()
+        self._recipes = RecipeFinder()
         self._waiting = 0
         self._deletable: tuple[int, dict[bytes, FileState]] | None = None
 
@@ -105,7 +108,7 @@ class FolderFeed(Feed):
 
     def _note_change(self, name: bytes, found: Signature) -> None:
         state, now = self.stream.files.get(name), time.monotonic()
-        if state is not None and state.settled == found:
+        if state and state.settled == found and (state.cursor.examined or not self._wants_recipe(state.cursor)):
             self._changes.pop(name, None)
             return
         self.stream.last_arrival = now
@@ -180,6 +183,8 @@ class FolderFeed(Feed):
                 reader = self._reader(descriptor, name, change, settled, renames)
                 self._take_heirs(folder, renames, cutter)  # the older bytes come first
                 is_done = self._read(descriptor, name, change, reader, cutter)
+                if is_done and settled is not None:
+                    self._record_recipe(descriptor, name, reader)
                 if is_done and settled is not None and signature(os.fstat(descriptor)) == settled:
                     self._settle(name, reader, settled)
                 elif is_done:
@@ -188,14 +193,14 @@ class FolderFeed(Feed):
                 keep = reader.damage is None and (not is_done or reader.read >= _KEEP_READER_SIZE)
                 change.reader, change.read = reader if keep else None, reader.read
             self._health.clear(UNREADABLE, self._shown(name))
-        except (OSError, RewrittenError) as error:
+        except (OSError, RewrittenError, StreamdError) as error:
             change.reader, change.waiting_since, change.changed_at = None, None, time.monotonic()
             if isinstance(error, FileNotFoundError):
                 log.error("file vanished before it was stored", file=self._shown(name))
                 del self._changes[name]
                 self._listing = {key: value for key, value in (self._listing or {}).items() if key != name}
-            elif isinstance(error, OSError):
-                self._health.report(UNREADABLE, self._shown(name), error.strerror)
+            elif not isinstance(error, RewrittenError):
+                self._health.report(UNREADABLE, self._shown(name), getattr(error, "strerror", error))
 
     def _reader(
         self, descriptor: int, name: bytes, change: _Change, settled: Signature | None, renames: Renames
@@ -268,8 +273,28 @@ class FolderFeed(Feed):
         first_offset = state.first_offset if state else batch.offset
         batch.changes[name] = FileState(cursor, first_offset, self.stream.archive.name.number, found.st_ino)
         unpacker = reader.unpacker if status == "whole" else None
-        original = (unpacker.size, unpacker.sha256.digest()) if unpacker else None
-        batch.add(cursor, data, arrived=arrived, chunk_size=chunk_size, original=original)
+        original = [unpacker.original(cursor.end, cursor.name)] if unpacker else []
+        batch.add(cursor, data, arrived=arrived, chunk_size=chunk_size, after=original)
+
+    def _wants_recipe(self, cursor: FileCursor) -> bool:
+        watch = self._tree.watch
+        return (watch.delete or watch.exact_gzip) and cursor.gzip is not None and cursor.status == "whole"
+
+    def _record_recipe(self, descriptor: int, name: bytes, reader: FileReader) -> None:
+        batch = self._batch
+        if (state := batch.state(name)) is None or not reader.unpacker or not self._wants_recipe(state.cursor):
+            return
+        original = reader.unpacker.original(batch.offset, state.cursor.name)
+        if state.cursor.examined == original.sha256:
+            return
+        if (runs := self._recipes.find(descriptor)) is None:
+            log.warning("gzip file not reproducible", file=self._shown(name), cause=NOT_REPRODUCIBLE)
+        cursor = msgspec.structs.replace(
+            state.cursor, at=batch.offset, start=state.cursor.size, renamed_from=None, examined=original.sha256
+        )
+        number = self.stream.archive.name.number
+        batch.changes[name] = msgspec.structs.replace(state, cursor=cursor, archive_number=number)
+        batch.add(cursor, after=[original, GzipRecipe(cursor.at, cursor.name, runs)] if runs else [original])
 
     def _settle(self, name: bytes, reader: FileReader, settled: Signature) -> None:
         if (state := self._batch.state(name)) is not None:
@@ -332,7 +357,7 @@ class FolderFeed(Feed):
                 and state.settled is not None
                 and state.settled == listing.get(name)
                 and state.cursor.version not in self._kept
-                and (state.cursor.gzip is None or self._tree.watch.delete_gzip)
+                and (state.cursor.gzip is None or state.cursor.examined)
             }
             self._deletable = number, states
         return self._deletable[1]
