@@ -180,6 +180,8 @@ def candidates(flushed: bool) -> Iterator[Deflation]:
             choices += [("zlib", _BLOCK, 9), ("pigz -p1", _BLOCK, 8)]
         if level <= 3:
             choices += [("isa-l", 1 << 20, 8), ("isa-l", 0, 8)]
-        for deflater, block, memory in [*choices, *[("zlib", 0, 8)] * (level == 0)]:
+        if level == 0:
+            choices.append(("zlib", 0, 8))
+        for deflater, block, memory in choices:
             if version(deflater):
                 yield Deflation(deflater, version(deflater), level, block, memory, flushed)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -48,6 +49,11 @@ def folder_below(root: Path, parts: Sequence[bytes], *, create: bool = False) ->
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def natural_order(name: bytes) -> list[bytes | int]:
+    """A key that puts batch 2 before batch 10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(rb"(\d+)", name))]
 
 
 def refuse_existing(path: Path) -> None:

@@ -114,13 +114,6 @@ class Reproducer:
             self._member.close()
 
 
-def describe(runs: list[GzipRun]) -> str:
-    """The deflaters of a recipe, for a user."""
-    used = (run.deflation for run in runs if run.deflation and any(run.sizes))
-    names = dict.fromkeys(f"{found.deflater} at level {found.level} ({found.version})" for found in used)
-    return ", ".join(names) or "a copy"
-
-
 class _MismatchError(Exception):
     pass
 
@@ -216,7 +209,10 @@ class _OriginalMember:
                 raise _MismatchError
             at += len(packed)
 
-        with contextlib.suppress(_MismatchError), contextlib.closing(_Member(compare, run, self.size)) as copy:
+        with (
+            contextlib.suppress(_MismatchError),
+            contextlib.closing(_Member(compare, run, self.size)) as copy,
+        ):
             for piece in _without_gaps(self._content()):
                 copy.write(piece)
             return at == self.end

@@ -6,7 +6,7 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from streamd.archive.marks import FileCursor, LineCounts, Mark, inner_places
+from streamd.archive.marks import FileCursor, LineCounts, Mark, inner_places, messages_among
 from streamd.archive.records import Header
 from streamd.sdk import DamagedError
 
@@ -20,9 +20,15 @@ class Content:
 
     offset: int
     size: int
-    data: bytes
+    decoded: bytes
+    """As the codec gave it, which may be sorted by topic."""
     marks: list[Mark]
     header: Header | None = None
+
+    @functools.cached_property
+    def data(self) -> bytes:
+        mark = messages_among(self.marks)
+        return mark.unpacked().sort_by_arrival(self.decoded) if mark and mark.by_topic else self.decoded
 
     @property
     def end(self) -> int:

@@ -2,16 +2,24 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import msgspec
+
+if TYPE_CHECKING:
+    from streamd.archive.message_table import Table
 
 GzipKind = Literal["gzip", "bgzf"]
 Mate = Literal[0, 1, 2]
 FileStatus = Literal["open", "whole", "cut"]
 DeflaterName = Literal["zlib", "pigz", "pigz -p1", "gzip", "libdeflate", "isa-l"]
 
+LabelledPiece = tuple[int, int, int, str | None, bool]
+"""A piece's start, end, time and topic, and whether it ends there."""
+
 MAX_DEFLATED_BLOCK = 256 << 20
+MAX_MARKS_SIZE = 64 << 20
+MAX_MESSAGES = 1 << 20
 
 
 class _Mark(msgspec.Struct, frozen=True, array_like=True):
@@ -73,6 +81,11 @@ class GzipRecipe(_Mark, frozen=True, tag=7):
     runs: list[GzipRun]
     mate: Mate = 0
 
+    def describe(self) -> str:
+        used = (run.deflation for run in self.runs if run.deflation and any(run.sizes))
+        names = dict.fromkeys(f"{way.deflater} at level {way.level} ({way.version})" for way in used)
+        return ", ".join(names) or "a copy"
+
 
 class Arrivals(_Mark, frozen=True, tag=3):
     """When the pieces of a chunk arrived. They follow each other from `at`."""
@@ -80,18 +93,37 @@ class Arrivals(_Mark, frozen=True, tag=3):
     sizes: list[int]
     steps: list[int]
     """Microseconds since the piece before, and for the first since 1970."""
-    topic: str | None = None
-    """If set, each piece is a message on this topic, followed by a line feed."""
+    topic: str | list[str] | None = None
+    """If set, each piece is a message followed by a line feed. A list has the topic of each."""
     unfinished: bool = False
     """The last piece goes on in the next chunk."""
 
-    def pieces(self) -> Iterator[tuple[int, int, int]]:
-        """Each piece's start, end and time."""
-        start, time = self.at, 0
-        for size, step in zip(self.sizes, self.steps, strict=True):
+    def pieces(self) -> Iterator[LabelledPiece]:
+        start, time, stop = self.at, 0, self.at + sum(self.sizes) if self.unfinished else None
+        topics = self.topic if isinstance(self.topic, list) else [self.topic] * len(self.sizes)
+        for size, step, topic in zip(self.sizes, self.steps, topics, strict=True):
             time += step
-            yield start, start + size, time
+            yield start, start + size, time, topic, start + size != stop
             start += size
+
+
+class Messages(_Mark, frozen=True, tag=8):
+    """What `Arrivals` says, in far fewer bytes, for a chunk that is nothing but whole messages."""
+
+    earliest: int
+    span: int
+    """Microseconds from the lowest time to the highest."""
+    by_topic: bool
+    """Each message is one line, and the codec was given them sorted by topic."""
+    table: bytes
+
+    def unpacked(self) -> "Table":
+        from streamd.archive.message_table import Table  # numpy is slow to import
+
+        return Table(self)
+
+    def pieces(self) -> Iterator[LabelledPiece]:
+        return self.unpacked().pieces()
 
 
 def differences(start: int, values: Iterable[int]) -> list[int]:
@@ -135,7 +167,13 @@ class LineCounts(_Mark, frozen=True, tag=6):
     """The line feeds from the chunk's start to the first of `inner_places`, and from each to the next."""
 
 
-Mark: TypeAlias = FilePart | GzipOriginal | GzipRecipe | Arrivals | FileCursor | Damaged | LineCounts
+Mark: TypeAlias = (
+    FilePart | GzipOriginal | GzipRecipe | Arrivals | Messages | FileCursor | Damaged | LineCounts
+)
+
+
+def messages_among(marks: Iterable[Mark]) -> Messages | None:
+    return next((mark for mark in marks if isinstance(mark, Messages)), None)
 
 
 def inner_places(marks: Iterable[Mark], start: int, end: int) -> list[int]:
@@ -143,8 +181,8 @@ def inner_places(marks: Iterable[Mark], start: int, end: int) -> list[int]:
     places = set()
     for mark in marks:
         places.add(mark.at)
-        if isinstance(mark, Arrivals):
-            places.update(piece_end for _, piece_end, _ in mark.pieces())
+        if isinstance(mark, Arrivals | Messages):
+            places.update(piece[1] for piece in mark.pieces())
         elif isinstance(mark, FileCursor):
             places.add(mark.end)
     return sorted(place for place in places if start < place < end)

@@ -1,6 +1,7 @@
 """The container's framing: records to bytes and back, with no I/O and no codec."""
 
 import enum
+import os
 import zlib
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -8,18 +9,18 @@ from typing import Any, TypeAlias
 import msgspec
 import zstandard
 
-from streamd.archive.marks import Mark
+from streamd.archive.marks import MAX_MARKS_SIZE, Mark
 from streamd.attachments import Need
 from streamd.sdk import MAX_CHUNK, DamagedError, StreamdError, pack_varint, unpack_varint
 
 MAGIC = b"\x89SMD"
 FORMAT_VERSION = 1
 MAX_BODY = 4 * MAX_CHUNK
-MAX_MARKS_SIZE = 64 << 20
 
 _SIGNATURE = MAGIC + bytes([FORMAT_VERSION])
 _CHECKSUM_SIZE = 4
 _MAX_HEAD_SIZE = 5
+_LENGTH_SIZE = 4
 
 
 class Header(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -55,13 +56,19 @@ class Hash(msgspec.Struct, frozen=True):
     digest: bytes
 
 
+class Index(msgspec.Struct, frozen=True):
+    """What the archive holds. It lies just before the archive's end, and can be found from there."""
+
+    data: bytes
+
+
 class End(msgspec.Struct, frozen=True):
     """Ends a segment, and the archive too if `last`."""
 
     last: bool
 
 
-Record: TypeAlias = Header | Chunk | Marks | Hash | End
+Record: TypeAlias = Header | Chunk | Marks | Hash | Index | End
 
 
 class _Kind(enum.IntEnum):
@@ -71,6 +78,7 @@ class _Kind(enum.IntEnum):
     HASH = 4
     SEGMENT_END = 5
     ARCHIVE_END = 6
+    INDEX = 7
 
 
 class Position(msgspec.Struct):
@@ -126,7 +134,28 @@ def starts_segment(data: bytes) -> Header | None:
     return record if isinstance(record, Header) else None
 
 
-def _pack_control(record: Header | Marks | Hash | End) -> tuple[_Kind, bytes]:
+def last_index(descriptor: int) -> Index | None:
+    """The index of a file that ends in an intact one. Its checksum goes on from the one just before it."""
+    size, end_size = os.fstat(descriptor).st_size, len(frame(End(last=True), Position()))
+    length_at = size - end_size - _CHECKSUM_SIZE - _LENGTH_SIZE
+    length = int.from_bytes(os.pread(descriptor, _LENGTH_SIZE, max(length_at, 0)), "little")
+    start = length_at - length - 1 - len(pack_varint(1 + length + _LENGTH_SIZE << 1))
+    if start < _CHECKSUM_SIZE or length > MAX_MARKS_SIZE:
+        return None
+    tail = os.pread(descriptor, size - start + _CHECKSUM_SIZE, start - _CHECKSUM_SIZE)
+    parser = Parser(
+        Position(start, in_segment=True, checksum=int.from_bytes(tail[:_CHECKSUM_SIZE], "little"))
+    )
+    try:
+        match list(parser.feed(tail[_CHECKSUM_SIZE:])):
+            case [Index() as index, End(last=True)]:
+                return index
+    except DamagedError:
+        pass
+    return None
+
+
+def _pack_control(record: Header | Marks | Hash | Index | End) -> tuple[_Kind, bytes]:
     match record:
         case Header():
             return _Kind.HEADER, msgspec.msgpack.encode(record)
@@ -138,6 +167,8 @@ def _pack_control(record: Header | Marks | Hash | End) -> tuple[_Kind, bytes]:
             return (_Kind.PACKED_MARKS, packed) if len(packed) < len(plain) else (_Kind.MARKS, plain)
         case Hash():
             return _Kind.HASH, record.digest
+        case Index():
+            return _Kind.INDEX, record.data + len(record.data).to_bytes(_LENGTH_SIZE, "little")
         case End():
             return _Kind.ARCHIVE_END if record.last else _Kind.SEGMENT_END, b""
 
@@ -148,6 +179,8 @@ def _unpack_control(body: bytes) -> Record:
         return msgspec.msgpack.decode(data, type=Header)
     if kind is _Kind.HASH:
         return Hash(data)
+    if kind is _Kind.INDEX:
+        return Index(data[:-_LENGTH_SIZE])
     if kind in (_Kind.SEGMENT_END, _Kind.ARCHIVE_END):
         return End(last=kind is _Kind.ARCHIVE_END)
     if kind is _Kind.PACKED_MARKS:

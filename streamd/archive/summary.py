@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from streamd.archive.marks import FilePart, GzipKind, GzipOriginal
+from streamd.archive.marks import FilePart, GzipKind, GzipOriginal, GzipRecipe
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header, Marks
 from streamd.registry import codec_to_decode, name_options
@@ -21,6 +21,9 @@ class FileSummary(msgspec.Struct, omit_defaults=True):
     gzip: GzipKind | None = None
     gzip_size: int | None = None
     gzip_sha256: str | None = None
+    gzip_md5: str | None = None
+    gzip_recipe: str | None = None
+    """What reproduces the original, if that was recorded."""
 
 
 class CodecSummary(msgspec.Struct):
@@ -60,6 +63,7 @@ def summarize(read: Callable[[int], bytes]) -> Summary:
     summary = Summary()
     costs: Counter[str] = Counter()
     files: dict[tuple[bytes, int], FileSummary] = {}
+    recipes: dict[tuple[bytes, int], str] = {}
     part: FilePart | None = None
     offset = 0
 
@@ -94,7 +98,15 @@ def summarize(read: Callable[[int], bytes]) -> Summary:
                     name = os.fsdecode(mark.name).encode(errors="backslashreplace").decode()
                     files.setdefault((mark.name, mark.mate), FileSummary(name, 0, mark.mate, mark.gzip))
                 elif isinstance(mark, GzipOriginal) and (file := files.get((mark.name, mark.mate))):
-                    file.gzip_size, file.gzip_sha256 = mark.size, mark.sha256.hex()
+                    file.gzip_size, file.gzip_sha256, file.gzip_md5 = (
+                        mark.size,
+                        mark.sha256.hex(),
+                        mark.md5.hex(),
+                    )
+                elif isinstance(mark, GzipRecipe):
+                    recipes[mark.name, mark.mate] = mark.describe()
     end_part(offset)
+    for key, file in files.items():
+        file.gzip_recipe = recipes.get(key)
     summary.costs, summary.files = dict(costs), list(files.values())
     return summary

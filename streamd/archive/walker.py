@@ -51,6 +51,7 @@ class Walker:
     ) -> None:
         self.position = Position()
         """After the last chunk, hash or end. Marks and a header count only once one of those follows."""
+        self.header: Header | None = None
         self._descriptor = descriptor
         self._growing = growing
         self._attachments = attachments
@@ -67,6 +68,7 @@ class Walker:
         for record in self._records(parser, bounded=False):
             if isinstance(record, Header):
                 self.close()
+                self.header = record
                 self._segment = copy.copy(self.position)
             elif isinstance(record, Marks):
                 marks += record.marks

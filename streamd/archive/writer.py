@@ -11,7 +11,7 @@ import msgspec
 import xxhash
 
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart, LineCounts, Mark, inner_places
+from streamd.archive.marks import FilePart, LineCounts, Mark, inner_places, messages_among
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
 from streamd.registry import HEAD_SIZE, Settings, distribution_of
 from streamd.sdk import MAX_CHUNK, Codec, Coded, Decoder, Encoder, Event, Options, StreamdError, Tasks
@@ -21,6 +21,8 @@ _HASH_INTERVAL = 1 << 20
 
 class _Pending(NamedTuple):
     chunk: bytes
+    given: bytes
+    """What the codec got of it."""
     coded: Future[Coded]
     marks: list[Mark]
     files: list[FilePart]
@@ -85,6 +87,7 @@ class Writer:
         self._window = 0
         self._buffer = bytearray()
         self._buffer_offset = self.position.offset
+        self._head_offset = self.position.offset
         self._reach = 0  # how far the search for the next chunk's end has looked in vain
         self._marks: deque[Mark] = deque()
         self._file: FilePart | None = None
@@ -214,7 +217,9 @@ class Writer:
         files = [self._file] if self._file else []
         marks = self._take_marks(before=self._buffer_offset)
         files += [mark for mark in marks if isinstance(mark, FilePart)]
-        self._queue.append(_Pending(chunk, segment.schedule(self._tasks, chunk), marks, files))
+        messages = messages_among(marks)
+        given = messages.unpacked().sort_by_topic(chunk) if messages and messages.by_topic else chunk
+        self._queue.append(_Pending(chunk, given, segment.schedule(self._tasks, given), marks, files))
         segment.size += len(chunk)
         self._emit(self._window)
 
@@ -240,6 +245,7 @@ class Writer:
         )
         self._segments += 1
         self._segment = _Segment(coders.encoder(), coders.decoder() if self._verify else None)
+        self._segment.encoder.begin(offset, self._head_offset)
         # A segment stands alone, so it says again which file it starts in.
         if (file := self._file) is not None:
             self._marks.appendleft(msgspec.structs.replace(file, at=offset, offset=file.offset_of(offset)))
@@ -289,13 +295,13 @@ class Writer:
         if coded.restored is not None and not self.loss:
             raise StreamdError("the codec changed a chunk, although its options are not lossy")
         for event in coded.events:
-            self._report(event, start + event.offset, pending.files)
+            self._report(event, start + (event.offset if pending.given is chunk else 0), pending.files)
         if coded.by_lines and marks:
             marks = [_line_counts(chunk, start, marks), *marks]
         if marks:
             self._sink(frame(Marks(marks), self.position))
         self._sink(frame(Chunk(len(chunk), coded.payload), self.position))
-        self._hash.update(_content(chunk, coded))
+        self._hash.update(_content(pending.given, coded))
         self._unhashed += len(chunk)
         if self._unhashed >= _HASH_INTERVAL:
             self._emit_hash()

@@ -1,4 +1,4 @@
-import math
+import contextlib
 from datetime import datetime
 from pathlib import Path
 
@@ -6,48 +6,67 @@ import click
 
 from streamd.archive.limits import Limits
 from streamd.archive.walker import Loss
+from streamd.cli import record_formats
 from streamd.cli.failures import printable, warn
 from streamd.cli.flags import limit_flags
 from streamd.cli.streams import standard_output
-from streamd.store.reader import MISSING, Selection, Store
+from streamd.store import query
+from streamd.store.api import record_batches, time_range
+from streamd.store.reader import Store, is_expired
 from streamd.units import parse_moment
 
 
 @click.command()
-@click.argument("stream")
+@click.argument("pattern", metavar="STREAM|GLOB")
 @click.option("--store", "path", required=True, type=click.Path(path_type=Path), metavar="DIR")
 @click.option("-f", "--follow", is_flag=True, help="Go on as more arrives.")
 @click.option(
     "--since", type=parse_moment, metavar="TIME", help="Only what arrived from then: ISO 8601, or 2h."
 )
 @click.option("--until", type=parse_moment, metavar="TIME", help="Only what arrived before then.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["raw", "jsonl", "csv"]),
+    default="raw",
+    show_default=True,
+    help="jsonl and csv give each message with its time and topic.",
+)
 @limit_flags
 def cat(
-    stream: str,
+    pattern: str,
     path: Path,
     follow: bool,
     since: datetime | None,
     until: datetime | None,
+    form: str,
     threads: int,
     max_memory: int,
 ) -> None:
-    """Write a stream of a store to standard output."""
-    losses: set[Loss] = set()
+    """Write a store's stream to standard output, or the streams, topics and files that match GLOB."""
+    losses: set[tuple[str, Loss]] = set()
 
-    def report(loss: Loss) -> None:
-        if (loss.start, loss.cause) == (0, MISSING):  # old archives may be moved away
-            warn(f"{stream}: the store no longer has the first {loss.end} bytes")
-        elif loss not in losses:
-            losses.add(loss)
+    def report(stream: str, loss: Loss) -> None:
+        if is_expired(loss):
+            if since is None:
+                warn(f"{stream}: the store no longer has the first {loss.end} bytes")
+        elif (stream, loss) not in losses:
+            losses.add((stream, loss))
             click.echo(printable(f"streamd: {stream}: {loss}"), err=True)
 
-    selection = Selection(
-        since=round(since.timestamp() * 1e6) if since else -math.inf,
-        until=round(until.timestamp() * 1e6) if until else math.inf,
-    )
-    with Store(path, Limits(threads, max_memory)) as store, standard_output() as output:
-        for data in store.read(stream, selection, follow=follow, on_loss=report):
-            output.write(data)
-            output.flush()
+    find = query.followed_readings if follow else query.readings
+    encode = record_formats.csv_lines if form == "csv" else record_formats.json_lines
+    heading = record_formats.CSV_HEADING if form == "csv" else b""
+    with (
+        Store(path, Limits(threads, max_memory)) as store,
+        contextlib.closing(find(store, pattern, time_range(since, until), report)) as readings,
+        standard_output() as output,
+    ):
+        for reading in readings:
+            output.write(heading)
+            heading = b""
+            for data in reading.read() if form == "raw" else map(encode, record_batches(reading)):
+                output.write(data)
+                output.flush()
     if losses:
         raise click.exceptions.Exit(1)

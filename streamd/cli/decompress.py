@@ -1,13 +1,9 @@
 import contextlib
-import itertools
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 
-from streamd import gzip_files, mates
-from streamd.archive.content import Content
+from streamd import mates
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Mate
 from streamd.archive.reader import decode, read_records

@@ -1,27 +1,52 @@
+from pathlib import Path
+
 import click
 import msgspec
 
+from streamd.archive.limits import Limits
 from streamd.archive.summary import Summary, summarize
+from streamd.attachments import Attachments
 from streamd.cli.failures import for_each, printable
+from streamd.cli.flags import attachment_flags, limit_flags
+from streamd.cli.manifest import Manifest, manifest_flags
 from streamd.cli.streams import open_input
 
 
 @click.command()
-@click.argument("archive")
+@click.argument("archives", nargs=-1, required=True, metavar="ARCHIVE...")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def info(archive: str, as_json: bool) -> None:
-    """Show what ARCHIVE holds, and what each part of it costs."""
+@manifest_flags
+@attachment_flags
+@limit_flags
+def info(
+    archives: tuple[str, ...],
+    as_json: bool,
+    manifest: bool,
+    algorithm: str,
+    reference: Path | None,
+    model: Path | None,
+    threads: int,
+    max_memory: int,
+) -> None:
+    """Show what ARCHIVE holds, and what each part of it costs. --manifest takes several."""
+    if manifest and as_json:
+        raise click.UsageError("--manifest and --json exclude each other")
+    if len(archives) > 1 and not manifest:
+        raise click.UsageError("only --manifest goes with several archives")
+    checksums = Manifest(algorithm)
 
     def show(name: str) -> None:
         with open_input(name) as source:
-            summary = summarize(source.read)
-        if as_json:
-            click.echo(msgspec.json.format(msgspec.json.encode(summary)))
-            return
-        for label, value in _rows(summary):
-            click.echo(printable(f"{label:<12}{value}"))
+            if manifest:
+                checksums.add_archive(source, Limits(threads, max_memory), Attachments(reference, model))
+            elif as_json:
+                click.echo(msgspec.json.format(msgspec.json.encode(summarize(source.read))))
+            else:
+                for label, value in _rows(summarize(source.read)):
+                    click.echo(printable(f"{label:<12}{value}"))
 
-    for_each([archive], show)
+    for_each(archives, show)
+    checksums.finish()
 
 
 def _rows(summary: Summary) -> list[tuple[str, str]]:
@@ -49,4 +74,5 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
         rows.append(
             (f"mate {file.mate}" if file.mate else "file", f"{file.name}, {file.size:,} bytes{original}")
         )
+        rows += [("  exact by", file.gzip_recipe)] if file.gzip_recipe else []
     return rows

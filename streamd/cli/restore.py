@@ -1,4 +1,3 @@
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import click
@@ -6,8 +5,7 @@ import click
 from streamd.archive.limits import Limits
 from streamd.cli.failures import printable, warn
 from streamd.cli.flags import limit_flags
-from streamd.sdk import StreamdError
-from streamd.store.names import is_under
+from streamd.store import query
 from streamd.store.reader import Store
 from streamd.store.restore import Restorer
 
@@ -19,7 +17,7 @@ from streamd.store.restore import Restorer
 @click.option("-f", "--force", is_flag=True, help="Overwrite existing files.")
 @limit_flags
 def restore(pattern: str, path: Path, output: Path, force: bool, threads: int, max_memory: int) -> None:
-    """Bring back the files of the streams that match GLOB or lie under it."""
+    """Bring back the streams, topics and files that match GLOB or lie under it."""
     failures = []
 
     def fail(message: str) -> None:
@@ -27,14 +25,8 @@ def restore(pattern: str, path: Path, output: Path, force: bool, threads: int, m
         click.echo(f"streamd: {printable(message)}", err=True)
 
     with Store(path, Limits(threads, max_memory)) as store:
-        names = [
-            name
-            for name in store.streams()
-            if fnmatchcase(name, pattern) or is_under(name, pattern.rstrip("/"))
-        ]
-        if not names:
-            raise StreamdError(store.journal_damage or f"no stream in {path} matches {pattern!r}")
-        count = Restorer(store, output, overwrite=force, warn=warn, fail=fail).restore(names)
+        restorer = Restorer(store, output, overwrite=force, warn=warn, fail=fail)
+        count = restorer.restore(query.find(store, pattern))
     click.echo(printable(f"restored {count} file{'s' * (count != 1)} to {output}"))
     if failures:
         raise click.exceptions.Exit(1)

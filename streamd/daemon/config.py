@@ -15,6 +15,7 @@ from streamd.attachments import Attachments
 from streamd.daemon.addresses import Address, parse_address
 from streamd.registry import Settings
 from streamd.sdk import Level, StreamdError
+from streamd.store.groups import group_of
 from streamd.store.names import check_name, escape, is_under
 from streamd.units import parse_seconds, parse_size
 
@@ -22,6 +23,7 @@ Count = Annotated[int, msgspec.Meta(ge=1)]
 
 _MAX_PREFIX = 200
 _MAX_BODY = 512 << 20
+_MAX_COMMIT_INTERVAL = 20  # senders and brokers try again after 30 s
 
 
 class Size(int):
@@ -192,8 +194,13 @@ class Route(_Section, frozen=True):
     options: dict[str, Any] = {}
     reference: Path | None = None
     model: Path | None = None
+    group: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")] | None = None
+    shards: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
+    max_age: Seconds | None = None
 
     def _check(self) -> None:
+        if self.shards > 1 and self.group is None:
+            raise ValueError("`shards` needs `group`")
         if self.options and self.codec is None:
             raise ValueError("`options` needs `codec`")
         if self.reference and not (self.codec or self.model):
@@ -222,10 +229,18 @@ class Bounds(_Section, frozen=True):
     connections: Count = 512
     streams: Count = 50_000
     http_idle: Seconds = Seconds(30)
+    commit_interval: Seconds = Seconds(0)
 
     def _check(self) -> None:
+        if self.commit_interval > _MAX_COMMIT_INTERVAL:
+            raise ValueError(f"`commit_interval` cannot be over {_MAX_COMMIT_INTERVAL}s")
         if self.body > _MAX_BODY:
             raise ValueError(f"`body` cannot be over {_MAX_BODY >> 20}MiB")
+
+
+class Expiring(_Section, frozen=True):
+    max_size: Size | None = None
+    unforwarded: bool = False
 
 
 SourceConfig = Watch | Listen | Http | Mqtt
@@ -239,6 +254,7 @@ class Config(_Section, frozen=True):
     mqtt: tuple[Mqtt, ...] = ()
     route: tuple[Route, ...] = ()
     packer: Packing = msgspec.field(default_factory=Packing)
+    expiry: Expiring = msgspec.field(default_factory=Expiring)
     limits: Bounds = msgspec.field(default_factory=Bounds)
 
     def _check(self) -> None:
@@ -248,6 +264,9 @@ class Config(_Section, frozen=True):
         for one, other in itertools.permutations(self.watch, 2):
             if one.path.resolve().is_relative_to(other.path.resolve()):
                 raise ValueError(f"the watched `path` {one.path} is inside {other.path}")
+        groups = [route.group for route in self.route if route.group]
+        if len(set(groups)) < len(groups):
+            raise ValueError("two routes have the same `group`")
         # Listeners may share a name. A folder or a broker session needs its own.
         own = [watch.prefix for watch in self.watch] + [broker.name for broker in self.mqtt]
         for prefix, second in itertools.permutations([*own, *{entry.name for entry in self.listen}], 2):
@@ -263,6 +282,10 @@ class Config(_Section, frozen=True):
         return [*self.watch, *self.listen, *self.http, *self.mqtt]
 
     def route_for(self, stream: str) -> Route | None:
+        if (group := group_of(stream)) and group.name:
+            for route in self.route:
+                if route.group == group.name:
+                    return route
         return next((route for route in self.route if fnmatchcase(stream, route.match)), None)
 
 

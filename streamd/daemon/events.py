@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from streamd.archive.marks import Arrivals, FilePart, Mark
+from streamd.archive.marks import Arrivals, FilePart, Mark, Messages
 from streamd.daemon.health import log
 from streamd.daemon.meter import Anomaly
 from streamd.daemon.stream import Stream
 from streamd.sdk import Event
+from streamd.store.groups import group_of
 
 Noticed = tuple[Event, FilePart | None]
 
@@ -31,11 +32,13 @@ class Events:
 
     def report(self, stream: Stream, noticed: Sequence[Noticed], marks: Sequence[Mark]) -> None:
         """For chunks that are archived, so that a turn which is done again counts once."""
+        if noticed and group_of(stream.name):  # its codec takes many sensors for one
+            noticed = [entry for entry in noticed if entry[0].kind != "anomaly"]
         pieces = [
-            (end, arrived / 1e6, mark.topic)
+            (end, arrived / 1e6, topic)
             for mark in (marks if noticed else ())
-            if isinstance(mark, Arrivals)
-            for _, end, arrived in mark.pieces()
+            if isinstance(mark, Arrivals | Messages)
+            for _, end, arrived, topic, _ in mark.pieces()
         ]
         for event, file in noticed:
             fields = {"stream": stream.name, "offset": event.offset, "message": event.message}

@@ -31,7 +31,8 @@ from streamd.daemon.sources import Context
 from streamd.protocol import CRC_HEADER, OFFSET_HEADER, SIZE_HEADER, STREAMS_PATH
 from streamd.sdk import StreamdError
 from streamd.store.names import check_name, is_under
-from streamd.store.reader import Selection, Store
+from streamd.store.reader import Store
+from streamd.store.selection import Selection
 
 _LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
 _MAX_READERS = 4

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import anyio
-import msgspec
 from isal import isal_zlib
 
 from streamd.archive.marks import Arrivals, differences
@@ -20,13 +19,14 @@ from streamd.daemon.health import Health
 from streamd.daemon.open_archive import OpenArchive
 from streamd.daemon.stream import FileChanges, Stream
 from streamd.sdk import DamagedError, StreamdError
-from streamd.store.journal_file import EntryPlace, JournalReader, entry_checksum
+from streamd.store.journal_file import EntryPlace, JournalReader, entry_checksum, pack_arrivals
 
 FULL = "journal full"
 UNWRITABLE = "journal cannot be written"
 
 _ENTRY_OVERHEAD = 64
 _RETRY_INTERVAL = 0.25
+_PAGE_SIZE = 64 << 10
 _DROP_ROWS = 2000
 _DROP_BYTES = 32 << 20
 
@@ -59,13 +59,16 @@ class Append:
     stream: Stream
     pieces: list[bytes]
     times: list[int]
-    topic: str | None = None
+    topic: str | list[str] | None = None
+    """A list has one for each piece."""
     offset: int | None = None
     """If set, the append happens only if the stream has this size."""
     crc: int | None = None
     """If set, the append happens only if the stream has this CRC-32."""
     cursor: Cursor | None = None
     """Becomes durable if and when the bytes do."""
+    is_gathered: bool = False
+    """Its source has waited out `commit_interval` already."""
     end: int | None = None
     """The stream's size after it, once it is durable. It stays None if a condition was not met."""
 
@@ -110,7 +113,8 @@ class Journal:
         self._garbage_cost = 0
         self._sweeping = False
         self._wake = anyio.Event()
-        self._stopping = False
+        self._stopping = self._is_hurried = False
+        self._committed_at = -math.inf
         self._thread = anyio.CapacityLimiter(1)  # its own, so that no other work can delay an ack
 
     def find(self, name: str) -> Stream | None:
@@ -214,6 +218,10 @@ class Journal:
             with anyio.move_on_after(_RETRY_INTERVAL if failing else math.inf):
                 await self._wake.wait()
             self._wake = anyio.Event()
+            while (wait := self._gathering_time()) > 0:
+                with anyio.move_on_after(wait):
+                    await self._wake.wait()
+                self._wake = anyio.Event()
             self._sweep()
             if self._batch.appends or self._changes or failing:
                 failing = not await self._commit()
@@ -221,6 +229,25 @@ class Journal:
                 return
             if self._stopping or (self._sweeping and not failing):
                 self._wake.set()
+
+    def _gathering_time(self) -> float:
+        """Every commit writes whole pages. Bookkeeping waits longer, so that it rides along with appends."""
+        appends, interval = self._batch.appends, self.bounds.commit_interval
+        if (
+            not interval
+            or self._is_hurried
+            or self._sweeping
+            or any(append.is_gathered for append in appends)
+        ):
+            return 0
+        if sum(len(piece) for append in appends for piece in append.pieces) >= _PAGE_SIZE:
+            return 0
+        return self._committed_at + interval * (1 if appends else 2) - time.monotonic()
+
+    def hurry(self) -> None:
+        """The daemon is stopping, so commits wait no more."""
+        self._is_hurried = True
+        self._wake.set()
 
     def stop(self) -> None:
         self._stopping = True
@@ -240,6 +267,7 @@ class Journal:
         self._sweeping &= bool(self._garbage)
 
     async def _commit(self) -> bool:
+        self._committed_at = time.monotonic()
         batch, self._batch = self._batch, _Batch()
         changes, self._changes = self._changes, Changes()
         try:
@@ -270,9 +298,7 @@ class Journal:
             data = b"".join(append.pieces)
             crc = None if crc is None else isal_zlib.crc32(data, crc)
             steps = differences(0, append.times)
-            arrivals = msgspec.msgpack.encode(
-                Arrivals(offset, list(map(len, append.pieces)), steps, append.topic)
-            )
+            arrivals = pack_arrivals(Arrivals(offset, list(map(len, append.pieces)), steps, append.topic))
             place = EntryPlace(next(self._entry_ids), offset, len(data))
             checksum = entry_checksum(stream.id, arrivals, data)
             rows.append((place.id, stream.id, offset, place.size, crc, checksum, arrivals, data))

@@ -1,23 +1,18 @@
 """Feeds the packer from the journal."""
 
+import bisect
 import itertools
 import time
-from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from streamd.archive.marks import Arrivals, Damaged, Mark, differences
+from streamd.archive.marks import Arrivals, Damaged, LabelledPiece, Mark, differences
 from streamd.daemon.feed import Cut, Cutter, Feed
 from streamd.daemon.health import log
 from streamd.daemon.stream import FileChanges, Stream
 from streamd.store.journal_file import Entry, JournalReader, damaged_journal
 
-
-class _Piece(NamedTuple):
-    end: int
-    time: int | None
-    """None if the piece is damaged."""
-    topic: str | None
+_MIN_TABLE_MESSAGES = 16
+_TURN_MESSAGES = 100_000  # each takes far more memory than its bytes
 
 
 class JournalFeed(Feed):
@@ -43,10 +38,12 @@ class JournalFeed(Feed):
         tail = _Tail(self._stream, self._journal)
         cuts = []
         while cutter.has_room and (
-            size := cutter.next_size(tail.buffer, tail.fill, lambda: flush, shared=False)
+            size := cutter.next_size(
+                tail.buffer, tail.fill, lambda: flush or tail.is_limited, shared=tail.has_messages()
+            )
         ):
             cuts.append(tail.cut(size))
-        self._caught_up = cutter.has_room
+        self._caught_up = cutter.has_room and not tail.is_limited
         self._looking_to = tail.end if self._caught_up else tail.offset
         return cuts
 
@@ -69,46 +66,68 @@ class _Tail:
         self.buffer = bytearray()
         self.offset = stream.archived
         self.end = stream.size
+        self.is_limited = False
+        """More is waiting than one turn should hold."""
         self._name = stream.name
         self._journal = journal
-        self._pieces: deque[_Piece] = deque()
+        self._pieces: list[LabelledPiece] = []
+        self._damaged: set[int] = set()  # the ends of pieces
+        self._count = 0
         self._entries: Iterator[Entry] = journal.entries(stream.id, iter(stream.entries))
+
+    def has_messages(self) -> bool:
+        self.fill(0)
+        return bool(self._pieces) and self._pieces[0][3] is not None
 
     def fill(self, size: int) -> None:
         while len(self.buffer) <= size and (filled := self.offset + len(self.buffer)) < self.end:
+            if self._count >= _TURN_MESSAGES and self._pieces and self._pieces[-1][3] is not None:
+                self.end, self.is_limited = filled, True
+                return
             entry = next(self._entries, None)
             if entry is None or not entry.offset <= filled < entry.offset + len(entry.data):
                 raise damaged_journal(self._journal.path, f"{self._name} lacks bytes at offset {filled}")
             self.buffer += memoryview(entry.data)[filled - entry.offset :]
             if isinstance(mark := entry.mark, Arrivals):
-                self._pieces += (_Piece(end, at, mark.topic) for _, end, at in mark.pieces() if end > filled)
+                self._pieces += (piece for piece in mark.pieces() if piece[1] > filled)
+                self._count += len(mark.sizes)
             else:
                 log.error(
                     "journal entry damaged", stream=self._name, offset=entry.offset, size=len(entry.data)
                 )
-                self._pieces.append(_Piece(entry.offset + len(entry.data), None, None))
+                self._damaged.add(end := entry.offset + len(entry.data))
+                self._pieces.append((entry.offset, end, 0, None, True))
 
     def cut(self, size: int) -> Cut:
         with memoryview(self.buffer) as view:
             data = bytes(view[:size])
         del self.buffer[:size]
         start, self.offset = self.offset, self.offset + size
-        pieces = []
-        while self._pieces and self._pieces[0].end <= self.offset:
-            pieces.append(self._pieces.popleft())
-        unfinished = not pieces or pieces[-1].end < self.offset
-        if unfinished:
-            pieces.append(self._pieces[0]._replace(end=self.offset))
-        return Cut(data, list(_marks(start, pieces, unfinished)))
+        count = bisect.bisect_right(self._pieces, self.offset, key=lambda piece: piece[1])
+        pieces, self._pieces = self._pieces[:count], self._pieces[count:]
+        if not pieces or pieces[-1][1] < self.offset:
+            pieces.append(self._pieces[0])
+        elif pieces[0][0] == start and count >= _MIN_TABLE_MESSAGES and all(piece[3] for piece in pieces):
+            return Cut(data, [_table(start, data, pieces)])
+        return Cut(data, list(self._marks(start, pieces)))
+
+    def _marks(self, start: int, pieces: list[LabelledPiece]) -> Iterator[Mark]:
+        for (damaged, topic), group in itertools.groupby(
+            pieces, lambda piece: (piece[1] in self._damaged, piece[3])
+        ):
+            run = list(group)
+            ends, times = [min(piece[1], self.offset) for piece in run], [piece[2] for piece in run]
+            if damaged:
+                yield Damaged(start, ends[-1] - start)
+            else:
+                yield Arrivals(
+                    start, differences(start, ends), differences(0, times), topic, run[-1][1] > self.offset
+                )
+            start = ends[-1]
 
 
-def _marks(start: int, pieces: list[_Piece], unfinished: bool) -> Iterator[Mark]:
-    for (damaged, topic), group in itertools.groupby(pieces, lambda piece: (piece.time is None, piece.topic)):
-        run = list(group)
-        ends, times = [piece.end for piece in run], [piece.time or 0 for piece in run]
-        if damaged:
-            yield Damaged(start, ends[-1] - start)
-        else:
-            is_cut = unfinished and run[-1] is pieces[-1]
-            yield Arrivals(start, differences(start, ends), differences(0, times), topic, is_cut)
-        start = ends[-1]
+def _table(start: int, data: bytes, pieces: list[LabelledPiece]) -> Mark:
+    from streamd.archive import message_table  # a daemon with no broker needs no numpy
+
+    _, ends, times, topics, _ = zip(*pieces, strict=True)
+    return message_table.pack(start, data, differences(start, ends), times, topics)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from streamd import files
+from streamd.archive.catalog import index_for
 from streamd.archive.records import End, Position, frame
 from streamd.archive.writer import Writer
 from streamd.daemon.faults import FALLBACK
@@ -75,6 +76,9 @@ class OpenArchive:
         """Add the end record, and give the file its final name. A call that failed can be repeated."""
         position, records = copy.copy(self.position), list[bytes]()
         if position.in_segment:
+            with files.opened(self.path, os.O_RDWR) as descriptor:
+                os.ftruncate(descriptor, position.byte)
+                records += [frame(index, position)] if (index := index_for(descriptor)) else []
             records.append(frame(End(last=True), position))
         elif position.segments:  # a crash fell between two segments, and only a segment can end an archive
             Writer(records.append, Settings(FALLBACK), position=position).close()

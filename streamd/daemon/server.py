@@ -16,6 +16,7 @@ from streamd.daemon import packer as packer_module
 from streamd.daemon.addresses import Address, listen_on, stop_listening
 from streamd.daemon.config import Config, Http, Listen, SourceConfig, Watch
 from streamd.daemon.database import Database
+from streamd.daemon.expiry import Expiry
 from streamd.daemon.faults import Faults
 from streamd.daemon.health import Health, log
 from streamd.daemon.journal import Journal
@@ -150,16 +151,19 @@ async def serve(load_config: Callable[[], Config]) -> None:
         packer = Packer(config, journal, reader, faults, health)
         store_id, token = kept_secret(store / layout.OWN_FOLDER / "id"), kept_secret(layout.token_path(store))
         context = Context(config, journal, packer, health, store_id, token)
+        expiry = Expiry(lambda: context.config, lambda *_: False)
 
         async def pack() -> None:
             await packer.run()
             journal.stop()
+            expiry.stop()
 
         async with anyio.create_task_group() as tasks:
             sources = _Sources(context, tasks)
             await sources.change_to(config)
             tasks.start_soon(journal.run)
             tasks.start_soon(pack)
+            tasks.start_soon(expiry.run)
             await anyio.lowlevel.checkpoint()
             gc.freeze()  # full collections would stall acks to walk what never goes away
             log.info("ready", store=str(store))
@@ -172,6 +176,7 @@ async def serve(load_config: Callable[[], Config]) -> None:
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)
             context.is_stopping = True
+            journal.hurry()
             await sources.stop()
             packer.stop()
     if failed := [name for problem, name in health.problems if problem == packer_module.UNWRITABLE]:

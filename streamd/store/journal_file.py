@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import xxhash
+import zstandard
 
 from streamd.archive.marks import Arrivals, Damaged, Mark
 from streamd.sdk import DamagedError, StreamdError
@@ -35,6 +36,7 @@ CREATE TABLE unstored (
 _ARRIVALS = msgspec.msgpack.Decoder(Arrivals)
 _READ_BYTES = 4 << 20
 _READ_ROWS = 500
+_MIN_PACKED_SIZE = 512
 
 
 class StreamRow(NamedTuple):
@@ -63,6 +65,12 @@ class Entry(NamedTuple):
     data: bytes
     mark: Mark
     """Its arrival times, or that it is damaged."""
+
+
+def pack_arrivals(arrivals: Arrivals) -> bytes:
+    """A list of topics would otherwise take most of what a gateway writes to its disk."""
+    plain = msgspec.msgpack.encode(arrivals)
+    return plain if len(plain) < _MIN_PACKED_SIZE else zstandard.compress(plain, 1)
 
 
 def entry_checksum(stream: int, arrivals: bytes, data: bytes) -> bytes:
@@ -175,5 +183,6 @@ def _next_ids(places: Iterator[EntryPlace]) -> list[int]:
 def _checked(stream: int, offset: int, size: int, checksum: object, arrivals: object, data: object) -> Entry:
     data = data if isinstance(data, bytes) else b""
     if isinstance(arrivals, bytes) and checksum == entry_checksum(stream, arrivals, data):
-        return Entry(offset, data, _ARRIVALS.decode(arrivals))
+        plain = zstandard.decompress(arrivals) if arrivals.startswith(zstandard.FRAME_HEADER) else arrivals
+        return Entry(offset, data, _ARRIVALS.decode(plain))
     return Entry(offset, data[:size].ljust(size, b"\0"), Damaged(offset, size))

@@ -1,5 +1,6 @@
 """Where things are in a store."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -42,6 +43,14 @@ def archives_in(folder: Path) -> list[ArchiveName]:
         return []
     matches = (_ARCHIVE.fullmatch(path.name) for path in folder.iterdir())
     return sorted(ArchiveName(int(match[1]), int(match[2]), bool(match[3])) for match in matches if match)
+
+
+def open_archive(folder: Path, name: ArchiveName) -> int | None:
+    """A descriptor, unless it is gone. It may have been closed since it was listed."""
+    for candidate in (name, name.closed()):
+        with contextlib.suppress(FileNotFoundError):
+            return os.open(folder / str(candidate), os.O_RDONLY)
+    return None
 
 
 def archived_streams(store: Path) -> list[str]:

@@ -1,16 +1,16 @@
 """Reads a stream from its archives and the journal, whether or not a daemon is writing to them."""
 
 import contextlib
-import math
+import itertools
 import os
-import time
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
+from streamd.archive.catalog import indexed_catalog
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
-from streamd.archive.marks import Arrivals, Damaged
+from streamd.archive.marks import Damaged
 from streamd.archive.walker import Loss, Step, Walker, salvage
 from streamd.attachments import Attachments
 from streamd.sdk import DamagedError, StreamdError
@@ -18,12 +18,11 @@ from streamd.store import layout
 from streamd.store.journal_file import Entry, JournalReader
 from streamd.store.layout import ArchiveName
 from streamd.store.names import check_name
+from streamd.store.selection import EVERYTHING, Selection
 
 T = TypeVar("T")
 
 MISSING = "no archive in the store holds them"
-
-_FOLLOW_INTERVAL = 0.2
 
 
 class Span(NamedTuple):
@@ -33,27 +32,9 @@ class Span(NamedTuple):
     fresh: int
 
 
-class Selection(NamedTuple):
-    """A range of stream offsets, and one of arrival times in microseconds since 1970. Ends are left out."""
-
-    start: int = 0
-    stop: float = math.inf
-    since: float = -math.inf
-    until: float = math.inf
-
-    def ranges(self, step: Step | Content) -> list[tuple[int, int]]:
-        """The parts of a step that arrived in the chosen time."""
-        if (self.since, self.until) == (-math.inf, math.inf):
-            return [(step.offset, step.offset + step.size)]
-        pieces = (piece for mark in step.marks if isinstance(mark, Arrivals) for piece in mark.pieces())
-        return [(start, end) for start, end, arrival in pieces if self.since <= arrival < self.until]
-
-
-EVERYTHING = Selection()
-
-
 class Message(NamedTuple):
-    topic: str
+    topic: str | None
+    """None for what did not come from a broker, such as the body of a POST."""
     time: int
     """Microseconds since 1970."""
     payload: bytes
@@ -61,6 +42,11 @@ class Message(NamedTuple):
 
 def _refuse(loss: Loss) -> None:
     raise DamagedError(str(loss))
+
+
+def is_expired(loss: Loss) -> bool:
+    """Whether it is only that a stream's oldest archives are gone."""
+    return (loss.start, loss.cause) == (0, MISSING)
 
 
 class Store:
@@ -75,9 +61,9 @@ class Store:
         self.journal_damage: str | None = None
         """Why the journal is left out. The archives are read all the same."""
         if with_journal:
-            self._open_journal()
+            self.open_journal()
 
-    def _open_journal(self) -> None:
+    def open_journal(self) -> None:
         """A follower may have started before the daemon made one."""
         if not (self.journal or self.journal_damage) and layout.journal_path(self.path).exists():
             self.journal = JournalReader(layout.journal_path(self.path))
@@ -115,68 +101,40 @@ class Store:
         return sorted({*names, *unstored, *layout.archived_streams(self.path)})
 
     def spans(
-        self,
-        name: str,
-        selection: Selection = EVERYTHING,
-        *,
-        follow: bool = False,
-        on_loss: Callable[[Loss], object] = _refuse,
+        self, name: str, selection: Selection = EVERYTHING, *, on_loss: Callable[[Loss], object] = _refuse
     ) -> Generator[Span, None, None]:
-        check_name(name)
-        known = self.ask_journal(lambda journal: journal.stream(name))
-        if not (follow or known or layout.archives_in(self.path / name)):
-            raise StreamdError(self.journal_damage or f"the store has no stream named {name!r}")
-        with contextlib.closing(_Reading(self, name, selection, on_loss)) as reading:
-            yield from reading.catch_up()
-            while follow and time.time() * 1e6 < selection.until:
-                time.sleep(_FOLLOW_INTERVAL)
-                self._open_journal()
-                yield from reading.catch_up()
+        with self._reading(name, selection, on_loss) as reading:
+            yield from reading.spans()
 
     def read(
-        self,
-        name: str,
-        selection: Selection = EVERYTHING,
-        *,
-        follow: bool = False,
-        on_loss: Callable[[Loss], object] = _refuse,
-        exact: bool = False,
+        self, name: str, selection: Selection = EVERYTHING, *, exact: bool = False
     ) -> Generator[bytes, None, None]:
-        """With `exact`, a lossy chunk is an error."""
-        for content, fresh in self.spans(name, selection, follow=follow, on_loss=on_loss):
-            if exact and content.loss:
-                raise StreamdError(f"the stream {name!r} is stored with a loss: {content.loss}")
-            pieces = [
-                content.between(max(start, fresh), int(min(end, selection.stop)))
-                for start, end in selection.ranges(content)
-            ]
-            if data := b"".join(pieces):
-                yield data
+        with self._reading(name, selection, _refuse) as reading:
+            yield from reading.read(exact=exact)
 
-    def messages(self, name: str) -> Iterator[Message]:
-        """The messages of a stream that a broker feeds."""
-        begun = b""
-        for content, fresh in self.spans(name):
-            for mark in content.marks:
-                if not isinstance(mark, Arrivals) or mark.topic is None:
-                    continue
-                last = mark.at + sum(mark.sizes)
-                for start, end, arrival in mark.pieces():
-                    if end > fresh:
-                        begun += content.between(max(start, fresh), end)
-                        if not (mark.unfinished and end == last):
-                            yield Message(mark.topic, arrival, begun[:-1])
-                            begun = b""
+    def messages(self, name: str, selection: Selection = EVERYTHING) -> Iterator[Message]:
+        with self._reading(name, selection, _refuse) as reading:
+            yield from itertools.chain.from_iterable(reading.messages())
+
+    def _reading(
+        self, name: str, selection: Selection, on_loss: Callable[[Loss], object]
+    ) -> contextlib.closing["Reading"]:
+        check_name(name)
+        if not (
+            self.ask_journal(lambda journal: journal.stream(name)) or layout.archives_in(self.path / name)
+        ):
+            raise StreamdError(self.journal_damage or f"the store has no stream named {name!r}")
+        return contextlib.closing(Reading(self, name, selection, on_loss))
 
 
-class _Reading:
-    """One reader's progress through a stream."""
+class Reading:
+    """One reader's progress through a stream. Each call gives what is new since the last."""
 
     def __init__(
         self, store: Store, name: str, selection: Selection, on_loss: Callable[[Loss], object]
     ) -> None:
         self._store = store
-        self._name = name
+        self.name = name
         self._folder = store.path / name
         self._selection = selection
         self._on_loss = on_loss
@@ -186,8 +144,38 @@ class _Reading:
         self._descriptor = -1
         self._last_entry = 0
         self._tail_damage: str | None = None
+        self._begun: list[bytes] = []
+        self._begun_to = 0
 
-    def catch_up(self) -> Iterator[Span]:
+    def read(self, *, exact: bool = False) -> Iterator[bytes]:
+        """With `exact`, a lossy chunk is an error."""
+        selection = self._selection
+        for content, fresh in self.spans():
+            if exact and content.loss:
+                raise StreamdError(f"the stream {self.name!r} is stored with a loss: {content.loss}")
+            if selection.goes_by_marks:
+                data = b"".join([piece[2] for piece in selection.pieces(content, fresh)])
+            else:
+                data = content.between(fresh, int(min(content.end, selection.stop)))
+            if data:
+                yield data
+
+    def messages(self) -> Iterator[list[Message]]:
+        """A chunk's at a time."""
+        for content, fresh in self.spans():
+            if fresh > self._begun_to:
+                self._begun.clear()  # the rest of it is lost
+            self._begun_to, messages = content.end, []
+            for topic, time, data, is_whole in self._selection.pieces(content, fresh):
+                if not is_whole:
+                    self._begun.append(data)
+                    continue
+                if self._begun:
+                    data, self._begun = b"".join([*self._begun, data]), []
+                messages.append(Message(topic, time, data if topic is None else data[:-1]))
+            yield messages
+
+    def spans(self) -> Iterator[Span]:
         """All that was stored when the call began."""
         store = self._store
         tail = store.ask_journal(self._journal_tail)
@@ -209,11 +197,11 @@ class _Reading:
 
     def _journal_tail(self, journal: JournalReader) -> tuple[Iterator[Entry], int] | None:
         """The stream's entries that are still to be read when their turn comes, and its size."""
-        if (row := journal.stream(self._name)) is None:
+        if (row := journal.stream(self.name)) is None:
             return None
         # The order matters: an entry that is gone by the time of a later look is in an archive by then.
         places, self._last_entry = journal.places(row.id, self._last_entry)
-        archived = (journal.stream(self._name) or row).archived
+        archived = (journal.stream(self.name) or row).archived
         unread = (place for place in places if place.offset + place.size > self._offset)
         return journal.entries(row.id, unread), max(
             archived, places[-1].offset + places[-1].size if places else 0
@@ -248,12 +236,23 @@ class _Reading:
                 self._on_loss(Loss(loss.start, end, f"{self._folder / str(name)}: {loss.cause}"))
                 self._offset = end or self._offset
 
-        if (walker := self._open(name)) is not None:
+        if (walker := self._open(name)) is None:
+            return
+        if not self._passes_over(name):
             for content in salvage(walker, self._wanted, report, name.offset):
                 yield self._span(content)
                 if self._done:
                     break
-            self.close()
+        self.close()
+
+    def _passes_over(self, name: ArchiveName) -> bool:
+        """Moves past the archive if its index shows that it has nothing from the chosen time."""
+        catalog = indexed_catalog(self._descriptor) if self._selection.is_timed else None
+        if catalog is None or catalog.times is None or self._selection.overlaps(*catalog.times):
+            return False
+        self._skip_to(name.offset)
+        self._offset = max(self._offset, catalog.end)
+        return True
 
     def _open_archive(self, name: ArchiveName) -> Iterator[Span]:
         """A torn tail is no loss while the journal has its bytes, and the daemon may cut it at any time."""
@@ -275,25 +274,26 @@ class _Reading:
                     yield self._span(content)
 
     def _open(self, name: ArchiveName) -> Walker | None:
-        for candidate in (name, name.closed()):  # it may have been closed since it was listed
-            with contextlib.suppress(FileNotFoundError):
-                self._descriptor = os.open(self._folder / str(candidate), os.O_RDONLY)
-                # Threads decode ahead, which is wasted on a reader that wants only a part.
-                limits = self._store.limits
-                threads = limits.threads if self._selection == EVERYTHING else 1
-                self._walker = Walker(
-                    self._descriptor,
-                    growing=name.is_open,
-                    limits=Limits(threads, limits.max_memory),
-                    attachments=Attachments(copies=layout.attachments_path(self._store.path)),
-                )
-                break
+        if (descriptor := layout.open_archive(self._folder, name)) is None:
+            return None
+        # Threads decode ahead, which is wasted on a reader that wants only a part.
+        limits = self._store.limits
+        threads = limits.threads if self._selection == EVERYTHING else 1
+        self._descriptor, self._walker = (
+            descriptor,
+            Walker(
+                descriptor,
+                growing=name.is_open,
+                limits=Limits(threads, limits.max_memory),
+                attachments=Attachments(copies=layout.attachments_path(self._store.path)),
+            ),
+        )
         return self._walker
 
     def _is_selected(self, step: Step) -> bool:
         end = step.offset + step.size
         is_new = end > self._offset if step.size else end >= self._offset
-        return is_new and step.offset < self._selection.stop and bool(self._selection.ranges(step))
+        return is_new and step.offset < self._selection.stop and self._selection.may_want(step.marks)
 
     def _wanted(self, step: Step) -> bool:
         """Moves past a step that is not wanted."""

@@ -22,9 +22,9 @@ def packed(request, program):
     return gzip.compress(READS) + bytes(512 * (request.param == "padded"))
 
 
-def test_the_content_is_stored_and_the_original_is_recorded_and_kept(cli, tmp_path, packed):
+def test_the_content_is_stored_and_the_original_is_recorded(cli, tmp_path, packed):
     (tmp_path / "x.fastq.gz").write_bytes(packed)
-    assert b"x.fastq.gz is kept" in cli("compress", "--rm", "x.fastq.gz").stderr
+    cli("compress", "x.fastq.gz")
     assert (tmp_path / "x.fastq.gz").read_bytes() == packed
     assert cli("decompress", "-c", "x.fastq.smd").stdout == READS
     (file,) = json.loads(cli("info", "--json", "x.fastq.smd").stdout)["files"]

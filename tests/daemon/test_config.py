@@ -25,7 +25,7 @@ def load(tmp_path, text):
         ("[packer]\nmemory = -1", "`packer.memory`"),
         ("[limits]\nconnections = 0", "`limits.connections`"),
         ('[[watch]]\npath = "a"\ninclude = "*.fq"', r"`watch\[0\].include`"),
-        ('[[watch]]\npath = "a"\ndelete_gzip = true', "`delete_gzip`"),
+        ('[[route]]\nmatch = "a"\nshards = 2', "`group`"),
         ('[[watch]]\npath = "store/a"', "inside the store"),
         ('[[watch]]\npath = "a/run"\n[[watch]]\npath = "b/run"', "`name`"),
         ('[[watch]]\npath = "a"\nname = "../x"', r"`watch\[0\]`"),

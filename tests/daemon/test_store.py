@@ -14,7 +14,8 @@ from streamd.archive.marks import Arrivals, FileCursor
 from streamd.archive.writer import Writer
 from streamd.registry import Settings, codec_named
 from streamd.store.names import check_name, escape
-from streamd.store.reader import Selection, Store
+from streamd.store.reader import Store
+from streamd.store.selection import Selection
 
 HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
 EAGER = HTTP + '[packer]\nflush_after = "10ms"\n'

@@ -219,7 +219,7 @@ def test_a_gz_with_a_wrong_checksum_is_never_complete_or_deleted(serve, run, rea
     packed = bytearray(gzip.compress(reads(3000)))
     packed[-6] ^= 1
     append(run / "a.fastq.gz", packed)
-    daemon = serve(config('delete = true\ndelete_gzip = true\ndelete_after = "1ms"'))
+    daemon = serve(config('delete = true\ndelete_after = "1ms"'))
     assert "damaged" in daemon.wait_event("file incomplete")["cause"]
     daemon.stop()
     assert list(restore(code=1)) == ["a.fastq.gz.partial"]
@@ -313,8 +313,7 @@ def test_sources_are_deleted_only_as_configured(serve, run, reads, restore):
     for settings, left in [
         ("", ["a.fastq", "b.fastq.gz"]),
         ("delete = true", ["a.fastq", "b.fastq.gz"]),
-        ('delete = true\ndelete_after = "1ms"', ["b.fastq.gz"]),
-        ('delete = true\ndelete_after = "1ms"\ndelete_gzip = true', []),
+        ('delete = true\ndelete_after = "1ms"', []),
     ]:
         daemon.stop()
         daemon.configure(config(settings))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from streamd.archive.marks import Arrivals, FileCursor, FilePart, GzipOriginal, Mark
+from streamd.archive.marks import Arrivals, FileCursor, FilePart, Mark
 from streamd.daemon.feed import Cut
 from streamd.daemon.stream import FileChanges, FileState, Stream
 

@@ -13,7 +13,8 @@ from streamd.daemon.health import log
 from streamd.daemon.stream import FileState
 from streamd.gzip_recipes import NOT_REPRODUCIBLE, Reproducer
 from streamd.sdk import StreamdError
-from streamd.store.reader import Selection, Store
+from streamd.store.reader import Store
+from streamd.store.selection import Selection
 
 _PIECE_SIZE = 1 << 20
 _DIFFERS = "it differs from what the archives hold"

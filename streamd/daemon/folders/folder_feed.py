@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import re
 import secrets
 import stat
 import time
@@ -22,8 +21,9 @@ from streamd.daemon.folders.renames import Renames
 from streamd.daemon.health import Health, log
 from streamd.daemon.journal import now_in_microseconds
 from streamd.daemon.stream import FileChanges, FileState, Signature, Stream, base_name
-from streamd.sdk import StreamdError
+from streamd.files import natural_order
 from streamd.gzip_recipes import NOT_REPRODUCIBLE, RecipeFinder
+from streamd.sdk import StreamdError
 
 UNREADABLE = "file cannot be read"
 
@@ -108,7 +108,11 @@ class FolderFeed(Feed):
 
     def _note_change(self, name: bytes, found: Signature) -> None:
         state, now = self.stream.files.get(name), time.monotonic()
-        if state and state.settled == found and (state.cursor.examined or not self._wants_recipe(state.cursor)):
+        if (
+            state
+            and state.settled == found
+            and (state.cursor.examined or not self._wants_recipe(state.cursor))
+        ):
             self._changes.pop(name, None)
             return
         self.stream.last_arrival = now
@@ -151,7 +155,7 @@ class FolderFeed(Feed):
                 renames.follow(name)
             # Known files go first: a new name may turn out to be one of them.
             for name in sorted(
-                self._changes, key=lambda name: (name not in self.stream.files, _natural(name))
+                self._changes, key=lambda name: (name not in self.stream.files, natural_order(name))
             ):
                 self._take_heirs(folder, renames, cutter)
                 self._take_file(folder, name, renames, cutter)
@@ -282,7 +286,11 @@ class FolderFeed(Feed):
 
     def _record_recipe(self, descriptor: int, name: bytes, reader: FileReader) -> None:
         batch = self._batch
-        if (state := batch.state(name)) is None or not reader.unpacker or not self._wants_recipe(state.cursor):
+        if (
+            (state := batch.state(name)) is None
+            or not reader.unpacker
+            or not self._wants_recipe(state.cursor)
+        ):
             return
         original = reader.unpacker.original(batch.offset, state.cursor.name)
         if state.cursor.examined == original.sha256:
@@ -290,7 +298,11 @@ class FolderFeed(Feed):
         if (runs := self._recipes.find(descriptor)) is None:
             log.warning("gzip file not reproducible", file=self._shown(name), cause=NOT_REPRODUCIBLE)
         cursor = msgspec.structs.replace(
-            state.cursor, at=batch.offset, start=state.cursor.size, renamed_from=None, examined=original.sha256
+            state.cursor,
+            at=batch.offset,
+            start=state.cursor.size,
+            renamed_from=None,
+            examined=original.sha256,
         )
         number = self.stream.archive.name.number
         batch.changes[name] = msgspec.structs.replace(state, cursor=cursor, archive_number=number)
@@ -376,8 +388,3 @@ class FolderFeed(Feed):
 
     def _shown(self, name: bytes) -> str:
         return str(self._tree.watch.path.joinpath(*map(os.fsdecode, (*self._parts, name))))
-
-
-def _natural(name: bytes) -> list[bytes | int]:
-    """Puts batch 2 before batch 10."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(rb"(\d+)", name))]

@@ -1,14 +1,19 @@
 """Gathers a source's messages, and stores each batch of them in one commit."""
 
 import functools
+import math
+import time
+from collections import defaultdict
 
 from streamd.daemon.health import log
 from streamd.daemon.journal import Append, Cursor, TooManyStreamsError, WrongKindError
 from streamd.daemon.sources import Context
 from streamd.daemon.stream import Stream
+from streamd.store.groups import Group, shard_of
 from streamd.store.names import escape
 
 _BATCH_MESSAGES = 2000
+_GATHERED_MESSAGES = 65_000
 _BATCH_BYTES = 4 << 20
 
 
@@ -18,7 +23,9 @@ class Inbox:
     def __init__(self, context: Context, name: str) -> None:
         self._context = context
         self._name = name
-        self._stream_name = functools.lru_cache(1 << 16)(lambda topic: escape(f"{name}/{topic}"))
+        self._stream_name = functools.lru_cache(1 << 16)(self._route)
+        self._config = context.config
+        self._stored_at = -math.inf
         self._messages: list[tuple[str, bytes, int]] = []
         self._size = 0
         self._has_overflowed = False
@@ -28,7 +35,14 @@ class Inbox:
 
     @property
     def is_full(self) -> bool:
-        return len(self._messages) >= _BATCH_MESSAGES or self._size >= _BATCH_BYTES
+        most = _GATHERED_MESSAGES if self._context.config.limits.commit_interval else _BATCH_MESSAGES
+        return len(self._messages) >= most or self._size >= _BATCH_BYTES
+
+    @property
+    def wait(self) -> float:
+        """For how many seconds more the batch should gather before it is stored."""
+        due = self._stored_at + self._context.config.limits.commit_interval
+        return 0 if self.is_full else max(due - time.monotonic(), 0)
 
     def add(self, topic: str, payload: bytes, arrived: int) -> None:
         self._messages.append((topic, payload, arrived))
@@ -39,24 +53,38 @@ class Inbox:
 
     async def store(self, cursor: Cursor | None = None) -> None:
         """Return once the messages are durable, and with them the source's `cursor`."""
-        appends: dict[str, Append] = {}
-        for topic, payload, arrived in self._messages:
-            if (append := appends.get(topic)) is None:
-                append = appends[topic] = Append(self._stream(topic), [], [], topic)
-            append.pieces.append(payload + b"\n")
-            append.times.append(arrived)
+        if self._config is not self._context.config:
+            self._config = self._context.config
+            self._stream_name.cache_clear()
+        batches = defaultdict(list)
+        for message in self._messages:
+            batches[self._stream_name(message[0])].append(message)
         self.clear()
-        if batch := list(appends.values()):
-            batch[-1].cursor = cursor
-            await self._context.journal.append_when_possible(batch)
+        if appends := [self._append(name, messages) for name, messages in batches.items()]:
+            appends[-1].cursor, self._stored_at = cursor, time.monotonic()
+            await self._context.journal.append_when_possible(appends)
 
-    def _stream(self, topic: str) -> Stream:
+    def _route(self, topic: str) -> str:
+        name = escape(f"{self._name}/{topic}")
+        if (route := self._config.route_for(name)) is None or route.group is None:
+            return name
+        return str(Group(self._name, route.group, shard_of(topic, route.shards), route.shards))
+
+    def _append(self, name: str, messages: list[tuple[str, bytes, int]]) -> Append:
+        topics, payloads, times = zip(*messages, strict=True)
+        pieces, topic = (
+            [payload + b"\n" for payload in payloads],
+            topics[0] if len(set(topics)) == 1 else list(topics),
+        )
+        return Append(self._stream(name), pieces, list(times), topic, is_gathered=True)
+
+    def _stream(self, name: str) -> Stream:
         """A message cannot be refused, so topics beyond the limit share a stream."""
         journal = self._context.journal
         try:
-            return journal.stream(self._stream_name(topic))
+            return journal.stream(name)
         except (TooManyStreamsError, WrongKindError) as error:
-            stream = journal.stream(f"{self._name}/%overflow", over_limit=True)
+            stream = journal.stream(str(Group(self._name, None)), over_limit=True)
             if not self._has_overflowed:
                 log.warning("topics share a stream", stream=stream.name, cause=str(error))
             self._has_overflowed = True

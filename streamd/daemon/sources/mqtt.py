@@ -5,9 +5,11 @@ paho is driven from the event loop, and messages are read, stored and acked in b
 
 import contextlib
 import hashlib
+import math
 import os
 import socket
 import ssl
+import time
 from typing import Any
 
 import anyio
@@ -29,6 +31,38 @@ UNREACHABLE = "broker cannot be used"
 _KEEPALIVE_SECONDS = 60
 _MAX_RETRY_SECONDS = 10
 _BURST = 64  # messages handled before other tasks get a go
+_PROMPT_SECONDS = 0.05
+_STALL_SECONDS = 0.002
+_MIN_WINDOW = 10
+
+
+class _Window:
+    """A broker stops sending at some count of missing acks, which MQTT 3.1.1 does not tell.
+
+    Gathering on would then only fill its queue. It seems to be full when a batch that began right after the
+    last acks comes to rest at the largest count seen.
+    """
+
+    def __init__(self) -> None:
+        self.unacked: list[tuple[int, int]] = []
+        self._largest = 0
+        self._acked_at = 0.0
+        self._was_prompt = False
+
+    @property
+    def seems_full(self) -> bool:
+        return self._was_prompt and _MIN_WINDOW <= len(self.unacked) == self._largest
+
+    def add(self, message: paho.MQTTMessage) -> None:
+        if not self.unacked:
+            self._was_prompt = time.monotonic() - self._acked_at < _PROMPT_SECONDS
+        if message.qos:
+            self.unacked.append((message.mid, message.qos))
+
+    def take(self) -> list[tuple[int, int]]:
+        unacked, self.unacked = self.unacked, []
+        self._largest, self._acked_at = max(self._largest, len(unacked)), time.monotonic()
+        return unacked
 
 
 class MqttSource(Source):
@@ -42,7 +76,7 @@ class MqttSource(Source):
         self._client_id = config.client_id or own_id
         self._subscriptions_path = context.config.store / OWN_FOLDER / f"{own_id}.topics"
         self._inbox = Inbox(context, config.name)
-        self._unacked: list[tuple[int, int]] = []
+        self._window = _Window()
         self._failure: str | None = None
         self._is_subscribed = False
         self._wait = anyio.CancelScope()
@@ -77,31 +111,41 @@ class MqttSource(Source):
             client.tls_set_context(self._tls)
         self._failure, self._is_subscribed = None, False
         self._inbox.clear()
-        self._unacked.clear()
+        self._window = _Window()
         address = self._config.address
         try:
             await anyio.to_thread.run_sync(client.connect, address.host, address.port, _KEEPALIVE_SECONDS)
             while not self.stopping.is_set():
-                await self._receive(client)
-                await self._store_and_ack(client)
+                count, seems_full = len(self._inbox), self._window.seems_full
+                patience = _STALL_SECONDS if seems_full else self._inbox.wait if count else math.inf
+                await self._receive(client, min(patience, _KEEPALIVE_SECONDS / 4))
+                if not self._inbox.wait or (seems_full and len(self._inbox) == count):
+                    await self._store_and_ack(client)
                 client.loop_misc()
                 if self._failure or client.socket() is None:
                     raise ConnectionError(self._failure or "the connection was lost")
+            await self._store_and_ack(client)
             await self._leave(client)
+        except OSError:
+            await self._store_and_ack(client)  # the broker does not send again what had QoS 0
+            raise
         finally:
             if (connection := client.socket()) is not None:
                 connection.close()
 
-    async def _receive(self, client: paho.Client) -> None:
+    async def _receive(self, client: paho.Client, patience: float) -> None:
         connection: Any = client.socket()
         if client.want_write():
             with anyio.move_on_after(1):
                 await anyio.wait_writable(connection)
             client.loop_write()
         elif not (isinstance(connection, ssl.SSLSocket) and connection.pending()):
-            with anyio.move_on_after(_KEEPALIVE_SECONDS / 4) as self._wait:
+            with anyio.move_on_after(patience) as self._wait:
                 await anyio.wait_readable(connection)
-        while not self._inbox.is_full:
+        await self._read(client)
+
+    async def _read(self, client: paho.Client) -> None:
+        while not self._inbox.is_full and client.socket() is not None:
             count = len(self._inbox)
             client.loop_read()  # one packet
             if len(self._inbox) == count:
@@ -110,13 +154,14 @@ class MqttSource(Source):
                 await anyio.lowlevel.checkpoint()
 
     async def _store_and_ack(self, client: paho.Client) -> None:
-        unacked, self._unacked = self._unacked, []
         await self._inbox.store()
-        for count, (number, qos) in enumerate(unacked, 1):
+        for count, (number, qos) in enumerate(self._window.take(), 1):
             if client.socket() is None:
                 return
             client.ack(number, qos)
             if not count % _BURST:
+                if self._inbox.wait and not self.stopping.is_set():  # a long wait would spoil their times
+                    await self._read(client)
                 await anyio.lowlevel.checkpoint()
 
     async def _leave(self, client: paho.Client) -> None:
@@ -135,7 +180,7 @@ class MqttSource(Source):
 
     def _on_message(self, _client: paho.Client, _data: object, message: paho.MQTTMessage) -> None:
         self._inbox.add(message.topic, bytes(message.payload), now_in_microseconds())
-        self._unacked.append((message.mid, message.qos))
+        self._window.add(message)
 
     def _on_connect(
         self, client: paho.Client, _data: object, flags: paho.ConnectFlags, reason: ReasonCode, _: object

@@ -1,0 +1,137 @@
+"""What an archive of a store holds. A closed one says so in its last record, and any other is walked."""
+
+import contextlib
+import os
+
+import msgspec
+import zstandard
+
+from streamd.archive.marks import (
+    MAX_MARKS_SIZE,
+    Arrivals,
+    FileCursor,
+    GzipOriginal,
+    GzipRecipe,
+    Messages,
+)
+from streamd.archive.records import Index, last_index
+from streamd.archive.walker import Loss, Step, Walker, salvage
+
+_MIN_INDEXED_SIZE = 16 << 10
+
+
+class StoredFile(msgspec.Struct, array_like=True):
+    """One version of a watched file."""
+
+    cursor: FileCursor
+    """The last one."""
+    first: int
+    """The stream offset of its first piece."""
+    data_end: int
+    """The stream offset after its last byte."""
+    size: int
+    """How much of its content is here."""
+    stored: int
+    """Its share of the chunks that it is in."""
+    is_lossy: bool
+    original: GzipOriginal | None = None
+    has_recipe: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return self.cursor.status == "whole" and self.size == self.cursor.size
+
+
+class Catalog(msgspec.Struct, array_like=True):
+    end: int = 0
+    """The stream offset after the content."""
+    size: int = 0
+    times: tuple[int, int] | None = None
+    """The lowest and the highest arrival time, which need not be the first and the last."""
+    loss: str | None = None
+    files: dict[int, StoredFile] = {}
+    """By version, in the order in which they were last heard of."""
+    topics: dict[str, tuple[int, int]] = {}
+    """Each one's messages, and their bytes."""
+
+    def add_step(self, step: Step, stored: int = 0, loss: str | None = None) -> None:
+        self.end, self.size, self.loss = step.offset + step.size, self.size + step.size, self.loss or loss
+        file = None
+        for mark in step.marks:
+            if isinstance(mark, FileCursor):
+                size = mark.end - mark.at
+                share = stored * size // max(step.size, 1)
+                file = self._add_file(StoredFile(mark, mark.at, mark.end, size, share, bool(loss and size)))
+            elif isinstance(mark, GzipOriginal):
+                # One that ends a chunk is stored ahead of the next.
+                if file := file or next(reversed(self.files.values()), None):
+                    file.original, file.has_recipe = mark, False
+            elif isinstance(mark, GzipRecipe) and file:
+                file.has_recipe = True
+            elif isinstance(mark, Messages):
+                self._add_times(mark.earliest, mark.earliest + mark.span)
+                for topic, count, size in mark.unpacked().totals():
+                    self._add_topic(topic, count, size)
+            elif isinstance(mark, Arrivals):
+                for start, end, time, label, is_whole in mark.pieces():
+                    self._add_times(time, time)
+                    if label is not None:
+                        self._add_topic(label, is_whole, end - start)
+
+    def extend(self, later: "Catalog") -> None:
+        self.end, self.size, self.loss = later.end, self.size + later.size, self.loss or later.loss
+        if later.times:
+            self._add_times(*later.times)
+        for file in later.files.values():
+            self._add_file(file)
+        for topic, (count, size) in later.topics.items():
+            self._add_topic(topic, count, size)
+
+    def _add_times(self, low: int, high: int) -> None:
+        self.times = (min(self.times[0], low), max(self.times[1], high)) if self.times else (low, high)
+
+    def _add_topic(self, topic: str, count: int, size: int) -> None:
+        before = self.topics.get(topic, (0, 0))
+        self.topics[topic] = before[0] + count, before[1] + size
+
+    def _add_file(self, file: StoredFile) -> StoredFile:
+        if before := self.files.pop(file.cursor.version, None):
+            if not (file.size or file.original):
+                file.original, file.has_recipe = before.original, before.has_recipe
+            file.data_end = file.data_end if file.size else before.data_end
+            file.first, file.is_lossy = before.first, before.is_lossy or file.is_lossy
+            file.size, file.stored = before.size + file.size, before.stored + file.stored
+        self.files[file.cursor.version] = file
+        return file
+
+
+def walked_catalog(descriptor: int, *, growing: bool) -> tuple[Catalog, list[Loss]]:
+    catalog, losses, counted = Catalog(), list[Loss](), 0
+    walker = Walker(descriptor, growing=growing)
+
+    def note(step: Step) -> bool:
+        nonlocal counted
+        catalog.add_step(step, walker.position.byte - counted, walker.header.loss if walker.header else None)
+        counted = walker.position.byte
+        return False
+
+    list(salvage(walker, note, losses.append))
+    return catalog, losses
+
+
+def indexed_catalog(descriptor: int) -> Catalog | None:
+    with contextlib.suppress(msgspec.DecodeError, zstandard.ZstdError):
+        if (index := last_index(descriptor)) and 0 < zstandard.frame_content_size(
+            index.data
+        ) <= MAX_MARKS_SIZE:
+            return msgspec.msgpack.decode(zstandard.decompress(index.data), type=Catalog)
+    return None
+
+
+def index_for(descriptor: int) -> Index | None:
+    """The record to put before an open archive's end. A small archive is quick to walk, and gets none."""
+    if os.fstat(descriptor).st_size < _MIN_INDEXED_SIZE:
+        return None
+    catalog, losses = walked_catalog(descriptor, growing=True)
+    plain = msgspec.msgpack.encode(catalog)
+    return None if losses or len(plain) > MAX_MARKS_SIZE else Index(zstandard.compress(plain))

@@ -1,0 +1,108 @@
+"""Checksum lists, as md5sum and sha256sum read them."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import click
+
+from streamd.archive.catalog import StoredFile, walked_catalog
+from streamd.archive.content import Content
+from streamd.archive.limits import Limits
+from streamd.archive.marks import FileCursor, FilePart, GzipOriginal, GzipRecipe
+from streamd.archive.reader import decode, file_pieces, read_records
+from streamd.archive.records import Header, Marks, Record
+from streamd.attachments import Attachments
+from streamd.cli.failures import printable, warn
+from streamd.cli.streams import SUFFIX, Input
+from streamd.sdk import StreamdError
+
+_LOSSY = "its copy is lossy"
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def manifest_flags(command: F) -> F:
+    hashes = click.Choice(["md5", "sha256"])
+    command = click.option("--hash", "algorithm", type=hashes, default="md5", show_default=True)(command)
+    return click.option("--manifest", is_flag=True, help="Print the files' checksums, for md5sum -c.")(
+        command
+    )
+
+
+class Manifest:
+    def __init__(self, algorithm: str) -> None:
+        self._algorithm = algorithm
+        self._is_complete = True
+
+    def _new_hash(self) -> Any:
+        return hashlib.new(self._algorithm, usedforsecurity=False)
+
+    def _add(self, name: bytes, digest: str) -> None:
+        """A line that starts with a backslash has an escaped name."""
+        escaped = name.replace(b"\\", b"\\\\").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
+        click.echo(b"\\" * (escaped != name) + digest.encode() + b"  " + escaped)
+
+    def _add_gzip(self, name: bytes, original: GzipOriginal, has_recipe: bool) -> None:
+        self._add(name, (original.md5 if self._algorithm == "md5" else original.sha256).hex())
+        if not has_recipe:
+            warn(f"{os.fsdecode(name)}: this is the original's checksum, but no recipe reproduces that file")
+
+    def _leave_out(self, name: bytes, cause: str) -> None:
+        click.echo(printable(f"streamd: {os.fsdecode(name)} is left out: {cause}"), err=True)
+        self._is_complete = False
+
+    def add_archive(self, source: Input, limits: Limits, attachments: Attachments) -> None:
+        if source.path is None or not source.is_file:
+            raise StreamdError("--manifest needs a regular file")
+
+        def records() -> Iterator[Record]:
+            os.lseek(source.descriptor, 0, os.SEEK_SET)
+            return read_records(source.read)
+
+        notes = [record for record in records() if isinstance(record, Header | Marks)]
+        marks = [mark for record in notes if isinstance(record, Marks) for mark in record.marks]
+        if any(isinstance(mark, FileCursor) for mark in marks):
+            files = walked_catalog(source.descriptor, growing=False)[0].files.values()
+            self.add_watched(
+                {file.cursor.name: file for file in files}, lambda _: decode(records(), limits, attachments)
+            )
+            return
+        is_lossy = any(isinstance(record, Header) and record.loss for record in notes)
+        recipes = {(mark.name, mark.mate) for mark in marks if isinstance(mark, GzipRecipe) and not is_lossy}
+        for mark in marks:
+            if isinstance(mark, GzipOriginal):
+                self._add_gzip(mark.name, mark, (mark.name, mark.mate) in recipes)
+        # An archive of one plain file does not hold its name.
+        own = FilePart(0, os.fsencode(source.path.name.removesuffix(SUFFIX)))
+        parts = [mark for mark in marks if isinstance(mark, FilePart)] or [own]
+        hashes = {(part.name, part.mate): self._new_hash() for part in parts if not part.gzip}
+        if hashes and not is_lossy:
+            for part, _, data in file_pieces(decode(records(), limits, attachments)):
+                if content := hashes.get(((part or own).name, (part or own).mate)):
+                    content.update(data)
+        for (name, _), content in hashes.items():
+            self._leave_out(name, _LOSSY) if is_lossy else self._add(name or own.name, content.hexdigest())
+
+    def add_watched(
+        self, files: dict[bytes, StoredFile], contents: Callable[[list[StoredFile]], Iterable[Content]]
+    ) -> None:
+        """A .gz has its checksums in a mark. Only other files are decoded."""
+        plain = [file for file in files.values() if file.is_whole and not (file.cursor.gzip or file.is_lossy)]
+        hashes = {file.cursor.version: self._new_hash() for file in plain}
+        for content in contents(plain) if plain else ():
+            for mark in content.marks:
+                if isinstance(mark, FileCursor) and mark.version in hashes:
+                    hashes[mark.version].update(content.piece(mark))
+        for name, file in files.items():
+            if file.is_whole and file.original:
+                self._add_gzip(name, file.original, file.has_recipe and not file.is_lossy)
+            elif file.cursor.version in hashes:
+                self._add(name, hashes[file.cursor.version].hexdigest())
+            else:
+                self._leave_out(name, _LOSSY if file.is_lossy else "not all of it is here")
+
+    def finish(self) -> None:
+        if not self._is_complete:
+            raise click.exceptions.Exit(1)
