@@ -86,7 +86,7 @@ def test_since_and_until(serve, cli):
     assert cli(*cat, "--since", times[2]).stdout == b"three four"
     assert cli(*cat, "--since", "1h", "--until", times[3]).stdout == b"one two three "
     assert b"not a time" in cli(*cat, "--since", "yesterday", code=2).stderr
-    assert b"no stream named 'b'" in cli("cat", "--store", "store", "b", code=1).stderr
+    assert b"matches 'b'" in cli("cat", "--store", "store", "b", code=1).stderr
 
 
 def test_a_time_range_decodes_only_its_own_segment(tmp_path, monkeypatch):
