@@ -1,9 +1,9 @@
-// The encoder's alignment of a read with a contig, from a given start for as long as it saves bits.
-// It follows exact matches, and at each break searches outwards for the fewest edits that get back in
-// step. So its time goes with the errors, not with the length.
+// The encoder's alignment of a read with a contig or the reference, from a given start for as long as it
+// saves bits. It follows exact matches, and at each break searches outwards for the fewest edits that get
+// back in step. So its time goes with the errors, not with the length.
 #pragma once
 
-#include "contigs.h"
+#include "reference.h"
 
 // Savings in quarter bits, against coding the bases as novel.
 enum { MATCH_GAIN = 7, EDIT_LOSS = 16, CLEAN_END_GAIN = 44, GIVE_UP_LOSS = 240 };
@@ -24,17 +24,38 @@ typedef struct {
 
 typedef struct {
   const Contigs *contigs;
+  const Reference *reference;
+  uint32_t lap_mask;  // a walk along the reference stops where these bits of its position wrap round
   Pool *pool;
   int patience;    // the most that one break may cost, in substitutions
   int indel_cost;  // likewise
   Buffer walked;   // the contig's bases, read as far as needed
-  Cursor next;
+  Locus next;
 } Aligner;
+
+OUTLINE void walk_reference(Aligner *aligner, uint8_t *to) {
+  Locus locus = aligner->next;
+  uint32_t position = position_of(locus), last = REFERENCE_MARGIN + aligner->reference->size - 1;
+  int direction = locus & 1 ? -1 : 1;
+  FOR_EACH (i, SPAN_SITES / WORD_BASES) {
+    uint32_t word =
+        bases_along(packed_bases(aligner->reference), position + i * WORD_BASES * direction, direction);
+    unpack_word(word, to + i * WORD_BASES);
+  }
+  uint32_t further = locus & 1 ? MIN(position & aligner->lap_mask, position - REFERENCE_MARGIN)
+                               : MIN(~position & aligner->lap_mask, last - position);
+  aligner->walked.size += MIN(further + 1, SPAN_SITES);
+  aligner->next = further < SPAN_SITES ? NOWHERE : locus_moved(locus, SPAN_SITES);
+}
 
 INLINE void walk_to(Aligner *aligner, uint32_t sites) {
   Buffer *walked = &aligner->walked;
   while (walked->size < sites && aligner->next != NOWHERE) {
     uint8_t *to = (uint8_t *)buffer_reserve(aligner->pool, walked, walked->size) + walked->size;
+    if (aligner->next & IN_REFERENCE) {
+      walk_reference(aligner, to);
+      continue;
+    }
     const Site *sites = span_at(aligner->contigs, aligner->next);
     uint32_t span = span_size(sites, aligner->next);
     span_bases(sites, aligner->next & 1, to);
@@ -115,7 +136,7 @@ static bool get_in_step(Aligner *aligner, const uint8_t *read, uint32_t size, Al
 // The alignment of the start of `read` that gains most. `read` has slack.
 // `scores` and `indels` may be NULL.
 static Alignment align(Aligner *aligner, const uint8_t *read, const uint8_t *scores, uint32_t size,
-                       Cursor start, Buffer *indels) {
+                       Locus start, Buffer *indels) {
   Alignment here = {0}, best = {0};
   aligner->walked.size = 0;
   aligner->next = start;

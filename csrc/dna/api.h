@@ -29,6 +29,17 @@ typedef struct {
   size_t size;
 } Span;
 
+enum { REFERENCE_MARGIN = 128, REFERENCE_BUCKET_SIZE = 64 };
+
+// `words` has `size` packed bases between two margins. One k-mer in 2^spacing_bits is in the buckets.
+typedef struct {
+  const uint32_t *words;
+  uint64_t size;
+  void *buckets;
+  uint64_t bucket_count;
+  int spacing_bits;
+} Reference;
+
 // See streamd_dna/options.py, which checks the ranges.
 typedef struct {
   int fasta, contig_bits, seed_spacing, tries, patience;
@@ -38,11 +49,13 @@ typedef struct {
   int quality_units, quality_depth, quality_every, quality_bits, context_count;
   uint8_t contexts[24][4];  // the features that each context joins, up to the first 0
   float quality_rate;
+  int relative, learned_bases;
 } DnaOptions;
 
 typedef struct {
   int (*new_reads)(Reads **reads, int fasta);
-  int (*new_model)(Model **model, int stream, const DnaOptions *options);
+  // `reference` may be NULL, and must outlive the model.
+  int (*new_model)(Model **model, int stream, const DnaOptions *options, const Reference *reference);
   void (*release)(void *reads_or_model);
 
   // Finds where the whole records of `text` end, as uint32_t values that `reads` holds.
@@ -64,6 +77,11 @@ typedef struct {
 
   // Gives one model of qualities all that another, with the same options, has learned.
   void (*copy_qualities)(Model *to, const Model *from);
+
+  // Packs codes from 0 to 3, in whole words of 16.
+  void (*pack_reference)(Span codes, uint32_t *words);
+  // Fills the buckets, which start as zeros.
+  void (*index_reference)(const Reference *reference);
 } DnaKernels;
 
 const DnaKernels *dna_kernels(const char *cpu_path);

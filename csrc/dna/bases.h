@@ -6,9 +6,11 @@
 #include "common/adaptive.h"
 #include "common/tally.h"
 #include "copy_experts.h"
+#include "mutations.h"
 #include "order_model.h"
 #include "reading_frame.h"
 #include "reads.h"
+#include "reference.h"
 
 enum { MAX_ORDERS = 6 };
 
@@ -18,12 +20,15 @@ typedef struct {
   Flag wholly_novel[2][3], no_lead[2];
   Buffer lead_stream;
 
-  bool neural;
+  const Reference *unlearned;
+  bool neural, relative;
+  bool frozen;  // the models stay as the reference left them, and only the mixer learns
   int order_count;
   uint64_t seen;
   OrderModel orders[MAX_ORDERS];
   CopyExperts experts;
   FrameModel frame;
+  MutationModel mutations;
   BaseMixer mixer;
   Tally tally;
   LaneCoders lanes;
@@ -31,7 +36,9 @@ typedef struct {
   Buffer side;     // where reads start, or the tally's scratch
 } BaseModel;
 
-static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options) {
+static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options, const Reference *reference) {
+  model->unlearned = reference;
+  model->relative = options->relative;
   model->nodes = node_table(pool, 10);
   model->neural = options->base_units;
   if (!model->neural) return tally_set_alphabet(&model->tally, 4, false);
@@ -39,7 +46,7 @@ static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options) 
   FOR_EACH (i, options->order_count) order_init(&model->orders[i], pool, options->orders[i]);
   experts_init(&model->experts, pool, options);
   frame_init(&model->frame, pool, options->frames, options->frame_count);
-  int copying = options->experts > 0, single = options->order_count + options->frame_count,
+  int copying = options->experts > 0, single = options->order_count + options->frame_count + (copying && options->frame_count),
       models = single + copying * EXPERT_OPINIONS;
   mixer_init(&model->mixer, models, 4 * models + single + copying * EXPERT_RECORDS + 2, options);
 }
@@ -75,6 +82,7 @@ typedef struct {
   OrderLanes orders[MAX_ORDERS];
   ExpertLanes experts;
   FrameLanes frame;
+  MutationLanes mutations;
   MixerLanes mixer;
 } BaseLanes;
 
@@ -90,7 +98,10 @@ INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, cons
     order_predict(&model->orders[next], &lanes->orders[next], odds + 4 * next, others + 2 + next);
   frame_predict(&model->frame, &lanes->frame, odds + 4 * next, others + 2 + next);
   next += model->frame.count;
-  if (copying) experts_predict(&model->experts, &lanes->experts, odds + 4 * next, others + 2 + next);
+  bool mutating = copying && model->frame.count;
+  if (copying) experts_predict(&model->experts, &lanes->experts, odds + 4 * (next + mutating), others + 2 + next + mutating);
+  if (mutating)
+    mutations_predict(&model->mutations, &lanes->mutations, &lanes->experts, &lanes->frame, odds + 4 * next, others + 2 + next);
   FOR_PARTS (p) {
     others[0].f[p] = lanes->freshness.f[p];
     others[1].f[p] = lanes->success.f[p] * 4.f - 1.f;
@@ -111,11 +122,11 @@ INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, cons
         choose(restarts->i[p], ints(BEFORE_THE_READ), (Ints)(lanes->forward.u[p] << 2) | base->i[p]);
     lanes->reverse.u[p] = lanes->reverse.u[p] >> 2 | ~base->u[p] << 30;
   }
-  FOR_EACH (i, model->order_count) {
-    order_update(&model->orders[i], &lanes->orders[i], base, &lanes->forward, &lanes->reverse,
-                 model->lanes.count);
-  }
-  if (model->frame.count) frame_update(&model->frame, &lanes->frame, base, model->lanes.count);
+  int counting = model->frozen ? 0 : model->lanes.count;
+  FOR_EACH (i, model->order_count)
+    order_update(&model->orders[i], &lanes->orders[i], base, &lanes->forward, &lanes->reverse, counting);
+  if (model->frame.count) frame_update(&model->frame, &lanes->frame, base, counting);
+  if (mutating) mutations_update(&model->mutations, &lanes->mutations, base);
   bool learns = schedule_step(&model->mixer.schedule, 4096, model->mixer.every);
   if (copying)
     experts_update(&model->experts, &lanes->experts, &model->lanes, base, &lanes->reverse, restarts, learns);
@@ -127,12 +138,10 @@ INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, cons
   }
 }
 
-INLINE void code_neural_bases(BaseModel *model, Pool *pool, Reads *reads, bool decoding) {
+// `starts` has a byte for each base, which is 1 where a read starts.
+INLINE void code_lanes_of_bases(BaseModel *model, uint8_t *novel, const uint8_t *starts, uint32_t count,
+                                bool decoding) {
   LaneCoders *coders = &model->lanes;
-  uint32_t count = reads->novel.size, at = 0;
-  uint8_t *starts = memset(buffer_resize(pool, &model->side, count), 0, count);
-  FOR_EACH (i, reads->count) starts[at += ((const uint32_t *)reads->leads.data)[i]] = 1;
-
   BaseLanes lanes = {0};
   frame_begin(&lanes.frame);
   model->seen += count;
@@ -140,7 +149,7 @@ INLINE void code_neural_bases(BaseModel *model, Pool *pool, Reads *reads, bool d
   if (model->experts.count) experts_begin(&model->experts, &lanes.experts, coders, model->seen);
   for (uint32_t done = 0; done < coders->steps; done += BLOCK_STEPS) {
     Block bases = {0}, next_starts;
-    if (!decoding) block_load(&bases, coders, reads->novel.data + done);
+    if (!decoding) block_load(&bases, coders, novel + done);
     block_load(&next_starts, coders, starts + done + 1);
     uint32_t steps = MIN(BLOCK_STEPS, coders->steps - done);
     FOR_EACH (step, steps) {
@@ -150,8 +159,35 @@ INLINE void code_neural_bases(BaseModel *model, Pool *pool, Reads *reads, bool d
       if (decoding)
         FOR_PARTS (p) block_put(&bases, step, p, base.i[p]);
     }
-    if (decoding) block_store(&bases, coders, reads->novel.data + done, steps);
+    if (decoding) block_store(&bases, coders, novel + done, steps);
   }
+}
+
+// `lead_count` reads start with the `leads` of novel bases given.
+OUTLINE void code_neural_bases(BaseModel *model, Stream stream, Buffer *novel, const uint32_t *leads,
+                               uint32_t lead_count) {
+  uint8_t *starts = memset(buffer_resize(stream.pool, &model->side, novel->size), 0, novel->size);
+  for (uint32_t i = 0, at = 0; i < lead_count; i++) starts[at += leads[i]] = 1;
+  lanes_open(&model->lanes, stream.pool, stream, novel->size);
+  stream.input ? code_lanes_of_bases(model, novel->data, starts, novel->size, true)
+               : code_lanes_of_bases(model, novel->data, starts, novel->size, false);
+  lanes_close(&model->lanes, stream);
+}
+
+// Both directions encode the reference, and drop the result.
+static void learn_reference(BaseModel *model, Pool *pool) {
+  enum { PIECE = 8 << 20 };
+  const Reference *reference = model->unlearned;
+  Buffer piece = {0}, dropped = {0};
+  for (uint64_t done = 0; done < reference->size; done += PIECE, dropped.size = 0) {
+    uint32_t size = MIN(PIECE, reference->size - done);
+    const uint32_t *words = reference->words + (REFERENCE_MARGIN + done) / WORD_BASES;
+    buffer_resize(pool, &piece, size);
+    for (uint32_t at = 0; at < size; at += WORD_BASES) unpack_word(*words++, piece.data + at);
+    code_neural_bases(model, (Stream){.pool = pool, .output = &dropped}, &piece, NULL, 0);
+  }
+  model->unlearned = NULL;
+  model->mixer.schedule = (Schedule){0};  // the experts are about to become far better than it has seen them
 }
 
 // Whether some triplets are far commoner than others, as in bisulfite reads, by a sample.
@@ -195,8 +231,7 @@ static void code_bases(BaseModel *model, Reads *reads, Stream stream) {
   if (!decoding) stream_put(stream, &model->lead_stream);
 
   if (!model->neural) return code_plain_bases(model, &reads->novel, stream);
-  lanes_open(&model->lanes, stream.pool, stream, reads->novel.size);
-  decoding ? code_neural_bases(model, stream.pool, reads, true)
-           : code_neural_bases(model, stream.pool, reads, false);
-  lanes_close(&model->lanes, stream);
+  if (model->unlearned) learn_reference(model, stream.pool);
+  model->frozen = model->experts.frozen = model->relative;
+  code_neural_bases(model, stream, &reads->novel, (const uint32_t *)reads->leads.data, reads->count);
 }

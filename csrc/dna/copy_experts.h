@@ -3,21 +3,23 @@
 #pragma once
 
 #include "common/lanes.h"
+#include "packed.h"
 
-enum { MAX_EXPERTS = 16, MAX_WAYS = 16, WORD_BASES = 16, EXPERT_STATES = 32 * 8 };
+enum { MAX_EXPERTS = 16, MAX_WAYS = 16, EXPERT_STATES = 32 * 8 };
 
 typedef struct {
-  uint32_t *history;  // a ring of the bases seen, WORD_BASES to a word, the first at the top
+  uint32_t *history;  // a ring of the bases seen, packed
   // By the hash of a seed's lesser strand, the latest `ways`: twice the position after it, plus the strand.
   uint32_t *index;
   uint32_t position, position_mask, sample_mask;
   int count, ways, seed_size, index_bits, max_index_bits;
+  bool frozen;                 // the index takes nothing new
   float right[EXPERT_STATES];  // how often experts with such a record were right
 } CopyExperts;
 
 typedef struct {
   Lanes position, direction;  // of the next base that it predicts; direction is 0 for an idle expert
-  Lanes ahead;                // the bases that it predicts, up to the lanes' next whole word
+  Lanes ahead;                // the bases that it predicts, of which at least three are fetched
   Lanes slow, fast;           // how often it was right lately
   Lanes state;                // those two, as an index
 } Expert;
@@ -26,9 +28,11 @@ typedef struct {
 typedef struct {
   Expert experts[MAX_EXPERTS];
   Lanes here, latest, earlier;  // each lane's position, and its last 32 bases
+  Lanes best_ahead, best_slow;  // of the expert with the best record
   Lanes slot, strand;
   uint32_t candidates[LANES][MAX_WAYS];
   uint32_t hashed, looked_up;  // a bit for each lane
+  uint32_t steps;
 } ExpertLanes;
 
 static inline void experts_init(CopyExperts *model, Pool *pool, const DnaOptions *options) {
@@ -65,25 +69,7 @@ static inline void experts_begin(CopyExperts *model, ExpertLanes *lanes, const L
   }
 }
 
-INLINE uint32_t *history_word(const CopyExperts *model, uint32_t position) {
-  return &model->history[(position & model->position_mask) / WORD_BASES];
-}
-
-// The 16 bases that a walk from `position` meets, the first at the top.
-INLINE uint32_t bases_along(const CopyExperts *model, uint32_t position, int direction) {
-  if (direction < 0) position -= WORD_BASES - 1;
-  uint64_t words =
-      (uint64_t)*history_word(model, position) << 32 | *history_word(model, position + WORD_BASES);
-  uint32_t bases = words << 2 * (position % WORD_BASES) >> 32, turned = __builtin_bswap32(~bases);
-  turned = (turned >> 4 & 0x0F0F0F0F) | (turned & 0x0F0F0F0F) << 4;
-  return direction < 0 ? (turned >> 2 & 0x33333333) | (turned & 0x33333333) << 2 : bases;
-}
-
-// The 32 bases that a walk met before it came to `position`, the latest at the bottom.
-INLINE uint64_t bases_behind(const CopyExperts *model, uint32_t position, int direction) {
-  return (uint64_t)bases_along(model, position - 2 * WORD_BASES * direction, direction) << 32 |
-         bases_along(model, position - WORD_BASES * direction, direction);
-}
+INLINE Packed history_of(const CopyExperts *model) { return (Packed){model->history, model->position_mask}; }
 
 enum { EXPERT_OPINIONS = 2, EXPERT_RECORDS = 3 };
 
@@ -91,7 +77,7 @@ enum { EXPERT_OPINIONS = 2, EXPERT_RECORDS = 3 };
 INLINE void experts_predict(const CopyExperts *model, ExpertLanes *lanes, Lanes *odds, Lanes *records) {
   FOR_PARTS (p) {
     Floats votes[4] = {0}, total = {0}, best = {0}, best_slow = {0};
-    Ints best_base = {0};
+    Ints best_ahead = {0};
     FOR_EACH (e, model->count) {
       Expert *expert = &lanes->experts[e];
       Ints live = expert->direction.i[p] != 0, base = (Ints)(expert->ahead.u[p] >> 30);
@@ -105,8 +91,11 @@ INLINE void experts_predict(const CopyExperts *model, ExpertLanes *lanes, Lanes 
       Ints better = weight > best;
       best = (Floats)choose(better, (Ints)weight, (Ints)best);
       best_slow = (Floats)choose(better, expert->slow.i[p], (Ints)best_slow);
-      best_base = choose(better, base, best_base);
+      best_ahead = choose(better, expert->ahead.i[p], best_ahead);
     }
+    lanes->best_ahead.i[p] = best_ahead;
+    lanes->best_slow.f[p] = best_slow;
+    Ints best_base = (Ints)((Words)best_ahead >> 30);
     // Copies of a repeat are not independent witnesses.
     Floats damping = rough_inverse_root(1.f + total * total * 0.01f) * 0.5f;
     FOR_EACH (k, 4) {
@@ -122,7 +111,7 @@ INLINE void experts_predict(const CopyExperts *model, ExpertLanes *lanes, Lanes 
 INLINE void follow(const CopyExperts *model, Expert *expert, int lane, uint32_t position, int direction) {
   expert->position.word[lane] = position;
   expert->direction.lane[lane] = direction;
-  expert->ahead.word[lane] = bases_along(model, position, direction);
+  expert->ahead.word[lane] = bases_along(history_of(model), position, direction);
 }
 
 // The expert with the worst record gives way, if that is worse than `slow`.
@@ -146,7 +135,7 @@ INLINE void enlist(const CopyExperts *model, ExpertLanes *lanes, int lane, uint3
 INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int lane, uint32_t candidate) {
   int direction = candidate & 1 ? -1 : 1;
   uint32_t position = candidate / 2 + (direction > 0 ? 2 : -model->seed_size - 3);  // two steps have passed
-  uint64_t differences = bases_behind(model, position, direction) ^
+  uint64_t differences = bases_behind(history_of(model), position, direction) ^
                          ((uint64_t)lanes->earlier.word[lane] << 32 | lanes->latest.word[lane]);
   differences = (differences | differences >> 1) & 0x5555555555555555;
   int misses = __builtin_popcountll(differences);
@@ -161,7 +150,7 @@ INLINE void recover(const CopyExperts *model, ExpertLanes *lanes, const Expert *
   enum { REACH = 10, PROOF_BASES = 6 };
   int direction = expert->direction.lane[lane];
   uint32_t position = expert->position.word[lane], proof = (1 << 2 * PROOF_BASES) - 1;
-  uint64_t around = bases_behind(model, position + REACH * direction, direction);
+  uint64_t around = bases_behind(history_of(model), position + REACH * direction, direction);
   for (int i = 1; i <= 2 * REACH; i++) {
     int shift = i % 2 ? (i + 1) / 2 : -i / 2;
     if ((around >> 2 * (REACH - shift) ^ lanes->latest.word[lane]) & proof) continue;
@@ -173,6 +162,7 @@ INLINE void recover(const CopyExperts *model, ExpertLanes *lanes, const Expert *
 INLINE void judge_experts(CopyExperts *model, ExpertLanes *lanes, const Lanes *base, const Lanes *restarts,
                           bool learns) {
   uint32_t lost[MAX_EXPERTS];
+  int due = ++lanes->steps % (WORD_BASES - 2) == 0;
   FOR_EACH (e, model->count) {
     Expert *expert = &lanes->experts[e];
     uint32_t judged = 0, stale = 0;
@@ -188,7 +178,7 @@ INLINE void judge_experts(CopyExperts *model, ExpertLanes *lanes, const Lanes *b
       expert->ahead.u[p] <<= 2;
       // In a tandem repeat, what lies ahead was not yet there when it was fetched.
       Ints close = ((lanes->here.u[p] - expert->position.u[p]) & model->position_mask) <= WORD_BASES;
-      stale |= element_bits(live & (close | (lanes->here.i[p] % WORD_BASES == 0))) << p * WIDTH;
+      stale |= element_bits(live & (close | -due)) << p * WIDTH;
       lost[e] |=
           element_bits(live & (expert->slow.f[p] - expert->fast.f[p] > 0.15f) & (expert->fast.f[p] < 0.55f))
           << p * WIDTH;
@@ -218,9 +208,9 @@ INLINE void find_repeats(CopyExperts *model, ExpertLanes *lanes, const LaneCoder
     uint32_t newer = (lanes->here.word[lane] - 1) << 1 | strand;
     FOR_EACH (way, ways) {
       uint32_t found = bucket[way];
-      bucket[way] = newer;
+      if (!model->frozen) bucket[way] = newer;
       lanes->candidates[lane][way] = (newer = found) ^ strand;
-      __builtin_prefetch(history_word(model, found / 2));
+      __builtin_prefetch(packed_word(history_of(model), found / 2));
     }
   }
   lanes->hashed = 0;

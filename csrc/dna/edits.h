@@ -7,6 +7,7 @@
 #include "common/adaptive.h"
 #include "matcher.h"
 #include "reads.h"
+#include "reference_sites.h"
 
 // 1 to 3 substitute the base that is the site's xor that number, which is the same on both strands.
 enum { EDIT_NONE, EDIT_DELETE = 4, EDIT_INSERT, EDIT_LEAVE };
@@ -155,15 +156,16 @@ INLINE int code_edit(EditModel *model, Coder *coder, Contigs *contigs, Walk *wal
 
 // Codes up to `limit` bases from `*cursor` on, returns how many, and leaves `*cursor` at the last site
 // used. Sites may change under a walk that loops, so an encoder takes only the indels and the end from
-// its `match`.
-INLINE uint32_t code_walk(EditModel *model, Coder *coder, Contigs *contigs, Cursor *cursor, uint8_t *bases,
-                          uint32_t limit, const Match *match, bool decoding) {
+// its `match`. If the contigs are the sites of a `cache`, they are fetched on the way.
+INLINE uint32_t code_walk(EditModel *model, Coder *coder, Contigs *contigs, ReferenceSites *cache,
+                          Cursor *cursor, uint8_t *bases, uint32_t limit, const Match *match, bool decoding) {
   Walk walk = {.here = *cursor, .last = *cursor, .bases = bases, .limit = limit, .foreign = match->foreign};
   uint32_t indels = 0;
   uint64_t edits = 0;
   while (walk.done < limit && walk.here != NOWHERE) {
     const Indel *indel = indels < match->alignment.indels ? &match->indels[indels] : NULL;
     uint32_t planned = indel ? indel->at : match->alignment.bases;
+    if (cache) fetch_span(cache, walk.here);
     if (!code_run(model, coder, contigs, &walk, planned - walk.done, decoding)) continue;
     int edit = EDIT_NONE;
     if (!decoding && walk.done == planned) {

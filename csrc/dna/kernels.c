@@ -27,18 +27,20 @@ struct Model {
   };
 };
 
-static void init_model(Model **result, int stream, const DnaOptions *options) {
+static void init_model(Model **result, int stream, const DnaOptions *options, const Reference *reference) {
   Model *model = *result = object_new(sizeof *model);
   model->stream = stream;
+  // The models of novel bases learn a short reference, and reads are aligned with a long one.
+  bool learned = reference && options->base_units && reference->size <= (uint64_t)options->learned_bases;
   switch (stream) {
     case STREAM_LAYOUT:
       return layout_init(&model->layout, &model->pool);
     case STREAM_NAMES:
       return names_init(&model->names, &model->pool);
     case STREAM_BASES:
-      return bases_init(&model->bases, &model->pool, options);
+      return bases_init(&model->bases, &model->pool, options, learned ? reference : NULL);
     case STREAM_OVERLAPS:
-      return overlaps_init(&model->overlaps, &model->pool, options);
+      return overlaps_init(&model->overlaps, &model->pool, options, learned ? NULL : reference);
     case STREAM_QUALITIES:
       return qualities_init(&model->qualities, &model->pool, options);
   }
@@ -66,8 +68,8 @@ static Span span_of(const Buffer *buffer) { return (Span){buffer->data, buffer->
 
 static int new_reads(Reads **reads, int fasta) { RETURN_STATUS_OF(*reads = reads_new(fasta)); }
 
-static int new_model(Model **model, int stream, const DnaOptions *options) {
-  RETURN_STATUS_OF(init_model(model, stream, options));
+static int new_model(Model **model, int stream, const DnaOptions *options, const Reference *reference) {
+  RETURN_STATUS_OF(init_model(model, stream, options, reference));
 }
 
 static int record_ends(Reads *reads, Span text, Span *ends) {
@@ -109,5 +111,6 @@ static int profile(Model *model, Reads *reads, Span bases, float *chances) {
 static void copy_qualities(Model *to, const Model *from) { qualities_copy(&to->qualities, &from->qualities); }
 
 const DnaKernels FOR_THIS_PATH(dna_kernels) = {
-    new_reads, new_model, object_free, record_ends, parse, encode, decode, assemble, profile, copy_qualities,
+    new_reads, new_model, object_free, record_ends,    parse,          encode,
+    decode,    assemble,  profile,     copy_qualities, pack_reference, index_reference,
 };

@@ -13,8 +13,9 @@ enum { MATCH_COST = 170, LOOSE_END_COST = 80 };
 
 typedef struct {
   uint32_t start;  // in the read
-  Cursor cursor;
+  Locus locus;
   Alignment alignment;
+  int bonus;            // for a place that is cheap to name
   const Indel *indels;  // counted from `start`
   bool clean_start;
   bool foreign;  // too unlike the contig to be the same locus: another copy of a repeat, say
@@ -23,6 +24,7 @@ typedef struct {
 typedef struct {
   SeedIndex index;
   Aligner aligner;
+  bool searches_contigs;
   int tries, patience;
   int copies;  // of one seed in the index: a repeat's later copies are found by the seeds where they differ
   float surprise_rate;  // of recent matches
@@ -31,12 +33,14 @@ typedef struct {
   // The current read:
   const uint8_t *bases, *scores;
   uint32_t offset, length;
+  uint32_t unscanned;  // the reference has no match with a seed that starts earlier
   const Seed *unscouted, *unsearched, *unindexed;
 } Matcher;
 
 static void matcher_init(Matcher *matcher, Pool *pool, const Contigs *contigs, const DnaOptions *options) {
   seed_index_init(&matcher->index, pool, options->contig_bits, options->seed_spacing);
   matcher->aligner = (Aligner){.contigs = contigs, .pool = pool};
+  matcher->searches_contigs = options->tries && !options->relative;
   matcher->tries = options->tries;
   matcher->patience = options->patience;
   matcher->copies = MIN(options->tries / 16 + 1, SEED_WAYS);
@@ -45,7 +49,7 @@ static void matcher_init(Matcher *matcher, Pool *pool, const Contigs *contigs, c
 
 static void matcher_begin_chunk(Matcher *matcher, const Reads *reads) {
   const Buffer *bases = &reads->bases;
-  find_seeds(&matcher->index, matcher->aligner.pool, bases->data, bases->size,
+  find_seeds(&matcher->index, matcher->aligner.pool, bases->data, matcher->searches_contigs ? bases->size : 0,
              bases->size < 64 * reads->count);
   matcher->unscouted = matcher->unsearched = matcher->unindexed = (const Seed *)matcher->index.seeds.data;
 }
@@ -55,6 +59,7 @@ INLINE void matcher_begin_read(Matcher *matcher, const Reads *reads, uint32_t of
   matcher->scores = reads->fasta ? NULL : reads->scores.data + offset;
   matcher->offset = offset;
   matcher->length = length;
+  matcher->unscanned = 0;
   matcher->reversed.size = 0;
   // Short-read instruments make hardly any indels; long-read ones make little else.
   matcher->aligner.indel_cost = length > LONG_READ ? 1 : 2;
@@ -76,40 +81,43 @@ static const uint8_t *read_backwards(Matcher *matcher, uint32_t end) {
   return matcher->reversed.data + length - end;
 }
 
+INLINE uint32_t match_end(const Match *match) { return match->start + match->alignment.bases; }
+
 // Extends backwards to find the start, then aligns forwards from there, as the decoder will walk.
-static void try_candidate(Matcher *matcher, uint32_t from, uint32_t anchor, Cursor cursor, Match *best) {
+static void try_candidate(Matcher *matcher, uint32_t from, uint32_t anchor, Locus locus, int bonus,
+                          Match *best) {
   Aligner *aligner = &matcher->aligner;
   const uint8_t *backwards = read_backwards(matcher, anchor + 1);
-  Alignment back = align(aligner, backwards, NULL, MIN(anchor + 1 - from, HORIZON), cursor ^ 1, NULL);
+  Alignment back = align(aligner, backwards, NULL, MIN(anchor + 1 - from, HORIZON), locus ^ 1, NULL);
   if (!back.bases || !back.sites) return;
-  Match match = {.start = anchor + 1 - back.bases,
-                 .cursor = contig_walk(aligner->contigs, cursor ^ 1, back.sites - 1) ^ 1};
-  match.clean_start = back.clean_end;
-  if (match.start == best->start && match.cursor == best->cursor) return;
+  Match match = {.start = anchor + 1 - back.bases, .bonus = bonus, .clean_start = back.clean_end};
+  match.locus = locus & IN_REFERENCE ? locus_moved(locus, 1 - (int64_t)back.sites)
+                                     : contig_walk(aligner->contigs, locus ^ 1, back.sites - 1) ^ 1;
+  if (match.start == best->start && match.locus == best->locus) return;
   Buffer *indels = &matcher->indels[matcher->spare_indels];
   uint32_t size = MIN(matcher->length, anchor + HORIZON) - match.start;
   match.alignment = align(aligner, matcher->bases + match.start, scores_from(matcher, match.start), size,
-                          match.cursor, indels);
+                          match.locus, indels);
   match.indels = (const Indel *)indels->data;
 
   int64_t to_beat = MATCH_COST + ((match.start > from) + (match.alignment.bases < size)) * LOOSE_END_COST;
-  if (best->cursor != NOWHERE) {
+  bool other_kind = (best->locus ^ locus) & IN_REFERENCE;
+  if (best->locus != NOWHERE &&
+      !(other_kind && match.start + MIN(match.alignment.bases, HORIZON / 2) <= best->start)) {
     // What starts later leaves bases uncovered, while what ends sooner can be followed by another match.
     int64_t later = MAX((int64_t)match.start - best->start, 0);
-    to_beat = best->alignment.gain + later * best->alignment.gain / best->alignment.bases;
+    to_beat = best->alignment.gain + best->bonus + later * best->alignment.gain / best->alignment.bases;
   }
-  if (match.alignment.gain <= to_beat) return;
+  if (match.alignment.gain + bonus <= to_beat) return;
   *best = match;
   matcher->spare_indels ^= 1;
 }
 
-INLINE uint32_t match_end(const Match *match) { return match->start + match->alignment.bases; }
-
 // Whether a site lies on the course of `match`, give or take its indels.
-INLINE bool on_course(const Match *match, uint32_t base, Cursor cursor) {
-  uint32_t slack = 2 * match->alignment.indels,
-           off = moved(match->cursor, base - match->start) - cursor + slack;
-  return match->cursor != NOWHERE && off % 2 == 0 && off <= 2 * slack;
+INLINE bool on_course(const Match *match, uint32_t base, Locus locus) {
+  uint64_t slack = 2 * match->alignment.indels,
+           off = locus_moved(match->locus, (int64_t)base - match->start) - locus + slack;
+  return match->locus != NOWHERE && off % 2 == 0 && off <= 2 * slack;
 }
 
 INLINE bool beyond_doubt(const Matcher *matcher, const Match *match) {
@@ -122,7 +130,7 @@ static void finish_match(Matcher *matcher, Match *match) {
     Buffer *indels = &matcher->indels[0];
     match->alignment =
         align(&matcher->aligner, matcher->bases + match->start, scores_from(matcher, match->start),
-              matcher->length - match->start, match->cursor, indels);
+              matcher->length - match->start, match->locus, indels);
     match->indels = (const Indel *)indels->data;
   }
   // Real overlaps run to an end of the read or of the contig, so one that stops short is suspect already.
@@ -148,13 +156,12 @@ INLINE void scout(Matcher *matcher, const Seed *seed) {
   }
 }
 
-// The first good match that starts at `from` or later. Its cursor is NOWHERE if there is none.
-static Match find_match(Matcher *matcher, uint32_t from) {
-  Match best = {0};
+// The first good match that starts at `from` or later, or else `best`.
+INLINE Match find_in_contigs(Matcher *matcher, uint32_t from, Match best) {
   const Seed *seed = matcher->unsearched;
   while (seed_start(*seed) < matcher->offset + from) seed++;
   matcher->unsearched = seed;
-  uint32_t end = matcher->offset + matcher->length;
+  uint32_t end = matcher->offset + (best.locus == NOWHERE ? matcher->length : match_end(&best));
   uint32_t failures = 0;
   for (int tries = 0; seed_start(*seed) + SEED_SIZE <= end && tries < matcher->tries; seed++) {
     scout(matcher, seed);
@@ -167,19 +174,15 @@ static Match find_match(Matcher *matcher, uint32_t from) {
       Cursor cursor = bucket->ways[way].cursor ^ (seed->place & 1);
       if (bucket->ways[way].hash != seed->hash || cursor / 2 == NOWHERE || on_course(&best, anchor, cursor))
         continue;
-      try_candidate(matcher, from, anchor, cursor, &best);
+      try_candidate(matcher, from, anchor, cursor, 0, &best);
       tried++;
-      failures += best.cursor == NOWHERE;
-      if (best.cursor == NOWHERE) continue;
+      failures += best.locus == NOWHERE;
+      if (best.locus == NOWHERE) continue;
       tries = beyond_doubt(matcher, &best) ? matcher->tries : tries + 1;
       end = matcher->offset + match_end(&best);
     }
   }
-  if (best.cursor == NOWHERE) {
-    matcher->unsearched = seed;
-  } else {
-    finish_match(matcher, &best);
-  }
+  if (best.locus == NOWHERE) matcher->unsearched = seed;
   return best;
 }
 

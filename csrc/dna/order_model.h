@@ -56,7 +56,8 @@ INLINE Words counted(Words counts, Ints base) {
   return (Words)choose((counts & full) == full, (Ints)(counts >> 1 & 0x7F7F7F7F), (Ints)counts);
 }
 
-// `forward` and `reverse` hold the latest 16 bases, `base` included. Where lanes meet, the last one counts.
+// `forward` and `reverse` hold the latest 16 bases, `base` included. The first `active` lanes count theirs,
+// and where they meet, the last one does.
 INLINE void order_update(OrderModel *model, OrderLanes *lanes, const Lanes *base, const Lanes *forward,
                          const Lanes *reverse, int active) {
   uint32_t *table = model->counts, mask = order_mask(model);

@@ -1,10 +1,12 @@
-// Codes each read as stretches that overlap earlier reads, on either strand, between novel bases.
+// Codes each read as stretches that overlap earlier reads or the reference, on either strand, between novel
+// bases.
 //
 // The encoder searches and says where each overlap lies, so the decoder needs no index, and neither
 // spends network time on those bases. Both add the novel bases to the contigs in the same way.
 #pragma once
 
 #include "edits.h"
+#include "reference_places.h"
 
 // How far along a contig a mate, or the next match of a read, is looked for.
 enum { NEAR = 1024 };
@@ -17,6 +19,13 @@ typedef struct {
   Flag is_near[3], is_foreign[2], ends_novel[2];
   NumberTrust site_trust, near_trust, gap_trust;
   Buffer later_novel;
+
+  const Reference *reference;  // or NULL
+  bool relative;
+  ReferenceSites reference_sites;
+  EditModel reference_edits;
+  PlaceModel places;
+  Flag in_reference[RELATIONS];
 } OverlapModel;
 
 // One read on its way into the contigs.
@@ -27,11 +36,18 @@ typedef struct {
   Cursor first, last;  // the sites of its first base and its latest
 } Thread;
 
-static void overlaps_init(OverlapModel *model, Pool *pool, const DnaOptions *options) {
+static void overlaps_init(OverlapModel *model, Pool *pool, const DnaOptions *options,
+                          const Reference *reference) {
   contigs_init(&model->contigs, pool, 1u << options->contig_bits);
   matcher_init(&model->matcher, pool, &model->contigs, options);
   edits_init(&model->edits, pool);
   model->nodes = node_table(pool, MAX(MIN(options->contig_bits - 10, 18), 8));
+  model->relative = options->relative;
+  if (!(model->reference = reference)) return;
+  reference_sites_init(&model->reference_sites, pool, reference, MAX(options->contig_bits - 2, 20));
+  edits_init(&model->reference_edits, pool);
+  model->matcher.aligner.reference = reference;
+  model->matcher.aligner.lap_mask = model->reference_sites.mask;
 }
 
 INLINE void thread_enter(OverlapModel *model, Thread *thread, Cursor cursor) {
@@ -69,6 +85,47 @@ INLINE Cursor code_cursor(OverlapModel *model, Coder *coder, Cursor cursor, Curs
   return code_up_to(coder, model->nodes, &model->site_trust, 0, cursor, 2 * model->contigs.size);
 }
 
+// The encoder's next match, from `from` on. Its locus is NOWHERE if there is none.
+static Match find_match(OverlapModel *model, uint32_t from) {
+  Matcher *matcher = &model->matcher;
+  Match best = {0};
+  if (model->reference) best = find_in_reference(matcher, from, locus_moved(model->places.corner, from));
+  bool settled = best.locus != NOWHERE && best.start == from && beyond_doubt(matcher, &best);
+  if (matcher->searches_contigs && !settled) best = find_in_contigs(matcher, from, best);
+  if (best.locus != NOWHERE) finish_match(matcher, &best);
+  best.foreign |= model->relative;  // so that it leaves no votes for later reads
+  return best;
+}
+
+// Codes a match's place and its walk, and returns the last site used, if that is in the contigs.
+INLINE Cursor code_match(OverlapModel *model, Coder *coder, Thread *thread, Match *match, Cursor origin,
+                         bool first, uint32_t skipped, bool decoding) {
+  PlaceModel *places = &model->places;
+  ReferenceSites *cache = NULL;
+  Cursor cursor;
+  if (model->reference &&
+      code_flag(coder, &model->in_reference[places->relation], match->locus & IN_REFERENCE)) {
+    Locus locus = code_place(places, coder, model->nodes, match->locus, thread->done, thread->length);
+    require(within(model->reference, locus));
+    cursor = enter_reference(cache = &model->reference_sites, locus);
+  } else {
+    cursor = code_cursor(model, coder, match->locus, origin, first, skipped);
+  }
+  match->foreign = code_flag(coder, &model->is_foreign[first], match->foreign);
+  // A foreign stretch is stored like novel bases, so that later reads of its locus find it.
+  if (!match->foreign) thread_store(model, thread, decoding);
+  if (!match->foreign && !cache) thread_enter(model, thread, cursor);
+  thread->done += code_walk(cache ? &model->reference_edits : &model->edits, coder,
+                            cache ? &cache->sites : &model->contigs, cache, &cursor,
+                            thread->bases + thread->done, thread->length - thread->done, match, decoding);
+  if (cache) {
+    places_update(places, leave_reference(cache, cursor), thread->done - 1, thread->length);
+    cursor = NOWHERE;
+  }
+  if (!match->foreign) thread->stored = thread->done, thread->last = cursor;
+  return cursor;
+}
+
 // Moves novel bases between a read and their own stream.
 INLINE void pass_novel(Thread *thread, uint32_t count, Pool *pool, Buffer *novel, bool decoding) {
   if (decoding) {
@@ -97,33 +154,22 @@ INLINE void code_reads(OverlapModel *model, Pool *pool, Coder *coder, Reads *rea
   FOR_EACH (i, reads->count) {
     Thread thread = {.bases = reads->bases.data + offset, .length = read_at(reads, i)->length};
     Match match = {0};
+    places_begin_read(&model->places, is_mate(reads, i));
     if (!decoding) {
       matcher_begin_read(&model->matcher, reads, offset, thread.length);
-      match = find_match(&model->matcher, 0);
-      leads[i] = match.cursor == NOWHERE ? thread.length : match.start;
+      match = find_match(model, 0);
+      leads[i] = match.locus == NOWHERE ? thread.length : match.start;
     }
     uint32_t skipped = leads[i];
     pass_novel(&thread, skipped, &reads->pool, lead_novel, decoding);
     Cursor origin = is_mate(reads, i) ? partner : NOWHERE;
     for (bool first = true; thread.done < thread.length; first = false) {
-      Cursor cursor = code_cursor(model, coder, match.cursor, origin, first, skipped);
-      match.foreign = code_flag(coder, &model->is_foreign[first], match.foreign);
-      // A foreign stretch is stored like novel bases, so that later reads of its locus find it.
-      if (!match.foreign) {
-        thread_store(model, &thread, decoding);
-        thread_enter(model, &thread, cursor);
-      }
+      origin = code_match(model, coder, &thread, &match, origin, first, skipped, decoding);
       uint32_t left = thread.length - thread.done;
-      uint32_t walked = code_walk(&model->edits, coder, &model->contigs, &cursor, thread.bases + thread.done,
-                                  left, &match, decoding);
-      thread.done += walked;
-      left -= walked;
-      if (!match.foreign) thread.stored = thread.done, thread.last = cursor;
       if (!left) break;
 
-      if (!decoding) match = find_match(&model->matcher, thread.done);
-      origin = cursor;
-      bool ends_novel = code_flag(coder, &model->ends_novel[left > LONG_READ], match.cursor == NOWHERE);
+      if (!decoding) match = find_match(model, thread.done);
+      bool ends_novel = code_flag(coder, &model->ends_novel[left > LONG_READ], match.locus == NOWHERE);
       skipped = ends_novel ? left
                            : code_up_to(coder, model->nodes, &model->gap_trust, 1, match.start - thread.done,
                                         left - 1);
@@ -143,6 +189,7 @@ static void code_overlaps(OverlapModel *model, Reads *reads, Stream stream) {
     if (!coder.decoding) seed_index_clear(&model->matcher.index);
   }
   nodes_expect(model->nodes, reads->count);
+  if (model->reference) reference_sites_expect(&model->reference_sites, reads->count);
   table_fills(contigs->sites, MIN(contigs->size + reads->bases.size, contigs->capacity) * sizeof(Site));
   if (coder.decoding) {
     code_reads(model, stream.pool, &coder, reads, true);

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
 from streamd_dna import kernels, payloads, sniffing
 from streamd_dna.options import FASTA_PRESETS, PRESETS, DnaOptions, memory_needed
+from streamd_dna.reference import Reference, load_reference
 from streamd_dna.stages import DnaDecoder, DnaEncoder
 
 _TAIL_SIZE = 4096
@@ -17,6 +19,14 @@ class Dna(Codec[DnaOptions]):
     version = 1
     summary = "FASTQ and FASTA: overlaps, context models and neural networks"
     threads = 4
+    takes_reference = True
+
+    def __init__(self, reference: Reference | None = None) -> None:
+        self._reference = reference
+
+    def with_reference(self, path: Path) -> tuple["Dna", bytes]:
+        reference = load_reference(path)
+        return Dna(reference), reference.digest
 
     def preset(self, level: Level) -> DnaOptions:
         return PRESETS[level]
@@ -26,13 +36,13 @@ class Dna(Codec[DnaOptions]):
         return (FASTA_PRESETS if fasta else PRESETS)[level]
 
     def encoder(self, options: DnaOptions) -> Encoder:
-        return DnaEncoder(options)
+        return DnaEncoder(options, self._reference)
 
     def decoder(self, options: DnaOptions) -> Decoder:
-        return DnaDecoder(options)
+        return DnaDecoder(options, self._reference)
 
     def memory(self, options: DnaOptions, size: int) -> int:
-        return memory_needed(options, size)
+        return memory_needed(options, size, self._reference.bases if self._reference else 0)
 
     def suitability(self, head: bytes) -> float:
         if sniffing.is_fastq(head) or sniffing.is_nucleotide_fasta(head):

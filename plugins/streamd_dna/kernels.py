@@ -3,10 +3,14 @@
 import enum
 from array import array
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from streamd.sdk import Native
 from streamd_dna._dna import ffi, lib
 from streamd_dna.options import DnaOptions, c_fields
+
+if TYPE_CHECKING:
+    from streamd_dna.reference import Reference
 
 native = Native("dna", ffi, lib.dna_kernels)
 
@@ -55,10 +59,11 @@ class Reads:
 class Model:
     """Codes one stream of each chunk in a segment."""
 
-    def __init__(self, stream: Stream, options: DnaOptions) -> None:
-        self._handle = native.create(
-            "Model", native.kernels.new_model, stream, ffi.new("DnaOptions *", c_fields(options))
-        )
+    def __init__(self, stream: Stream, options: DnaOptions, reference: "Reference | None" = None) -> None:
+        self._reference = reference  # the model points into it
+        fields = ffi.new("DnaOptions *", c_fields(options))
+        handle = reference.handle if reference else ffi.NULL
+        self._handle = native.create("Model", native.kernels.new_model, stream, fields, handle)
 
     def encode(self, reads: Reads) -> bytes:
         return native.bytes_from(native.kernels.encode, self._handle, reads.handle)

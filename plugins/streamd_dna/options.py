@@ -42,6 +42,8 @@ class DnaOptions(Options, frozen=True):
     quality_every: Annotated[int, Meta(ge=1, le=256)]
     quality_rate: Annotated[float, Meta(ge=1e-6, le=1)]
     split_after: Annotated[int, Meta(ge=0, le=1 << 40)]
+    relative: bool
+    learned_bases: Annotated[int, Meta(ge=0, le=1 << 30)]
 
     def __post_init__(self) -> None:
         contexts = _contexts(self)
@@ -75,12 +77,17 @@ def c_fields(options: DnaOptions) -> dict[str, object]:
     }
 
 
-def memory_needed(options: DnaOptions, size: int) -> int:
+def memory_needed(options: DnaOptions, size: int, reference_bases: int) -> int:
     """The tables of csrc/dna, which grow with the bases seen, and the buffers of a chunk."""
     bases = size if options.fasta else size // 2
     sites = min(1 << options.contig_bits, 2 * bases)
     total = 2 * sites + 8 * min(1 << options.contig_bits, 8 * bases) // options.seed_spacing
     total += min(64 << min(max(options.contig_bits - 10, 8), 18), 256 * size)
+    if reference_bases <= options.learned_bases:
+        bases += reference_bases
+        total += 3 * min(reference_bases, 8 << 20)
+    else:
+        total += 2 * min(1 << max(options.contig_bits - 2, 20), 2 * reference_bases)
     if options.base_units:
         total += sum(4 * min(4**order, 8 * bases) for order in _numbers(options.orders))
         total += sum(128 * 4**order for order in _numbers(options.frames))
@@ -117,6 +124,8 @@ _DEFAULT = DnaOptions(
     quality_every=4,
     quality_rate=0.035,
     split_after=64 << 20,
+    relative=False,
+    learned_bases=0,
 )
 PRESETS: dict[Level, DnaOptions] = {
     "fast": msgspec.structs.replace(
@@ -169,6 +178,7 @@ _GENOME = msgspec.structs.replace(
     expert_spacing=1,
     history_bits=28,
     base_every=8,
+    learned_bases=64_000_000,
 )
 FASTA_PRESETS: dict[Level, DnaOptions] = {
     "fast": msgspec.structs.replace(

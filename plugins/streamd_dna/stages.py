@@ -9,10 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from streamd.sdk import Coded, Event, StagedDecoder, StagedEncoder, Tasks
+from streamd.sdk import Coded, Event, StagedDecoder, StagedEncoder, StreamdError, Tasks
 from streamd_dna import payloads
 from streamd_dna.kernels import Model, Reads, Stream
 from streamd_dna.options import QUALITY_COPIES, DnaOptions
+from streamd_dna.reference import Reference
 
 T = TypeVar("T")
 
@@ -22,9 +23,11 @@ _SHOWN_TITLE_SIZE = 80
 class _Stages:
     """A segment's models, and the scheduling of work on them."""
 
-    def __init__(self, options: DnaOptions) -> None:
+    def __init__(self, options: DnaOptions, reference: Reference | None) -> None:
+        if options.relative and reference is None:
+            raise StreamdError("the option `relative` needs a reference")
         self._options = options
-        self._models = {stream: Model(stream, options) for stream in Stream}
+        self._models = {stream: Model(stream, options, reference) for stream in Stream}
         self._copies = deque([self._models[Stream.QUALITIES]])
         self._copied: Future[None] | None = None
         self._size = 0
@@ -54,8 +57,8 @@ class _Stages:
 
 
 class DnaEncoder(StagedEncoder):
-    def __init__(self, options: DnaOptions) -> None:
-        self._stages = _Stages(options)
+    def __init__(self, options: DnaOptions, reference: Reference | None) -> None:
+        self._stages = _Stages(options, reference)
 
     def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
         reads = self._stages.begin_chunk(tasks, len(chunk))
@@ -83,8 +86,8 @@ def _malformed(chunk: bytes, offset: int, fault: str) -> Event:
 
 
 class DnaDecoder(StagedDecoder):
-    def __init__(self, options: DnaOptions) -> None:
-        self._stages = _Stages(options)
+    def __init__(self, options: DnaOptions, reference: Reference | None) -> None:
+        self._stages = _Stages(options, reference)
 
     def schedule(self, tasks: Tasks, payload: bytes, size: int) -> Future[bytes]:
         streams, escaped = payloads.split(payload)
