@@ -5,7 +5,7 @@
 #include "common/lanes.h"
 #include "packed.h"
 
-enum { MAX_EXPERTS = 16, MAX_WAYS = 16, EXPERT_STATES = 32 * 8 };
+enum { MAX_EXPERTS = 16, MAX_WAYS = 16, EXPERT_STATES = 32 * 16 };
 
 typedef struct {
   uint32_t *history;  // a ring of the bases seen, packed
@@ -21,7 +21,8 @@ typedef struct {
   Lanes position, direction;  // of the next base that it predicts; direction is 0 for an idle expert
   Lanes ahead;                // the bases that it predicts, of which at least three are fetched
   Lanes slow, fast;           // how often it was right lately
-  Lanes state;                // those two, as an index
+  Lanes run;  // bases since it was last wrong
+  Lanes state;                // those three, as an index
 } Expert;
 
 // Finding a repeat takes three steps, each fetching what the next needs: hash, look up, verify.
@@ -47,7 +48,7 @@ static inline void experts_init(CopyExperts *model, Pool *pool, const DnaOptions
   model->history = pool_table(pool, ((size_t)1 << options->history_bits) / 4);
   model->index = pool_table(pool, model->ways * sizeof(uint32_t) << model->max_index_bits);
   FOR_EACH (state, EXPERT_STATES) {
-    float record = (state / 8 + 0.5f) / 32 * 0.7f + (state % 8 + 0.5f) / 8 * 0.3f;
+    float record = (state / 16 + 0.5f) / 32 * 0.7f + (MIN(state % 16, 7) + 0.5f) / 8 * 0.3f;
     model->right[state] = 0.25f + 0.74f * record * record * record;
   }
 }
@@ -82,8 +83,9 @@ INLINE void experts_predict(const CopyExperts *model, ExpertLanes *lanes, Lanes 
       Expert *expert = &lanes->experts[e];
       Ints live = expert->direction.i[p] != 0, base = (Ints)(expert->ahead.u[p] >> 30);
       if (!element_bits(live)) continue;
-      expert->state.i[p] =
-          at_most(to_ints(expert->slow.f[p] * 32.f), 31) * 8 + at_most(to_ints(expert->fast.f[p] * 8.f), 7);
+      Ints lately = choose(expert->run.i[p] < 16, to_ints(expert->fast.f[p] * 8.f),
+                           at_most(((Ints)to_floats(expert->run.i[p]) >> 23) - 123, 15));
+      expert->state.i[p] = at_most(to_ints(expert->slow.f[p] * 32.f), 31) * 16 + lately;
       Floats right = (Floats)gather((const uint32_t *)model->right, expert->state.u[p]);
       Floats weight = floats_if(live, rough_log2(3.f * right / (1.f - right)));
       FOR_EACH (k, 4) votes[k] += floats_if(base == k, weight);
@@ -116,7 +118,7 @@ INLINE void follow(const CopyExperts *model, Expert *expert, int lane, uint32_t 
 
 // The expert with the worst record gives way, if that is worse than `slow`.
 INLINE void enlist(const CopyExperts *model, ExpertLanes *lanes, int lane, uint32_t position, int direction,
-                   float slow, float fast) {
+                   float slow, float fast, int run) {
   Expert *weakest = NULL;
   float lowest = slow;
   FOR_EACH (e, model->count) {
@@ -130,6 +132,7 @@ INLINE void enlist(const CopyExperts *model, ExpertLanes *lanes, int lane, uint3
   follow(model, weakest, lane, position, direction);
   weakest->slow.real[lane] = slow;
   weakest->fast.real[lane] = fast;
+  weakest->run.lane[lane] = run;
 }
 
 INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int lane, uint32_t candidate) {
@@ -141,7 +144,7 @@ INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int l
   int misses = __builtin_popcountll(differences);
   if (LIKELY(misses > 13)) return;
   float fast = 0.99f - (differences & 1) * 0.25f - (differences >> 2 & 1) * 0.19f;
-  enlist(model, lanes, lane, position, direction, 0.9f - misses * (1.f / 32), fast);
+  enlist(model, lanes, lane, position, direction, 0.9f - misses * (1.f / 32), fast, __builtin_ctzll(differences | 1ull << 62) / 2);
 }
 
 // A good expert that is suddenly wrong may have met an insertion or a deletion. The latest bases
@@ -155,7 +158,7 @@ INLINE void recover(const CopyExperts *model, ExpertLanes *lanes, const Expert *
     int shift = i % 2 ? (i + 1) / 2 : -i / 2;
     if ((around >> 2 * (REACH - shift) ^ lanes->latest.word[lane]) & proof) continue;
     return enlist(model, lanes, lane, position + shift * direction, direction,
-                  MIN(expert->slow.real[lane] + 0.16f, 0.95f), 0.9f);
+                  MIN(expert->slow.real[lane] + 0.16f, 0.95f), 0.9f, PROOF_BASES);
   }
 }
 
@@ -171,6 +174,7 @@ INLINE void judge_experts(CopyExperts *model, ExpertLanes *lanes, const Lanes *b
     FOR_PARTS (p) {
       judged |= element_bits(expert->direction.i[p] != 0) << p * WIDTH;
       right.f[p] = floats_if(expert->ahead.u[p] >> 30 == base->u[p], floats(0.999f)) + 0.0005f;
+      expert->run.i[p] = (expert->run.i[p] + 1) & (right.f[p] > 0.5f);
       expert->slow.f[p] += (right.f[p] - expert->slow.f[p]) * 0.028f;
       expert->fast.f[p] += (right.f[p] - expert->fast.f[p]) * 0.2f;
       Ints live = (expert->direction.i[p] &= (expert->slow.f[p] > 0.42f) & ~restarts->i[p]) != 0;
