@@ -4,7 +4,7 @@
 
 #include "common/softmax.h"
 
-enum { MAX_MODELS = 12 };
+enum { MAX_MODELS = 13 };
 
 typedef struct {
   Layer hidden, output;  // the outputs are four corrections, then a weight for each model

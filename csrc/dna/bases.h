@@ -46,7 +46,9 @@ static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options, 
   FOR_EACH (i, options->order_count) order_init(&model->orders[i], pool, options->orders[i]);
   experts_init(&model->experts, pool, options);
   frame_init(&model->frame, pool, options->frames, options->frame_count);
-  int copying = options->experts > 0, single = options->order_count + options->frame_count + (copying && options->frame_count),
+  model->mutations.count = options->experts ? MIN(options->frame_count, MAX_MUTATION_TABLES) : 0;
+  int copying = options->experts > 0,
+      single = options->order_count + options->frame_count + model->mutations.count,
       models = single + copying * EXPERT_OPINIONS;
   mixer_init(&model->mixer, models, 4 * models + single + copying * EXPERT_RECORDS + 2, options);
 }
@@ -98,10 +100,13 @@ INLINE void code_base_step(BaseModel *model, BaseLanes *lanes, Lanes *base, cons
     order_predict(&model->orders[next], &lanes->orders[next], odds + 4 * next, others + 2 + next);
   frame_predict(&model->frame, &lanes->frame, odds + 4 * next, others + 2 + next);
   next += model->frame.count;
-  bool mutating = copying && model->frame.count;
-  if (copying) experts_predict(&model->experts, &lanes->experts, odds + 4 * (next + mutating), others + 2 + next + mutating);
+  int mutating = model->mutations.count;
+  if (copying)
+    experts_predict(&model->experts, &lanes->experts, odds + 4 * (next + mutating),
+                    others + 2 + next + mutating);
   if (mutating)
-    mutations_predict(&model->mutations, &lanes->mutations, &lanes->experts, &lanes->frame, odds + 4 * next, others + 2 + next);
+    mutations_predict(&model->mutations, &lanes->mutations, &lanes->experts, &lanes->frame, odds + 4 * next,
+                      others + 2 + next);
   FOR_PARTS (p) {
     others[0].f[p] = lanes->freshness.f[p];
     others[1].f[p] = lanes->success.f[p] * 4.f - 1.f;

@@ -21,7 +21,7 @@ typedef struct {
   Lanes position, direction;  // of the next base that it predicts; direction is 0 for an idle expert
   Lanes ahead;                // the bases that it predicts, of which at least three are fetched
   Lanes slow, fast;           // how often it was right lately
-  Lanes run;  // bases since it was last wrong
+  Lanes run;                  // bases since it was last wrong
   Lanes state;                // those three, as an index
 } Expert;
 
@@ -30,6 +30,7 @@ typedef struct {
   Expert experts[MAX_EXPERTS];
   Lanes here, latest, earlier;  // each lane's position, and its last 32 bases
   Lanes best_ahead, best_slow;  // of the expert with the best record
+  Lanes worn;                   // how often that expert was wrong, over hundreds of bases
   Lanes slot, strand;
   uint32_t candidates[LANES][MAX_WAYS];
   uint32_t hashed, looked_up;  // a bit for each lane
@@ -72,13 +73,13 @@ static inline void experts_begin(CopyExperts *model, ExpertLanes *lanes, const L
 
 INLINE Packed history_of(const CopyExperts *model) { return (Packed){model->history, model->position_mask}; }
 
-enum { EXPERT_OPINIONS = 2, EXPERT_RECORDS = 3 };
+enum { EXPERT_OPINIONS = 2, EXPERT_RECORDS = 5 };
 
 // Gives each base's log-odds by a vote of all experts and by the best alone, and their records.
 INLINE void experts_predict(const CopyExperts *model, ExpertLanes *lanes, Lanes *odds, Lanes *records) {
   FOR_PARTS (p) {
     Floats votes[4] = {0}, total = {0}, best = {0}, best_slow = {0};
-    Ints best_ahead = {0};
+    Ints best_ahead = {0}, best_run = {0};
     FOR_EACH (e, model->count) {
       Expert *expert = &lanes->experts[e];
       Ints live = expert->direction.i[p] != 0, base = (Ints)(expert->ahead.u[p] >> 30);
@@ -93,6 +94,7 @@ INLINE void experts_predict(const CopyExperts *model, ExpertLanes *lanes, Lanes 
       Ints better = weight > best;
       best = (Floats)choose(better, (Ints)weight, (Ints)best);
       best_slow = (Floats)choose(better, expert->slow.i[p], (Ints)best_slow);
+      best_run = choose(better, expert->run.i[p], best_run);
       best_ahead = choose(better, expert->ahead.i[p], best_ahead);
     }
     lanes->best_ahead.i[p] = best_ahead;
@@ -107,6 +109,8 @@ INLINE void experts_predict(const CopyExperts *model, ExpertLanes *lanes, Lanes 
     records[0].f[p] = best * 0.25f;
     records[1].f[p] = total * damping * 0.5f;
     records[2].f[p] = best_slow * best_slow;
+    records[3].f[p] = rough_log2(to_floats(best_run + 1)) * 0.25f;
+    records[4].f[p] = rough_log2(lanes->worn.f[p] + 0.002f) * 0.25f + 1.f;
   }
 }
 
@@ -143,14 +147,15 @@ INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int l
   differences = (differences | differences >> 1) & 0x5555555555555555;
   int misses = __builtin_popcountll(differences);
   if (LIKELY(misses > 13)) return;
+  int run = __builtin_ctzll(differences | 1ull << 62) / 2;
   float fast = 0.99f - (differences & 1) * 0.25f - (differences >> 2 & 1) * 0.19f;
-  enlist(model, lanes, lane, position, direction, 0.9f - misses * (1.f / 32), fast, __builtin_ctzll(differences | 1ull << 62) / 2);
+  enlist(model, lanes, lane, position, direction, 0.9f - misses * (1.f / 32), fast, run);
 }
 
 // A good expert that is suddenly wrong may have met an insertion or a deletion. The latest bases
 // then match a little further on or back, and an expert goes on from there.
 INLINE void recover(const CopyExperts *model, ExpertLanes *lanes, const Expert *expert, int lane) {
-  enum { REACH = 10, PROOF_BASES = 6 };
+  enum { REACH = 12, PROOF_BASES = 6 };
   int direction = expert->direction.lane[lane];
   uint32_t position = expert->position.word[lane], proof = (1 << 2 * PROOF_BASES) - 1;
   uint64_t around = bases_behind(history_of(model), position + REACH * direction, direction);
@@ -241,6 +246,8 @@ INLINE void experts_update(CopyExperts *model, ExpertLanes *lanes, const LaneCod
     word.u[p] = lanes->latest.u[p] << 2 * missing;
     at.u[p] = (lanes->here.u[p] & model->position_mask) / WORD_BASES;
     lanes->here.u[p] += 1;
+    Floats wrong = floats_if(lanes->best_ahead.u[p] >> 30 != base->u[p], floats(1.f)) + 1e-6f;
+    lanes->worn.f[p] += floats_if(lanes->best_slow.f[p] > 0.8f, (wrong - lanes->worn.f[p]) * 0.005f);
   }
   FOR_EACH (lane, coders->count) model->history[at.word[lane]] = word.word[lane];
   judge_experts(model, lanes, base, restarts, learns);
