@@ -1,7 +1,10 @@
 """What an archive may need besides its codec: a reference, and a primed model."""
 
+import hashlib
 import os
 import shutil
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,7 +42,7 @@ class Attachments(msgspec.Struct, frozen=True):
         if self.model is not None:
             model, digests["model"] = load_model(self.model)
         needs = [
-            Need(kind, os.fsencode(path.name).decode(errors="replace"), digests[kind])
+            Need(kind, _stored_name(path), digests[kind])
             for kind, path in self._given().items()
             if kind in digests
         ]
@@ -57,19 +60,12 @@ class Attachments(msgspec.Struct, frozen=True):
 
     def keep_in(self, copies: Path, codec: Codec[Any]) -> "Attachments":
         """Copy what `codec` uses of these to a folder, for good, and return the copies."""
-        options = codec.preset("default")
-        _, needs = self.attach(codec, options)
-        kept = {need.kind: _copy_path(copies, need) for need in needs}
-        for kind, copy in kept.items():
-            if not copy.exists():
-                files.make_private_folders(copy.parent)
-                with (
-                    self._given()[kind].open("rb") as original,
-                    files.whole_file(copy, overwrite=True, mode=0o600, sync=True) as file,
-                ):
-                    shutil.copyfileobj(original, file)
-        Attachments(copies=copies).satisfy(codec, options, needs)  # the original may have changed meanwhile
-        return Attachments(kept.get("reference"), kept.get("model"))
+        return Attachments(
+            _keep(self.reference, copies, lambda copy: codec.with_reference(copy)[1])
+            if self.reference and codec.takes_reference
+            else None,
+            _keep(self.model, copies, lambda copy: load_model(copy)[1]) if self.model else None,
+        )
 
     def _locate(self, need: Need) -> Path:
         if self.copies is not None and (copy := _copy_path(self.copies, need)).is_file():
@@ -85,3 +81,37 @@ class Attachments(msgspec.Struct, frozen=True):
 
 def _copy_path(copies: Path, need: Need) -> Path:
     return copies / need.digest.hex() / Path(need.name).name
+
+
+def _keep(original: Path, copies: Path, digest_of: Callable[[Path], bytes]) -> Path:
+    """The copy is what is hashed, so the original may change at any time, and is never written beside."""
+    status, name = original.stat(), _stored_name(original)
+    stamp = original.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    note = copies / ".known" / hashlib.sha256(repr(stamp).encode()).hexdigest()
+    if note.is_file() and (copy := copies / note.read_text() / name).is_file():
+        return copy
+    files.make_private_folders(note.parent)
+    with tempfile.TemporaryDirectory(prefix=".new-", dir=copies) as folder:
+        files.make_private_folders(new := Path(folder, "copy"))
+        with (
+            original.open("rb") as source,
+            files.whole_file(new / name, overwrite=True, mode=0o600, sync=True) as file,
+        ):
+            shutil.copyfileobj(source, file)
+        try:
+            copy = copies / digest_of(new / name).hex() / name
+        except StreamdError as error:
+            raise StreamdError(str(error).replace(str(new / name), str(original))) from error
+        if not copy.parent.exists():
+            new.rename(copy.parent)  # with any index that the codec has saved
+        elif not copy.exists():
+            (new / name).rename(copy)
+    for changed in (copy.parent, copies):
+        files.sync_folder(changed)
+    with files.whole_file(note, overwrite=True) as file:
+        file.write(copy.parent.name.encode())
+    return copy
+
+
+def _stored_name(path: Path) -> str:
+    return os.fsencode(path.name).decode(errors="replace")

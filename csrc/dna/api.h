@@ -7,6 +7,9 @@ typedef struct Model Model;  // codes one stream of each chunk in a segment
 // In the order of the payload. Each stream needs some earlier ones: see streamd_dna/stages.py.
 enum { STREAM_LAYOUT, STREAM_NAMES, STREAM_BASES, STREAM_OVERLAPS, STREAM_QUALITIES };
 
+// A protein's residues take the place of scores, and it has no bases.
+enum { CONTENT_FASTQ, CONTENT_FASTA, CONTENT_PROTEIN };
+
 enum {
   FLAW_NONE,
   FLAW_NO_TITLE,
@@ -42,7 +45,7 @@ typedef struct {
 
 // See streamd_dna/options.py, which checks the ranges.
 typedef struct {
-  int fasta, contig_bits, seed_spacing, tries, patience;
+  int content, contig_bits, seed_spacing, tries, patience;
   int base_units, base_every, order_count, orders[6], frame_count, frames[3];
   int experts, expert_ways, expert_seed, expert_spacing, history_bits;
   float base_rate;
@@ -53,7 +56,7 @@ typedef struct {
 } DnaOptions;
 
 typedef struct {
-  int (*new_reads)(Reads **reads, int fasta);
+  int (*new_reads)(Reads **reads, int content);
   // `reference` may be NULL, and must outlive the model.
   int (*new_model)(Model **model, int stream, const DnaOptions *options, const Reference *reference);
   void (*release)(void *reads_or_model);

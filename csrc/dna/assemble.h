@@ -85,7 +85,8 @@ INLINE void put_fastq_record(Page *page, Leftovers *leftovers, const Read *read,
 static void assemble_text(Reads *reads, Span escaped) {
   size_t size = reads->text_size;
   uint8_t *text = buffer_resize(&reads->pool, &reads->text, size);
-  uint8_t *letters = buffer_reserve(&reads->pool, &reads->scratch, reads->bases.size);
+  uint8_t *letters =
+      reads->protein ? reads->scores.data : buffer_reserve(&reads->pool, &reads->scratch, reads->bases.size);
   join_letters(reads, letters);
   const uint8_t *scores = reads->scores.data;
   const uint32_t *extras = (const uint32_t *)reads->extras.data;

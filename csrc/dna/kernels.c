@@ -50,6 +50,7 @@ static void init_model(Model **result, int stream, const DnaOptions *options, co
 OUTLINE void code_stream(Model *model, Reads *reads, Span payload) {
   Stream stream = {payload.data, payload.size, &model->pool, &model->payload};
   buffer_resize(&model->pool, &model->payload, 0);
+  if (reads->protein && (model->stream == STREAM_BASES || model->stream == STREAM_OVERLAPS)) return;
   switch (model->stream) {
     case STREAM_LAYOUT:
       return code_layout(&model->layout, reads, stream);
@@ -66,7 +67,7 @@ OUTLINE void code_stream(Model *model, Reads *reads, Span payload) {
 
 static Span span_of(const Buffer *buffer) { return (Span){buffer->data, buffer->size}; }
 
-static int new_reads(Reads **reads, int fasta) { RETURN_STATUS_OF(*reads = reads_new(fasta)); }
+static int new_reads(Reads **reads, int content) { RETURN_STATUS_OF(*reads = reads_new(content)); }
 
 static int new_model(Model **model, int stream, const DnaOptions *options, const Reference *reference) {
   RETURN_STATUS_OF(init_model(model, stream, options, reference));

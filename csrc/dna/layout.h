@@ -10,8 +10,9 @@ enum { OF_COUNT, OF_PAIRS, OF_HALF, OF_LENGTH, OF_FORM, OF_EXTRA, OF_KIND, OF_RU
 typedef struct {
   NodeTable nodes;
   NumberTrust trust[LAYOUT_NUMBERS];
-  Flag same_length[2][4], same_form[2], has_mate, last_run;
+  Flag same_length[2][4], same_form[2], has_mate, last_run, usual_lines;
   uint32_t lengths[2], forms[2];  // the latest, for first reads and for mates
+  uint32_t width;                 // of the latest wrapped lines, or 0
 } LayoutModel;
 
 static void layout_init(LayoutModel *model, Pool *pool) { model->nodes = node_table(pool, 13); }
@@ -21,9 +22,37 @@ INLINE uint32_t code_layout_number(LayoutModel *model, Coder *coder, int what, u
   return code_up_to(coder, model->nodes, &model->trust[what], hash_pair(what, context << 8), value, limit);
 }
 
+// Codes the next of `reads->extras`, of which `done` have been coded.
+static uint32_t code_extra(LayoutModel *model, Coder *coder, Reads *reads, size_t *done, uint32_t context) {
+  uint32_t value = coder->decoding ? 0 : ((uint32_t *)reads->extras.data)[(*done)++];
+  value = code_layout_number(model, coder, OF_EXTRA, context, value, reads->text_size);
+  if (coder->decoding) buffer_append32(&reads->pool, &reads->extras, value);
+  return value;
+}
+
+// The usual lines are full but for the last, and as wide as those before.
+static void code_lines(LayoutModel *model, Coder *coder, Reads *reads, size_t *done, uint32_t length) {
+  uint32_t breaks = model->width && length ? (length - 1) / model->width : 0;
+  const uint32_t *extras = (const uint32_t *)reads->extras.data + *done;
+  bool usual = !coder->decoding && extras[0] == breaks;
+  for (uint32_t i = 1; usual && i <= breaks; i++) usual = extras[i] == model->width;
+  if (code_flag(coder, &model->usual_lines, usual)) {
+    for (uint32_t i = 0; coder->decoding && i <= breaks; i++)
+      buffer_append32(&reads->pool, &reads->extras, i ? model->width : breaks);
+    *done += coder->decoding ? 0 : breaks + 1;
+  } else {
+    breaks = code_extra(model, coder, reads, done, 0);
+    for (uint32_t i = 0, size = model->width; i < breaks; i++) {
+      size = code_extra(model, coder, reads, done, size + 3);
+      if (i < 2 && size) model->width = size;  // a chunk may start within a line
+    }
+  }
+  require(reads->extras.size / sizeof(uint32_t) <= 2 * reads->text_size);
+}
+
 // Returns the total length.
-static size_t code_lengths_and_forms(LayoutModel *model, Coder *coder, Reads *reads) {
-  size_t total = 0, most = reads->text_size / (reads->fasta ? 1 : 2);
+static size_t code_records(LayoutModel *model, Coder *coder, Reads *reads) {
+  size_t total = 0, most = reads->text_size / (reads->fasta ? 1 : 2), extras = 0;
   bool was_same = true, mate = false;
   FOR_EACH (i, reads->count) {
     Read read = coder->decoding ? (Read){0} : *read_at(reads, i);
@@ -35,26 +64,21 @@ static size_t code_lengths_and_forms(LayoutModel *model, Coder *coder, Reads *re
       uint32_t partner = mate ? MIN(model->lengths[0], 1000) + 1 : 0;
       model->lengths[mate] = code_layout_number(model, coder, OF_LENGTH, partner, read.length, most);
     }
-    if (!code_flag(coder, &model->same_form[mate], read.form == model->forms[mate])) {
-      model->forms[mate] = code_layout_number(model, coder, OF_FORM, model->forms[mate], read.form, FORM_ALL);
-    }
-    total += model->lengths[mate];
+    uint32_t length = model->lengths[mate], too_wide = (model->width && length > model->width) * FORM_WRAPPED;
+    uint32_t form = read.form ^ too_wide;
+    if (!code_flag(coder, &model->same_form[mate], form == model->forms[mate]))
+      model->forms[mate] = code_layout_number(model, coder, OF_FORM, model->forms[mate], form, FORM_ALL);
+    form = model->forms[mate] ^ too_wide;
+    total += length;
     require(total <= most);
-    if (coder->decoding)
-      *read_at(reads, i) = (Read){.length = model->lengths[mate], .form = model->forms[mate], .mate = mate};
+    if (coder->decoding) *read_at(reads, i) = (Read){.length = length, .form = form, .mate = mate};
+
+    if (form & FORM_AFTER_GAP) code_extra(model, coder, reads, &extras, 1);
+    if (form & FORM_WRAPPED) code_lines(model, coder, reads, &extras, length);
+    if (form & FORM_PLUS_TEXT) code_extra(model, coder, reads, &extras, 2);
+    if (form & FORM_WRAPPED && !reads->fasta) code_lines(model, coder, reads, &extras, length);
   }
   return total;
-}
-
-static void code_extras(LayoutModel *model, Coder *coder, Reads *reads) {
-  uint32_t count = code_layout_number(model, coder, OF_COUNT, 1, reads->extras.size / 4, reads->text_size);
-  if (coder->decoding) buffer_resize(&reads->pool, &reads->extras, count * sizeof(uint32_t));
-  uint32_t *extras = (uint32_t *)reads->extras.data, last = 0;
-  FOR_EACH (i, count) {
-    last =
-        code_layout_number(model, coder, OF_EXTRA, last, coder->decoding ? 0 : extras[i], reads->text_size);
-    if (coder->decoding) extras[i] = last;
-  }
 }
 
 static void code_letter_runs(LayoutModel *model, Coder *coder, Reads *reads, size_t left) {
@@ -85,13 +109,13 @@ static void code_layout(LayoutModel *model, Reads *reads, Stream stream) {
   }
   if (coder.decoding) {
     reads->count = count;
+    reads->extras.size = 0;
     reads->pairs = pairs;
     reads->second_half = second_half;
     buffer_resize(&reads->pool, &reads->reads, count * sizeof(Read));
   }
-  size_t total = code_lengths_and_forms(model, &coder, reads);
-  code_extras(model, &coder, reads);
-  code_letter_runs(model, &coder, reads, total);
+  size_t total = code_records(model, &coder, reads);
+  code_letter_runs(model, &coder, reads, reads->protein ? 0 : total);
   coder_close(&coder);
   if (coder.decoding) resize_sequences(reads, total);
 }

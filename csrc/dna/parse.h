@@ -212,7 +212,7 @@ static void end_parse(Reads *reads, Span text, uint32_t rest, uint32_t total) {
   reads->count = reads->reads.size / sizeof(Read);
   buffer_append(&reads->pool, &reads->escaped, text.data + rest, text.size - rest);
   resize_sequences(reads, total);
-  split_letters(reads);
+  if (!reads->protein) split_letters(reads);
 }
 
 static void parse_fastq(Reads *reads, Span text, Flaw *flaw) {

@@ -4,7 +4,7 @@
 
 #include "parse.h"
 
-// Protein or prose would take a run for each letter, and is better escaped.
+// Among nucleotides, protein or prose would take a run for each letter, and is better escaped.
 INLINE bool starts_like_nucleotides(const uint8_t *line, uint32_t size) {
   enum {
     SAMPLE = 16,
@@ -17,12 +17,14 @@ INLINE bool starts_like_nucleotides(const uint8_t *line, uint32_t size) {
 }
 
 // Adds the lines of sequence from `at` on to `read`, and returns where they end.
-static uint32_t find_sequence(Span text, uint32_t at, Read *read) {
+static uint32_t find_sequence(Span text, uint32_t at, bool protein, Read *read) {
   read->form |= FORM_NO_LINES;
   while (at < text.size && text.data[at] != '>') {
     Line line = visible_line(text, at);
     bool first = read->form & FORM_NO_LINES;
-    if ((!line.ended && line.next < text.size) || !starts_like_nucleotides(text.data + at, line.size)) break;
+    if ((!line.ended && line.next < text.size) ||
+        !(protein || starts_like_nucleotides(text.data + at, line.size)))
+      break;
     if (line.ended && !first && line.crlf != !!(read->form & FORM_CR_BASES)) break;
     read->form = (read->form & ~FORM_NO_LINES) | line.crlf * FORM_CR_BASES | !first * FORM_WRAPPED |
                  !line.ended * FORM_UNTERMINATED;
@@ -34,7 +36,7 @@ static uint32_t find_sequence(Span text, uint32_t at, Read *read) {
 
 static void parse_fasta(Reads *reads, Span text) {
   begin_parse(reads, text);
-  uint8_t *letters = buffer_reserve(&reads->pool, &reads->bases, text.size);
+  uint8_t *letters = buffer_reserve(&reads->pool, reads->protein ? &reads->scores : &reads->bases, text.size);
   uint32_t gap_at = 0, total = 0;
   for (uint32_t at = 0, end; at < text.size; at = end) {
     Line title = text.data[at] == '>' ? any_line(text, at + 1) : (Line){0};
@@ -42,7 +44,7 @@ static void parse_fasta(Reads *reads, Span text) {
                     ? (Read){.name_at = at + 1, .name_size = title.size, .form = title.crlf * FORM_CR_NAME}
                     : (Read){.form = FORM_UNTITLED};
     uint32_t start = title.ended ? title.next : at;
-    end = find_sequence(text, start, &read);
+    end = find_sequence(text, start, reads->protein, &read);
     if (end == at) {
       end = any_line(text, at).next;
       continue;

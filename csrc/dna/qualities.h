@@ -1,9 +1,11 @@
 // Codes the quality scores, after the bases: through a network or, without one, from a tally.
+// A protein's residues are coded in the same way.
 #pragma once
 
 #include "common/adaptive.h"
 #include "common/tally.h"
 #include "quality_network.h"
+#include "residue_experts.h"
 
 // Only the scores that have turned up are symbols, so that binned qualities cost little time.
 typedef struct {
@@ -21,7 +23,8 @@ typedef struct {
     };
   } learned;
   Embedding embedding;
-  bool neural;
+  ResidueExperts residues;
+  bool neural, protein;
   uint64_t seen;
   LaneCoders lanes;
   Buffer alphabet_stream, symbols, scratch;
@@ -29,7 +32,9 @@ typedef struct {
 
 static void qualities_init(QualityModel *model, Pool *pool, const DnaOptions *options) {
   model->neural = options->quality_units;
+  model->protein = options->content == CONTENT_PROTEIN;
   if (!model->neural) return;
+  if (model->protein) residues_init(&model->residues, pool, options);
   network_init(&model->learned.network, options);
   model->embedding =
       embedding_new(pool, options->context_count, options->quality_units, options->quality_bits);
@@ -87,6 +92,8 @@ INLINE void code_neural_scores(QualityModel *model, const uint8_t *bases, uint8_
   const Alphabet *alphabet = &model->learned.alphabet;
   int bin_shift = bit_length((alphabet->highest - alphabet->lowest) / 16);
   QualityFeatures features = {0};
+  ResidueLanes residues = {0};
+  if (model->protein) residues_begin(&model->residues, &residues, coders);
   for (uint32_t done = 0; done < coders->steps; done += BLOCK_STEPS) {
     Block block = {0}, here, ahead;
     if (!decoding) block_load(&block, coders, symbols + done);
@@ -97,7 +104,7 @@ INLINE void code_neural_scores(QualityModel *model, const uint8_t *bases, uint8_
         FOR_PARTS (p) features_see_ahead(&features, p, block_get(&here, step, p));
     uint32_t steps = MIN(BLOCK_STEPS, coders->steps - done);
     FOR_EACH (step, steps) {
-      Lanes symbol;
+      Lanes symbol, scores;
       FOR_PARTS (p) {
         symbol.i[p] = block_get(&block, step, p);
         features_see_ahead(&features, p, block_get(&ahead, step, p));
@@ -106,10 +113,11 @@ INLINE void code_neural_scores(QualityModel *model, const uint8_t *bases, uint8_
       code_with_network(&model->learned.network, &model->embedding, coders, &features, alphabet->count,
                         &symbol, decoding);
       FOR_PARTS (p) {
-        Ints score = (Ints)gather((const uint32_t *)alphabet->score_of, symbol.u[p]);
-        features_update(&features, p, score);
+        scores.i[p] = (Ints)gather((const uint32_t *)alphabet->score_of, symbol.u[p]);
+        features_update(&features, p, scores.i[p]);
         if (decoding) block_put(&block, step, p, symbol.i[p]);
       }
+      if (model->protein) residues_update(&model->residues, &residues, coders->count, &scores, features.of);
     }
     if (decoding) block_store(&block, coders, symbols + done, steps);
   }

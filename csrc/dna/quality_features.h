@@ -33,6 +33,12 @@ enum {
   FEATURE_BASES6,
   FEATURE_BEHIND,
   FEATURE_REPEATS,
+  FEATURE_COPY1,  // these are for protein, whose residues are coded as scores
+  FEATURE_COPY2,
+  FEATURE_TRUST1,
+  FEATURE_TRUST2,
+  FEATURE_OILY,
+  FEATURE_CLASSES,
   FEATURES
 };
 

@@ -43,7 +43,7 @@ typedef struct {
 
 struct Reads {
   Pool pool;
-  bool fasta;  // then there are no scores
+  bool fasta, protein;  // protein is FASTA too
   size_t text_size;
   uint32_t count, pairs;
   uint32_t second_half;      // with PAIRS_IN_HALVES: where it starts in the text
@@ -62,9 +62,10 @@ struct Reads {
   Buffer scratch;      // for parsing or assembling
 };
 
-static inline Reads *reads_new(bool fasta) {
+static inline Reads *reads_new(int content) {
   Reads *reads = object_new(sizeof *reads);
-  reads->fasta = fasta;
+  reads->fasta = content != CONTENT_FASTQ;
+  reads->protein = content == CONTENT_PROTEIN;
   // Each buffer takes its place in the pool now, while there is only one thread.
   Buffer *buffers[] = {&reads->reads,   &reads->extras, &reads->letter_runs, &reads->names,
                        &reads->bases,   &reads->scores, &reads->leads,       &reads->novel,
@@ -75,7 +76,8 @@ static inline Reads *reads_new(bool fasta) {
 
 INLINE void resize_sequences(Reads *reads, size_t total) {
   buffer_resize(&reads->pool, &reads->bases, total);
-  buffer_resize(&reads->pool, &reads->scores, reads->fasta ? 0 : total);
+  buffer_resize(&reads->pool, &reads->scores, reads->fasta && !reads->protein ? 0 : total);
+  if (reads->protein) memset(reads->bases.data, 0, total);  // they carry only the marks of the layout
 }
 
 INLINE Read *read_at(const Reads *reads, uint32_t index) { return (Read *)reads->reads.data + index; }

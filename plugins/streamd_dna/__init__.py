@@ -1,13 +1,14 @@
 """The dna codec, for FASTQ and FASTA."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
 from streamd_dna import kernels, payloads, sniffing
-from streamd_dna.options import FASTA_PRESETS, PRESETS, DnaOptions, memory_needed
+from streamd_dna.options import DnaOptions, memory_needed
+from streamd_dna.presets import PRESETS, choices
 from streamd_dna.reference import Reference, load_reference
 from streamd_dna.stages import DnaDecoder, DnaEncoder
 
@@ -20,6 +21,7 @@ class Dna(Codec[DnaOptions]):
     summary = "FASTQ and FASTA: overlaps, context models and neural networks"
     threads = 4
     takes_reference = True
+    prunable = ("base_units", "orders", "frames", "experts", "quality_units", "quality_depth", "contexts")
 
     def __init__(self, reference: Reference | None = None) -> None:
         self._reference = reference
@@ -29,11 +31,13 @@ class Dna(Codec[DnaOptions]):
         return Dna(reference), reference.digest
 
     def preset(self, level: Level) -> DnaOptions:
-        return PRESETS[level]
+        return PRESETS["fastq"][level]
 
     def preset_for(self, level: Level, head: bytes) -> DnaOptions:
-        fasta = sniffing.is_nucleotide_fasta(head) and not sniffing.is_fastq(head)
-        return (FASTA_PRESETS if fasta else PRESETS)[level]
+        return PRESETS[sniffing.content_of(head) or "fastq"][level]
+
+    def tunable(self, options: DnaOptions) -> Mapping[str, Sequence[object]]:
+        return choices(options.content)
 
     def encoder(self, options: DnaOptions) -> Encoder:
         return DnaEncoder(options, self._reference)
@@ -45,7 +49,7 @@ class Dna(Codec[DnaOptions]):
         return memory_needed(options, size, self._reference.bases if self._reference else 0)
 
     def suitability(self, head: bytes) -> float:
-        if sniffing.is_fastq(head) or sniffing.is_nucleotide_fasta(head):
+        if sniffing.content_of(head):
             return 1
         return 0.5 if sniffing.may_become_fastq(head) else 0
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from streamd.sdk import Native
 from streamd_dna._dna import ffi, lib
-from streamd_dna.options import DnaOptions, c_fields
+from streamd_dna.options import CONTENTS, Content, DnaOptions, c_fields
 
 if TYPE_CHECKING:
     from streamd_dna.reference import Reference
@@ -41,8 +41,8 @@ def record_ends(text: bytes | memoryview) -> Sequence[int]:
 class Reads:
     """One chunk, taken apart."""
 
-    def __init__(self, fasta: bool = False) -> None:
-        self.handle = native.create("Reads", native.kernels.new_reads, fasta)
+    def __init__(self, content: Content = "fastq") -> None:
+        self.handle = native.create("Reads", native.kernels.new_reads, CONTENTS.index(content))
         self._text = b""
 
     def parse(self, text: bytes) -> tuple[bytes, tuple[int, str] | None]:
@@ -73,7 +73,7 @@ class Model:
 
     def chances(self, codes: bytes) -> bytearray:
         """Learn bases in order, and return the chance that each was given, as floats."""
-        reads, chances = Reads(fasta=True), bytearray(len(codes) * ffi.sizeof("float"))
+        reads, chances = Reads("fasta"), bytearray(len(codes) * ffi.sizeof("float"))
         native.check(
             native.kernels.profile(
                 self._handle, reads.handle, native.span(codes), ffi.from_buffer("float[]", chances)

@@ -1,26 +1,30 @@
 """The shape of the dna codec's models. A level is a preset of it. docs/sequencing.md has each option."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 from msgspec import Meta
 
-from streamd.sdk import MAX_CHUNK, Level, Options
+from streamd.sdk import MAX_CHUNK, Options
 
 # In the order of csrc/dna/quality_features.h.
 FEATURES = (
     *("q1", "q2", "q3", "q4", "q1bin", "q2bin", "run", "level", "mean", "rough", "peak", "lastmean"),
     *("cycle", "stage", "end", "origin"),
     *("bases2", "bases3", "bases4", "bases5", "bases6", "behind", "repeats"),
+    *("copy1", "copy2", "trust1", "trust2", "oily", "classes"),
 )
 
 QUALITY_COPIES = 4
+
+Content = Literal["fastq", "fasta", "protein"]  # in the order of csrc/dna/api.h
+CONTENTS: tuple[Content, ...] = get_args(Content)
 
 Spacing = Literal[1, 2, 4, 8, 16, 32]
 
 
 class DnaOptions(Options, frozen=True):
-    fasta: bool
+    content: Content
     contig_bits: Annotated[int, Meta(ge=10, le=30)]
     seed_spacing: Spacing
     tries: Annotated[int, Meta(ge=0, le=256)]
@@ -30,7 +34,7 @@ class DnaOptions(Options, frozen=True):
     frames: Annotated[str, Meta(pattern=r"\A([2-9](,[2-9]){0,2})?\Z")]
     experts: Annotated[int, Meta(ge=0, le=16)]
     expert_ways: Literal[1, 2, 4, 8, 16]
-    expert_seed: Annotated[int, Meta(ge=8, le=14)]
+    expert_seed: Annotated[int, Meta(ge=4, le=14)]
     expert_spacing: Spacing
     history_bits: Annotated[int, Meta(ge=10, le=30)]
     base_every: Annotated[int, Meta(ge=1, le=256)]
@@ -68,6 +72,7 @@ def c_fields(options: DnaOptions) -> dict[str, object]:
     orders, frames = _numbers(options.orders), _numbers(options.frames)
     contexts = [[FEATURES.index(name) + 1 for name in context] for context in _contexts(options)]
     return fields | {
+        "content": CONTENTS.index(options.content),
         "frames": frames,
         "frame_count": len(frames),
         "orders": orders,
@@ -79,7 +84,7 @@ def c_fields(options: DnaOptions) -> dict[str, object]:
 
 def memory_needed(options: DnaOptions, size: int, reference_bases: int) -> int:
     """The tables of csrc/dna, which grow with the bases seen, and the buffers of a chunk."""
-    bases = size if options.fasta else size // 2
+    bases = size // 2 if options.content == "fastq" else size
     sites = min(1 << options.contig_bits, 2 * bases)
     total = 2 * sites + 8 * min(1 << options.contig_bits, 8 * bases) // options.seed_spacing
     total += min(64 << min(max(options.contig_bits - 10, 8), 18), 256 * size)
@@ -95,106 +100,13 @@ def memory_needed(options: DnaOptions, size: int, reference_bases: int) -> int:
         history = 1 << options.history_bits
         buckets = min(history, 4**options.expert_seed // 2, 4 * bases // options.expert_ways)
         total += min(history, bases) // 4 + 4 * options.expert_ways * buckets // options.expert_spacing
+    if options.content == "protein" and options.quality_units:
+        index = 4 * options.expert_ways << min(options.history_bits, 5 * options.expert_seed // 2 + 1)
+        total += min(1 << options.history_bits, size) + index
     embedding = len(_contexts(options)) * (2 * options.quality_units + 1) << options.quality_bits
     total += (embedding + (1 << 20)) * (QUALITY_COPIES if size > options.split_after else 1)
-    return total + 10 * min(size, MAX_CHUNK // 2 if options.fasta else options.chunk_size) + (4 << 20)
-
-
-_DEFAULT = DnaOptions(
-    segment_size=1 << 30,
-    fasta=False,
-    contig_bits=27,
-    seed_spacing=8,
-    tries=4,
-    patience=16,
-    base_units=8,
-    orders="6,11",
-    frames="",
-    experts=1,
-    expert_ways=1,
-    expert_seed=12,
-    expert_spacing=8,
-    history_bits=26,
-    base_every=16,
-    base_rate=0.003,
-    quality_units=32,
-    quality_depth=1,
-    contexts="q1+q2,bases4+level,level+rough+q1bin,behind,cycle+peak,bases5+q1bin,mean+end+origin",
-    quality_bits=13,
-    quality_every=4,
-    quality_rate=0.035,
-    split_after=64 << 20,
-    relative=False,
-    learned_bases=0,
-)
-PRESETS: dict[Level, DnaOptions] = {
-    "fast": msgspec.structs.replace(
-        _DEFAULT,
-        chunk_size=1 << 20,
-        segment_size=256 << 20,
-        contig_bits=23,
-        seed_spacing=32,
-        tries=1,
-        patience=4,
-        base_units=0,
-        quality_units=0,
-    ),
-    "default": _DEFAULT,
-    "max": msgspec.structs.replace(
-        _DEFAULT,
-        segment_size=16 << 30,
-        contig_bits=28,
-        seed_spacing=4,
-        tries=32,
-        patience=32,
-        base_units=32,
-        orders="3,6,9,11,12",
-        experts=4,
-        expert_spacing=1,
-        history_bits=28,
-        base_every=4,
-        quality_units=32,
-        quality_depth=2,
-        quality_every=1,
-        quality_bits=14,
-        contexts=_DEFAULT.contexts + ",run+q1,bases2+q1,repeats+origin+end,behind+q1bin,q3+q4,"
-        "bases6,peak+stage,bases3+q1bin+q2bin,lastmean+stage",
-    ),
-}
-
-# Assembled sequence has few exact overlaps and many worn repeats, which copy experts code better.
-_GENOME = msgspec.structs.replace(
-    _DEFAULT,
-    fasta=True,
-    chunk_size=16 << 20,
-    contig_bits=10,
-    tries=0,
-    quality_units=0,
-    contexts="q1",
-    base_units=16,
-    orders="10",
-    frames="4",
-    experts=4,
-    expert_spacing=1,
-    history_bits=28,
-    base_every=8,
-    learned_bases=64_000_000,
-)
-FASTA_PRESETS: dict[Level, DnaOptions] = {
-    "fast": msgspec.structs.replace(
-        _GENOME, base_units=8, orders="6", frames="", experts=1, expert_spacing=8, base_every=32
-    ),
-    "default": _GENOME,
-    "max": msgspec.structs.replace(
-        _GENOME,
-        segment_size=4 << 30,
-        history_bits=30,
-        base_units=32,
-        orders="3,9,12",
-        frames="4,6",
-        experts=10,
-        expert_ways=8,
-        expert_seed=11,
-        base_every=1,
-    ),
-}
+    return (
+        total
+        + 10 * min(size, options.chunk_size if options.content == "fastq" else MAX_CHUNK // 2)
+        + (4 << 20)
+    )

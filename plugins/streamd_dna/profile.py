@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from streamd.sdk import StreamdError
 from streamd_dna import fasta_files
 from streamd_dna.kernels import Model, Stream
-from streamd_dna.options import FASTA_PRESETS
+from streamd_dna.presets import PRESETS
 
 Bits: TypeAlias = NDArray[np.float32]
 File: TypeAlias = str | os.PathLike[str]
@@ -31,7 +31,7 @@ def profile(sequence: File, given: Iterable[File] = ()) -> dict[str, Bits]:
         raise StreamdError(f"{sequence}: two records have the same name, so a position would be ambiguous")
     total = sum(map(len, known)) + sum(len(codes) for _, codes in records)
     # Shorter seeds find more distant relatives, and in a small genome they are still rare by chance.
-    options = FASTA_PRESETS["max"]
+    options = PRESETS["fasta"]["max"]
     seed = min(max(total.bit_length() // 2 + 2, 8), options.expert_seed)
     model = Model(Stream.BASES, msgspec.structs.replace(options, expert_seed=seed))
     for codes in known:

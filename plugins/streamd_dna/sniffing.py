@@ -2,6 +2,8 @@
 
 import re
 
+from streamd_dna.options import Content
+
 # A title, then a line of nucleotides or a short read. The title need not be the first line.
 _FASTQ_RECORD = re.compile(
     rb"^(?:\xef\xbb\xbf)?@.*\n(?:[ACGTUNRYKMSWBDHV.-]{8,}|(?:[A-Z.*-]*\r?\n){1,4}\+)",
@@ -12,7 +14,13 @@ _PREAMBLE_SIZE = 1024
 _SHORTEST_BARE_SEQUENCE = 32
 
 
-def is_fastq(head: bytes) -> bool:
+def content_of(head: bytes) -> Content | None:
+    if _is_fastq(head):
+        return "fastq"
+    return "fasta" if is_nucleotide_fasta(head) else "protein" if _is_protein_fasta(head) else None
+
+
+def _is_fastq(head: bytes) -> bool:
     found = _FASTQ_RECORD.search(head)
     return found is not None and found.start() <= _PREAMBLE_SIZE
 
@@ -30,6 +38,14 @@ def is_nucleotide_fasta(head: bytes) -> bool:
         return False
     gapless = letters.translate(None, b"-.") if titles else letters
     return len(gapless.translate(None, b"ACGTUN")) <= len(gapless) // 10 and bool(gapless)
+
+
+def _is_protein_fasta(head: bytes) -> bool:
+    """Whether there is a title, and nearly all else is letters, stops and gaps. Quoted mail has spaces."""
+    rest, titles = _FASTA_TITLE.subn(b"", head)
+    letters = rest.translate(None, b"\r\n").upper()
+    others = letters.translate(None, b"ABCDEFGHIJKLMNOPQRSTUVWXYZ*-.")
+    return titles > 0 and len(letters) >= max(_SHORTEST_BARE_SEQUENCE, 50 * len(others), 4 * titles)
 
 
 def may_hold_fastq(data: bytes | bytearray, limit: int) -> bool:

@@ -43,7 +43,7 @@ class _Stages:
         self._copies.rotate()
         self._models[Stream.QUALITIES] = self._copies[0]
         self._size += size
-        return self._spare.pop() if self._spare else Reads(self._options.fasta)
+        return self._spare.pop() if self._spare else Reads(self._options.content)
 
     def run(
         self, tasks: Tasks, stream: Stream, code: Callable[[Model], T], after: Future[Any] | None

@@ -1,12 +1,13 @@
 """Zstandard, for input that no other codec claims. A segment is one frame, flushed after each chunk."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
 import zstandard
 
-from streamd.sdk import Codec, Coded, DamagedError, Decoder, Encoder, Level, Options, hookimpl
+from streamd.sdk import Codec, Coded, DamagedError, Decoder, Encoder, Lesson, Level, Options, hookimpl
 
 # A block of four bytes can stand for 128 kB, so a payload is unpacked in slices to bound the output.
 _SLICE = 4096
@@ -28,9 +29,19 @@ def _parameters(options: ZstdOptions) -> zstandard.ZstdCompressionParameters:
     return zstandard.ZstdCompressionParameters.from_level(options.effort, window_log=options.window_bits)
 
 
+def _dictionary(lessons: Sequence[Lesson]) -> zstandard.ZstdCompressionDict:
+    """Replaying the lessons would tie a model to the choices of one version of the library."""
+    content = b"".join(lesson.chunk for lesson in lessons)
+    return zstandard.ZstdCompressionDict(content, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+
+
 class ZstdEncoder(Encoder):
     def __init__(self, options: ZstdOptions) -> None:
-        self._frame = zstandard.ZstdCompressor(compression_params=_parameters(options)).compressobj()
+        self._start = functools.partial(zstandard.ZstdCompressor, compression_params=_parameters(options))
+        self._frame = self._start().compressobj()
+
+    def learn(self, lessons: Sequence[Lesson]) -> None:
+        self._frame = self._start(dict_data=_dictionary(lessons)).compressobj()
 
     def encode(self, chunk: bytes) -> Coded:
         return Coded(self._frame.compress(chunk) + self._frame.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
@@ -38,7 +49,11 @@ class ZstdEncoder(Encoder):
 
 class ZstdDecoder(Decoder):
     def __init__(self, options: ZstdOptions) -> None:
-        self._frame = zstandard.ZstdDecompressor(max_window_size=1 << options.window_bits).decompressobj()
+        self._start = functools.partial(zstandard.ZstdDecompressor, max_window_size=1 << options.window_bits)
+        self._frame = self._start().decompressobj()
+
+    def learn(self, lessons: Sequence[Lesson]) -> None:
+        self._frame = self._start(dict_data=_dictionary(lessons)).decompressobj()
 
     def decode(self, payload: bytes, size: int) -> bytes:
         pieces = []
@@ -60,6 +75,9 @@ class Zstd(Codec[ZstdOptions]):
 
     def preset(self, level: Level) -> ZstdOptions:
         return _PRESETS[level]
+
+    def tunable(self, options: ZstdOptions) -> Mapping[str, Sequence[object]]:
+        return {"effort": range(1, 23), "window_bits": range(17, 28)}
 
     def encoder(self, options: ZstdOptions) -> Encoder:
         return ZstdEncoder(options)

@@ -14,17 +14,22 @@ from streamd.sdk import StreamdError
 
 _COMMANDS = ["compress", "decompress", "verify", "info", "recover", "codecs"]
 _COMMANDS += ["serve", "check-config", "send", "cat", "restore"]
-_COMMANDS += [name for name in ("status", "ls", "train", "tune") if find_spec(f"streamd.cli.{name}")]
+_COMMANDS += [
+    name for name in ("status", "ls", "backup", "train", "tune") if find_spec(f"streamd.cli.{name}")
+]
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*_COMMANDS, *registry.commands()]
+        return [*_COMMANDS, *registry.commands(own=_COMMANDS)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name.replace("-", "_")
-        place = f"streamd.cli.{name}:{name}" if cmd_name in _COMMANDS else registry.commands().get(cmd_name)
-        command: click.Command | None = pkgutil.resolve_name(place) if place else None
+        command: click.Command | None = (
+            pkgutil.resolve_name(f"streamd.cli.{name}:{name}")
+            if cmd_name in _COMMANDS
+            else registry.command_named(cmd_name)
+        )
         return command
 
     def invoke(self, ctx: click.Context) -> object:

@@ -51,12 +51,15 @@ def codec_flags(command: F) -> F:
     )(command)
 
 
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def reference_flag(command: F) -> F:
+    return click.option("--reference", type=_FILE, help="A FASTA file that the sequences resemble.")(command)
+
+
 def attachment_flags(command: F) -> F:
-    file = click.Path(exists=True, dir_okay=False, path_type=Path)
-    return _together(
-        click.option("--reference", type=file, help="A FASTA file that the sequences resemble."),
-        click.option("--model", type=file, help="A model from `streamd train`."),
-    )(command)
+    return reference_flag(click.option("--model", type=_FILE, help="A model from `streamd train`.")(command))
 
 
 def limit_flags(command: F) -> F:

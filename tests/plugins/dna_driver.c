@@ -33,7 +33,7 @@ static Span copy(Span span) { return (Span){memcpy(malloc(span.size), span.data,
 
 static Reads *start(Model **models) {
   Reads *reads;
-  check(!kernels->new_reads(&reads, options.fasta), "new reads");
+  check(!kernels->new_reads(&reads, options.content), "new reads");
   for (int i = 0; i < STREAMS; i++) check(!kernels->new_model(&models[i], i, &options, NULL), "new model");
   return reads;
 }
