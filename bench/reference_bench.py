@@ -10,6 +10,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,8 @@ def main() -> None:
     flags = ["--reference", "genome.fa"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_inputs(folder, args.bases, args.pairs)
+        with ProcessPoolExecutor(1) as apart:  # a child's peak memory starts at its parent's
+            apart.submit(write_inputs, folder, args.bases, args.pairs).result()
         (folder / "one.fq").write_bytes(b"@read\nACGT\n+\nIIII\n")
         for use in "First", "Later":
             usage = run([STREAMD, "compress", *flags, "-c", "one.fq"], folder / "archive")

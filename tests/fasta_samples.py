@@ -63,3 +63,26 @@ VALID = {
     "bare": BASES,
     "bare lines": wrap(BASES.lower(), 50) + b"\n",
 }
+
+
+def random_residues(count, seed=0):
+    return bytes(random.Random(seed).choices(b"ACDEFGHIKLMNPQRSTVWY", k=count))
+
+
+def relative_protein(residues, rate):
+    """One change in ten is an insertion or a deletion."""
+    rng, others = random.Random(2), iter(random_residues(4 * len(residues), seed=-len(residues)))
+    return b"".join(
+        bytes(itertools.islice(others, rng.choice([0, 2] + [1] * 18)))
+        if rng.random() < rate
+        else bytes([residue])
+        for residue in residues
+    )
+
+
+def proteins(count, first=0):
+    return [random_residues(100 + 7 * (i % 50), i) for i in range(first, first + count)]
+
+
+def proteome(sequences):
+    return b"".join(record(each, b"P%05d a protein [a species]" % i) for i, each in enumerate(sequences))

@@ -35,10 +35,14 @@ def unpack_escaped(frame: memoryview, limit: int) -> bytes:
 
 def costs(payload: bytes) -> dict[str, int]:
     streams, escaped = split(payload)
+    if not streams[Stream.BASES]:  # only protein has none
+        sequence = {"residues": len(streams[Stream.QUALITIES])}
+    else:
+        bases = len(streams[Stream.BASES]) + len(streams[Stream.OVERLAPS])
+        sequence = {"bases": bases, "qualities": len(streams[Stream.QUALITIES])}
     return {
         "names": len(streams[Stream.NAMES]),
-        "bases": len(streams[Stream.BASES]) + len(streams[Stream.OVERLAPS]),
-        "qualities": len(streams[Stream.QUALITIES]),
+        **sequence,
         "layout": len(streams[Stream.LAYOUT]),
         "escaped": len(escaped),
     }

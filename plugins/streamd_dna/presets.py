@@ -89,7 +89,14 @@ _GENOME = msgspec.structs.replace(
 )
 _FASTA: dict[Level, DnaOptions] = {
     "fast": msgspec.structs.replace(
-        _GENOME, base_units=8, orders="6", frames="", experts=1, expert_spacing=8, base_every=32
+        _GENOME,
+        base_units=8,
+        orders="6",
+        frames="",
+        experts=1,
+        expert_spacing=8,
+        base_every=32,
+        learned_bases=0,
     ),
     "default": _GENOME,
     "max": msgspec.structs.replace(

@@ -1,12 +1,14 @@
+import functools
+import operator
 from pathlib import Path
 
 import click
 
-from streamd import training
+from streamd import files, training
 from streamd.attachments import Attachments
 from streamd.cli.compress_input import Source
 from streamd.cli.flags import codec_flags, reference_flag
-from streamd.cli.streams import Outputs, open_input
+from streamd.cli.streams import STANDARD, open_input
 from streamd.primed import MAX_SAMPLE
 from streamd.registry import Settings
 from streamd.sdk import Level, StreamdError
@@ -39,28 +41,34 @@ def train(
 ) -> None:
     """Make a model for --model, with which even a first short message like the SAMPLEs compresses well.
 
-    The model holds excerpts of the samples, so keep it as private as they are.
+    The model holds excerpts of the samples, so it gets only the permissions that all of them have.
     """
     if not 0 < size <= MAX_SAMPLE // 2:
         raise click.BadParameter(f"it must be from 1 byte to {MAX_SAMPLE >> 21} MiB", param_hint="--size")
-    outputs = Outputs(list(samples), output, False, force)
-    heads = [_head(name, MAX_SAMPLE // len(samples)) for name in samples]
+    if not force:
+        files.refuse_existing(output)
+    if output.exists() and any(name != STANDARD and output.samefile(name) for name in samples):
+        raise StreamdError(f"{output} is also an input of this command")
+    heads, modes = zip(*(_head(name, MAX_SAMPLE // len(samples)) for name in samples), strict=True)
     if not any(heads):
         raise StreamdError("the samples are empty")
     settings = Settings(codec, level, options, Attachments(reference))
     coders, _ = settings.attachments.attach(*settings.resolve(next(filter(None, heads))))
     chunks = training.excerpts(coders.codec, heads, size)
     model = training.train(coders.codec, coders.options, chunks).to_bytes()
-    with open_input(samples[0], progress=False) as first, outputs.open(output, first) as file:
+    with files.whole_file(
+        output, overwrite=force, mode=functools.reduce(operator.and_, modes, 0o666)
+    ) as file:
         file.write(model)
     click.echo(f"{coders.codec.name} model of {sum(map(len, chunks)):,} bytes of samples", err=True)
 
 
-def _head(name: str, size: int) -> bytes:
+def _head(name: str, size: int) -> tuple[bytes, int]:
+    """A sample's first bytes, and its permissions."""
     head = bytearray()
     with open_input(name, progress=False) as source:
         for piece in Source(source).pieces():
             head += piece
             if len(head) >= size:
                 break
-    return bytes(head)
+    return bytes(head), source.status.st_mode

@@ -1,9 +1,10 @@
 // Runs the dna kernels without Python, so that they can be tested under other compilers and CPUs.
 //
-//     dna_driver OPTIONS FASTQ CHUNK_SIZE DAMAGED_ROUNDS
+//     dna_driver OPTIONS FASTQ CHUNK_SIZE DAMAGED_ROUNDS [REFERENCE]
 //
-// OPTIONS holds a DnaOptions. Writes every stream of every chunk to standard output, and checks that
-// they decode. Then decodes damaged copies, which may fail but must not crash.
+// OPTIONS holds a DnaOptions, and REFERENCE whole words of codes. Writes every stream of every chunk to
+// standard output, and checks that they decode. Then decodes damaged copies, which may fail but must not
+// crash.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@ enum { STREAMS = STREAM_QUALITIES + 1, MAX_CHUNKS = 256 };
 extern const DnaKernels dna_kernels_tested;
 static const DnaKernels *const kernels = &dna_kernels_tested;
 static DnaOptions options;
+static Reference reference;
 
 static struct {
   Span text, escaped, streams[STREAMS];
@@ -34,7 +36,8 @@ static Span copy(Span span) { return (Span){memcpy(malloc(span.size), span.data,
 static Reads *start(Model **models) {
   Reads *reads;
   check(!kernels->new_reads(&reads, options.content), "new reads");
-  for (int i = 0; i < STREAMS; i++) check(!kernels->new_model(&models[i], i, &options, NULL), "new model");
+  for (int i = 0; i < STREAMS; i++)
+    check(!kernels->new_model(&models[i], i, &options, reference.size ? &reference : NULL), "new model");
   return reads;
 }
 
@@ -86,8 +89,20 @@ static void decode_damaged(void) {
   *stream = whole;
 }
 
+// The same shape as streamd_dna/reference.py gives a small one.
+static void load_reference(const char *path) {
+  static uint8_t codes[1 << 20];
+  FILE *file = fopen(path, "rb");
+  size_t size = file ? fread(codes, 1, sizeof codes, file) : 0, buckets = size / 32 + 1;
+  uint32_t *words = calloc((size + 2 * REFERENCE_MARGIN) / 16, sizeof *words);
+  kernels->pack_reference((Span){codes, size}, words + REFERENCE_MARGIN / 16);
+  reference = (Reference){words, size, calloc(buckets, REFERENCE_BUCKET_SIZE), buckets, 2};
+  kernels->index_reference(&reference);
+}
+
 int main(int argc, char **argv) {
-  check(argc == 5, "usage");
+  check(argc == 5 || argc == 6, "usage");
+  if (argc == 6) load_reference(argv[5]);
   FILE *settings = fopen(argv[1], "rb"), *input = fopen(argv[2], "rb");
   check(settings && input && fread(&options, sizeof options, 1, settings), "reading the arguments");
   size_t chunk_size = atol(argv[3]), size;

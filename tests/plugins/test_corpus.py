@@ -75,6 +75,14 @@ def test_real_genomes_come_back_in_few_bits_a_byte(corpus, name, most):
     assert 8 * len(archive) / len(text) <= most
 
 
+@pytest.mark.parametrize(("level", "most"), [("default", 87_000), ("max", 82_000)])
+def test_a_real_genome_given_its_relative(corpus, level, most):
+    text, reference = (corpus / "dna" / "hpylori_SJM180.fa").read_bytes(), corpus / "dna" / "hpylori_G27.fa"
+    archive = streamd.compress(text, level=level, reference=reference)
+    assert streamd.decompress(archive, reference=reference) == text
+    assert len(archive) <= most
+
+
 def test_hepatitis_b_learns_most_from_its_closest_relatives(corpus):
     folder = corpus / "dna" / "hbv"
     given = [[folder / f"{host}.fa"] for host in ("woolly_monkey", "woodchuck", "duck")]

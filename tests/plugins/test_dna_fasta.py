@@ -12,6 +12,7 @@ from fasta_samples import record
 from streamd.archive.summary import summarize
 from streamd.registry import codec_for, codec_named
 from streamd.sdk import LEVELS
+from streamd_dna.presets import PRESETS
 
 DNA = codec_named("dna")
 
@@ -28,11 +29,9 @@ def test_valid_input_is_modelled_and_comes_back(kind, level):
     assert costs(samples.VALID[kind], level=level)["escaped"] == 0
 
 
-@pytest.mark.parametrize(
-    "text", [b">p\nMKRISTTITTTITITTGNGAGLLEQHKPW\n", b"> quoted\n> words\n", b"-" * 80, b"CAT\n"]
-)
-def test_protein_and_prose_are_not_claimed(text):
-    assert codec_for(text).name == "zstd"
+@pytest.mark.parametrize("text", [b"> quoted\n> words\n", b"-" * 80, b"CAT\n"])
+def test_prose_is_not_claimed(text):
+    assert codec_for(text).name != "dna"
 
 
 def test_lines_that_are_not_nucleotides_are_escaped():
@@ -44,9 +43,14 @@ pieces = st.sampled_from([*samples.VALID.values(), b">", b"\n", b"\r", b" ", b"N
 
 
 @settings(max_examples=200)
-@given(st.lists(pieces, min_size=1, max_size=8).map(b"".join), st.integers(0, 2**32), st.sampled_from(LEVELS))
-def test_any_bytes_cut_anywhere_come_back(text, seed, level):
-    options = DNA.preset_for(level, samples.BASES)
+@given(
+    st.lists(pieces, min_size=1, max_size=8).map(b"".join),
+    st.integers(0, 2**32),
+    st.sampled_from(LEVELS),
+    st.sampled_from(["fasta", "protein"]),
+)
+def test_any_bytes_cut_anywhere_come_back(text, seed, level, content):
+    options = PRESETS[content][level]
     encoder, decoder = DNA.encoder(options), DNA.decoder(options)
     cuts = sorted({0, len(text), *random.Random(seed).choices(range(len(text) + 1), k=3)})
     for start, end in itertools.pairwise(cuts):
@@ -58,6 +62,14 @@ def test_line_ends_case_and_width_cost_next_to_nothing():
     bare = len(streamd.compress(bases))
     for text in (record(bases), record(bases.lower(), width=80), record(bases).replace(b"\n", b"\r\n")):
         assert len(streamd.compress(text)) < 1.002 * bare
+
+
+def test_the_lines_of_short_records_cost_no_more_than_their_lengths():
+    records = [samples.random_bases(20 + i * 7 % 400, i) for i in range(2000)]
+    wrapped, unwrapped = (
+        costs(b"".join(record(bases, width=width) for bases in records)) for width in (60, 999)
+    )
+    assert wrapped["layout"] < unwrapped["layout"] + 30
 
 
 def test_a_long_record_is_cut_into_chunks_at_its_lines():

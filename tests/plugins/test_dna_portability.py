@@ -34,13 +34,21 @@ def mixed_genomes(scale):
     return text + b"\n".join(fasta_samples.VALID.values())
 
 
+def mixed_proteins(scale):
+    first = fasta_samples.proteins(6 * scale)
+    return (
+        fasta_samples.proteome(first + [fasta_samples.relative_protein(each, 0.2) for each in first])
+        + b"no\nt"
+    )
+
+
 def can_run(path):
     return kernels.lib.dna_kernels(path.encode()) != kernels.ffi.NULL
 
 
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("path", ["baseline", "avx2", "avx512"])
-@pytest.mark.parametrize("make", [mixed_reads, mixed_genomes])
+@pytest.mark.parametrize("make", [mixed_reads, mixed_genomes, mixed_proteins])
 def test_every_cpu_path_writes_and_reads_the_same_archive(cli, make, path, level):
     if not can_run(path):
         pytest.skip(f"this CPU has no {path}")
@@ -88,21 +96,36 @@ def driver(request, program, tmp_path_factory):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-@pytest.mark.parametrize("make", [mixed_reads, mixed_genomes])
-def test_other_builds_of_the_kernels_write_and_read_the_same_streams(driver, make, level, tmp_path):
+@pytest.mark.parametrize(
+    ("make", "referring"),
+    [
+        (mixed_reads, False),
+        (mixed_genomes, False),
+        (mixed_proteins, False),
+        (mixed_reads, True),
+        (mixed_genomes, True),
+    ],
+)
+def test_other_builds_of_the_kernels_write_and_read_the_same_streams(
+    driver, make, referring, level, tmp_path
+):
     command, damaged_rounds = driver
     text = make(1 if damaged_rounds else 10)
     options = DNA.preset_for(level, text)
     chunk_size = len(text) // 3
     (tmp_path / "options").write_bytes(kernels.ffi.buffer(kernels.ffi.new("DnaOptions *", c_fields(options))))
     (tmp_path / "reads").write_bytes(text)
+    bases = fasta_samples.mutated(bytes(letter for letter in text if letter in b"ACGT"), 0.02)
+    bases = bases[: len(bases) // 32 * 16]
+    (tmp_path / "reference.fa").write_bytes(bases)
+    (tmp_path / "codes").write_bytes(bases.translate(bytes.maketrans(b"ACGT", b"\0\1\2\3")))
     result = subprocess.run(
-        [*command, "options", "reads", str(chunk_size), str(damaged_rounds)],
+        [*command, "options", "reads", str(chunk_size), str(damaged_rounds), *["codes"] * referring],
         cwd=tmp_path,
         capture_output=True,
     )
     assert result.returncode == 0, result.stderr.decode()
 
-    encoder = DNA.encoder(options)
+    encoder = (DNA.with_reference(tmp_path / "reference.fa")[0] if referring else DNA).encoder(options)
     coded = [encoder.encode(text[at : at + chunk_size]) for at in range(0, len(text), chunk_size)]
     assert result.stdout == b"".join(stream for chunk in coded for stream in payloads.split(chunk.payload)[0])
