@@ -9,6 +9,7 @@ import argparse
 import csv
 import filecmp
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 import peers
+from streamd import registry
 
 LEVELS = ("fast", "default", "max")
 LONG_READ = 511  # Spring's limit
@@ -38,10 +40,10 @@ TIMED_CALL = """
 import pathlib, sys, time
 import streamd.registry
 streamd.registry.codecs()
-function, source, target, *level = sys.argv[1:]
+function, source, target, *settings = sys.argv[1:]
 data = pathlib.Path(source).read_bytes()
 start = time.process_time()
-data = getattr(streamd, function)(data, threads=1, **dict(zip(["level"], level)))
+data = getattr(streamd, function)(data, threads=1, **dict(zip(["level", "codec"], settings)))
 print(time.process_time() - start)
 pathlib.Path(target).write_bytes(data)
 """
@@ -71,10 +73,9 @@ def run(command: list[str], output: Path) -> Usage:
     return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 
 
-def run_template(template: str, paths: dict[str, Path]) -> Usage:
-    words, log = template.split(), paths["OUT"].with_name("log")
-    output = paths[words.pop()[1:]] if words[-1].startswith(">") else log
-    command = [str(paths.get(word, word)) for word in words]
+def run_template(template: str, folder: Path) -> Usage:
+    command, log = template.split(), folder / "log"
+    output = folder / command.pop()[1:] if command[-1].startswith(">") else log
     if command[0] not in SCRIPTS:
         return run(command, output)
     memory = run([sys.executable, "-c", SCRIPTS[command[0]], *command[1:]], log).memory
@@ -82,11 +83,12 @@ def run_template(template: str, paths: dict[str, Path]) -> Usage:
 
 
 def measure(tool: peers.Peer, file: Path) -> Result:
-    with tempfile.TemporaryDirectory() as folder:
-        paths = {"IN": file.resolve(), "ARCHIVE": Path(folder, "archive"), "OUT": Path(folder, "out.fq")}
-        encode, decode = run_template(tool.encode, paths), run_template(tool.decode, paths)
-        exact = filecmp.cmp(file, paths["OUT"], shallow=False)
-        return Result(file.stat().st_size, paths["ARCHIVE"].stat().st_size, encode, decode, exact)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        shutil.copyfile(file, folder / "IN")
+        encode, decode = run_template(tool.encode, folder), run_template(tool.decode, folder)
+        exact = filecmp.cmp(file, folder / tool.restored, shallow=False)
+        return Result(file.stat().st_size, (folder / tool.archive).stat().st_size, encode, decode, exact)
 
 
 def fastest(results: list[Result]) -> Result:
@@ -100,32 +102,38 @@ def fastest(results: list[Result]) -> Result:
 def kind_of(file: Path) -> str:
     with file.open("rb") as opened:
         head = opened.read(1 << 20)
+    if (codec := registry.codec_for(head).name) != "dna":
+        return codec
     if not head.startswith(b"@"):
-        return "other"
+        return "fasta" if b">" in head else "bare"
     return "long" if max(map(len, head.splitlines())) > LONG_READ else "short"
 
 
-def our_tool(level: str, api: bool) -> peers.Peer:
+def our_tool(level: str, codec: str | None, api: bool) -> peers.Peer:
     if api:
-        commands = f"streamd-api compress IN ARCHIVE {level}", "streamd-api decompress ARCHIVE OUT"
+        commands = (
+            f"streamd-api compress IN ARCHIVE {level} {codec or ''}",
+            "streamd-api decompress ARCHIVE OUT",
+        )
     else:
         commands = (
-            f"streamd compress -T 1 --level {level} IN -o ARCHIVE",
+            f"streamd compress -T 1 --level {level} {f'--codec {codec}' if codec else ''} IN -o ARCHIVE",
             "streamd decompress -T 1 ARCHIVE -o OUT",
         )
     return peers.Peer(f"streamd {level}", *commands)
 
 
-def tools_for(file: Path, only: list[str] | None, api: bool) -> list[peers.Peer]:
-    tools = [our_tool(level, api) for level in LEVELS] + peers.installed(kind_of(file))
-    return [tool for tool in tools if not only or any(word in tool.name for word in only)]
+def tools_for(file: Path, args: argparse.Namespace) -> list[peers.Peer]:
+    tools = [our_tool(level, args.codec, args.api) for level in LEVELS] + peers.installed(kind_of(file))
+    return [tool for tool in tools if not args.only or any(word in tool.name for word in args.only)]
 
 
 def published_sizes(table: Path | None) -> dict[str, int]:
-    """The smallest size for each file's name in a table with `file` and `bytes` columns."""
+    """The smallest size for each file's name in a table with `file`, `peer` and `bytes` columns."""
     sizes: dict[str, list[int]] = defaultdict(list)
     for row in csv.DictReader(table.read_text().splitlines() if table else [], delimiter="\t"):
-        sizes[Path(row["file"]).name].append(int(row["bytes"]))
+        if "bound=" not in row["peer"]:  # those are lossy
+            sizes[Path(row["file"]).name].append(int(row["bytes"]))
     return {name: min(found) for name, found in sizes.items()}
 
 
@@ -149,6 +157,7 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=1, help="report the fastest of this many runs")
     parser.add_argument("--only", nargs="+", help="run only the tools whose names have one of these words")
     parser.add_argument("--published", type=Path, help="a TSV of peers' sizes, which then count as peers too")
+    parser.add_argument("--codec", help="any installed codec, in place of the one that the content chooses")
     parser.add_argument("--api", action="store_true", help="time the Python call and not the command")
     args = parser.parse_args()
     corpus = Path(args.corpus)
@@ -162,7 +171,7 @@ def main() -> None:
     for file in files:
         print(f"{file.name}, {file.stat().st_size:,} bytes", flush=True)
         results = {}
-        for tool in tools_for(file, args.only, args.api):
+        for tool in tools_for(file, args):
             try:
                 results[tool.name] = fastest([measure(tool, file) for _ in range(args.repeat)])
             except (subprocess.CalledProcessError, FileNotFoundError) as error:

@@ -5,19 +5,33 @@ from typing import NamedTuple
 
 
 class Peer(NamedTuple):
-    """The commands' words may be IN, ARCHIVE or OUT, and a last word may redirect to one, as >OUT."""
+    """The commands run in a folder that has the input as IN. A last word such as >OUT redirects."""
 
     name: str
     encode: str
     decode: str
-    reads: tuple[str, ...] = ("short", "long")
-    """The kinds of FASTQ that it is for. "other" is anything else."""
+    kinds: tuple[str, ...] = ("short", "long")
+    """What it is for: short or long reads, "bare" sequence, "fasta", or the name of another codec."""
+    archive: str = "ARCHIVE"
+    restored: str = "OUT"
 
 
-_ANY = ("short", "long", "other")
+_GENERAL = ("bare", "fasta", "text", "sensor")
+_ANY = ("short", "long", "zstd", *_GENERAL)
 _PEERS = [
     Peer("gzip -6", "gzip -6 -c IN >ARCHIVE", "gzip -d -c ARCHIVE >OUT", _ANY),
     Peer("zstd -3", "zstd -3 --single-thread -c IN >ARCHIVE", "zstd -d -c ARCHIVE >OUT", _ANY),
+    Peer("xz -9e", "xz -9e -T1 -c IN >ARCHIVE", "xz -d -c ARCHIVE >OUT", _GENERAL),
+    Peer(
+        "zpaq -m5",
+        "zpaq a ARCHIVE.zpaq IN -m5 -t1",
+        "zpaq x ARCHIVE.zpaq IN -to OUT -t1",
+        _GENERAL[1:],
+        "ARCHIVE.zpaq",
+    ),
+    Peer("kanzi TPAQX", "kanzi -c -j 1 -l 9 -i IN -o ARCHIVE", "kanzi -d -j 1 -i ARCHIVE -o OUT", ("text",)),
+    Peer("GeCo3 -l 5", "GeCo3 -l 5 IN", "GeDe3 IN.co", ("bare",), "IN.co", "IN.de"),
+    Peer("JARVIS3 -l 31", "JARVIS3 -l 31 IN", "JARVIS3 -d IN.jc", ("bare",), "IN.jc", "IN.jc.jd"),
     *(
         Peer(f"fqzcomp5 -{n}", f"fqzcomp5 -t1 -{n} IN ARCHIVE", "fqzcomp5 -t1 -d ARCHIVE OUT")
         for n in (1, 5, 9)
@@ -36,4 +50,4 @@ _PEERS = [
 
 
 def installed(kind: str) -> list[Peer]:
-    return [peer for peer in _PEERS if kind in peer.reads and shutil.which(peer.encode.split()[0])]
+    return [peer for peer in _PEERS if kind in peer.kinds and shutil.which(peer.encode.split()[0])]

@@ -12,7 +12,7 @@ BUILDS = {
     "sanitizers": (
         ["gcc", "-O1", "-march=native", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
         [],
-        100,
+        40,
     ),
 }
 

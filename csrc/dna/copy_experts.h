@@ -11,7 +11,7 @@ typedef struct {
   uint32_t *history;  // a ring of the bases seen, packed
   // By the hash of a seed's lesser strand, the latest `ways`: twice the position after it, plus the strand.
   uint32_t *index;
-  uint32_t position, position_mask, sample_mask;
+  uint32_t position, position_mask, sample_mask, spacing;
   int count, ways, seed_size, index_bits, max_index_bits;
   bool frozen;                 // the index takes nothing new
   float right[EXPERT_STATES];  // how often experts with such a record were right
@@ -42,10 +42,10 @@ static inline void experts_init(CopyExperts *model, Pool *pool, const DnaOptions
                          .ways = options->expert_ways,
                          .seed_size = options->expert_seed,
                          .position_mask = (1u << options->history_bits) - 1,
-                         .sample_mask = options->expert_spacing - 1};
+                         .spacing = options->expert_spacing};
   if (!model->count) return;
   model->max_index_bits =
-      MIN(options->history_bits, 2 * model->seed_size - 1) - bit_length(model->sample_mask);
+      MIN(options->history_bits, 2 * model->seed_size - 1) - bit_length(model->spacing - 1);
   model->history = pool_table(pool, ((size_t)1 << options->history_bits) / 4);
   model->index = pool_table(pool, model->ways * sizeof(uint32_t) << model->max_index_bits);
   FOR_EACH (state, EXPERT_STATES) {
@@ -60,6 +60,7 @@ static inline void experts_begin(CopyExperts *model, ExpertLanes *lanes, const L
   uint32_t span = (coders->steps + WORD_BASES - 1) & -WORD_BASES;
   FOR_PARTS (p) lanes->here.u[p] = model->position + LANE_INDEX.u[p] * span;
   model->position += span * coders->count;
+  model->sample_mask = total < 1 << 18 ? 0 : model->spacing - 1;  // a short input has time for every seed
   size_t bucket = model->ways * sizeof(uint32_t);
   int bits = MIN(model->max_index_bits, bit_length(total / (model->sample_mask + 1) / model->ways) + 1);
   table_fills(model->index, bucket << MAX(bits, model->index_bits));
