@@ -68,7 +68,7 @@ class Encoder(ABC):
         return tasks.run(self.encode, chunk, on=self)
 
     def begin(self, offset: int, head_offset: int) -> None:  # noqa: B027
-        """Called first, with the stream offsets of the segment and of the head that chose its options."""
+        """After any lessons: the stream offsets of the segment and of the head that chose its options."""
 
     def learn(self, lessons: Sequence[Lesson]) -> None:
         """Before the first chunk: get into the state that a decoder has after the same lessons."""

@@ -105,6 +105,7 @@ class _Trial:
         if lessons:
             encoder.learn(lessons)
             decoder.learn(lessons)
+        encoder.begin(0, 0)
         restored = []
         for number, chunk in enumerate(chunks):
             with _noted(f"in chunk {number} of its segment, with {len(chunk)} bytes: {chunk[:80]!r}"):
