@@ -157,6 +157,8 @@ INLINE void code_reads(OverlapModel *model, Pool *pool, Coder *coder, Reads *rea
     places_begin_read(&model->places, is_mate(reads, i));
     if (!decoding) {
       matcher_begin_read(&model->matcher, reads, offset, thread.length);
+      if (model->reference && i + 1u < reads->count)
+        scout_reference(model->reference, thread.bases + thread.length, read_at(reads, i + 1)->length);
       match = find_match(model, 0);
       leads[i] = match.locus == NOWHERE ? thread.length : match.start;
     }

@@ -10,13 +10,24 @@ INLINE bool is_nearby(Locus locus, Locus origin) {
   return position_of(locus) - position_of(origin) + NEARBY < 2u * NEARBY;
 }
 
+// Fetches the buckets of the first seeds of a later read. Most reads need no more.
+INLINE void scout_reference(const Reference *reference, const uint8_t *bases, uint32_t length) {
+  Kmer kmer = {0};
+  for (uint32_t at = 0, wanted = 2; at < length && wanted; at++) {
+    uint64_t hash = kmer_roll(&kmer, bases[at]);
+    if (LIKELY(!is_sampled(reference, hash)) || at + 1 < KMER_SIZE) continue;
+    __builtin_prefetch(kmer_bucket(reference, hash));
+    wanted--;
+  }
+}
+
 // The first good match that starts at `from` or later. Of equal matches it takes one near `origin`.
 static Match find_in_reference(Matcher *matcher, uint32_t from, Locus origin) {
   const Reference *reference = matcher->aligner.reference;
   Match best = {0};
   Kmer kmer = {0};
   uint32_t end = matcher->length, failures = 0, first = MAX(from, matcher->unscanned), at = first;
-  uint32_t most = matcher->tries + 2, tries = 0;
+  uint32_t most = matcher->tries + 8, tries = 0;
   while (at < end && tries < most) {
     uint64_t hash = kmer_roll(&kmer, matcher->bases[at++] & BASE_CODE);
     if (LIKELY(!is_sampled(reference, hash)) || at - first < KMER_SIZE) continue;
@@ -34,8 +45,10 @@ static Match find_in_reference(Matcher *matcher, uint32_t from, Locus origin) {
     }
     if (!copies || best.locus == NOWHERE) continue;
     // A repeat's seed may have more copies than are indexed, so the search goes on to a seed of its own.
-    tries = beyond_doubt(matcher, &best) && (copies == 1 || !best.alignment.edits) ? most : tries + 1;
-    end = match_end(&best);
+    uint32_t edits = best.alignment.edits, size = best.alignment.bases;
+    bool whole = best.start == from && match_end(&best) == matcher->length;
+    tries = whole && (!edits || (copies == 1 && edits <= size / 32)) ? most : tries + 1;
+    end = MIN(match_end(&best) + LONG_READ / 2, matcher->length);  // it may be another copy, which ends early
   }
   matcher->unscanned = best.locus == NOWHERE ? at : best.start;
   return best;
