@@ -49,7 +49,7 @@ def train(
         files.refuse_existing(output)
     if output.exists() and any(name != STANDARD and output.samefile(name) for name in samples):
         raise StreamdError(f"{output} is also an input of this command")
-    heads, modes = zip(*(_head(name, MAX_SAMPLE // len(samples)) for name in samples), strict=True)
+    heads, modes = zip(*(read_head(name, MAX_SAMPLE // len(samples)) for name in samples), strict=True)
     if not any(heads):
         raise StreamdError("the samples are empty")
     settings = Settings(codec, level, options, Attachments(reference))
@@ -63,7 +63,7 @@ def train(
     click.echo(f"{coders.codec.name} model of {sum(map(len, chunks)):,} bytes of samples", err=True)
 
 
-def _head(name: str, size: int) -> tuple[bytes, int]:
+def read_head(name: str, size: int) -> tuple[bytes, int]:
     """A sample's first bytes, and its permissions."""
     head = bytearray()
     with open_input(name, progress=False) as source:
