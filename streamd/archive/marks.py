@@ -1,5 +1,6 @@
 """Marks: notes on the content that can be read without a codec."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
@@ -117,6 +118,7 @@ class Messages(_Mark, frozen=True, tag=8):
     """Each message is one line, and the codec was given them sorted by topic."""
     table: bytes
 
+    @functools.lru_cache(maxsize=1)  # noqa: B019  # a reader asks for the same one several times
     def unpacked(self) -> "Table":
         from streamd.archive.message_table import Table  # numpy is slow to import
 

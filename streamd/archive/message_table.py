@@ -8,6 +8,8 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
+from typing import Annotated
+
 import msgspec
 import numpy as np
 import zstandard
@@ -25,6 +27,8 @@ _PACKING = zstandard.ZstdCompressionParameters.from_level(5, min_match=6)
 
 class _Head(msgspec.Struct, array_like=True):
     topics: list[str]
+    unit: Annotated[int, msgspec.Meta(ge=1, le=1 << 62)]
+    """Microseconds."""
     widths: tuple[int, int, int, int, int, int]
     """The bytes in each column's numbers: counts, periods, first times, jitters, sizes and moves."""
 
@@ -39,18 +43,20 @@ def pack(
     places = np.argsort(which, kind="stable")
     counts, sorted_times = np.bincount(which), np.array(times, np.int64)[places]
     earliest, firsts = int(sorted_times.min()), np.cumsum(counts) - counts
-    steps = np.delete(np.diff(sorted_times, prepend=0), firsts)
+    unit = int(np.gcd.reduce(sorted_times - earliest)) or 1
+    ticks = (sorted_times - earliest) // unit
+    steps = np.delete(np.diff(ticks, prepend=0), firsts)
     periods = _periods(steps, counts - 1)
     columns = [
         counts,
         periods,
-        sorted_times[firsts] - earliest,
+        ticks[firsts],
         steps - np.repeat(periods, counts - 1),
         np.array(sizes)[places],
         _inverse(places) - np.argsort(sorted_times, kind="stable"),
     ]
     planes = [_planes(column) for column in columns]
-    head = msgspec.msgpack.encode([names, [len(column) for column in planes]])
+    head = msgspec.msgpack.encode([names, unit, [len(column) for column in planes]])
     blocks = [
         pack_varint(len(head)) + head,
         b"".join(itertools.chain(*planes[:3])),
@@ -98,6 +104,7 @@ class Table:
         except (ValueError, msgspec.DecodeError, zstandard.ZstdError):
             raise self._damaged() from None
         self.topics, self._widths, self._starts = head.topics, head.widths, [start + size]
+        self._unit = head.unit
         if not all(0 <= width <= _WORD for width in head.widths) or not head.topics:
             raise self._damaged()
         self.counts = self._column(0, len(self.topics))
@@ -132,7 +139,8 @@ class Table:
         is_later[self.firsts] = False
         steps[is_later] += self._column(3)
         sums = np.cumsum(steps)
-        return sums + np.repeat(self._column(2) + self._mark.earliest - sums[self.firsts], self.counts)
+        ticks = sums + np.repeat(self._column(2) - sums[self.firsts], self.counts)
+        return ticks * self._unit + self._mark.earliest
 
     @functools.cached_property
     def sizes(self) -> Column:

@@ -23,6 +23,7 @@ Count = Annotated[int, msgspec.Meta(ge=1)]
 
 _MAX_PREFIX = 200
 _MAX_BODY = 512 << 20
+_GROUP_SEGMENT_SIZE = 1 << 20
 _MAX_COMMIT_INTERVAL = 20  # senders and brokers try again after 30 s
 
 
@@ -196,6 +197,7 @@ class Route(_Section, frozen=True):
     model: Path | None = None
     group: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")] | None = None
     shards: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
+    time_step: Seconds | None = None
     max_age: Seconds | None = None
 
     def _check(self) -> None:
@@ -203,6 +205,8 @@ class Route(_Section, frozen=True):
             raise ValueError("`shards` needs `group`")
         if self.options and self.codec is None:
             raise ValueError("`options` needs `codec`")
+        if self.group:  # a reader of a time range starts at a segment's start
+            self.options.setdefault("segment_size", _GROUP_SEGMENT_SIZE)
         if self.reference and not (self.codec or self.model):
             raise ValueError("`reference` needs `codec`")
         for key, path in (("reference", self.reference), ("model", self.model)):

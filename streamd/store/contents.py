@@ -1,8 +1,9 @@
 """What a store's streams hold, found without decoding them."""
 
 import contextlib
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from streamd.archive.catalog import Catalog, StoredFile, indexed_catalog, walked_catalog
 from streamd.archive.marks import FileCursor
@@ -10,6 +11,7 @@ from streamd.archive.walker import Loss, Step, Walker
 from streamd.sdk import DamagedError
 from streamd.store import layout
 from streamd.store.groups import group_of
+from streamd.store.journal_file import JournalReader
 from streamd.store.layout import ArchiveName
 from streamd.store.names import escape
 from streamd.store.reader import Store
@@ -23,23 +25,28 @@ class Contents:
         """Of its archives, and for the topics of a group also of the journal."""
         self.stored = 0
         self.losses: list[Loss] = []
+        # Asked first: what leaves the journal meanwhile is then in the archives.
+        tail = store.ask_journal(lambda journal: _journal_steps(journal, name)) or []
         for catalog, stored, losses in _archive_catalogs(store, name):
             self.catalog.extend(catalog)
             self.stored += stored
             self.losses += losses
-        self.archived = self.catalog.size
-        self.waiting = 0
+        self.archived, end = self.catalog.size, self.catalog.end
+        tail = [step for step in tail if step.offset + step.size > end]
+        self.waiting = sum(step.offset + step.size - max(step.offset, end) for step in tail)
         """Bytes that are only in the journal."""
-        if (row := store.ask_journal(lambda journal: journal.stream(name))) is None:
-            return
-        end = max(self.catalog.end, row.archived)
-        places = store.ask_journal(lambda journal: journal.places(row.id, 0)[0]) or []
-        places = [place for place in places if place.offset + place.size > end]
-        self.waiting = places[-1].offset + places[-1].size - end if places else 0
-        if group_of(name):
-            entries = store.ask_journal(lambda journal: journal.entries(row.id, iter(places))) or iter(())
-            while entry := store.ask_journal(lambda _: next(entries, None)):
-                self.catalog.add_step(Step(entry.offset, len(entry.data), [entry.mark]))
+        for step in tail:
+            self.catalog.add_step(step)
+
+
+def _journal_steps(journal: JournalReader, name: str) -> list[Step]:
+    """Only a group's have their marks."""
+    if (row := journal.stream(name)) is None:
+        return []
+    places = [place for place in journal.places(row.id, 0)[0] if place.offset + place.size > row.archived]
+    if group_of(name) is None:
+        return [Step(place.offset, place.size, []) for place in places]
+    return [Step(entry.offset, len(entry.data), [entry.mark]) for entry in journal.entries(row.id, iter(places))]
 
 
 def _archives(store: Store, name: str) -> Iterator[tuple[ArchiveName, int]]:
@@ -61,14 +68,13 @@ def _archive_catalogs(store: Store, name: str) -> Iterator[tuple[Catalog, int, l
         yield catalog, os.fstat(descriptor).st_size, named
 
 
-def holds_topic(store: Store, stream: str, name: str) -> bool:
-    """Whether a group has the topic of that name. The first archive that has it settles that."""
-    group = group_of(stream)
-    if group is None or not group.may_hold(name):
-        return False
-    return any(
-        name in map(group.name_of, catalog.topics) for catalog, _, _ in _archive_catalogs(store, stream)
-    ) or name in map(group.name_of, Contents(store, stream).catalog.topics)
+def holds_topic(store: Store, name: str, is_wanted: Callable[[str], bool]) -> bool:
+    """It looks no further than the first archive that has one."""
+    tail = Catalog()
+    for step in store.ask_journal(lambda journal: _journal_steps(journal, name)) or []:
+        tail.add_step(step)
+    catalogs = itertools.chain([tail], (found[0] for found in _archive_catalogs(store, name)))
+    return any(is_wanted(topic) for catalog in catalogs for topic in catalog.topics)
 
 
 def holds_files(store: Store, name: str) -> bool:

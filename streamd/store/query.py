@@ -23,7 +23,11 @@ from streamd.store.selection import Selection
 MAX_FOLLOWED = 500
 
 _FOLLOW_INTERVAL = 0.2
-_LOOKS_PER_LISTING = 5
+_LISTING_SHARE = 0.02
+
+
+class NoMatchError(StreamdError):
+    pass
 
 
 class Match(NamedTuple):
@@ -82,7 +86,7 @@ def find(store: Store, text: str, *, prefer_exact: bool = False) -> list[Match]:
     pattern, found = _Pattern(text, exact=False), []
     for stream in streams:
         if match := pattern.match(stream):
-            if match.topics is None or any(map(match.topics, Contents(store, stream).catalog.topics)):
+            if match.topics is None or holds_topic(store, stream, match.topics):
                 found.append(match)
         elif pattern.may_match_under(stream) and holds_files(store, stream):
             files = Contents(store, stream).catalog.files.values()
@@ -91,7 +95,7 @@ def find(store: Store, text: str, *, prefer_exact: bool = False) -> list[Match]:
             ]:
                 found.append(Match(stream, files=chosen))
     if not found:
-        raise StreamdError(
+        raise NoMatchError(
             store.journal_damage or f"no stream, topic or file in {store.path} matches {text!r}"
         )
     return found
@@ -108,7 +112,7 @@ def _sorted_streams(store: Store) -> list[str]:
 
 def _exact_matches(store: Store, streams: list[str], name: str) -> list[Match]:
     matches = filter(None, map(_Pattern(name, exact=True).match, streams))
-    found = [match for match in matches if match.topics is None or holds_topic(store, match.stream, name)]
+    found = [match for match in matches if match.topics is None or holds_topic(store, match.stream, match.topics)]
     if len(found) > 1:  # the topic has moved between groups
         found.sort(key=lambda match: Contents(store, match.stream).catalog.times or (time.time_ns(),))
     return found
@@ -143,24 +147,25 @@ def followed_readings(
     store: Store, text: str, times: Selection, on_loss: Callable[[str, Loss], object]
 ) -> Generator[Reading, None, None]:
     """The same readings again and again, and those of streams that appear, until the time is over."""
-    pattern = _Pattern(
-        text, exact=text in store.streams() or not re.search(r"[*?[]", check_name(text.rstrip("/")))
-    )
-    followed: dict[str, Reading] = {}
+    with contextlib.suppress(NoMatchError):
+        if any(match.files for match in find(store, text, prefer_exact=True)):
+            raise StreamdError(f"{text!r} matches single files, and only streams and topics can be followed")
+    is_glob = re.search(r"[*?[]", check_name(text.rstrip("/"))) and text not in store.streams()
+    pattern, followed, list_at = _Pattern(text, exact=not is_glob), dict[str, Reading](), 0.0
     with contextlib.ExitStack() as stack:
         while True:
-            store.open_journal()
-            for match in filter(None, map(pattern.match, sorted({*store.streams()} - followed.keys()))):
-                report = functools.partial(on_loss, match.stream)
-                reading = Reading(store, match.stream, match.selection(times), report)
-                followed[match.stream] = stack.enter_context(contextlib.closing(reading))
+            if (now := time.monotonic()) >= list_at:
+                store.open_journal()
+                streams = [stream for stream in _sorted_streams(store) if stream not in followed]
+                for match in filter(None, map(pattern.match, streams)):
+                    report = functools.partial(on_loss, match.stream)
+                    reading = Reading(store, match.stream, match.selection(times), report)
+                    followed[match.stream] = stack.enter_context(contextlib.closing(reading))
+                list_at = now + (time.monotonic() - now) / _LISTING_SHARE
             if len(followed) > MAX_FOLLOWED:
-                raise StreamdError(
-                    f"{text!r} matches over {MAX_FOLLOWED} streams, which is too many to follow"
-                )
-            for _ in range(_LOOKS_PER_LISTING):
-                is_over = time.time() * 1e6 >= times.until
-                yield from followed.values()
-                if is_over:
-                    return
-                time.sleep(_FOLLOW_INTERVAL)
+                raise StreamdError(f"{text!r} matches over {MAX_FOLLOWED} streams, which is too many to follow")
+            is_over = time.time() * 1e6 >= times.until
+            yield from followed.values()
+            if is_over:
+                return
+            time.sleep(_FOLLOW_INTERVAL)

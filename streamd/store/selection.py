@@ -38,7 +38,9 @@ class Selection(NamedTuple):
         if self.versions is not None and not self.is_timed:
             return any(isinstance(mark, FileCursor) and mark.version in self.versions for mark in marks)
         if self.goes_by_marks and (table := messages_among(marks)):
-            return self.overlaps(table.earliest, table.earliest + table.span)
+            return self.overlaps(table.earliest, table.earliest + table.span) and (
+                self.topics is None or any(map(self.topics, table.unpacked().topics))
+            )
         return not self.goes_by_marks or any(self._arrivals(marks))
 
     def pieces(self, content: Content, fresh: int) -> list[Piece]:

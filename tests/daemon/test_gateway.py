@@ -47,14 +47,14 @@ def of_topic(messages, topic):
 
 def test_grouped_topics_read_like_any_other(serve, port, cli, tmp_path):
     sent = [*readings(0, 200), ("plant/3/below", b"x"), ("plant/a%b", b"y"), ("other", b"z")]
-    daemon = serve(config(port, 'group = "g"\nshards = 2\ncodec = "zstd"\noptions = {chunk_size = 300}'))
+    daemon = serve(config(port, 'group = "g"\nshards = 2\ntime_step = "1ms"\ncodec = "zstd"\noptions = {chunk_size = 300}'))
     daemon.wait_event("subscribed")
     publish(port, sent)
     wait_for(lambda: len(stored(daemon)) == len(sent))
     from_journal = list(streamd.Store(daemon.store).records())
-    daemon.kill()
-    daemon.start().stop()
-    assert list(streamd.Store(daemon.store).records())[: len(sent)] == from_journal
+    assert {record.time.microsecond % 1000 for record in from_journal if "plant" in record.topic} == {0}
+    daemon.stop()
+    assert list(streamd.Store(daemon.store).records()) == from_journal
     assert daemon.streams() == ["mqtt/%group/g/0-of-2", "mqtt/%group/g/1-of-2", "mqtt/other"]
     assert stored(daemon, "mqtt/plant/3") == of_topic(sent, "plant/3")
     assert stored(daemon, "mqtt/plant/a%25b") == [("plant/a%b", b"y")]

@@ -24,6 +24,7 @@ class Inbox:
         self._context = context
         self._name = name
         self._stream_name = functools.lru_cache(1 << 16)(self._route)
+        self._time_step = functools.lru_cache(1 << 16)(self._step_for)
         self._config = context.config
         self._stored_at = -math.inf
         self._messages: list[tuple[str, bytes, int]] = []
@@ -56,6 +57,7 @@ class Inbox:
         if self._config is not self._context.config:
             self._config = self._context.config
             self._stream_name.cache_clear()
+            self._time_step.cache_clear()
         batches = defaultdict(list)
         for message in self._messages:
             batches[self._stream_name(message[0])].append(message)
@@ -70,13 +72,18 @@ class Inbox:
             return name
         return str(Group(self._name, route.group, shard_of(topic, route.shards), route.shards))
 
+    def _step_for(self, name: str) -> int:
+        route = self._config.route_for(name)
+        return max(round(route.time_step * 1e6), 1) if route and route.time_step else 1
+
     def _append(self, name: str, messages: list[tuple[str, bytes, int]]) -> Append:
         topics, payloads, times = zip(*messages, strict=True)
         pieces, topic = (
             [payload + b"\n" for payload in payloads],
             topics[0] if len(set(topics)) == 1 else list(topics),
         )
-        return Append(self._stream(name), pieces, list(times), topic, is_gathered=True)
+        step = self._time_step(name)
+        return Append(self._stream(name), pieces, [at - at % step for at in times], topic, is_gathered=True)
 
     def _stream(self, name: str) -> Stream:
         """A message cannot be refused, so topics beyond the limit share a stream."""
