@@ -157,12 +157,15 @@ def gateway(folder: Path, options: argparse.Namespace) -> Iterator[str]:
         sum(len(getattr(record, "payload", b"")) for record in records),
     )
     codecs = ", ".join({record.codec for record in records if isinstance(record, Header)})
-    cpu, written = (usage.ru_utime + usage.ru_stime) / options.seconds, (after - before) / (options.seconds // 2)
+    cpu, written = (
+        (usage.ru_utime + usage.ru_stime) / options.seconds,
+        (after - before) / (options.seconds // 2),
+    )
     yield f"peak memory {usage.ru_maxrss * 1024 / 1e6:.0f} MB, and {cpu:.0%} of a core"
-    yield f"{stored / count:.2f} bytes a message, of which the value takes {payloads / count:.2f} with {codecs}"
+    yield f"{stored / count:.2f} bytes a message, {payloads / count:.2f} of them for the value by {codecs}"
     yield f"zstd -3 on JSON lines, {options.flush} s of all topics at a time: {peer / count:.2f}"
     yield f"that is a ratio of {stored / peer:.2f}"
-    yield f"{written * DAY / 1e9:.1f} GB a day written, and {stored / options.seconds * DAY / 1e9:.2f} GB kept"
+    yield f"{written * DAY / 1e9:.1f} GB a day written, {stored / options.seconds * DAY / 1e9:.2f} GB kept"
 
 
 def simulated_day(options: argparse.Namespace, route: config.Route, topics: list[str], start: int) -> bytes:

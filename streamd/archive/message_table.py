@@ -7,7 +7,6 @@ then follows from the times.
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-
 from typing import Annotated
 
 import msgspec

@@ -76,8 +76,9 @@ def _decode_ahead(
             decoded, allowed = None, window
             if isinstance(record, Header):
                 codec, options = segment_codec(record)
-                window = limits.window(codec, options)
-                decoder = attachments.satisfy(codec, options, record.needs).decoder()
+                coders = attachments.satisfy(codec, options, record.needs)
+                window = limits.window(coders.codec, options)
+                decoder = coders.decoder()
             elif isinstance(record, Chunk):
                 decoded = decoder.schedule(tasks, record.payload, record.size)
                 under_way += record.size

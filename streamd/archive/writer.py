@@ -116,10 +116,7 @@ class Writer:
 
     def choose(self, head: bytes) -> tuple[Codec[Any], Options]:
         """The codec and its options, chosen by `head` if they are not yet."""
-        if self._choice is None:
-            choice = self._settings.resolve(head)
-            self._window = self._limits.window(*choice)
-            self._choice = choice
+        self._choice = self._choice or self._settings.resolve(head)
         return self._choice
 
     def mark(self, mark: Mark) -> None:
@@ -230,6 +227,7 @@ class Writer:
         codec, options = self._chosen()
         offset = self._buffer_offset
         coders, needs = self._settings.attachments.attach(codec, options)
+        self._window = self._limits.window(coders.codec, options)
         values = list(msgspec.structs.astuple(options))
         self._queue.append(
             Header(

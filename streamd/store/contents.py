@@ -46,7 +46,9 @@ def _journal_steps(journal: JournalReader, name: str) -> list[Step]:
     places = [place for place in journal.places(row.id, 0)[0] if place.offset + place.size > row.archived]
     if group_of(name) is None:
         return [Step(place.offset, place.size, []) for place in places]
-    return [Step(entry.offset, len(entry.data), [entry.mark]) for entry in journal.entries(row.id, iter(places))]
+    return [
+        Step(entry.offset, len(entry.data), [entry.mark]) for entry in journal.entries(row.id, iter(places))
+    ]
 
 
 def _archives(store: Store, name: str) -> Iterator[tuple[ArchiveName, int]]:

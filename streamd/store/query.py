@@ -112,7 +112,9 @@ def _sorted_streams(store: Store) -> list[str]:
 
 def _exact_matches(store: Store, streams: list[str], name: str) -> list[Match]:
     matches = filter(None, map(_Pattern(name, exact=True).match, streams))
-    found = [match for match in matches if match.topics is None or holds_topic(store, match.stream, match.topics)]
+    found = [
+        match for match in matches if match.topics is None or holds_topic(store, match.stream, match.topics)
+    ]
     if len(found) > 1:  # the topic has moved between groups
         found.sort(key=lambda match: Contents(store, match.stream).catalog.times or (time.time_ns(),))
     return found
@@ -163,7 +165,9 @@ def followed_readings(
                     followed[match.stream] = stack.enter_context(contextlib.closing(reading))
                 list_at = now + (time.monotonic() - now) / _LISTING_SHARE
             if len(followed) > MAX_FOLLOWED:
-                raise StreamdError(f"{text!r} matches over {MAX_FOLLOWED} streams, which is too many to follow")
+                raise StreamdError(
+                    f"{text!r} matches over {MAX_FOLLOWED} streams, which is too many to follow"
+                )
             is_over = time.time() * 1e6 >= times.until
             yield from followed.values()
             if is_over:

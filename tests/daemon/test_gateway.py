@@ -47,7 +47,11 @@ def of_topic(messages, topic):
 
 def test_grouped_topics_read_like_any_other(serve, port, cli, tmp_path):
     sent = [*readings(0, 200), ("plant/3/below", b"x"), ("plant/a%b", b"y"), ("other", b"z")]
-    daemon = serve(config(port, 'group = "g"\nshards = 2\ntime_step = "1ms"\ncodec = "zstd"\noptions = {chunk_size = 300}'))
+    daemon = serve(
+        config(
+            port, 'group = "g"\nshards = 2\ntime_step = "1ms"\ncodec = "zstd"\noptions = {chunk_size = 300}'
+        )
+    )
     daemon.wait_event("subscribed")
     publish(port, sent)
     wait_for(lambda: len(stored(daemon)) == len(sent))
