@@ -11,9 +11,9 @@ import msgspec
 from streamd import files
 from streamd.archive.limits import DEFAULT_MAX_MEMORY
 from streamd.attachments import Attachments
-from streamd.cli.compress_input import Source
 from streamd.cli.flags import attachment_flags, codec_flags
-from streamd.cli.streams import STANDARD, open_input
+from streamd.cli.streams import STANDARD
+from streamd.cli.train import read_head
 from streamd.primed import load_model
 from streamd.registry import Settings
 from streamd.sdk import Level, StreamdError
@@ -102,12 +102,15 @@ def tune(
         files.refuse_existing(output)
     if output is not None and output.exists() and sample != STANDARD and output.samefile(sample):
         raise StreamdError(f"{output} is also the sample")
-    began, data = time.monotonic(), _read(sample)
+    began = time.monotonic()
+    data, _ = read_head(sample, _MOST_SAMPLE)
+    if len(data) < _LEAST_SAMPLE:
+        raise StreamdError(f"a sample needs at least {_LEAST_SAMPLE} bytes, and this has {len(data)}")
     chosen, given = Settings(codec, level, options, Attachments(reference, model)).resolve(data)
     if reference is not None and not chosen.takes_reference:
         raise StreamdError(f"the {chosen.name} codec takes no reference")
     genes = Genes(chosen, given, options, max_memory)
-    if prune is not None and not any(genes.cuts(genes.start)):
+    if prune is not None and not genes.cuts(genes.start):
         raise StreamdError(f"with these options, the {chosen.name} codec has no network to prune")
     trials = Trials(
         Attachments(reference).attach(chosen, given)[0].codec, data, load_model(model)[0] if model else None
@@ -156,18 +159,6 @@ def tune(
         _print_settings({"codec": chosen.name, **paths}, dict(options))
     else:
         _print_settings({"codec": chosen.name, "level": level, **paths}, {**options, **tuned})
-
-
-def _read(name: str) -> bytes:
-    data = bytearray()
-    with open_input(name, progress=False) as opened:
-        for piece in Source(opened).pieces():
-            data += piece
-            if len(data) >= _MOST_SAMPLE:
-                break
-    if len(data) < _LEAST_SAMPLE:
-        raise StreamdError(f"a sample needs at least {_LEAST_SAMPLE} bytes, and this has {len(data)}")
-    return bytes(data)
 
 
 def _row(label: str, measure: Measure) -> str:

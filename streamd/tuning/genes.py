@@ -1,7 +1,7 @@
 """The options that a codec lets a search change, and the ways to change them."""
 
 import random
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -40,12 +40,14 @@ class Genes:
             genes[name] = chance.choice(side if isinstance(self.choices[name], Subset) else side[:2])
         return self.changed(mother, genes)
 
-    def cuts(self, options: Options) -> Iterator[tuple[str, object]]:
-        """Each way to take one step's worth of hidden units, or one input, out of a network."""
-        for name in self._codec.prunable:
-            if (choices := self.choices.get(name)) is not None:
-                lower, _ = _steps(choices, getattr(options, name))
-                yield from ((name, value) for value in (lower if isinstance(choices, Subset) else lower[:1]))
+    def cuts(self, options: Options) -> dict[tuple[str, str], Options]:
+        """Each way to take a step's worth of hidden units, or one input, from a network, by what it takes."""
+        changes: dict[tuple[str, str], dict[str, object]] = {}
+        for name in filter(self.choices.__contains__, self._codec.prunable):
+            lower, _ = _steps(self.choices[name], value := getattr(options, name))
+            taken = value.split(",") if isinstance(self.choices[name], Subset) else [""]
+            changes |= {(name, each): {name: left} for each, left in zip(taken, lower, strict=False)}
+        return {cut: found for cut, change in changes.items() if (found := self.changed(options, change))}
 
     def _accepted(self, options: Options, changes: Mapping[str, object]) -> Options | None:
         try:

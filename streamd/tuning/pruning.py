@@ -4,10 +4,10 @@ The kernels are dense, so a weight of zero would save nothing. Whole units go, a
 connections, and what is left learns the primed model's sample anew.
 """
 
+import math
 import time
 from collections.abc import Callable
 
-from streamd.sdk import Options
 from streamd.tuning.genes import Genes
 from streamd.tuning.trials import Measure, Trials
 
@@ -22,11 +22,17 @@ def prune(
 ) -> Measure:
     """The last step that is confirmed to grow the output by no more than `growth`, as a share of it."""
     trail = [trials.on_part(start.options)]
-    while smaller := _smaller(genes, trials, trail[-1].options, until):
-        if (best := min(smaller, key=lambda each: each.size)).size > trail[0].size * (1 + growth):
-            break
-        trail.append(best)
-        show(f"cut {len(trail) - 1}", best)
+    # A cut costs about what it did before the last one, so only the cheapest is measured again.
+    costs: dict[tuple[str, str], float] = {}
+    while (cuts := genes.cuts(trail[-1].options)) and time.monotonic() < until:
+        cut = min(cuts, key=lambda each: costs.get(each, -math.inf))
+        is_measured, measure = cuts[cut] in trials.tried, trials.sized(cuts[cut])
+        costs[cut] = measure.size - trail[-1].size
+        if is_measured:
+            if measure.size > trail[0].size * (1 + growth):
+                break
+            trail.append(measure)
+            show(f"cut {len(trail) - 1}", measure)
 
     # The rest may be less forgiving than the part: halve the way back to a step that holds.
     result, sound, unsound, step = start, 0, len(trail), len(trail) - 1
@@ -38,8 +44,3 @@ def prune(
             unsound = step
         step = (sound + unsound) // 2
     return result
-
-
-def _smaller(genes: Genes, trials: Trials, options: Options, until: float) -> list[Measure]:
-    candidates = (genes.changed(options, {name: value}) for name, value in genes.cuts(options))
-    return [trials.on_part(each) for each in candidates if each is not None and time.monotonic() < until]

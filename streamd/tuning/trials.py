@@ -59,6 +59,12 @@ class Trials:
             self.tried[options] = self._measure(options, self._part, patience=patience)
         return self.tried[options]
 
+    def sized(self, options: Options) -> Measure:
+        """As `on_part`, but in one run, for when the speed does not matter."""
+        if options not in self.tried:
+            self.tried[options] = self._run(options, self._part, 0, math.inf)
+        return self.tried[options]
+
     def on_rest(self, options: Options) -> Measure:
         """Codes the part and then the rest, as in use. The speed is that of both, and the size the rest's."""
         return self._measure(options, self._part + self._rest, uncounted=len(self._part))

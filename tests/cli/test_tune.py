@@ -20,7 +20,7 @@ from streamd.sdk import Codec, Coded, Decoder, Encoder, Lesson, Options, Subset
 from streamd.tuning import pruning, search, trials
 
 SAMPLE = b"first half\n" * 10_000 + b"later half\n" * 10_000
-GAINS = {"near": 0.2, "far": 0.1, "faint": 0.002, "noise": 0, "lure": 0}
+GAINS = {"near": 0.2, "far": 0.1, "faint": 0.002, "noise": 0, "lure": 0, "late": 0}
 
 
 class ToyOptions(Options, frozen=True):
@@ -82,6 +82,8 @@ class ToyEncoder(ToyCoder, Encoder):
         share = 1 - sum(map(GAINS.get, inputs)) + 1 / min(options.units, 8) + abs(options.rate - 4) / 50
         if "lure" in inputs:
             share += 0.5 if b"later" in chunk else -0.3
+        if "late" in inputs and b"later" in chunk:
+            share -= 0.1
         packed = gzip.compress(chunk, 1, mtime=0)
         return Coded(packed.ljust(int(len(chunk) * share / (1 + options.error)), b"\0"))
 
@@ -186,6 +188,13 @@ def test_pruning_takes_what_is_idle_out_of_a_model_and_trains_it_again(toy, tmp_
     assert load_model(new)[0].options == msgspec.structs.asdict(ToyOptions(inputs="near,far", units=8))
     assert new.stat().st_mode & 0o777 == 0o600
     assert streamd.decompress(streamd.compress(SAMPLE, model=new), model=new) == SAMPLE
+
+
+def test_pruning_steps_back_from_a_cut_that_only_the_rest_feels(toy, monkeypatch):
+    monkeypatch.setattr(Toy, "preset", lambda self, level: ToyOptions(inputs="near,noise,late"))
+    result = run("--prune 0.1% -O units=16")
+    assert "near" in {each.inputs for each in toy.seen}
+    assert route(result.stdout)["options"]["inputs"] == "near,late"
 
 
 def test_what_it_prints_works_in_a_command_and_in_the_config(cli, tmp_path):
