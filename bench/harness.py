@@ -1,14 +1,17 @@
-"""Runs the real daemon, and a broker, on loopback. The demo, the benchmarks and the tests share it."""
+"""Runs the real daemon, and brokers, on loopback. The demo, the benchmarks and the tests share it."""
 
 import contextlib
 import http.client
 import json
+import math
 import os
+import select
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -47,6 +50,7 @@ class Daemon:
     def __init__(
         self, folder: Path, config: str = "", *flags: object, env: Mapping[str, str] | None = None
     ) -> None:
+        folder.mkdir(exist_ok=True)
         self.store = folder / "store"
         self.config_path = folder / "streamd.toml"
         self.log_path = folder / "daemon.log"
@@ -113,6 +117,10 @@ class Daemon:
         headers = {} if offset is None else {"Streamd-Offset": str(offset)}
         return self.request("POST", "/v1/streams/" + quote(stream), body, headers)[0]
 
+    def status(self) -> dict[str, Any]:
+        headers = {"Authorization": f"Bearer {self.token}"}
+        return json.loads(self.request("GET", "/v1/status", None, headers)[1])
+
     def streams(self) -> list[str]:
         with Store(self.store) as store:
             return store.streams()
@@ -164,6 +172,71 @@ def broker(folder: Path, port: int | None = None, more: str = "") -> Iterator[in
             process.terminate()
 
 
+@contextlib.contextmanager
+def nats_server(folder: Path, port: int | None = None, *flags: object) -> Iterator[int]:
+    """With JetStream, on loopback. Gives the port."""
+    port = port or free_port()
+    program = shutil.which("nats-server") or "/usr/sbin/nats-server"
+    command = [program, "-js", "-a", "127.0.0.1", "-p", port, "-sd", folder / "jetstream", *flags]
+    with subprocess.Popen([*map(str, command)], stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(lambda: _accepts(port), "nats-server")
+            yield port
+        finally:
+            process.terminate()
+
+
+class Line:
+    """A relay to a port on loopback, which counts what it carries and can be cut."""
+
+    def __init__(self, target: int, bytes_per_second: float = math.inf) -> None:
+        self.carried = self.connections = 0
+        self._target = target
+        self._speed = bytes_per_second
+        self._ends: list[socket.socket] = []
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self._threads = [threading.Thread(target=self._accept)]
+        self._threads[0].start()
+
+    def cut(self) -> None:
+        """Bytes under way are lost."""
+        for end in list(self._ends):
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                near = self._listener.accept()[0]
+                self._threads.append(threading.Thread(target=self._relay, args=[near]))
+                self._threads[-1].start()
+
+    def _relay(self, near: socket.socket) -> None:
+        with near, contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self._target)) as far:
+            self._ends += [near, far]
+            self.connections += 1
+            while True:
+                for end in select.select([near, far], [], [])[0]:
+                    if not (data := end.recv(16384)):
+                        return
+                    self.carried += len(data)
+                    time.sleep(len(data) / self._speed)
+                    (far if end is near else near).sendall(data)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._threads[0].join()
+        for thread in self._threads:
+            while thread.is_alive():
+                self.cut()
+                thread.join(0.1)
+        self._listener.close()
+
+
 def _accepts(port: int) -> bool:
     with socket.socket() as probe:
         return not probe.connect_ex(("127.0.0.1", port))
@@ -179,6 +252,16 @@ def publisher(port: int) -> Iterator[paho.Client]:
     finally:
         client.disconnect()
         client.loop_stop()
+
+
+def browser_command(chromium: str, profile: Path) -> list[str]:
+    """Headless, with no traffic of its own, and with time for a page to fetch its data."""
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
+    flags += " disable-component-update no-proxy-server virtual-time-budget=2000" + " no-sandbox" * (
+        not os.geteuid()
+    )
+    no_names = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    return [chromium, *(f"--{flag}" for flag in flags.split()), no_names, f"--user-data-dir={profile}"]
 
 
 class Disk:
@@ -213,6 +296,8 @@ class Disk:
         store = self._folder / "store"
         for path in [store, *store.rglob("*")]:
             copy = self._synced / str(path.stat().st_ino)
+            if path.is_socket():
+                continue
             if path.is_file():
                 shutil.copyfile(path, copy)
                 os.link(path, f"{copy}.pin")

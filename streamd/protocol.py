@@ -1,6 +1,77 @@
-"""What the daemon's HTTP interface and its client agree on."""
+"""What the daemon and its clients agree on."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from streamd import files
+from streamd.store.layout import OWN_FOLDER
 
 STREAMS_PATH = "/v1/streams/"
 OFFSET_HEADER = "Streamd-Offset"
 CRC_HEADER = "Streamd-CRC32"
 SIZE_HEADER = "Streamd-Size"
+
+_MAX_SOCKET_PATH = 100
+
+
+@contextlib.contextmanager
+def status_socket_path(store: Path) -> Iterator[str]:
+    """A socket's path must be short, so a deep store is reached through a descriptor."""
+    path = store / OWN_FOLDER / "socket"
+    with files.opened(path.parent, os.O_RDONLY) as folder:
+        yield str(path) if len(bytes(path)) < _MAX_SOCKET_PATH else f"/proc/self/fd/{folder}/{path.name}"
+
+
+class Anomaly(NamedTuple):
+    time: float
+    """Seconds since 1970."""
+    message: str
+
+
+class Problem(msgspec.Struct):
+    problem: str
+    subject: str
+    cause: str
+    stops_storing: bool
+
+
+class Activity(msgspec.Struct):
+    """Sizes are bytes of content, and rates are per second."""
+
+    name: str
+    size: int
+    rate: float
+    rates: list[int]
+    """For each 10 s of the last five minutes."""
+    ratio: float | None
+    backlog: int
+    anomalies: int
+    last_anomaly: Anomaly | None
+
+
+class Forwarding(msgspec.Struct):
+    sent: int
+    waiting_streams: int
+    caught_up_at: float | None
+    """When no stream last waited, in seconds since 1970."""
+
+
+class Status(msgspec.Struct):
+    version: str
+    uptime: float
+    problems: list[Problem]
+    total: Activity
+    packed: int
+    stored: int
+    backlogs: list[int]
+    journal_used: int
+    journal_limit: int
+    steps_down: int
+    stream_count: int
+    forwarding: Forwarding | None
+    streams: list[Activity] = []

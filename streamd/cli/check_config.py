@@ -9,16 +9,19 @@ from streamd.cli.failures import printable
 @click.argument("file", type=click.Path(path_type=Path))
 def check_config(file: Path) -> None:
     """Check a config FILE and the folders and certificates that it names."""
-    from streamd.daemon import config, server
+    from streamd.daemon import config
+    from streamd.daemon.sources.running import check_extras
 
     checked = config.load(file)
-    server.check_extras(checked)
+    check_extras(checked)
+    checked.check_secrets()
     for entry in checked.sources:
         if isinstance(entry, config.Watch):
             entry.check_folder()
-        else:
+        elif not isinstance(entry, config.Plugged):
             entry.tls_context()
-        if isinstance(entry, config.Mqtt):
+        if isinstance(entry, config.Mqtt | config.Nats):
             entry.password()
-    counts = {key: len(getattr(checked, key)) for key in ("watch", "listen", "http", "mqtt", "route")}
+    keys = "watch", "listen", "http", "mqtt", "nats", "source", "receive", "route"
+    counts = {key: count for key in keys if (count := len(getattr(checked, key)))} or {"sources": 0}
     click.echo(printable(f"{file}: ok ({', '.join(f'{count} {key}' for key, count in counts.items())})"))

@@ -1,26 +1,30 @@
-"""The daemon's settings. docs/daemon.md describes each key."""
+"""The daemon's settings. docs/config.md describes each key."""
 
 import itertools
 import os
+import re
 import ssl
 import tomllib
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
 from streamd.attachments import Attachments
 from streamd.daemon.addresses import Address, parse_address
-from streamd.registry import Settings
-from streamd.sdk import Level, StreamdError
+from streamd.registry import Settings, source_named
+from streamd.sdk import Level, Source, SourceOptions, StreamdError
 from streamd.store.groups import group_of
 from streamd.store.names import check_name, escape, is_under
 from streamd.units import parse_seconds, parse_size
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
+MIN_TOKEN_LENGTH = 16
+
+_SUBJECT_FILTER = re.compile(r"(?:(?:[^\s.*>]+|\*)\.)*(?:[^\s.*>]+|\*|>)")
 _MAX_PREFIX = 200
 _MAX_BODY = 512 << 20
 _GROUP_SEGMENT_SIZE = 1 << 20
@@ -143,49 +147,187 @@ class Http(_Endpoint, frozen=True):
         return parse_address(self.url, "https" if self.tls_cert else "http")
 
 
-class Mqtt(_Section, frozen=True):
+def _read_secret(key: str, path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise StreamdError(f"the `{key}` {path} is not UTF-8 text") from None
+
+
+def _read_token(path: Path) -> str:
+    token = _read_secret("token_file", path).strip()
+    if len(token) < MIN_TOKEN_LENGTH or not (token.isascii() and token.isprintable()):
+        raise StreamdError(
+            f"the `token_file` {path} must be a line of {MIN_TOKEN_LENGTH} or more ASCII characters"
+        )
+    return token
+
+
+class _Remote(_Section, frozen=True):
+    """A server that the daemon connects to."""
+
+    schemes: ClassVar[tuple[tuple[str, int], tuple[str, int]]]
+    """Without TLS and with it, each with its usual port."""
+
     url: str
-    topics: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
-    name: str = "mqtt"
-    client_id: Annotated[str, msgspec.Meta(min_length=1)] | None = None
-    username: str | None = None
-    password_file: Path | None = None
     tls_ca: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
     allow_insecure: bool = False
 
     def _check(self) -> None:
+        if any(address.path for address in self.addresses):
+            raise ValueError(f"the url must be {self.schemes[0][0]}://HOST:PORT")
+        if (self.tls_ca or self.tls_cert) and not self.tls:
+            raise ValueError(f"`tls_ca` and `tls_cert` need a url with {self.schemes[1][0]}://")
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("`tls_key` needs `tls_cert`")
+
+    def _check_secret(self, key: str) -> None:
+        if not (self.tls or self.allow_insecure or all(address.is_local for address in self.addresses)):
+            raise ValueError(f"`{key}` needs a url with {self.schemes[1][0]}://, or `allow_insecure = true`")
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        if not self.tls:
+            return None
+        key = "`tls_ca`"
+        try:
+            context = ssl.create_default_context(cafile=self.tls_ca)
+            if self.tls_cert:
+                key = "`tls_cert` and `tls_key`"
+                context.load_cert_chain(self.tls_cert, self.tls_key, password="")
+        except OSError as error:
+            raise StreamdError(f"cannot load {key} for {self.url}: {error.strerror}") from error
+        return context
+
+    @property
+    def tls(self) -> bool:
+        return self.url.startswith(f"{self.schemes[1][0]}://")
+
+    @property
+    def addresses(self) -> list[Address]:
+        return [self.address]
+
+    @property
+    def address(self) -> Address:
+        return parse_address(self.url, *self.schemes[self.tls])
+
+
+class _Broker(_Remote, frozen=True, kw_only=True):
+    name: str
+    username: str | None = None
+    password_file: Path | None = None
+
+    def _check(self) -> None:
+        super()._check()
         _check_prefix(self.name)
-        if self.address.path:
-            raise ValueError("the url must be mqtt://HOST:PORT")
-        if (self.password_file and not self.username) or (self.tls_ca and not self.tls):
-            raise ValueError("`password_file` needs `username`, and `tls_ca` needs an mqtts:// url")
-        if self.password_file and not (self.tls or self.address.is_local or self.allow_insecure):
-            raise ValueError("`password_file` needs an mqtts:// url, or `allow_insecure = true`")
+        if self.password_file:
+            self._check_secret("password_file")
+            if not self.username:
+                raise ValueError("`password_file` needs `username`")
+
+    def password(self) -> str | None:
+        return _read_secret("password_file", self.password_file) if self.password_file else None
+
+
+class Mqtt(_Broker, frozen=True, kw_only=True):
+    schemes = ("mqtt", 1883), ("mqtts", 8883)
+
+    topics: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    name: str = "mqtt"
+    client_id: Annotated[str, msgspec.Meta(min_length=1)] | None = None
+
+    def _check(self) -> None:
+        super()._check()
         for topic in self.topics:
             *levels, last = topic.split("/")
             bare = [level for level in levels if level != "+"] + [last] * (last not in "+#")
             if not topic or any(sign in level for level in bare for sign in "+#\0"):
                 raise ValueError(f"{topic!r} in `topics` is not an MQTT topic filter")
 
-    def password(self) -> str | None:
-        try:
-            return self.password_file.read_text("utf-8").rstrip("\r\n") if self.password_file else None
-        except UnicodeDecodeError:
-            raise StreamdError(f"the `password_file` {self.password_file} is not UTF-8 text") from None
 
-    def tls_context(self) -> ssl.SSLContext | None:
-        try:
-            return ssl.create_default_context(cafile=self.tls_ca) if self.tls else None
-        except OSError as error:
-            raise StreamdError(f"cannot load `tls_ca` for {self.url}: {error.strerror}") from error
+def subjects_overlap(one: str, other: str) -> bool:
+    for first, second in itertools.zip_longest(one.split("."), other.split(".")):
+        if first and second and ">" in (first, second):
+            return True
+        if not (first and second) or (first != second and "*" not in (first, second)):
+            return False
+    return True
+
+
+class Nats(_Broker, frozen=True, kw_only=True):
+    schemes = ("nats", 4222), ("tls", 4222)
+
+    stream: Annotated[str, msgspec.Meta(pattern=r"^[^\s.*>/\\]+$")]
+    partitions: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    name: str = "nats"
+    takeover_after: Seconds = Seconds(60)
+    replay: bool = False
+
+    def _check(self) -> None:
+        super()._check()
+        for subjects in self.partitions:
+            if not _SUBJECT_FILTER.fullmatch(subjects):
+                raise ValueError(f"{subjects!r} in `partitions` is not a NATS subject filter")
+        for one, other in itertools.combinations(self.partitions, 2):
+            if subjects_overlap(one, other):
+                raise ValueError(f"{one!r} and {other!r} in `partitions` overlap")
 
     @property
-    def tls(self) -> bool:
-        return self.url.startswith("mqtts://")
+    def addresses(self) -> list[Address]:
+        return [parse_address(url.strip(), *self.schemes[self.tls]) for url in self.url.split(",")]
 
     @property
-    def address(self) -> Address:
-        return parse_address(self.url, *(("mqtts", 8883) if self.tls else ("mqtt", 1883)))
+    def servers(self) -> list[str]:
+        return [f"{self.schemes[self.tls][0]}://{address}" for address in self.addresses]
+
+
+class Plugged(_Section, frozen=True):
+    kind: str
+    name: str
+    options: dict[str, Any] = {}
+
+    def _check(self) -> None:
+        _check_prefix(self.name)
+        self.resolve()
+
+    def resolve(self) -> tuple[Source[Any], SourceOptions]:
+        source = source_named(self.kind)
+        try:
+            return source, msgspec.convert(self.options, source.options)
+        except msgspec.ValidationError as error:
+            raise StreamdError(f"bad `options` for a source of the kind {self.kind!r}: {error}") from error
+
+
+class Forward(_Remote, frozen=True, kw_only=True):
+    schemes = ("http", 80), ("https", 443)
+
+    token_file: Path
+    match: tuple[str, ...] = ("*",)
+    interval: Seconds = Seconds(60)
+
+    def _check(self) -> None:
+        super()._check()
+        self._check_secret("token_file")
+
+    def token(self) -> str:
+        return _read_token(self.token_file)
+
+    def takes(self, stream: str) -> bool:
+        return any(fnmatchcase(stream, glob) for glob in self.match)
+
+
+class Receive(_Section, frozen=True):
+    name: str
+    token_file: Path
+
+    def _check(self) -> None:
+        _check_prefix(self.name)
+        if "/" in self.name:
+            raise ValueError("this `name` cannot have a slash")
+
+    def token(self) -> str:
+        return _read_token(self.token_file)
 
 
 class Route(_Section, frozen=True):
@@ -247,7 +389,7 @@ class Expiring(_Section, frozen=True):
     unforwarded: bool = False
 
 
-SourceConfig = Watch | Listen | Http | Mqtt
+SourceConfig = Watch | Listen | Http | Mqtt | Nats | Plugged
 
 
 class Config(_Section, frozen=True):
@@ -256,6 +398,10 @@ class Config(_Section, frozen=True):
     listen: tuple[Listen, ...] = ()
     http: tuple[Http, ...] = ()
     mqtt: tuple[Mqtt, ...] = ()
+    nats: tuple[Nats, ...] = ()
+    source: tuple[Plugged, ...] = ()
+    forward: Forward | None = None
+    receive: tuple[Receive, ...] = ()
     route: tuple[Route, ...] = ()
     packer: Packing = msgspec.field(default_factory=Packing)
     expiry: Expiring = msgspec.field(default_factory=Expiring)
@@ -271,19 +417,46 @@ class Config(_Section, frozen=True):
         groups = [route.group for route in self.route if route.group]
         if len(set(groups)) < len(groups):
             raise ValueError("two routes have the same `group`")
-        # Listeners may share a name. A folder or a broker session needs its own.
-        own = [watch.prefix for watch in self.watch] + [broker.name for broker in self.mqtt]
-        for prefix, second in itertools.permutations([*own, *{entry.name for entry in self.listen}], 2):
-            if is_under(prefix, second) and (prefix in own or second in own):
+        shared = {entry.name for entry in self.listen}  # only listeners may share their streams
+        own = self._own_prefixes
+        for prefix, second in itertools.product(own, [*own, *shared]):
+            if (
+                own.count(prefix) > 1
+                or prefix in shared
+                or (prefix != second and _are_nested(prefix, second))
+            ):
                 raise ValueError(f"two sources would write to the streams under {prefix!r}; set a `name`")
-        addresses = [entry.address for entry in self.sources if isinstance(entry, Listen | Http)]
+        if self.receive and not self.http:
+            raise ValueError("`receive` needs an `http` listener")
+        addresses = self.listening_on
         for address in addresses:
             if addresses.count(address) > 1 and (address.port or address.path):
                 raise ValueError(f"two listeners have the `url` {address}")
 
     @property
     def sources(self) -> list[SourceConfig]:
-        return [*self.watch, *self.listen, *self.http, *self.mqtt]
+        return [*self.watch, *self.listen, *self.http, *self.mqtt, *self.nats, *self.source]
+
+    @property
+    def listening_on(self) -> list[Address]:
+        return [entry.address for entry in self.sources if isinstance(entry, Listen | Http)]
+
+    @property
+    def _own_prefixes(self) -> list[str]:
+        named: list[Mqtt | Nats | Plugged | Receive] = [*self.mqtt, *self.nats, *self.source, *self.receive]
+        return [watch.prefix for watch in self.watch] + [entry.name for entry in named]
+
+    @property
+    def prefixes(self) -> list[str]:
+        """The streams under these names are not for HTTP clients to write."""
+        return self._own_prefixes + [entry.name for entry in self.listen]
+
+    def check_secrets(self) -> None:
+        if self.forward:
+            self.forward.token()
+            self.forward.tls_context()
+        if len({entry.token() for entry in self.receive}) < len(self.receive):
+            raise StreamdError("each `receive` needs a token of its own")
 
     def route_for(self, stream: str) -> Route | None:
         if (group := group_of(stream)) and group.name:
@@ -291,6 +464,10 @@ class Config(_Section, frozen=True):
                 if route.group == group.name:
                     return route
         return next((route for route in self.route if fnmatchcase(stream, route.match)), None)
+
+
+def _are_nested(one: str, other: str) -> bool:
+    return is_under(one, other) or is_under(other, one)
 
 
 def load(path: Path | None, flags: Mapping[str, Any] | None = None) -> Config:

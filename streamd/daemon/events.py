@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 
 from streamd.archive.marks import Arrivals, FilePart, Mark, Messages
 from streamd.daemon.health import log
-from streamd.daemon.meter import Anomaly
 from streamd.daemon.stream import Stream
+from streamd.protocol import Anomaly
 from streamd.sdk import Event
 from streamd.store.groups import group_of
 

@@ -2,10 +2,20 @@
 
 import logging
 import sys
+from collections import Counter
+from collections.abc import MutableMapping
+from typing import Any
 
 import structlog
 
 log = structlog.stdlib.get_logger("streamd")
+
+EVENT_COUNTS: Counter[str] = Counter()
+
+
+def _count(_: object, _level: str, event: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
+    EVENT_COUNTS[event["event"]] += 1
+    return event
 
 
 def configure_logging() -> None:
@@ -24,8 +34,9 @@ def configure_logging() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(formatter(processor=renderer, foreign_pre_chain=stamps))
     logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # it would log each request
     structlog.configure(
-        [*stamps, formatter.wrap_for_formatter], logger_factory=structlog.stdlib.LoggerFactory()
+        [_count, *stamps, formatter.wrap_for_formatter], logger_factory=structlog.stdlib.LoggerFactory()
     )
 
 
@@ -51,3 +62,7 @@ class Health:
         key = problem, subject
         if self.problems.pop(key, self.warnings.pop(key, None)) is not None:
             log.info("problem over", problem=problem, subject=subject)
+
+    def clear_all(self, warning: str) -> None:
+        for key in [key for key in self.warnings if key[0] == warning]:
+            self.clear(*key)

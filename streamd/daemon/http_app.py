@@ -1,4 +1,4 @@
-"""The HTTP interface: append to a stream, and read one back."""
+"""The HTTP interface: who may do what, and appending to a stream and reading one back."""
 
 import contextlib
 import hmac
@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Generator
 from urllib.parse import unquote_to_bytes, urlsplit
 
 import anyio
+import msgspec
 import xxhash
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
@@ -19,6 +20,8 @@ from starlette.types import Receive, Scope, Send
 
 from streamd.archive.limits import Limits
 from streamd.daemon.config import Http
+from streamd.daemon.forwarding import wire
+from streamd.daemon.http_monitoring import PRIVATE, monitoring_routes
 from streamd.daemon.journal import (
     Append,
     Cursor,
@@ -34,22 +37,34 @@ from streamd.store.names import check_name, is_under
 from streamd.store.reader import Store
 from streamd.store.selection import Selection
 
+PATIENCE = "streamd.patience"
+"""In a request's scope: for how many seconds its connection may be idle afterwards."""
+
+_MAX_PATIENCE = 2 * 3600
 _LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
 _MAX_READERS = 4
 _BODIES_IN_MEMORY = 4
 _MIN_BODY_MEMORY = 64 << 20
 _RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 _NUMBER = re.compile(r"[0-9]{1,18}")
-_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def _busy(cause: object) -> HTTPException:
     return HTTPException(503, str(cause), {"Retry-After": "1"})
 
 
+def _unauthorized(cause: str) -> HTTPException:
+    return HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})
+
+
+def _token_of(request: Request) -> bytes:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip().encode() if scheme.lower() == "bearer" else b""
+
+
 async def _as_line(_: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    return PlainTextResponse(f"{error.detail}\n", error.status_code, {**_PRIVATE, **(error.headers or {})})
+    return PlainTextResponse(f"{error.detail}\n", error.status_code, {**PRIVATE, **(error.headers or {})})
 
 
 class HttpApp:
@@ -65,13 +80,15 @@ class HttpApp:
         routes = [
             Route(STREAMS_PATH + "{name:path}", self._append, methods=["POST"]),
             Route(STREAMS_PATH + "{name:path}", self._read, methods=["GET"]),
-            Route("/healthz", self._health),
+            Route(wire.PATH, self._receive, methods=["POST"]),
+            Route("/v1/status", self._status),
+            *monitoring_routes(context),
         ]
         self._app = Starlette(routes=routes, exception_handlers={HTTPException: _as_line})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (refusal := self._foreign(scope)) is not None:
-            await PlainTextResponse(refusal + "\n", 403, _PRIVATE)(scope, receive, send)
+            await PlainTextResponse(refusal + "\n", 403, PRIVATE)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
@@ -88,23 +105,37 @@ class HttpApp:
         return None
 
     def _authorize(self, request: Request, is_open: bool) -> None:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if not is_open and not (
-            scheme.lower() == "bearer"
-            and hmac.compare_digest(token.strip().encode(), self._context.token.encode())
-        ):
-            raise HTTPException(401, "this needs the store's token", {"WWW-Authenticate": "Bearer"})
+        if not (is_open or hmac.compare_digest(_token_of(request), self._context.token.encode())):
+            raise _unauthorized("this needs the store's token")
 
-    async def _health(self, _: Request) -> Response:
-        """Names no stream or file, so it needs no token."""
-        problems = sorted({problem for problem, _ in self._context.health.problems})
-        return PlainTextResponse("\n".join(problems or ["ok"]) + "\n", 503 if problems else 200)
+    async def _status(self, request: Request) -> Response:
+        self._authorize(request, self._reading_is_open)
+        status = await self._context.monitor.status(request.query_params.get("match", "*"))
+        return Response(status, headers=PRIVATE, media_type="application/json")
+
+    async def _receive(self, request: Request) -> Response:
+        receiver = self._context.receiver
+        if (site := receiver.site_of(_token_of(request))) is None:
+            raise _unauthorized("this needs the token of a `receive`")
+        async with self._body(request) as body:
+            try:
+                shipment = msgspec.msgpack.decode(body, type=wire.Shipment)
+                receipt = await receiver.receive(site, shipment)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise HTTPException(400, f"this is not a shipment: {error}") from error
+            except StreamdError as error:
+                raise HTTPException(409, str(error)) from error
+            except OSError as error:
+                raise _busy(error.strerror or "the store cannot be written") from error
+        request.scope[PATIENCE] = min(2 * shipment.interval, _MAX_PATIENCE)
+        return Response(msgspec.msgpack.encode(receipt))
 
     async def _append(self, request: Request) -> Response:
         self._authorize(request, self._writing_is_open)
         name, config = _stream_name(request), self._context.config
-        owned = [watch.prefix for watch in config.watch] + [broker.name for broker in config.mqtt]
-        if any(is_under(name, prefix) for prefix in [*owned, *(entry.name for entry in config.listen)]):
+        if any(is_under(name, prefix) for prefix in config.prefixes) or self._context.journal.is_received(
+            name
+        ):
             raise HTTPException(409, f"the stream {name!r} belongs to another source")
         offset, crc = _number(request, OFFSET_HEADER), _number(request, CRC_HEADER)
         try:
@@ -173,7 +204,7 @@ class HttpApp:
         last = _last_body(name, offset, data)
         if not data or self._context.journal.cursor(last.owner) == last.place:
             return True
-        with self._reading(name, offset, offset + len(data)) as pieces:
+        with self._reading(name, offset, offset + len(data), exact=True) as pieces:
             try:
                 return await anyio.to_thread.run_sync(b"".join, pieces) == data
             except StreamdError as error:
@@ -181,7 +212,7 @@ class HttpApp:
 
     @contextlib.contextmanager
     def _reading(
-        self, name: str, start: int, stop: int
+        self, name: str, start: int, stop: int, exact: bool = False
     ) -> Generator[Generator[bytes, None, None], None, None]:
         """Each reader has a decoder, so their number is bounded."""
         if self._readers >= _MAX_READERS:
@@ -189,7 +220,7 @@ class HttpApp:
 
         def pieces() -> Generator[bytes, None, None]:
             with Store(self._context.config.store, Limits()) as store:
-                yield from store.read(name, Selection(start, stop))
+                yield from store.read(name, Selection(start, stop), exact=exact)
 
         self._readers += 1
         try:
@@ -207,7 +238,7 @@ class HttpApp:
         part = _requested_range(request, size)
         start, stop = part or (0, size)
         headers = {
-            **_PRIVATE,
+            **PRIVATE,
             "Accept-Ranges": "bytes",
             SIZE_HEADER: str(size),
         }

@@ -17,9 +17,11 @@ from streamd.daemon.config import Bounds
 from streamd.daemon.database import Changes, Database, EntryRow
 from streamd.daemon.health import Health
 from streamd.daemon.open_archive import OpenArchive
+from streamd.daemon.store_files import senders
 from streamd.daemon.stream import FileChanges, Stream
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store.journal_file import EntryPlace, JournalReader, entry_checksum, pack_arrivals
+from streamd.store.names import is_under
 
 FULL = "journal full"
 UNWRITABLE = "journal cannot be written"
@@ -81,7 +83,7 @@ class _Batch:
 
 
 class Journal:
-    """Lives on the event loop. `on_append` is called with each stream that has grown."""
+    """Lives on the event loop. `on_append` and `on_archived` are called with each stream that has grown."""
 
     def __init__(
         self,
@@ -94,13 +96,17 @@ class Journal:
     ) -> None:
         # Each connection is a stream, so one that nothing refers to is left to its row.
         self._streams = WeakValueDictionary({stream.name: stream for stream in streams})
-        self._watched = [stream for stream in streams if stream.watched]  # a row lacks their files
+        self.watched = [stream for stream in streams if stream.watched]  # a row lacks their files
         self._unsaved: set[Stream] = set()
         self.live = {stream for stream in streams if stream.entries or stream.archive.is_open}
         """The streams that have bytes in the journal or an open archive."""
         self.used = sum(_cost(place.size) for stream in self.live for place in stream.entries)
+        self.unarchived = sum(place.size for stream in self.live for place in stream.entries)
         self.bounds = bounds
         self.on_append: Callable[[Stream], object] = lambda _: None
+        self.on_archived: Callable[[Stream], object] = lambda _: None
+        self.senders = senders(store)
+        self.busy_since: float | None = None
         self._store = store
         self._database = database
         self._reader = reader
@@ -108,6 +114,7 @@ class Journal:
         self._stream_ids = itertools.count(max((stream.id for stream in streams), default=0) + 1)
         self._entry_ids = itertools.count(database.first_id)
         self._batch = _Batch()
+        self._committing: _Batch | None = None
         self._changes = Changes()
         self._garbage: list[EntryPlace] = []
         self._garbage_cost = 0
@@ -129,6 +136,26 @@ class Journal:
             stream = self._streams[name] = Stream.from_row(self._store, row)
         return stream
 
+    def names(self) -> set[str]:
+        return {*self._streams, *(name for (name,) in self._reader.query("SELECT name FROM streams"))}
+
+    def has_streams_under(self, prefix: str) -> bool:
+        return any(is_under(name, prefix) for name in self.names())
+
+    def is_received(self, name: str) -> bool:
+        return name.partition("/")[0] in self.senders
+
+    def note_cursor(self, cursor: Cursor) -> None:
+        """Nobody waits for this."""
+        self._changes.cursors[cursor.owner] = cursor.place
+        self._wake.set()
+
+    async def settle(self) -> None:
+        """Wait for the appends under way, which go on even if their callers were cancelled."""
+        for batch in (self._committing, self._batch):
+            if batch and batch.appends:
+                await batch.done.wait()
+
     def cursor(self, owner: str) -> bytes | None:
         rows = self._reader.query("SELECT place FROM cursors WHERE owner = ?", [owner])
         return rows[0][0] if rows else None
@@ -137,8 +164,12 @@ class Journal:
         self._changes.streams[stream.id] = stream.row()
         self._unsaved.add(stream)
 
-    def stream(self, name: str, *, watched: bool = False, over_limit: bool = False) -> Stream:
+    def stream(
+        self, name: str, *, watched: bool = False, received: bool = False, over_limit: bool = False
+    ) -> Stream:
         """The stream of that name, which is created if need be."""
+        if self.is_received(name) != received:
+            raise WrongKindError(f"the stream {name!r} is a copy of another store's")
         stream = self.find(name)
         if stream is not None and stream.watched != watched:
             raise WrongKindError(
@@ -151,7 +182,7 @@ class Journal:
             self._streams[name] = stream
             self._save(stream)
             if watched:
-                self._watched.append(stream)
+                self.watched.append(stream)
                 self._wake.set()
         if not watched:
             self.live.add(stream)
@@ -197,12 +228,14 @@ class Journal:
         self._garbage += places
         self._garbage_cost += cost
         self.used -= cost
+        self.unarchived -= sum(place.size for place in places)
         if stream.entries or stream.archive.is_open:
             self.live.add(stream)
         else:
             self.live.discard(stream)
         if self.used < self.bounds.journal * 0.9:
             self._health.clear(FULL, "journal")
+        self.on_archived(stream)
         self._wake.set()
 
     def note_unstored(self, stream: Stream, files: dict[bytes, int]) -> None:
@@ -270,6 +303,7 @@ class Journal:
         self._committed_at = time.monotonic()
         batch, self._batch = self._batch, _Batch()
         changes, self._changes = self._changes, Changes()
+        self._committing, self.busy_since = batch, time.monotonic()
         try:
             stored = await anyio.to_thread.run_sync(self._write, batch.appends, changes, limiter=self._thread)
         except OSError as error:
@@ -282,6 +316,7 @@ class Journal:
             self._unsaved = {stream for stream in self._unsaved if stream.id in self._changes.streams}
             batch.failure = None
         finally:
+            self._committing = self.busy_since = None
             batch.done.set()
         return batch.failure is None
 
@@ -317,6 +352,7 @@ class Journal:
             stream.crc, stream.last_arrival = crc, now
             stream.meter.add_received(place.size)
             self.used += _cost(place.size)
+            self.unarchived += place.size
         for stream in dict.fromkeys(append.stream for append, _, _ in stored):
             self.live.add(stream)
             self.on_append(stream)

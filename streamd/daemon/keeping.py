@@ -18,7 +18,7 @@ def main() -> None:
     try:
         codec, options = Settings(name, level, values, given).resolve(b"")
         kept = given.keep_in(Path(copies), codec)
-        kept.attach(codec, options)[0].encoder()
+        kept.attach(codec, options)[0].encoder()  # so that what does not fit is found here
     except (StreamdError, OSError) as error:
         sys.exit(str(error))
     print(msgspec.json.encode([codec.name, kept.reference, kept.model], enc_hook=str).decode())

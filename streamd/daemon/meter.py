@@ -2,18 +2,14 @@
 
 import time
 from array import array
-from typing import NamedTuple
+
+from streamd.protocol import Anomaly
 
 SLOT_SECONDS = 10
 SLOTS = 30
 
 _RATE_SLOTS = 6
 _ZEROS = array("f", [0] * SLOTS)
-
-
-class Anomaly(NamedTuple):
-    time: float
-    message: str
 
 
 class History:

@@ -25,6 +25,8 @@ class OpenArchive:
         self.name = ArchiveName(number, offset, is_open=True)
         self.position = Position(offset=offset)
         self.opened_at = 0.0
+        self.synced = self.name, 0
+        """The name and the synced size as one value, which another thread may read at any time."""
 
     @property
     def is_open(self) -> bool:
@@ -66,6 +68,7 @@ class OpenArchive:
                     os.ftruncate(descriptor, self.position.byte)
                 raise
         self.position = copy.copy(position)
+        self.synced = self.name, position.byte
 
     def sync_folders(self) -> None:
         """All the way up, since a daemon may have been killed between making one and syncing it."""
@@ -94,3 +97,4 @@ class OpenArchive:
             files.sync_folder(self.folder)
         self.name = ArchiveName(self.name.number + 1, self.position.offset, is_open=True)
         self.position = Position(offset=self.position.offset)
+        self.synced = self.name, 0

@@ -64,6 +64,7 @@ class Packer:
     ) -> None:
         self.between_turns = anyio.Lock(fast_acquire=True)
         """While another task holds this, no feed is busy."""
+        self.busy_since: float | None = None
         self._config = config
         self._journal = journal
         self._reader = reader
@@ -82,7 +83,8 @@ class Packer:
         self._thread = ThreadPoolExecutor(1, "packer", initializer=_give_way)
         journal.on_append = self.notify
         for stream in journal.live:
-            self.notify(stream)
+            if not journal.is_received(stream.name):
+                self.notify(stream)
 
     def reconfigure(self, config: Config) -> None:
         self._config = self._coder.config = config
@@ -92,6 +94,14 @@ class Packer:
     def _schedule_all(self) -> None:
         for track in self._tracks.values():
             self._schedule(track)
+
+    @property
+    def steps_down(self) -> int:
+        return self._pace.steps
+
+    def backlog(self, stream: Stream) -> int:
+        track = self._tracks.get(stream)
+        return track.feed.waiting if track and stream.watched else max(stream.size - stream.archived, 0)
 
     async def set_feed(self, stream: Stream, feed: Feed | None) -> None:
         """A watcher supplies the feed of each of its streams, and takes it back when it stops."""
@@ -126,7 +136,11 @@ class Packer:
             await self._drain()
 
     async def _in_thread(self, function: Callable[..., object], *args: object) -> None:
-        await asyncio.wrap_future(self._thread.submit(function, *args))
+        self.busy_since = time.monotonic()
+        try:
+            await asyncio.wrap_future(self._thread.submit(function, *args))
+        finally:
+            self.busy_since = None
 
     async def _serve(self) -> None:
         while not self._stopping:
@@ -175,8 +189,16 @@ class Packer:
         if track.finishing or track.urgent:
             return 0
         if track.cold and not (feed.waiting >= _ENOUGH and self._coder.has_spare_room):
-            return 0 if feed.waiting >= rules.batch_size else feed.waiting_since + rules.max_wait
+            return (
+                0 if feed.waiting >= rules.batch_size else feed.waiting_since + self._max_wait(track.stream)
+            )
         return 0 if feed.waiting >= _ENOUGH else min(feed.waiting_since + rules.flush_after, feed.recheck_at)
+
+    def _max_wait(self, stream: Stream) -> float:
+        """Only chunks are forwarded. Files come in large batches, which are worth more than the interval."""
+        forward, longest = self._config.forward, self._config.packer.max_wait
+        is_forwarded = forward is not None and not stream.watched and forward.takes(stream.name)
+        return min(longest, forward.interval) if forward and is_forwarded else longest
 
     def _idle_at(self, track: _Track) -> float:
         is_unfinished = track.stream.archive.is_open or track.feed.is_holding

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ from streamd.archive.walker import Walker
 from streamd.daemon.database import Changes, Database
 from streamd.daemon.health import log
 from streamd.daemon.open_archive import OpenArchive
+from streamd.daemon.store_files import senders
 from streamd.daemon.stream import FileChanges, FileState, Stream, base_name
 from streamd.sdk import DamagedError
 from streamd.store import layout
@@ -35,7 +37,11 @@ def recover(store: Path, database: Database, journal: JournalReader) -> list[Str
         streams[number] = Stream(number, name, False, OpenArchive(store, name))
 
     changes, unstored = Changes(), journal.unstored()
+    sites = senders(store)
     for stream in streams.values():
+        if stream.name.partition("/")[0] in sites:
+            _follow_received(stream)
+            continue
         stream.unstored = unstored.get(stream.name, {})
         before = dict(stream.files)
         _follow_archives(stream, rows.get(stream.id))
@@ -101,6 +107,25 @@ def _follow_archives(stream: Stream, row: StreamRow | None) -> None:
         archive.set_aside()
 
 
+def _follow_received(stream: Stream) -> None:
+    """The sender keeps an archive until it is closed here, so whatever is not intact is simply sent again."""
+    store, expected = stream.archive.store, stream.archive.name
+    names = [name for name in layout.archives_in(stream.archive.folder) if name.number >= expected.number]
+    for name in names[-1:]:
+        position, _ = _replay(stream, name, promised=math.inf)
+        archive = stream.archive = OpenArchive(store, stream.name, name.number, name.offset)
+        if not name.is_open:
+            archive.position = position
+            archive.set_aside()
+        elif position.byte:
+            archive.position = position
+            archive.append([], position)
+            archive.sync_folders()
+        else:
+            archive.path.unlink()
+    stream.size, stream.crc = stream.archived, None
+
+
 def _reopen(archive: OpenArchive, position: Position) -> None:
     if not position.byte:
         archive.path.unlink()
@@ -112,7 +137,7 @@ def _reopen(archive: OpenArchive, position: Position) -> None:
         archive.close()
 
 
-def _replay(stream: Stream, name: ArchiveName, promised: int) -> tuple[Position, str | None]:
+def _replay(stream: Stream, name: ArchiveName, promised: float) -> tuple[Position, str | None]:
     """Apply the archive's file cursors from `promised` on. Returns how far it is intact, and any damage."""
     damage = None
     with files.opened(stream.archive.folder / str(name), os.O_RDONLY) as descriptor:

@@ -1,5 +1,6 @@
 """How each stream is compressed. A route's reference and model are used once the store has its own copies."""
 
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -73,8 +74,8 @@ class Routes:
 
 async def _kept_by_child(route: Route, copies: Path) -> Settings:
     """Indexing can take minutes and gigabytes. A process holds no GIL of ours, and can be killed."""
-    for left_over in copies.glob("*/.streamd-*.tmp"):
-        left_over.unlink(missing_ok=True)
+    for left_over in copies.glob(".new-*"):  # by a child that was killed
+        await anyio.to_thread.run_sync(shutil.rmtree, left_over, True)
     task = [copies, route.codec, route.level, route.options, route.reference, route.model]
     command = [sys.executable, "-P", "-m", "streamd.daemon.keeping"]
     given = msgspec.json.encode(task, enc_hook=str)

@@ -2,125 +2,33 @@
 
 import contextlib
 import gc
-import importlib.util
 import signal
-import socket
 import sys
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import anyio
-from anyio.abc import TaskGroup
 
 from streamd.daemon import packer as packer_module
-from streamd.daemon.addresses import Address, listen_on, stop_listening
-from streamd.daemon.config import Config, Http, Listen, SourceConfig, Watch
+from streamd.daemon import systemd
+from streamd.daemon.backup import adopt
+from streamd.daemon.config import Config
 from streamd.daemon.database import Database
 from streamd.daemon.expiry import Expiry
 from streamd.daemon.faults import Faults
+from streamd.daemon.forwarding.receiver import Receiver
+from streamd.daemon.forwarding.sender import Forwarder
 from streamd.daemon.health import Health, log
 from streamd.daemon.journal import Journal
+from streamd.daemon.monitor import Monitor, status_socket
 from streamd.daemon.packer import Packer
 from streamd.daemon.recovery import recover
-from streamd.daemon.sources import Context, Source
-from streamd.daemon.sources.listener import Listener
-from streamd.daemon.sources.watcher import Watcher
+from streamd.daemon.sources import Context
+from streamd.daemon.sources.running import CUT_OFF, Sources, check_extras
 from streamd.daemon.store_files import claimed, kept_secret
 from streamd.sdk import StreamdError
 from streamd.store import layout
 from streamd.store.journal_file import JournalReader
-
-_STOP_SECONDS = 20
-_CUT_OFF = "source stopped by force"
-
-
-@dataclass(eq=False)
-class _Running:
-    config: SourceConfig
-    source: Source
-    listener: socket.socket | None
-    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    done: anyio.Event = field(default_factory=anyio.Event)
-
-
-def check_extras(config: Config) -> None:
-    if config.mqtt and importlib.util.find_spec("paho") is None:
-        raise StreamdError("`mqtt` needs the extra of that name: install streamd-compress[mqtt]")
-
-
-class _Sources:
-    """The running sources. One whose settings are unchanged runs on through a reload."""
-
-    def __init__(self, context: Context, tasks: TaskGroup) -> None:
-        self._context = context
-        self._tasks = tasks
-        self._running: list[_Running] = []
-
-    async def change_to(self, config: Config) -> None:
-        """Everything that can fail is done before anything is stopped."""
-        check_extras(config)
-        kept = [running for running in self._running if running.config in config.sources]
-        leaving = [running for running in self._running if running not in kept]
-        spare = {
-            running.config.address: running.listener
-            for running in leaving
-            if running.listener and isinstance(running.config, Listen | Http)
-        }
-        before, self._context.config = self._context.config, config
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(setattr, self._context, "config", before)
-            unchanged = [running.config for running in kept]
-            added = [
-                self._prepare(entry, spare, on_failure) for entry in config.sources if entry not in unchanged
-            ]
-            on_failure.pop_all()
-        self._context.journal.bounds = config.limits
-        self._context.packer.reconfigure(config)
-        self._running = kept + added
-        await self._stop(leaving)
-        for running in added:
-            self._tasks.start_soon(self._run, running)
-
-    async def stop(self) -> None:
-        leaving, self._running = self._running, []
-        await self._stop(leaving)
-
-    def _prepare(
-        self, entry: SourceConfig, spare: dict[Address, socket.socket], on_failure: contextlib.ExitStack
-    ) -> _Running:
-        context = self._context
-        if isinstance(entry, Watch):
-            return _Running(entry, Watcher(context, entry), None)
-        if isinstance(entry, Listen | Http):
-            if (listener := spare.pop(entry.address, None)) is None:
-                listener = listen_on(entry.address)
-                on_failure.callback(stop_listening, listener)
-            if isinstance(entry, Listen):
-                return _Running(entry, Listener(context, entry, listener), listener)
-            from streamd.daemon.sources.http import HttpSource
-
-            return _Running(entry, HttpSource(context, entry, listener), listener)
-        from streamd.daemon.sources.mqtt import MqttSource
-
-        return _Running(entry, MqttSource(context, entry), None)
-
-    async def _run(self, running: _Running) -> None:
-        with running.scope:
-            await running.source.run()
-        if running.scope.cancelled_caught:
-            self._context.health.report(
-                _CUT_OFF, type(running.source).__name__, "it could not hand over its bytes"
-            )
-        running.done.set()
-
-    async def _stop(self, leaving: list[_Running]) -> None:
-        for running in leaving:
-            running.source.stopping.set()
-            running.scope.deadline = anyio.current_time() + _STOP_SECONDS
-        for running in leaving:
-            await running.done.wait()
-            if running.listener and all(running.listener is not other.listener for other in self._running):
-                stop_listening(running.listener)
 
 
 def _tune_interpreter() -> None:
@@ -135,12 +43,15 @@ async def serve(load_config: Callable[[], Config]) -> None:
     config = load_config()
     check_extras(config)
     _tune_interpreter()
+    passed = systemd.passed_sockets()
     store, health = config.store, Health()
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(
             anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         )
         stack.enter_context(claimed(store))
+        adopt(store)
+        status_listener = stack.enter_context(status_socket(store))
         database = stack.enter_context(contextlib.closing(Database(layout.journal_path(store))))
         reader = stack.enter_context(contextlib.closing(JournalReader(database.path)))
         faults = stack.enter_context(contextlib.closing(Faults(store / layout.OWN_FOLDER / "attempt")))
@@ -150,16 +61,28 @@ async def serve(load_config: Callable[[], Config]) -> None:
         journal = Journal(store, database, rows, recover(store, database, reader), config.limits, health)
         packer = Packer(config, journal, reader, faults, health)
         store_id, token = kept_secret(store / layout.OWN_FOLDER / "id"), kept_secret(layout.token_path(store))
-        context = Context(config, journal, packer, health, store_id, token)
-        expiry = Expiry(lambda: context.config, lambda *_: False)
+        forwarder, receiver = Forwarder(config, journal, health, store_id), Receiver(store, journal, health)
+        monitor = Monitor(journal, packer, forwarder, health)
+        context = Context(config, journal, packer, forwarder, receiver, monitor, health, store_id, token)
+        expiry = Expiry(lambda: context.config, forwarder.is_waiting)
 
         async def pack() -> None:
-            await packer.run()
+            """Each of these stops once the one before it has handed over all that it had."""
+            async with anyio.create_task_group() as watching:
+                watching.start_soon(systemd.feed_watchdog)
+                watching.start_soon(monitor.run)
+                if status_listener:
+                    watching.start_soon(monitor.answer, status_listener)
+                async with anyio.create_task_group() as forwarding:
+                    forwarding.start_soon(forwarder.run)
+                    await packer.run()
+                    forwarder.stop()
+                watching.cancel_scope.cancel()
             journal.stop()
             expiry.stop()
 
         async with anyio.create_task_group() as tasks:
-            sources = _Sources(context, tasks)
+            sources = Sources(context, tasks, passed)
             await sources.change_to(config)
             tasks.start_soon(journal.run)
             tasks.start_soon(pack)
@@ -167,11 +90,15 @@ async def serve(load_config: Callable[[], Config]) -> None:
             await anyio.lowlevel.checkpoint()
             gc.freeze()  # full collections would stall acks to walk what never goes away
             log.info("ready", store=str(store))
+            systemd.notify("READY=1")
             async for number in signals:
                 if number != signal.SIGHUP:
                     break
                 faults.forgive()
+                systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
                 await _reload(load_config, context, sources)
+                systemd.notify("READY=1")
+            systemd.notify("STOPPING=1")
             log.info("draining", hint="a second signal stops at once, and loses nothing acknowledged")
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)
@@ -183,12 +110,12 @@ async def serve(load_config: Callable[[], Config]) -> None:
         raise StreamdError(
             f"{len(failed)} streams could not be archived; the next start will go on with them"
         )
-    if any(problem == _CUT_OFF for problem, _ in health.problems):
+    if any(problem == CUT_OFF for problem, _ in health.problems):
         raise StreamdError("a source was stopped before all that it had received was stored")
     log.info("stopped")
 
 
-async def _reload(load_config: Callable[[], Config], context: Context, sources: _Sources) -> None:
+async def _reload(load_config: Callable[[], Config], context: Context, sources: Sources) -> None:
     try:
         config = await anyio.to_thread.run_sync(load_config)  # it reads the routes' models
         if config.store != context.config.store:

@@ -1,4 +1,4 @@
-"""Claims a store for one daemon, and keeps its secrets."""
+"""Claims a store for one daemon, and keeps the small files that say what it is."""
 
 import contextlib
 import fcntl
@@ -11,12 +11,31 @@ from streamd import files
 from streamd.sdk import StreamdError
 from streamd.store.layout import OWN_FOLDER
 
+VERSION = 1
+"""Raised by a release whose stores an earlier one would misread, or take for damaged."""
+
 _MIN_SECRET_LENGTH = 16
+
+
+def check_version(store: Path) -> None:
+    path = store / OWN_FOLDER / "version"
+    if path.exists() and (found := path.read_text(errors="replace").strip()) != str(VERSION):
+        raise StreamdError(f"the store {store} is of version {found[:20]}, and needs a newer streamd")
+
+
+def senders_path(store: Path) -> Path:
+    return store / OWN_FOLDER / "senders"
+
+
+def senders(store: Path) -> set[str]:
+    """The streams under these names are copies of other stores'. Only forwarding may change them."""
+    return {path.name for path in senders_path(store).glob("[!.]*")}
 
 
 @contextlib.contextmanager
 def claimed(store: Path) -> Iterator[None]:
     """The kernel lets go of the lock however the process ends."""
+    check_version(store)
     files.make_private_folders(store)
     if not any(store.iterdir()):  # a folder with other things in it is not ours to close
         store.chmod(0o700)
@@ -26,6 +45,9 @@ def claimed(store: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise StreamdError(f"another daemon is using the store {store}") from None
+        if not (version := store / OWN_FOLDER / "version").exists():
+            with files.whole_file(version, overwrite=False, mode=0o600, sync=True) as file:
+                file.write(b"%d\n" % VERSION)
         yield
 
 

@@ -14,14 +14,18 @@ class SourceOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
 class Inlet(Protocol):
     """A source's way into the store. A stream's name counts from the folder of the source's `name`.
 
-    A call returns once its bytes are durable, and waits for as long as the journal is full.
+    A call returns once its bytes are durable, and waits for as long as the journal is full. A `cursor` is
+    the source's own note of how far it has come. It becomes durable in the same commit as the bytes.
     """
 
-    async def append(self, stream: str, data: bytes) -> None:
+    async def append(self, stream: str, data: bytes, cursor: bytes | None = None) -> None:
         """Add bytes to a stream."""
 
-    async def publish(self, stream: str, messages: Sequence[bytes]) -> None:
+    async def publish(self, stream: str, messages: Sequence[bytes], cursor: bytes | None = None) -> None:
         """Add messages to a stream, each with its own length and arrival time."""
+
+    def cursor(self) -> bytes | None:
+        """The last cursor that became durable with some bytes, before a restart too."""
 
     def size(self, stream: str) -> int:
         """How many bytes of a stream are durable, which tells a source where to go on after a restart."""

@@ -12,9 +12,13 @@ from harness import Daemon
 
 @pytest.fixture
 def serve(tmp_path):
-    """Starts a daemon, which is killed after the test. Its store is `store` in the test's folder."""
+    """Starts a daemon, which is killed after the test. Its store is `folder`/store in the test's folder."""
     with contextlib.ExitStack() as daemons:
-        yield lambda *args, **kwargs: daemons.enter_context(Daemon(tmp_path, *args, **kwargs)).start()
+
+        def start(*args, folder="", **kwargs):
+            return daemons.enter_context(Daemon(tmp_path / folder, *args, **kwargs)).start()
+
+        yield start
 
 
 @pytest.fixture

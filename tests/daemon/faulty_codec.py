@@ -1,12 +1,13 @@
-"""A third party's codec that stores bytes as they are, and misbehaves when they tell it to."""
+"""A third party's codec that stores bytes as they are and misbehaves when they tell it to, and a source."""
 
+import asyncio
 import hashlib
 import os
 import re
 import time
 from pathlib import Path
 
-from streamd.sdk import Codec, Coded, Decoder, Encoder, Event, Options, hookimpl
+from streamd.sdk import Codec, Coded, Decoder, Encoder, Event, Options, Source, SourceOptions, hookimpl
 
 
 class FaultyOptions(Options, frozen=True):
@@ -74,3 +75,27 @@ class Faulty(Codec):
 @hookimpl
 def register_codecs(register):
     register(Faulty())
+
+
+class CountingOptions(SourceOptions, frozen=True):
+    to: int
+
+
+class Counting(Source):
+    """Fails after every tenth number."""
+
+    kind = "counting"
+    options = CountingOptions
+
+    async def run(self, options, inlet):
+        for number in range(int(inlet.cursor() or 0) + 1, options.to + 1):
+            await inlet.publish("../numbers", [b"%d" % number], cursor=b"%d" % number)
+            if not number % 10:
+                raise ValueError("told to")
+        await inlet.append("end", b"done"[inlet.size("end") :])
+        await asyncio.Event().wait()
+
+
+@hookimpl
+def register_sources(register):
+    register(Counting())

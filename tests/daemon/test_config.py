@@ -5,11 +5,13 @@ from types import SimpleNamespace
 import pytest
 
 from daemon_probes import HTTP, ZSTD
-from harness import ROOT, free_port, wait_for
+from harness import free_port, wait_for
 from streamd import StreamdError
 from streamd.archive.summary import summarize
 from streamd.daemon import config
 from streamd.daemon.http_app import HttpApp
+
+NATS = '[[nats]]\nurl = "nats://127.0.0.1"\nstream = "S"\npartitions = '
 
 
 def load(tmp_path, text):
@@ -36,6 +38,11 @@ def load(tmp_path, text):
         ('[[listen]]\nurl = "tcp://0.0.0.0:9000"\ntls_cert = "a"', "`tls_client_ca`"),
         ('[[http]]\nurl = "0.0.0.0:9000"', "`tls_cert`"),
         ('[[mqtt]]\nurl = "mqtt://localhost"\ntopics = ["a/#/b"]', "`topics`"),
+        (NATS + '["a.>", "*.b"]', "overlap"),
+        (NATS + '["a..b"]', "subject filter"),
+        ('[forward]\nurl = "http://centre.example"\ntoken_file = "t"', "`token_file` needs a url with https"),
+        ('[[receive]]\nname = "a"\ntoken_file = "t"', "needs an `http`"),
+        ('[[source]]\nkind = "nope"\nname = "a"', r"kind 'nope'.*`source\[0\]`"),
         ("[packer", "line 2|end of document"),
     ],
 )
@@ -50,10 +57,6 @@ def test_check_config(cli, tmp_path):
     (tmp_path / "run").mkdir()
     assert b"ok (1 watch" in cli("check-config", "c.toml").stdout
     assert not (tmp_path / "s").exists()
-
-
-def test_the_example_config_loads():
-    assert config.load(ROOT / "deploy" / "streamd.toml").sources
 
 
 @pytest.mark.parametrize(

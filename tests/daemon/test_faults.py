@@ -87,7 +87,7 @@ def test_a_backlog_steps_the_level_down_and_a_full_journal_pushes_back(serve, fa
     assert (health(daemon)[0], daemon.post("a", b"calm\n")) == (200, 200)
     archived(daemon, len(sent) + 5)
     daemon.stop()
-    assert [header.options[-2] for header in headers(daemon)][-2:] == ["fast", "default"]
+    assert ["fast" in header.options for header in headers(daemon)][-2:] == [True, False]
     assert cli("cat", "--store", "store", "a", env=faulty).stdout == sent + b"calm\n"
 
 
@@ -152,7 +152,7 @@ def test_recovery_from_a_tail_torn_at_any_record(serve, tmp_path):
     daemon.configure(HTTP)
     daemon.start().post("a", b"second")
     daemon.kill()
-    shutil.copytree(daemon.store, tmp_path / "before")
+    shutil.copytree(daemon.store, tmp_path / "before", ignore=shutil.ignore_patterns("socket"))
     daemon.start().stop()
     whole, parser = daemon.archives()[0].read_bytes(), Parser()
     ends = [parser.position.byte for _ in parser.feed(whole)]

@@ -6,9 +6,14 @@ from dataclasses import dataclass
 import anyio
 
 from streamd.daemon.config import Config
+from streamd.daemon.forwarding.receiver import Receiver
+from streamd.daemon.forwarding.sender import Forwarder
 from streamd.daemon.health import Health
 from streamd.daemon.journal import Journal
+from streamd.daemon.monitor import Monitor
 from streamd.daemon.packer import Packer
+
+UNREACHABLE = "broker cannot be used"
 
 
 @dataclass
@@ -18,6 +23,9 @@ class Context:
     config: Config
     journal: Journal
     packer: Packer
+    forwarder: Forwarder
+    receiver: Receiver
+    monitor: Monitor
     health: Health
     store_id: str
     token: str

@@ -13,7 +13,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from streamd.daemon.addresses import bound_address
 from streamd.daemon.config import Http
 from streamd.daemon.health import log
-from streamd.daemon.http_app import HttpApp
+from streamd.daemon.http_app import PATIENCE, HttpApp
 from streamd.daemon.sources import Context, Source
 
 _MAX_HEAD = 64 << 10
@@ -29,6 +29,7 @@ class _BoundedProtocol(HttpToolsProtocol):
         self._head_size: int | None = 0
         self._heard_at = self.loop.time()
         self._unsent = 0
+        self._patience = 0.0
         self._timer = self.loop.call_later(self.daemon.config.limits.http_idle, self._check_idle)
         if self.daemon.connections > self.daemon.config.limits.connections:
             self._refuse(
@@ -59,11 +60,13 @@ class _BoundedProtocol(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._heard_at = self.loop.time()
+        self._patience = dict(self.scope).get(PATIENCE, 0)  # type: ignore[assignment]
+        self.timeout_keep_alive = max(self.config.timeout_keep_alive, round(self._patience))
         super().on_response_complete()
 
     def _check_idle(self) -> None:
         """Time that the daemon itself takes does not count, but a client that stops reading is idle."""
-        limit, now = self.daemon.config.limits.http_idle, self.loop.time()
+        limit, now = max(self.daemon.config.limits.http_idle, self._patience), self.loop.time()
         unsent = self.transport.get_write_buffer_size()
         is_answering = self.cycle is not None and not (self.cycle.more_body or self.cycle.response_complete)
         if unsent != self._unsent or (is_answering and not unsent):

@@ -15,11 +15,11 @@ from anyio.streams.tls import TLSStream
 
 from streamd.daemon.addresses import bound_address
 from streamd.daemon.config import Listen
+from streamd.daemon.connection import Connection
 from streamd.daemon.feed import last_record_end
 from streamd.daemon.health import log
 from streamd.daemon.journal import Append, now_in_microseconds
 from streamd.daemon.sources import Context, Source
-from streamd.daemon.sources.connection import Connection
 from streamd.daemon.stream import Stream
 from streamd.registry import HEAD_SIZE, codec_for
 from streamd.sdk import Codec, StreamdError

@@ -22,11 +22,9 @@ from streamd import files
 from streamd.daemon.config import Mqtt
 from streamd.daemon.health import log
 from streamd.daemon.journal import now_in_microseconds
-from streamd.daemon.sources import Context, Source
+from streamd.daemon.sources import UNREACHABLE, Context, Source
 from streamd.daemon.sources.inbox import Inbox
 from streamd.store.layout import OWN_FOLDER
-
-UNREACHABLE = "broker cannot be used"
 
 _KEEPALIVE_SECONDS = 60
 _MAX_RETRY_SECONDS = 10

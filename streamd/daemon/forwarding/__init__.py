@@ -1,0 +1,1 @@
+"""Copies archives to a central daemon, byte for byte, as they grow."""

@@ -1,0 +1,67 @@
+"""One stream on its way to the central daemon."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from streamd.daemon.forwarding.wire import Elsewhere, Piece, Place, digest_of
+from streamd.sdk import StreamdError
+from streamd.store import layout
+from streamd.store.layout import ArchiveName
+
+
+@dataclass(eq=False, slots=True)
+class Outgoing:
+    name: str
+    folder: Path
+    place: Place
+    """Where the receiver is thought to be."""
+    synced: tuple[ArchiveName, int]
+    """As in `OpenArchive`. Nothing else is sent, as recovery may cut it."""
+    is_confirmed: bool = False
+    retry_at: float = 0
+
+    @property
+    def end(self) -> Place:
+        latest, size = self.synced
+        return Place(latest.number, size)
+
+    @property
+    def lag(self) -> tuple[int, int]:
+        return self.end.number - self.place.number, self.end.byte - self.place.byte
+
+    def next_piece(self, room: int) -> Piece:
+        place, (name, size) = self.place, self.synced
+        if not self.is_confirmed:
+            return Piece(self.name, place, place.number)
+        closed = layout.archives_in(self.folder) if place.number < name.number else []
+        earlier = next((found for found in closed if place.number <= found.number < name.number), None)
+        name = earlier or name
+        piece = Piece(self.name, place, name.number, name.offset)
+        if earlier or size:
+            with self._open(name) as file:
+                size = os.fstat(file.fileno()).st_size if earlier else size
+                piece.data = os.pread(file.fileno(), max(min(room, size - piece.start), 0), piece.start)
+            piece.closes = earlier is not None and piece.start + len(piece.data) == size
+            if not (piece.data or piece.closes):
+                raise StreamdError(f"{self.folder / str(name)} has been cut short")
+        return piece
+
+    def go_to(self, answer: Elsewhere) -> None:
+        """Unless the receiver has something that this store never held."""
+        is_ours = answer.place <= self.end
+        if proof := answer.proof:
+            for name in layout.archives_in(self.folder):
+                if name.number == proof.number:
+                    with self._open(name) as file:
+                        is_ours &= digest_of(file, proof.size) == proof.digest
+        if not is_ours:
+            raise StreamdError("the receiver has other archives for it, as when this store is from a backup")
+        self.place = answer.place
+
+    def _open(self, name: ArchiveName) -> BinaryIO:
+        try:
+            return (self.folder / str(name)).open("rb")
+        except FileNotFoundError:  # it has just been closed
+            return (self.folder / str(name.closed())).open("rb")

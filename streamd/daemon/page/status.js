@@ -1,0 +1,121 @@
+// Text from the daemon enters the page only as text nodes.
+"use strict";
+
+const REFRESH_MS = 3000;
+const byId = (id) => document.getElementById(id);
+const show = (id, ...content) => byId(id).replaceChildren(...content);
+let timer;
+
+function element(tag, className, ...content) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...content);
+  return made;
+}
+
+function bytes(count) {
+  const units = ["B", "kB", "MB", "GB", "TB", "PB"];
+  for (; count >= 999.5 && units.length > 1; count /= 1000) units.shift();
+  return `${units[0] === "B" ? Math.round(count) : count.toPrecision(3)} ${units[0]}`;
+}
+
+function duration(seconds) {
+  const [unit, size] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
+  return `${Math.max(Math.floor(seconds / size), 0)} ${unit}`;
+}
+
+const ago = (time) => `${duration(Date.now() / 1000 - time)} ago`;
+const times = (ratio) => (ratio === null ? "–" : `${ratio.toFixed(1)}×`);
+
+function chart(values, unit) {
+  const shape = (tag, attributes) => {
+    const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+    return made;
+  };
+  const peak = Math.max(...values), width = values.length - 1;
+  const points = values.map((value, at) => `${at},${1 - value / (peak || 1)}`).join(" ");
+  const svg = shape("svg", { viewBox: `0 0 ${width} 1`, preserveAspectRatio: "none", role: "img" });
+  const title = Object.assign(shape("title", {}), { textContent: `Peak: ${bytes(peak)}${unit}` });
+  svg.append(title, shape("polygon", { points: `0,1 ${points} ${width},1` }), shape("polyline", { points }));
+  return svg;
+}
+
+function row(stream) {
+  const [time, message] = stream.last_anomaly ?? [];
+  const cells = [
+    stream.name,
+    chart(stream.rates, "/s"),
+    `${bytes(stream.rate)}/s`,
+    bytes(stream.size),
+    times(stream.ratio),
+    bytes(stream.backlog),
+    stream.last_anomaly ? element("span", "warn", `${ago(time)}: ${message}`) : "–",
+  ];
+  return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
+}
+
+function showState(text, kind) {
+  show("state", text);
+  byId("state").className = `pill ${kind}`;
+  document.title = `streamd: ${text}`;
+}
+
+function render(status) {
+  const { total, problems, forwarding, streams, stream_count: count } = status;
+  if (problems.some((found) => found.stops_storing)) showState("Not storing everything", "bad");
+  else if (problems.length) showState("Storing, with warnings", "warn");
+  else if (status.steps_down) showState("Storing, at a lower level", "warn");
+  else showState("Storing", "good");
+  show("about", `version ${status.version}, up for ${duration(status.uptime)}`);
+  show("problems", ...problems.map(({ problem, subject, cause, stops_storing }) =>
+    element("li", stops_storing ? "bad" : "warn", element("b", "", problem), `: ${subject}: ${cause}`)));
+  show("rate", `${bytes(total.rate)}/s`);
+  show("rate-chart", chart(total.rates, "/s"));
+  show("backlog", bytes(total.backlog));
+  show("backlog-chart", chart(status.backlogs, ""));
+  show("ratio", times(total.ratio));
+  show("ratio-note", `${bytes(status.packed)} stored in ${bytes(status.stored)}`);
+  show("journal", `${Math.round((100 * status.journal_used) / status.journal_limit)}%`);
+  show("journal-note", `${bytes(status.journal_used)} of ${bytes(status.journal_limit)}`);
+  byId("journal-bar").value = status.journal_used / status.journal_limit;
+  byId("forward-card").hidden = !forwarding;
+  if (forwarding) {
+    show("forwarded", bytes(forwarding.sent));
+    show("forward-note", forwarding.caught_up_at ? `caught up ${ago(forwarding.caught_up_at)}` : "not caught up yet");
+  }
+  show("count", streams.length < count ? `the first ${streams.length} of ${count}` : `${count}`);
+  show("rows", ...streams.map(row));
+}
+
+async function refresh() {
+  const main = document.querySelector("main"), filter = byId("filter").value;
+  try {
+    const response = await fetch(`v1/status?${new URLSearchParams({ match: `*${filter}*` })}`, {
+      headers: { Authorization: `Bearer ${sessionStorage.token ?? ""}` },
+      signal: AbortSignal.timeout(10000),
+    });
+    main.hidden = response.status === 401;
+    byId("login").hidden = !main.hidden;
+    if (main.hidden) return showState(sessionStorage.token ? "Wrong token" : "Locked", "warn");
+    const status = await response.json();
+    if (filter === byId("filter").value) render(status);
+    main.className = "";
+  } catch {
+    showState("No answer from the daemon", "bad");
+    main.className = "stale";
+  }
+  clearTimeout(timer);
+  timer = setTimeout(refresh, REFRESH_MS);
+}
+
+byId("filter").addEventListener("input", refresh);
+byId("login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  sessionStorage.token = byId("token").value.trim();
+  refresh();
+});
+if (location.hash.startsWith("#token=")) {
+  sessionStorage.token = decodeURIComponent(location.hash.slice("#token=".length));
+  history.replaceState(null, "", location.pathname);
+}
+refresh();

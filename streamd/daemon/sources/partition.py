@@ -1,0 +1,169 @@
+"""Stores the messages of one JetStream consumer, in order and once each.
+
+One ack covers a batch and all before it. That is safe because deliveries are numbered: after a gap, such as a
+lost connection leaves, nothing is acked until what the server counts as delivered has been read again.
+"""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+
+import anyio
+import msgspec
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
+from nats.js.errors import NotFoundError
+
+from streamd.daemon.config import Nats, subjects_overlap
+from streamd.daemon.health import log
+from streamd.daemon.journal import Cursor
+from streamd.daemon.sources import Context
+from streamd.daemon.sources.inbox import Inbox
+from streamd.sdk import StreamdError
+
+_BATCH_MESSAGES = 5000
+_BATCH_BYTES = 4 << 20
+_PULL_SECONDS = 10
+_ANSWER_SECONDS = 10
+_ACK_WAIT_SECONDS = 60
+_END_OF_PULL = ("404", "408")
+
+
+class Partition:
+    """`unless_stopping` gives a scope that is cancelled when the source stops."""
+
+    def __init__(
+        self,
+        context: Context,
+        config: Nats,
+        subjects: str,
+        client: Client,
+        inbox: Inbox,
+        unless_stopping: Callable[[], AbstractContextManager[anyio.CancelScope]],
+    ) -> None:
+        digest = hashlib.sha256(f"{config.stream} {config.name} {subjects}".encode()).hexdigest()[:10]
+        self.name = f"streamd-{re.sub('[^A-Za-z0-9]+', '-', subjects)[:40].strip('-')}-{digest}"
+        self._journal = context.journal
+        self._config = config
+        self._subjects = subjects
+        self._client = client
+        self._jetstream = client.jetstream(timeout=_ANSWER_SECONDS)
+        self._inbox = inbox
+        self._unless_stopping = unless_stopping
+        self._is_stopping = False
+        self._sequence = self._time = self._left = 0
+        self._arrived: list[Msg] = []
+        self._pulled = anyio.Event()
+
+    async def run(self) -> None:
+        """Returns once the source stops, with all that was stored acked."""
+        await self._journal.settle()
+        if cursor := self._journal.cursor(self.name):
+            self._sequence, self._time = msgspec.msgpack.decode(cursor)
+        durable = await self._durable()
+        assert durable.ack_floor and durable.delivered
+        done = durable.ack_floor.stream_seq
+        done = min(done, self._sequence) if self._config.replay else done
+        log.info("partition taken", subjects=self._subjects, consumer=self.name, after_sequence=done)
+        if done < durable.delivered.stream_seq:
+            again = await self._jetstream.add_consumer(
+                self._config.stream,
+                self._consumer(),
+                name=secrets.token_hex(8),
+                deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+                opt_start_seq=done + 1,
+                inactive_threshold=_ACK_WAIT_SECONDS,
+            )
+            if again.num_pending:
+                await self._consume(again, until=durable.delivered.stream_seq)
+            await self._jetstream.delete_consumer(self._config.stream, again.name)
+        await self._consume(durable)
+
+    def _consumer(self) -> ConsumerConfig:
+        return ConsumerConfig(
+            filter_subject=self._subjects,
+            ack_policy=AckPolicy.ALL,
+            ack_wait=_ACK_WAIT_SECONDS,
+            max_ack_pending=-1,
+        )
+
+    async def _durable(self) -> ConsumerInfo:
+        stream, description = self._config.stream, f"streamd: {self._config.name}"
+        with suppress(NotFoundError):
+            found: ConsumerInfo = await self._jetstream.consumer_info(stream, self.name)
+            return found
+        for other in await self._jetstream.consumers_info(stream):
+            theirs = other.config.filter_subject or ">"
+            is_peer = other.config.description == description and other.name != self.name
+            if is_peer and subjects_overlap(theirs, self._subjects):
+                raise StreamdError(f"the partition {self._subjects} overlaps {theirs}, of {other.name}")
+        return await self._jetstream.add_consumer(
+            stream, self._consumer(), durable_name=self.name, description=description
+        )
+
+    async def _consume(self, consumer: ConsumerInfo, until: int | None = None) -> None:
+        assert consumer.delivered
+        reply, expected = self._client.new_inbox(), consumer.delivered.consumer_seq + 1
+        subscription = await self._client.subscribe(reply, cb=self._on_message)
+        is_done = False
+        while not (is_done or self._is_stopping):
+            if not self._left:
+                with self._unless_stopping():
+                    await anyio.sleep(self._inbox.wait)  # the messages gather on the server
+            highest = 0, ""
+            while messages := await self._pull(consumer.name, reply):
+                highest = max(highest, self._take(messages, expected))
+                expected += len(messages)
+                if self._inbox.is_full or not self._left or not self._inbox:
+                    break
+            if highest[0]:
+                place = msgspec.msgpack.encode((self._sequence, self._time))
+                await self._inbox.store(Cursor(self.name, place))
+                await self._client.request(highest[1], b"", _ANSWER_SECONDS)
+            is_done = until is not None and (not messages or not self._left or highest[0] >= until)
+        await subscription.unsubscribe()
+
+    def _take(self, messages: list[Msg], first_delivery: int) -> tuple[int, str]:
+        """Returns the highest sequence number, and the subject that acks it."""
+        highest = 0, ""
+        for expected, message in enumerate(messages, first_delivery):
+            tokens = message.reply.split(".")  # `Msg.metadata` takes several times as long
+            sequence, delivery, time, self._left = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
+            if delivery != expected:
+                raise StreamdError(f"messages of {self._subjects} went astray, and are read again")
+            highest = max(highest, (sequence, message.reply))
+            # A server that has lost its data gives out the same numbers again, but at later times.
+            if sequence > self._sequence or time > self._time:
+                self._inbox.add(message.subject, message.data, time // 1000)
+                self._sequence, self._time = sequence, max(time, self._time)
+        return highest
+
+    async def _pull(self, consumer: str, reply: str) -> list[Msg]:
+        """What the server has, or else what comes first. nats-py's `fetch` cannot bound a batch's bytes."""
+        self._arrived, self._pulled = [], anyio.Event()
+        request = {
+            "batch": _BATCH_MESSAGES,
+            "max_bytes": _BATCH_BYTES + self._client.max_payload,
+            "no_wait": True,
+            "expires": _PULL_SECONDS * 10**9,
+        }
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._config.stream}.{consumer}"
+        with self._unless_stopping() as scope, anyio.fail_after(_PULL_SECONDS + _ANSWER_SECONDS):
+            await self._client.publish(subject, msgspec.json.encode(request), reply)
+            await self._pulled.wait()
+        self._is_stopping = scope.cancel_called
+        if self._arrived and not self._arrived[-1].reply:
+            status = self._arrived.pop().headers or {}
+            cause = status.get("Description", "no answer")
+            if status.get("Status") not in _END_OF_PULL and not ("MaxBytes" in cause and self._arrived):
+                raise StreamdError(f"the consumer of {self._subjects} cannot be read: {cause}")
+        return self._arrived
+
+    async def _on_message(self, message: Msg) -> None:
+        if not self._pulled.is_set():
+            self._arrived.append(message)
+            if not message.reply or len(self._arrived) == _BATCH_MESSAGES:
+                self._pulled.set()

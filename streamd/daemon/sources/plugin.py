@@ -1,0 +1,88 @@
+"""Runs a source that a plugin supplies."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+import anyio
+
+from streamd.daemon.config import Plugged
+from streamd.daemon.journal import Append, Cursor, now_in_microseconds
+from streamd.daemon.sources import Context, Source
+from streamd.daemon.sources.inbox import Inbox
+from streamd.store.names import escape
+
+FAILING = "source is failing"
+
+_FIRST_RETRY_SECONDS = 0.1
+_MAX_RETRY_SECONDS = 10
+_RECOVERY_SECONDS = 30
+
+
+class PluginSource(Source):
+    """It is also the plugin's `Inlet`."""
+
+    def __init__(self, context: Context, config: Plugged) -> None:
+        super().__init__(context)
+        self._name = config.name
+        self._owner = f"source/{config.name}"
+        self._source, self._options = config.resolve()
+        self._inbox = Inbox(context, config.name)
+
+    async def append(self, stream: str, data: bytes, cursor: bytes | None = None) -> None:
+        if data := bytes(memoryview(data)):  # the plugin may use its buffer again
+            journal = self.context.journal
+            append = Append(journal.stream(self._stream_name(stream)), [data], [now_in_microseconds()])
+            append.cursor = self._as_cursor(cursor)
+            await journal.append_when_possible([append])
+            self._is_working()
+
+    async def publish(self, stream: str, messages: Sequence[bytes], cursor: bytes | None = None) -> None:
+        arrived = now_in_microseconds()
+        for payload in [bytes(memoryview(message)) for message in messages]:
+            self._inbox.add(stream, payload, arrived)
+        await self._inbox.store(self._as_cursor(cursor))
+        self._is_working()
+
+    def cursor(self) -> bytes | None:
+        return self.context.journal.cursor(self._owner)
+
+    def size(self, stream: str) -> int:
+        found = self.context.journal.find(self._stream_name(stream))
+        return found.size if found else 0
+
+    async def run(self) -> None:
+        """A task of its own is cancelled once, as a plugin written for asyncio expects."""
+        task = asyncio.create_task(self._keep_running())
+        await self.stopping.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        self._is_working()
+
+    async def _keep_running(self) -> None:
+        delay = _FIRST_RETRY_SECONDS
+        while not self.stopping.is_set():
+            await self.context.journal.settle()  # so that `size` counts what an earlier run left under way
+            started = time.monotonic()
+            recovered = asyncio.get_running_loop().call_later(_RECOVERY_SECONDS, self._is_working)
+            try:
+                await self._source.run(self._options, self)
+                self._is_working()
+                return
+            except (Exception, SystemExit) as error:
+                self.context.health.report(FAILING, self._name, f"{type(error).__name__}: {error}")
+            finally:
+                recovered.cancel()
+            has_lasted = time.monotonic() - started > _RECOVERY_SECONDS
+            delay = _FIRST_RETRY_SECONDS if has_lasted else min(2 * delay, _MAX_RETRY_SECONDS)
+            with anyio.move_on_after(delay):
+                await self.stopping.wait()
+
+    def _as_cursor(self, place: bytes | None) -> Cursor | None:
+        return None if place is None else Cursor(self._owner, bytes(memoryview(place)))
+
+    def _is_working(self) -> None:
+        self.context.health.clear(FAILING, self._name)
+
+    def _stream_name(self, stream: str) -> str:
+        return escape(f"{self._name}/{stream}")

@@ -1,0 +1,152 @@
+import random
+import shutil
+
+import msgspec
+import pytest
+
+import fleet_bench
+import streamd
+from daemon_probes import EAGER, FAULTY, ZSTD, archived, health
+from fleet_bench import CENTRE, FORWARD, TOKEN, archives_under
+from harness import Line, free_port, wait_for
+from streamd.daemon.backup import back_up
+from streamd.daemon.forwarding import wire
+from streamd.daemon.forwarding.wire import Elsewhere, Failed, Piece, Place
+
+
+@pytest.fixture
+def port(tmp_path):
+    (tmp_path / "token").write_text(TOKEN + "\r\n")
+    return free_port()
+
+
+@pytest.fixture
+def centre(serve, port):
+    return serve(CENTRE.format(port) + '[limits]\nhttp_idle = "1s"', folder="centre")
+
+
+def same(gateway, centre):
+    wait_for(lambda: archives_under(gateway.store) == archives_under(centre.store / "site"), "a whole copy")
+
+
+def ship(centre, *pieces, token=TOKEN, sender="one"):
+    body = msgspec.msgpack.encode(wire.Shipment(sender, 1.0, list(pieces)))
+    status, answer = centre.request("POST", wire.PATH, body, {"Authorization": f"Bearer {token}"})
+    return msgspec.msgpack.decode(answer, type=wire.Receipt).refusals if status == 200 else status
+
+
+def test_cuts_and_power_cuts_leave_an_identical_copy(tmp_path):
+    assert "all identical" in fleet_bench.forwarding(tmp_path, faults=4, seed=1)
+
+
+def test_the_centre_needs_no_codec_and_gets_the_references(serve, centre, port, faulty, tmp_path, cli):
+    (tmp_path / "genome.fa").write_bytes(random.Random(0).randbytes(600_000))
+    route = FAULTY + 'reference = "../genome.fa"\n'
+    gateway = serve(EAGER + route + FORWARD.format(port) + 'match = ["sent/*"]', folder="gateway", env=faulty)
+    gateway.wait_event("route ready")
+    assert gateway.post("sent/a", b"one\n") == gateway.post("private", b"two\n") == 200
+    gateway.stop()
+    assert [path.relative_to(centre.store).as_posix() for path in centre.archives()] == [
+        "site/sent/a/00000000-0.smd"
+    ]
+    assert cli("cat", "--store", centre.store, "site/sent/a", env=faulty).stdout == b"one\n"
+
+
+def test_one_connection_outlasts_the_idle_limit_and_the_centre_leaves_open_archives_alone(
+    serve, centre, port
+):
+    with Line(port) as line:
+        gateway = serve(EAGER + ZSTD + FORWARD.format(line.port).replace("50ms", "1.5s"), folder="gateway")
+        gateway.post("a", b"one\n")
+        wait_for(lambda: centre.read("site/a") == b"one\n")
+        assert line.connections == 1
+        centre.stop()
+        assert centre.start().post("site/a", b"foreign") == 409
+        gateway.post("a", b"two\n")
+        gateway.stop()
+    assert archives_under(gateway.store) == archives_under(centre.store / "site")
+
+
+def test_the_receiver_takes_only_sound_records_in_their_place(centre):
+    archive = streamd.compress(random.Random(0).randbytes(1000))
+    start, flipped = Place(0, 0), archive[:500] + bytes([archive[500] ^ 1]) + archive[501:]
+    whole = Piece("a", start, 0, 0, archive, closes=True)
+    assert [ship(centre, whole, token=token) for token in ("", "wrong", centre.token)] == [401] * 3
+    assert centre.request("GET", "/v1/streams/site/a", None, {"Authorization": f"Bearer {TOKEN}"})[0] == 401
+    assert ship(centre, Piece("../a", start, 0, 0, archive)) == 409
+    for bad in (Piece("a", start, 0, 0, flipped), Piece("a", start, 0, 7, archive)):
+        assert isinstance(ship(centre, bad)[0], Failed)
+    assert centre.archives("*.smd*") == []
+    assert ship(centre, Piece("a", start, 0, 0, archive[:500])) == {}
+    assert ship(centre, Piece("a", Place(0, 500), 0, 0, archive[500:], closes=True)) == {}
+    again = ship(centre, whole)[0]
+    assert (type(again), again.place) == (Elsewhere, Place(1, 0))
+    assert ship(centre, Piece("b", start, 0, 0, archive), sender="another") == 409
+    assert [path.read_bytes() for path in centre.archives("*.smd*")] == [archive]
+
+
+def test_a_centre_from_a_backup_catches_up_and_a_gateway_from_one_is_refused(serve, centre, port, tmp_path):
+    gateway = serve(EAGER + ZSTD + FORWARD.format(port), folder="gateway")
+    gateway.post("a", b"one\n")
+    archived(gateway, 4)
+    same(gateway, centre)
+    for daemon, name in ((centre, "centre.old"), (gateway, "gateway.old")):
+        back_up(daemon.store, tmp_path / name)
+    gateway.post("a", b"two\n")
+    gateway.stop()
+
+    def restore(daemon, name):
+        daemon.kill()
+        shutil.rmtree(daemon.store)
+        (tmp_path / name).rename(daemon.store)
+        daemon.start()
+
+    restore(centre, "centre.old")
+    same(gateway.start(), centre)
+    restore(gateway, "gateway.old")
+    gateway.post("a", b"2\n")
+    assert "other archives" in gateway.wait_event("stream cannot be forwarded")["cause"]
+    assert (health(gateway)[0], centre.read("site/a")) == (200, b"one\ntwo\n")
+
+
+def test_a_damaged_archive_holds_up_only_its_stream_until_it_is_moved_away(serve, centre, port):
+    gateway = serve(EAGER + ZSTD, folder="gateway")
+    gateway.post("a", random.Random(0).randbytes(1000))
+    gateway.stop()
+    [path] = gateway.archives()
+    path.write_bytes(path.read_bytes()[:500] + bytes(10) + path.read_bytes()[510:])
+    gateway.configure(EAGER + ZSTD + FORWARD.format(port))
+    gateway.start()
+    assert gateway.post("a", b"later") == gateway.post("b", b"other") == 200
+    assert "checksum" in gateway.wait_event("stream cannot be forwarded")["cause"]
+    wait_for(lambda: centre.read("site/b") == b"other")
+    path.unlink()
+    gateway.reload()
+    same(gateway, centre)
+
+
+def test_tls(serve, port, certificate, tmp_path):
+    certificate("centre")
+    certificate("other")
+    secure = 'tls_cert = "../centre.crt"\ntls_key = "../centre.key"\n[[receive]]'
+    centre = serve(CENTRE.format(port).replace("[[receive]]", secure), folder="centre")
+    config = EAGER + ZSTD + FORWARD.format(port).replace("http:", "https:") + 'tls_ca = "../{}.crt"'
+    gateway = serve(config.format("other"), folder="gateway")
+    gateway.post("a", b"one\n")
+    assert "CERTIFICATE" in gateway.wait_event("cannot forward")["cause"]
+    gateway.configure(config.format("centre"))
+    gateway.reload()
+    wait_for(lambda: centre.read("site/a") == b"one\n")
+
+
+def test_expiry_waits_until_an_archive_is_forwarded(serve, port):
+    forward = FORWARD.format(port) + 'match = ["sent"]\n'
+    gateway = serve(EAGER + 'close_size = "1B"\n' + ZSTD + 'max_age = "1ms"\n' + forward, folder="gateway")
+    for count, name in enumerate(("sent", "local"), 1):
+        gateway.post(name, b"one\n")
+        gateway.wait_event("archive closed", count)
+    wait_for(lambda: not gateway.archives("local/*"))
+    assert gateway.archives("sent/*")
+    centre = serve(CENTRE.format(port), folder="centre")
+    wait_for(lambda: not gateway.archives())
+    assert centre.read("site/sent") == b"one\n"

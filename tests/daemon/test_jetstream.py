@@ -1,0 +1,110 @@
+import shutil
+import time
+
+import pytest
+
+import fleet_bench
+from daemon_probes import ZSTD
+from fleet_bench import jetstream_config, publish, stored_messages
+from harness import Disk, free_port, nats_server, wait_for
+from streamd.store.reader import Store
+
+QUICK = 'takeover_after = "1s"\n'
+
+
+@pytest.fixture
+def port(tmp_path, program):
+    program("nats-server")
+    with nats_server(tmp_path) as port:
+        publish(port, [])
+        yield port
+
+
+def holds(daemon, *payloads):
+    wait_for(lambda: stored_messages(daemon) == {"plant.0.a": list(payloads)}, "the messages")
+
+
+def test_three_daemons_with_kills_store_every_message_once(tmp_path, program):
+    program("nats-server")
+    assert "messages once" in fleet_bench.jetstream(tmp_path, faults=3, seed=1)
+
+
+def test_payloads_of_any_size_keep_the_time_of_their_publishing(serve, port):
+    sent, before = [b"", b"two\nlines", *[bytes([n]) * 1_000_000 for n in range(7)]], time.time()
+    publish(port, [("plant.1.a", b"another partition"), *(("plant.0.a", payload) for payload in sent)])
+    after = time.time()
+    daemon = serve(jetstream_config(port, [0]) + ZSTD)
+    holds(daemon, *sent)
+    with Store(daemon.store) as store:
+        assert all(before < message.time / 1e6 < after for message in store.messages("nats/plant.0.a"))
+    assert not daemon.events("broker cannot be used")
+
+
+def test_a_standby_takes_over_what_a_dead_daemon_had_not_stored(serve, port, tmp_path):
+    (tmp_path / "first").mkdir()
+    disk, config = Disk(tmp_path / "first"), jetstream_config(port, [0], QUICK) + ZSTD
+    first = serve(config, folder="first", env=disk.env)
+    publish(port, [("plant.0.a", b"one")])
+    holds(first, b"one")
+    standby = serve(config, folder="standby")
+    standby.wait_event("standing by")
+    disk.fill()
+    publish(port, [("plant.0.a", b"two")])
+    first.wait_event("journal cannot be written")
+    assert not standby.events("partition taken")
+    first.kill()
+    publish(port, [("plant.0.a", b"three")])
+    holds(standby, b"two", b"three")
+    holds(first, b"one")
+
+
+def test_a_server_that_has_lost_its_data_numbers_anew_and_nothing_is_skipped(serve, tmp_path, program):
+    program("nats-server")
+    port, sent = free_port(), []
+    daemon = serve(jetstream_config(port, [0]) + ZSTD)
+    for count, payload in enumerate([b"one", b"two"], 1):
+        daemon.wait_event("broker cannot be used", count)
+        with nats_server(tmp_path, port):
+            publish(port, [("plant.0.a", payload)])
+            holds(daemon, *(sent := [*sent, payload]))
+            daemon.wait_event("problem over", count)
+        shutil.rmtree(tmp_path / "jetstream")
+
+
+def test_a_partition_that_overlaps_another_daemons_is_refused(serve, port):
+    daemon = serve(jetstream_config(port, [0]))
+    daemon.wait_event("partition taken")
+    daemon.configure(jetstream_config(port, ["*"]))
+    daemon.reload()
+    assert "overlaps plant.0.>" in daemon.wait_event("broker cannot be used")["cause"]
+
+
+def test_tls_and_a_password(serve, tmp_path, program, certificate):
+    program("nats-server")
+    cert, key = certificate("server")
+    flags = "--user", "me", "--pass", "sesame", "--tls", "--tlscert", cert, "--tlskey", key
+    with nats_server(tmp_path, None, *flags) as port:
+        access = 'tls_ca = "server.crt"\nusername = "me"\npassword_file = "{}"'
+        config = jetstream_config(port, [0], access).replace("nats://", "tls://")
+        for name, password, cause in (
+            ("wrong", "no", "Authorization"),
+            ("right", "sesame", "stream not found"),
+        ):
+            (tmp_path / name).write_text(password)
+            daemon = serve(config.format(name))
+            assert cause in daemon.wait_event("broker cannot be used")["cause"]
+            daemon.stop()
+
+
+def test_grouped_subjects_with_a_commit_interval(serve, port, cli):
+    group = '[[route]]\nmatch = "nats/*"\ngroup = "all"\n[limits]\ncommit_interval = "300ms"'
+    daemon, wanted = serve(jetstream_config(port, [0]) + group), {}
+    for batch in range(3):
+        messages = [(f"plant.0.{n % 7}", b"%d.%d" % (batch, n)) for n in range(6000 if batch else 7)]
+        publish(port, messages)
+        for subject, payload in messages:
+            wanted.setdefault(subject, []).append(payload)
+    wait_for(lambda: stored_messages(daemon) == wanted)
+    daemon.stop()
+    assert len(daemon.archives()) == 1
+    assert cli("cat", "--store", "store", "nats/plant.0.3").stdout.split() == wanted["plant.0.3"]

@@ -1,0 +1,117 @@
+import html
+import json
+import os
+import pty
+import re
+import subprocess
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from daemon_probes import EAGER, FAULTY, archived
+from harness import STREAMD, browser_command
+from streamd.daemon import meter
+from streamd.daemon.health import Health
+from streamd.daemon.monitor import Monitor
+
+MARKUP = "<img src=x onerror=\"document.title='run'\">&amp;"
+
+
+@pytest.fixture
+def daemon(serve, faulty, tmp_path):
+    """With one stream that is packed and has an anomaly, and one that waits."""
+    waiting = '[[route]]\nmatch = "waits"\ncodec = "faulty"\nreference = "genome.fa"\n'
+    (tmp_path / "genome.fa").write_bytes(b"WAIT")
+    daemon = serve(EAGER + waiting + FAULTY, env=faulty)
+    daemon.post(MARKUP, b"SPIKE\n" * 2)
+    daemon.post("waits", bytes(1500))
+    archived(daemon, 12, MARKUP)
+    yield daemon
+    daemon.stop()
+
+
+def test_metrics_pass_promtool_and_name_no_stream(daemon, program):
+    def series():
+        text = daemon.request("GET", "/metrics")[1]
+        return text, dict(line.rsplit(" ", 1) for line in text.decode().splitlines() if line[0] != "#")
+
+    text, before = series()
+    subprocess.run([program("promtool"), "check", "metrics"], input=text, check=True)
+    wanted = {
+        "anomalies_total": 2,
+        "received_bytes_total": 1512,
+        "packed_bytes_total": 12,
+        "backlog_bytes": 1500,
+    }
+    assert {name: float(before[f"streamd_{name}"]) for name in wanted} == wanted
+    for number in range(20):
+        daemon.post(f"more/{number}", b"x")
+    assert series()[1].keys() == before.keys()
+
+
+def test_status(daemon, cli):
+    assert daemon.request("GET", "/v1/status")[0] == 401
+    [waits] = json.loads(cli("status", "--store", "store", "--json", "w*").stdout)["streams"]
+    assert (waits["size"], waits["backlog"], waits["ratio"], waits["rate"] > 0) == (1500, 1500, None, True)
+    table = cli("status", "--store", "store").stdout.decode()
+    assert re.search(rf"^{re.escape(MARKUP)} .* 12 B .* a spike\nwaits .* 1.5 kB  -$", table, re.MULTILINE)
+    assert b"no daemon is running" in cli("status", "--store", ".", code=1).stderr
+
+
+def test_status_fails_while_data_is_not_stored(serve, tmp_path, cli):
+    (tmp_path / "run").mkdir()
+    daemon = serve('[[watch]]\npath = "../run"\npoll = "20ms"', folder="deep" * 30)
+    (tmp_path / "run").rmdir()
+    daemon.wait_event("folder cannot be read")
+    assert b"folder cannot be read" in cli("status", "--store", daemon.store, code=1).stdout
+
+
+def test_the_page_shows_names_as_text_and_nothing_without_the_token(daemon, program, tmp_path):
+    def page(fragment):
+        address = f"http://127.0.0.1:{daemon.port('http')}/{fragment}"
+        command = browser_command(program("chromium"), tmp_path / f"profile{len(fragment)}")
+        return subprocess.run(
+            [*command, "--dump-dom", address], capture_output=True, text=True, timeout=120
+        ).stdout
+
+    shown, locked = page(f"#token={daemon.token}"), page("")
+    assert f">{html.escape(MARKUP, quote=False)}</td>" in shown
+    assert ("<title>streamd: Storing</title>" in shown, "<img" in shown, shown.count("<polyline")) == (
+        True,
+        False,
+        4,
+    )
+    assert re.search(r"ago: a spike.*>waits<.*>1\.50 kB<", shown)
+    assert ("<title>streamd: Locked</title>" in locked, "waits" in locked) == (True, False)
+
+
+def test_a_write_that_hangs_is_a_problem():
+    health, journal = Health(), SimpleNamespace(busy_since=time.monotonic() - 60)
+    monitor = Monitor(journal, SimpleNamespace(busy_since=journal.busy_since), None, health)
+    monitor.check_progress()
+    assert list(health.problems) == [("journal stalled", "journal")]
+    journal.busy_since = None
+    monitor.check_progress()
+    assert not health.problems
+
+
+def test_a_history_forgets_with_time(monkeypatch):
+    history, now = meter.History(), [0]
+    monkeypatch.setattr(meter.time, "monotonic", lambda: now[0])
+    for now[0] in (1000, 1005, 1020):
+        history.add(500)
+    now[0] = 1030
+    assert (history.rates()[-4:], history.rate(uptime=30)) == ([0, 100, 0, 50], 50)
+    now[0] = 5000
+    assert (set(history.rates()), history.rate(uptime=4000)) == ({0}, 0)
+
+
+def test_the_log_is_not_json_on_a_terminal(tmp_path):
+    screen, terminal = pty.openpty()
+    with subprocess.Popen([STREAMD, "serve", "--store", tmp_path], stderr=terminal) as process:
+        first = os.read(screen, 1000)
+        process.terminate()
+    os.close(screen)
+    os.close(terminal)
+    assert (b"ready" in first, b'"event"' in first) == (True, False)
