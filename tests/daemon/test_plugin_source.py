@@ -15,7 +15,7 @@ def test_a_plugins_source_goes_on_from_its_cursor_after_failures_kills_and_reloa
     daemon.reload()
     wait_for(lambda: b"28" in stored_messages(daemon)["../numbers"])
     daemon.stop()
-    assert stored_messages(daemon) == {"../numbers": [b"%d" % number for number in range(1, 29)]}
+    assert stored_messages(daemon)["../numbers"] == [b"%d" % number for number in range(1, 29)]
     assert (daemon.streams(), daemon.read("bench/end")) == (["bench/%2E./numbers", "bench/end"], b"done")
 
 

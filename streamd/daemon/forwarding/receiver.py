@@ -11,7 +11,8 @@ from pathlib import Path
 import anyio
 
 from streamd import files
-from streamd.archive.records import MAX_BODY, MAX_MARKS_SIZE, Header, Marks, Parser
+from streamd.archive.marks import MAX_MARKS_SIZE
+from streamd.archive.records import MAX_BODY, Header, Marks, Parser
 from streamd.attachments import Need, _copy_path
 from streamd.daemon.config import Config
 from streamd.daemon.forwarding import wire

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import anyio
 import msgspec
@@ -89,18 +90,7 @@ class JetStreamSource(Source):
 
         try:
             with self._unless_stopping() as connecting:
-                await client.connect(
-                    self._config.servers,
-                    name="streamd",
-                    user=self._config.username,
-                    password=self._password,
-                    tls=self._tls,
-                    allow_reconnect=False,
-                    max_reconnect_attempts=1,
-                    reconnect_time_wait=0,
-                    error_cb=on_error,
-                    closed_cb=on_close,
-                )
+                await self._connect(client, error_cb=on_error, closed_cb=on_close)
                 self._cause = None
                 bucket = await self._bucket(client)
             if connecting.cancel_called:
@@ -114,6 +104,23 @@ class JetStreamSource(Source):
         finally:
             with anyio.move_on_after(2, shield=True), contextlib.suppress(NatsError, OSError):
                 await client.close()
+
+    async def _connect(self, client: Client, **callbacks: Any) -> None:
+        try:
+            await client.connect(
+                self._config.servers,
+                name="streamd",
+                user=self._config.username,
+                password=self._password,
+                tls=self._tls,
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                **callbacks,
+            )
+        except ConnectionError as error:
+            self._cause = None
+            raise StreamdError("the server hung up, as it does on an Authorization Violation") from error
 
     async def _bucket(self, client: Client) -> KeyValue:
         jetstream = client.jetstream()

@@ -17,7 +17,7 @@ from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
 from nats.js.errors import NotFoundError
 
-from streamd.daemon.config import Nats, subjects_overlap
+from streamd.daemon.config.remote import Nats, subjects_overlap
 from streamd.daemon.health import log
 from streamd.daemon.journal import Cursor
 from streamd.daemon.sources import Context
@@ -27,6 +27,7 @@ from streamd.sdk import StreamdError
 _BATCH_MESSAGES = 5000
 _BATCH_BYTES = 4 << 20
 _PULL_SECONDS = 10
+_LAST_PULL_SECONDS = 0.2
 _ANSWER_SECONDS = 10
 _ACK_WAIT_SECONDS = 60
 _END_OF_PULL = ("404", "408")
@@ -54,8 +55,12 @@ class Partition:
         self._inbox = inbox
         self._unless_stopping = unless_stopping
         self._is_stopping = False
-        self._sequence = self._time = self._left = 0
+        self._sequence = self._time = 0
+        self._delivered = self._left = 0
+        """The consumer's count of its deliveries, and of the messages that it still has."""
         self._arrived: list[Msg] = []
+        self._reply = ""
+        self._status: dict[str, str] = {}
         self._pulled = anyio.Event()
 
     async def run(self) -> None:
@@ -77,8 +82,7 @@ class Partition:
                 opt_start_seq=done + 1,
                 inactive_threshold=_ACK_WAIT_SECONDS,
             )
-            if again.num_pending:
-                await self._consume(again, until=durable.delivered.stream_seq)
+            await self._consume(again, until=durable.delivered.stream_seq)
             await self._jetstream.delete_consumer(self._config.stream, again.name)
         await self._consume(durable)
 
@@ -104,35 +108,42 @@ class Partition:
             stream, self._consumer(), durable_name=self.name, description=description
         )
 
-    async def _consume(self, consumer: ConsumerInfo, until: int | None = None) -> None:
+    async def _consume(self, consumer: ConsumerInfo, until: int = 0) -> None:
         assert consumer.delivered
-        reply, expected = self._client.new_inbox(), consumer.delivered.consumer_seq + 1
-        subscription = await self._client.subscribe(reply, cb=self._on_message)
-        is_done = False
-        while not (is_done or self._is_stopping):
+        inbox, self._arrived = self._client.new_inbox(), []
+        self._delivered, self._left = consumer.delivered.consumer_seq, consumer.num_pending or 0
+        subscription = await self._client.subscribe(f"{inbox}.*", cb=self._on_message)
+        while not self._is_stopping:
             if not self._left:
                 with self._unless_stopping():
                     await anyio.sleep(self._inbox.wait)  # the messages gather on the server
-            highest = 0, ""
-            while messages := await self._pull(consumer.name, reply):
-                highest = max(highest, self._take(messages, expected))
-                expected += len(messages)
-                if self._inbox.is_full or not self._left or not self._inbox:
+            highest, seconds = (0, ""), _LAST_PULL_SECONDS if until and not self._left else _PULL_SECONDS
+            while messages := await self._pull(consumer.name, inbox, seconds):
+                highest = max(highest, self._take(messages))
+                if self._inbox.is_full or not (self._left and self._inbox):
                     break
             if highest[0]:
                 place = msgspec.msgpack.encode((self._sequence, self._time))
                 await self._inbox.store(Cursor(self.name, place))
                 await self._client.request(highest[1], b"", _ANSWER_SECONDS)
-            is_done = until is not None and (not messages or not self._left or highest[0] >= until)
+            # The message with the number `until` may be gone, or another partition's.
+            if until and (highest[0] >= until or (not messages and await self._is_exhausted(consumer.name))):
+                break
         await subscription.unsubscribe()
 
-    def _take(self, messages: list[Msg], first_delivery: int) -> tuple[int, str]:
+    async def _is_exhausted(self, name: str) -> bool:
+        consumer = await self._jetstream.consumer_info(self._config.stream, name)
+        self._left = consumer.num_pending
+        return not self._left and consumer.delivered.consumer_seq == self._delivered
+
+    def _take(self, messages: list[Msg]) -> tuple[int, str]:
         """Returns the highest sequence number, and the subject that acks it."""
         highest = 0, ""
-        for expected, message in enumerate(messages, first_delivery):
+        for message in messages:
             tokens = message.reply.split(".")  # `Msg.metadata` takes several times as long
             sequence, delivery, time, self._left = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
-            if delivery != expected:
+            self._delivered += 1
+            if delivery != self._delivered:
                 raise StreamdError(f"messages of {self._subjects} went astray, and are read again")
             highest = max(highest, (sequence, message.reply))
             # A server that has lost its data gives out the same numbers again, but at later times.
@@ -141,29 +152,32 @@ class Partition:
                 self._sequence, self._time = sequence, max(time, self._time)
         return highest
 
-    async def _pull(self, consumer: str, reply: str) -> list[Msg]:
+    async def _pull(self, consumer: str, inbox: str, seconds: float) -> list[Msg]:
         """What the server has, or else what comes first. nats-py's `fetch` cannot bound a batch's bytes."""
-        self._arrived, self._pulled = [], anyio.Event()
+        self._reply, self._status, self._pulled = f"{inbox}.{secrets.token_hex(4)}", {}, anyio.Event()
         request = {
             "batch": _BATCH_MESSAGES,
             "max_bytes": _BATCH_BYTES + self._client.max_payload,
             "no_wait": True,
-            "expires": _PULL_SECONDS * 10**9,
+            "expires": round(seconds * 1e9),
         }
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._config.stream}.{consumer}"
-        with self._unless_stopping() as scope, anyio.fail_after(_PULL_SECONDS + _ANSWER_SECONDS):
-            await self._client.publish(subject, msgspec.json.encode(request), reply)
-            await self._pulled.wait()
+        # A server may drop an expired request in silence. One that is gone fails the lease's renewal.
+        with self._unless_stopping() as scope, anyio.move_on_after(seconds * 1.2):
+            if not self._arrived:
+                await self._client.publish(subject, msgspec.json.encode(request), self._reply)
+                await self._pulled.wait()
         self._is_stopping = scope.cancel_called
-        if self._arrived and not self._arrived[-1].reply:
-            status = self._arrived.pop().headers or {}
-            cause = status.get("Description", "no answer")
-            if status.get("Status") not in _END_OF_PULL and not ("MaxBytes" in cause and self._arrived):
-                raise StreamdError(f"the consumer of {self._subjects} cannot be read: {cause}")
-        return self._arrived
+        messages, self._arrived = self._arrived, []
+        if self._status and self._status.get("Status") not in _END_OF_PULL and not messages:
+            cause = self._status.get("Description", "it is gone")
+            raise StreamdError(f"the consumer of {self._subjects} cannot be read: {cause}")
+        return messages
 
     async def _on_message(self, message: Msg) -> None:
-        if not self._pulled.is_set():
+        if message.reply:
             self._arrived.append(message)
-            if not message.reply or len(self._arrived) == _BATCH_MESSAGES:
-                self._pulled.set()
+        elif message.subject == self._reply:
+            self._status = message.headers or {}
+        if self._status or len(self._arrived) >= _BATCH_MESSAGES:
+            self._pulled.set()
