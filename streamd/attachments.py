@@ -41,6 +41,13 @@ class Attachments(msgspec.Struct, frozen=True):
             codec, digests["reference"] = codec.with_reference(self.reference)
         if self.model is not None:
             model, digests["model"] = load_model(self.model)
+            if model.reference != digests.get("reference"):
+                wanted = (
+                    f"the reference with the hash {model.reference.hex()}"
+                    if model.reference
+                    else "no reference"
+                )
+                raise StreamdError(f"the model {self.model} goes with {wanted}")
         needs = [
             Need(kind, _stored_name(path), digests[kind])
             for kind, path in self._given().items()
@@ -67,8 +74,11 @@ class Attachments(msgspec.Struct, frozen=True):
             _keep(self.model, copies, lambda copy: load_model(copy)[1]) if self.model else None,
         )
 
+    def includes(self, path: Path) -> bool:
+        return path.exists() and any(map(path.samefile, self._given().values()))
+
     def _locate(self, need: Need) -> Path:
-        if self.copies is not None and (copy := _copy_path(self.copies, need)).is_file():
+        if self.copies is not None and (copy := copy_path(self.copies, need)).is_file():
             return copy
         if need.kind not in self._given():
             raise StreamdError(f"the archive needs {need}; give it with --{need.kind}")
@@ -79,7 +89,7 @@ class Attachments(msgspec.Struct, frozen=True):
         return {kind: path for kind, path in both.items() if path is not None}
 
 
-def _copy_path(copies: Path, need: Need) -> Path:
+def copy_path(copies: Path, need: Need) -> Path:
     return copies / need.digest.hex() / Path(need.name).name
 
 

@@ -25,6 +25,8 @@ class Model(msgspec.Struct, frozen=True, array_like=True):
     codec_version: int
     options: dict[str, Any]
     lessons: list[Lesson]
+    reference: bytes | None = None
+    """The hash of the reference that it was trained with."""
 
     def to_bytes(self) -> bytes:
         packer = zstandard.ZstdCompressor(level=12, write_checksum=True)

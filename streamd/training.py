@@ -17,7 +17,8 @@ _PIECE_SIZE = 20_160
 
 def excerpts(codec: Codec[Any], samples: Iterable[bytes], size: int = DEFAULT_SIZE) -> list[bytes]:
     """About `size` bytes of whole records, evenly spread over the samples, from the first on."""
-    pieces = [piece for sample in samples for piece in _pieces(codec, sample, min(size, _PIECE_SIZE))]
+    piece_size = _PIECE_SIZE if size >= 8 * _PIECE_SIZE else min(size, _PIECE_SIZE // 8)
+    pieces = [piece for sample in samples for piece in _pieces(codec, sample, piece_size)]
     total = sum(map(len, pieces))
     chosen, taken = [], 0
     for piece, passed in zip(pieces, itertools.accumulate(map(len, pieces), initial=0), strict=False):
@@ -27,10 +28,12 @@ def excerpts(codec: Codec[Any], samples: Iterable[bytes], size: int = DEFAULT_SI
     return chosen
 
 
-def train(codec: Codec[Any], options: Options, chunks: Sequence[bytes]) -> Model:
+def train(
+    codec: Codec[Any], options: Options, chunks: Sequence[bytes], reference: bytes | None = None
+) -> Model:
     encoder = codec.encoder(options)
     lessons = [Lesson(chunk, encoder.encode(chunk).payload) for chunk in chunks]
-    return Model(codec.name, codec.version, msgspec.structs.asdict(options), lessons)
+    return Model(codec.name, codec.version, msgspec.structs.asdict(options), lessons, reference)
 
 
 def _pieces(codec: Codec[Any], sample: bytes, size: int) -> Iterator[bytes]:

@@ -52,7 +52,8 @@ INLINE KmerBucket *kmer_bucket(const Reference *reference, uint64_t hash) {
 
 // Where the first base of `kmer` lies, if the 22-mer at `start` is it or its reverse complement.
 INLINE Locus confirm_kmer(const Reference *reference, uint32_t start, Kmer kmer) {
-  if (!within(reference, reference_locus(start, false))) return NOWHERE;
+  if (start < REFERENCE_MARGIN || (uint64_t)start + KMER_SIZE > REFERENCE_MARGIN + reference->size)
+    return NOWHERE;
   uint64_t found =
       bases_behind(packed_bases(reference), start + KMER_SIZE, 1) & ((1ull << 2 * KMER_SIZE) - 1);
   return found == kmer.forward   ? reference_locus(start, false)

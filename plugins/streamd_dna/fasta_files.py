@@ -35,7 +35,7 @@ def pieces(path: Path) -> Iterator[str | bytes]:
 
 def _text(path: Path) -> Iterator[bytes]:
     """Pieces that end anywhere but in a title."""
-    with gzip.open(path) if path.suffix.lower() in (".gz", ".bgz") else path.open("rb") as file:
+    with path.open("rb") as raw, gzip.open(raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw as file:
         text = file.read(_PIECE_SIZE).removeprefix(codecs.BOM_UTF8).replace(b"\r", b"\n")
         while more := file.read(_PIECE_SIZE).replace(b"\r", b"\n"):
             last_line = text.rfind(b"\n") + 1

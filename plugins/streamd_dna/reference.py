@@ -89,9 +89,11 @@ def _load(path: Path, stamp: tuple[int, int, int]) -> Reference:
     index, reference = _build(path, stamp)
     if reference.bases < SAVED_FROM:
         return reference
-    place = beside if os.access(path.parent, os.W_OK) else cached
-    _save(index, place, path.stat().st_mode & 0o666)
-    return _open_saved(place, stamp) or reference
+    for place in beside, cached:
+        with contextlib.suppress(OSError):  # read-only or full: the index in memory serves as well
+            _save(index, place, path.stat().st_mode & 0o666)
+            return _open_saved(place, stamp) or reference
+    return reference
 
 
 def _open_saved(place: Path, stamp: tuple[int, int, int]) -> Reference | None:
@@ -147,6 +149,9 @@ def _save(index: mmap.mmap, place: Path, mode: int) -> None:
     place.parent.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".streamd-", dir=place.parent) as folder:
         temporary = Path(folder, place.name)
-        temporary.write_bytes(index)
+        with temporary.open("wb") as file:
+            file.write(index)
+            file.flush()
+            os.fsync(file.fileno())
         temporary.chmod(mode)
         temporary.replace(place)

@@ -26,6 +26,8 @@ class _Stages:
     def __init__(self, options: DnaOptions, reference: Reference | None) -> None:
         if options.relative and reference is None:
             raise StreamdError("the option `relative` needs a reference")
+        if options.content == "protein" and reference is not None:
+            raise StreamdError("a reference is for nucleotides, and this is protein")
         self._options = options
         self._models = {stream: Model(stream, options, reference) for stream in Stream}
         self._copies = deque([self._models[Stream.QUALITIES]])

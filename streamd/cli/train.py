@@ -47,15 +47,17 @@ def train(
         raise click.BadParameter(f"it must be from 1 byte to {MAX_SAMPLE >> 21} MiB", param_hint="--size")
     if not force:
         files.refuse_existing(output)
-    if output.exists() and any(name != STANDARD and output.samefile(name) for name in samples):
+    if output.exists() and any(
+        output.samefile(name) for name in [*samples, reference] if name and name != STANDARD
+    ):
         raise StreamdError(f"{output} is also an input of this command")
     heads, modes = zip(*(read_head(name, MAX_SAMPLE // len(samples)) for name in samples), strict=True)
     if not any(heads):
         raise StreamdError("the samples are empty")
     settings = Settings(codec, level, options, Attachments(reference))
-    coders, _ = settings.attachments.attach(*settings.resolve(next(filter(None, heads))))
+    coders, needs = settings.attachments.attach(*settings.resolve(next(filter(None, heads))))
     chunks = training.excerpts(coders.codec, heads, size)
-    model = training.train(coders.codec, coders.options, chunks).to_bytes()
+    model = training.train(coders.codec, coders.options, chunks, *(need.digest for need in needs)).to_bytes()
     with files.whole_file(
         output, overwrite=force, mode=functools.reduce(operator.and_, modes, 0o666)
     ) as file:

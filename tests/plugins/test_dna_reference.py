@@ -2,6 +2,8 @@ import gzip
 import io
 import os
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -100,6 +102,28 @@ def test_reads_at_the_ends_of_the_reference_and_of_its_cache_come_back(genome, r
     cost_of_bases(text, genome, codec="dna", options={"contig_bits": 20, "chunk_size": 1500})
 
 
+def test_reads_that_overhang_the_reference_come_back(tmp_path):
+    for size in range(300, 364):
+        bases = BASES[size * 100 : size * 101]
+        (path := tmp_path / f"{size}.fa").write_bytes(fasta.record(bases))
+        reads = [(b"A" * 40 + bases + b"A" * 40)[at : at + 80] for at in (0, 20, size - 20, size)]
+        text = b"".join(
+            fastq.record(bases=each) for read in reads for each in (fasta.other_strand(read), read)
+        )
+        cost_of_bases(text, path, codec="dna", level="fast")
+
+
+def test_a_model_goes_with_the_reference_that_it_was_trained_with(genome, cli, tmp_path):
+    reads = b"".join(simulate.short_reads(GENOME, 20))
+    cli("train", "-", "--reference", genome, "-o", "model", input=reads)
+    both = {"model": tmp_path / "model", "reference": genome}
+    assert streamd.decompress(streamd.compress(reads, **both), **both) == reads
+    assert (
+        b"goes with the reference with the hash"
+        in cli("compress", "--model", "model", input=reads, code=1).stderr
+    )
+
+
 def test_a_missing_or_wrong_reference_is_named(genome, cli, tmp_path):
     text = fastq.record(bases=BASES[:100])
     (tmp_path / "other.fa").write_bytes(fasta.record(BASES[:-1]))
@@ -147,6 +171,8 @@ def test_options_that_do_not_fit_are_refused(genome):
         streamd.compress(fastq.record(), options={"relative": True})
     with pytest.raises(streamd.StreamdError, match="takes no reference"):
         streamd.compress(b"text", codec="zstd", reference=genome)
+    with pytest.raises(streamd.StreamdError, match="this is protein"):
+        streamd.compress(fasta.proteome(fasta.proteins(3)), reference=genome)
     assert streamd.decompress(streamd.compress(b"", reference=genome)) == b""
 
 
@@ -181,9 +207,13 @@ def test_an_index_is_built_once_and_again_if_it_or_its_file_changes(tmp_path, bu
     assert references.load_reference(path).digest != before
 
 
-def test_the_index_of_a_read_only_folder_goes_to_the_cache(genome, tmp_path, builds, monkeypatch):
+def test_an_index_that_cannot_be_saved_goes_to_the_cache_or_stays_in_memory(
+    genome, tmp_path, builds, monkeypatch
+):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(os, "access", lambda *_: False)
+    genome = Path(shutil.copy(genome, tmp_path))
+    (tmp_path / "genome.fa.smdi").mkdir()  # even root cannot write there
     assert references.load_reference(genome).digest == references.load_reference(genome).digest
     assert (len(builds), len(list(tmp_path.glob("streamd/*.smdi")))) == (1, 1)
-    assert list(genome.parent.iterdir()) == [genome]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(genome))
+    assert references.load_reference(genome).bases == len(BASES)

@@ -13,7 +13,7 @@ import anyio
 from streamd import files
 from streamd.archive.marks import MAX_MARKS_SIZE
 from streamd.archive.records import MAX_BODY, Header, Marks, Parser
-from streamd.attachments import Need, _copy_path
+from streamd.attachments import Need, copy_path
 from streamd.daemon.config import Config
 from streamd.daemon.forwarding import wire
 from streamd.daemon.forwarding.wire import Elsewhere, Failed, Lacking, Piece, Place, Receipt, Refusal
@@ -176,7 +176,7 @@ class _Site:
         is_name = need.name not in ("", ".", "..") and not set(need.name) & {"/", "\0"}
         if not (is_name and len(need.name.encode()) < 256 and 0 < len(need.digest) <= _MAX_DIGEST):
             raise DamagedError(f"a {need.kind} has a name or a hash that is not valid")
-        return _copy_path(layout.attachments_path(self._store), need)
+        return copy_path(layout.attachments_path(self._store), need)
 
     def _take_upload(self, upload: wire.Upload) -> int | None:
         if (target := self._copy_of(upload.need)).is_file():

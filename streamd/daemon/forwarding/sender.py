@@ -11,7 +11,7 @@ import anyio
 import msgspec
 from anyio.to_thread import run_sync as _in_thread
 
-from streamd.attachments import Need, _copy_path
+from streamd.attachments import Need, copy_path
 from streamd.daemon.config import Config, Forward
 from streamd.daemon.forwarding import wire
 from streamd.daemon.forwarding.outgoing import Outgoing
@@ -193,7 +193,7 @@ class Forwarder:
         outgoing.retry_at, outgoing.is_confirmed = time.monotonic() + seconds, False
 
     async def _upload(self, link: "Link", need: Need) -> None:
-        path, start = _copy_path(layout.attachments_path(self._store), need), 0
+        path, start = copy_path(layout.attachments_path(self._store), need), 0
         while True:
             upload = await _in_thread(_read_upload, path, need, start, link.size)
             if (reached := (await self._ship(link, [], upload)).uploaded) is None:
