@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from harness import Daemon, wait_for
+
 PAGE = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
 FILES = dict(re.findall(r"Write `(\S+)`:\n\n```\w+\n(.*?)```", PAGE, re.DOTALL))
 
@@ -70,3 +72,16 @@ def test_a_plugin_in_c_builds_on_the_installed_headers(tmp_path, cli):
     assert cli("decompress", input=archive, env=installed).stdout == text
     imports = "from streamd.sdk.testing import check_codec; from streamd_order1 import Order1"
     python("-c", f"{imports}; check_codec(Order1(), [{text[:2000]!r}])", env=installed)
+
+
+def test_the_source_feeds_the_daemon(tmp_path):
+    module, config = re.findall(r"```\w+\n(.*?)```", PAGE.partition("## Sources")[2], re.DOTALL)
+    (info := tmp_path / "site" / "poll-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: poll\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[streamd]\npoll = streamd_poll\n")
+    info.with_name("streamd_poll.py").write_text(module)
+    (sensor := tmp_path / "temp").write_text("41000\n")
+    config = re.sub(r'"/sys.*"', f'"{sensor}", seconds = 0.05', config)
+    with Daemon(tmp_path, config, env={"PYTHONPATH": str(info.parent)}) as daemon:
+        daemon.start()
+        wait_for(lambda: daemon.read("cpu/readings").startswith(b"41000\n" * 2))
