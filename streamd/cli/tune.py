@@ -92,16 +92,9 @@ def tune(
     force: bool,
 ) -> None:
     """Search for the options that make data like SAMPLE smallest. Those given with -O stay as they are."""
-    if (model is None) != (output is None):
-        raise click.UsageError(
-            "--model and -o go together: a model fixes its options, so tuning makes a new one"
-        )
     if prune is not None and min_speed is not None:
         raise click.UsageError("--prune and --min-speed exclude each other")
-    if output is not None and not force:
-        files.refuse_existing(output)
-    if output is not None and output.exists() and sample != STANDARD and output.samefile(sample):
-        raise StreamdError(f"{output} is also the sample")
+    _check_output(sample, model, output, force)
     began = time.monotonic()
     data, _ = read_head(sample, _MOST_SAMPLE)
     if len(data) < _LEAST_SAMPLE:
@@ -121,9 +114,8 @@ def tune(
     def show(step: str, measure: Measure) -> None:
         click.echo(f"{time.monotonic() - began:5.0f} s  {_row(step, measure)}", err=True)
 
-    rest_size = trials.whole_size - trials.part_size
     click.echo(
-        f"Tuning {chosen.name} on {trials.part_size:,} bytes, and confirming on the next {rest_size:,}",
+        f"Tuning {chosen.name} on {trials.part_size:,} bytes, to confirm on the next {trials.rest_size:,}",
         err=True,
     )
     show("start", trials.on_part(genes.start))
@@ -140,11 +132,7 @@ def tune(
                 f"no options reached {goal / 1e6:.4g} MB/s; the fastest ran at {best.speed / 1e6:.4g} MB/s"
             )
 
-    growth, gain = best.size / max(start.size, 1) - 1, best.speed / start.speed
-    click.echo(f"After {len(trials.tried)} trials, on the {rest_size:,} bytes that they did not see:")
-    for name, each in (("start", start), ("tuned", best)):
-        click.echo(f"  {_row(name, each)} {genes.memory(each.options) >> 20:7} MiB")
-    click.echo(f"  {growth:+.1%} in size, at {gain:.2f} times the speed\n")
+    _print_result(genes, trials, start, best)
     tuned = {name: value for name, value in genes.of(best.options).items() if value != getattr(given, name)}
     paths = {
         name: str(path.absolute()) for name, path in (("reference", reference), ("model", output)) if path
@@ -161,8 +149,25 @@ def tune(
         _print_settings({"codec": chosen.name, "level": level, **paths}, {**options, **tuned})
 
 
+def _check_output(sample: str, model: Path | None, output: Path | None, force: bool) -> None:
+    if (model is None) != (output is None):
+        raise click.UsageError("--model and -o go together, since other options make another model")
+    if output is not None and not force:
+        files.refuse_existing(output)
+    if output is not None and output.exists() and sample != STANDARD and output.samefile(sample):
+        raise StreamdError(f"{output} is also the sample")
+
+
 def _row(label: str, measure: Measure) -> str:
     return f"{label:<12}{measure.size:13,.0f} bytes {measure.speed / 1e6:9.2f} MB/s"
+
+
+def _print_result(genes: Genes, trials: Trials, start: Measure, best: Measure) -> None:
+    growth, gain = best.size / max(start.size, 1) - 1, best.speed / start.speed
+    click.echo(f"After {len(trials.tried)} trials, on the {trials.rest_size:,} unseen bytes:")
+    for name, each in (("start", start), ("tuned", best)):
+        click.echo(f"  {_row(name, each)} {genes.memory(each.options) >> 20:7} MiB")
+    click.echo(f"  {growth:+.1%} in size, at {gain:.2f} times the speed\n")
 
 
 def _print_settings(flags: dict[str, str], options: dict[str, object]) -> None:

@@ -30,7 +30,7 @@ class Trials:
 
     def __init__(self, codec: Codec[Any], sample: bytes, model: Model | None) -> None:
         self._codec, self._sample, self._model = codec, sample, model
-        self.part_size = self.whole_size = len(sample)
+        self.part_size = self.rest_size = 0
         self.tried: dict[Options, Measure] = {}
         self._part: list[bytes] = []
         self._rest: list[bytes] = []
@@ -47,11 +47,12 @@ class Trials:
         affordable = max(int(min(speed, min_speed) * trial_seconds), 1)
         self.part_size = self._cut(0, min(affordable, len(self._sample) // 2))
         rest = int(affordable * _CONFIRMATION_SHARE / _TRIAL_SHARE)
-        self.whole_size = self._cut(self.part_size, self.part_size + rest)
+        end = self._cut(self.part_size, self.part_size + rest)
+        self.rest_size = end - self.part_size
         # A short first chunk tells early when a trial is hopeless.
         first = self._cut(0, max(self.part_size // 16, 1))
         self._part = self._chunks(start, 0, first) + self._chunks(start, first, self.part_size)
-        self._rest = self._chunks(start, self.part_size, self.whole_size)
+        self._rest = self._chunks(start, self.part_size, end)
 
     def on_part(self, options: Options, give_up_below: float = 0) -> Measure:
         if options not in self.tried:
