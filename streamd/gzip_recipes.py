@@ -21,7 +21,7 @@ _PIECE_SIZE = 128 << 10
 _MAX_HEADER_SIZE = 128 << 10
 _TRAILER_SIZE = 8
 _FLUSHED_END = bytes.fromhex("0000ffff0300")
-_SAMPLE_SIZE = 1 << 20
+_SAMPLE_SIZE = 512 << 10
 _SAMPLE_PROOF = 32
 # Deflaters change most in how they treat tiny members, and those can be kept as they are.
 _MAX_VERBATIM_MEMBER = 4 << 10
