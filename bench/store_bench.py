@@ -29,14 +29,14 @@ import zstandard
 from harness import STREAMD, Daemon, broker
 from streamd.archive import message_table
 from streamd.archive.reader import read_records
-from streamd.archive.records import Header, Marks, frame
+from streamd.archive.records import Chunk, Header, Marks, frame
 from streamd.archive.writer import Writer
 from streamd.daemon import config
 from streamd.daemon.open_archive import OpenArchive
 from streamd.registry import Settings
 from streamd.store import layout
 from streamd.store.groups import Group, shard_of
-from streamd.store.reader import Store
+from streamd.store.reader import Message, Store
 
 TOPICS = [f"plant/line{number // 100}/sensor{number % 100}" for number in range(2000)]
 DAY = 86_400
@@ -119,11 +119,26 @@ def disk_bytes(daemon: Daemon) -> int:
     return sum(int(re.search(r"^write_bytes: (\d+)", text, re.M)[1]) for text in counts)
 
 
+def zstd_peer(messages: list[Message], flush: int) -> int:
+    """What zstd -3 makes of the messages as JSON lines, `flush` seconds of all topics at a time."""
+    messages, line = (
+        sorted(messages, key=lambda message: message.time),
+        b'{"time":%d,"topic":"%s","value":%s}\n',
+    )
+    batches = itertools.groupby(
+        messages, lambda message: (message.time - messages[0].time) // (flush * 10**6)
+    )
+    texts = (
+        b"".join(line % (at, topic.encode(), value) for topic, at, value in batch) for _, batch in batches
+    )
+    return sum(len(zstandard.compress(text, 3)) for text in texts)
+
+
 def gateway(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     """2,000 topics at 1 Hz through Mosquitto, in real time"""
     count = options.seconds * len(TOPICS)
     with (
-        broker(folder, more="max_inflight_messages 65000\n") as port,
+        broker(folder) as port,
         Daemon(folder, settings(options, port)) as daemon,
     ):
         daemon.start().wait_event("subscribed")
@@ -141,26 +156,13 @@ def gateway(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     sent = [list(itertools.islice(values, options.seconds)) for values in sensors(options.corpus)]
     assert [received[topic] for topic in TOPICS] == sent
 
-    messages.sort(key=lambda message: message.time)
-    batches = itertools.groupby(
-        messages, lambda message: (message.time - messages[0].time) // 1e6 // options.flush
-    )
-    line = b'{"time":%d,"topic":"%s","value":%s}\n'
-    lines = [
-        b"".join(line % (at, topic.encode(), value) for topic, at, value in batch) for _, batch in batches
-    ]
-    peer = sum(len(zstandard.compress(batch, 3)) for batch in lines)
-    archives = [path.read_bytes() for path in daemon.archives()]
-    records = list(read_records(io.BytesIO(b"".join(archives)).read))
-    stored, payloads = (
-        sum(map(len, archives)),
-        sum(len(getattr(record, "payload", b"")) for record in records),
-    )
+    archives = b"".join(path.read_bytes() for path in daemon.archives())
+    records = list(read_records(io.BytesIO(archives).read))
+    stored, peer = len(archives), zstd_peer(messages, options.flush)
+    payloads = sum(len(record.payload) for record in records if isinstance(record, Chunk))
     codecs = ", ".join({record.codec for record in records if isinstance(record, Header)})
-    cpu, written = (
-        (usage.ru_utime + usage.ru_stime) / options.seconds,
-        (after - before) / (options.seconds // 2),
-    )
+    cpu = (usage.ru_utime + usage.ru_stime) / options.seconds
+    written = (after - before) / (options.seconds // 2)
     yield f"peak memory {usage.ru_maxrss * 1024 / 1e6:.0f} MB, and {cpu:.0%} of a core"
     yield f"{stored / count:.2f} bytes a message, {payloads / count:.2f} of them for the value by {codecs}"
     yield f"zstd -3 on JSON lines, {options.flush} s of all topics at a time: {peer / count:.2f}"

@@ -56,7 +56,7 @@ def compress(
         raise click.UsageError("--flush-every goes with neither --mate nor --rm")
     if mate == STANDARD and names == [STANDARD]:
         raise click.UsageError("only one of a pair can be standard input")
-    outputs = Outputs([*names, mate or STANDARD], output, stdout, force)
+    outputs = Outputs([*names, mate, reference, model], output, stdout, force)
     settings, limits = (
         Settings(codec, level, options, Attachments(reference, model)),
         Limits(threads, max_memory),
@@ -135,6 +135,9 @@ def _remove(sources: list[Source], archive: Path | None, limits: Limits, attachm
     for source in sources:
         path, before = source.input.path, source.input.status
         if path is None or not source.input.is_file:
+            continue
+        if attachments.includes(path):
+            warn(f"{path} is kept: archives cannot be read without their reference or model")
             continue
         now = path.stat()
         if source.gzip and not source.recipe:

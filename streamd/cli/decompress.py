@@ -44,7 +44,7 @@ def decompress(
         raise click.UsageError(f"{'--mate' if mate else '-o'} goes with one ARCHIVE")
     if mate and interleave:
         raise click.UsageError("--mate and --interleave exclude each other")
-    outputs = Outputs(names, output, stdout, force)
+    outputs = Outputs([*names, reference, model], output, stdout, force)
 
     def content_path(archive: Path) -> Path:
         if archive.suffix.lower() != SUFFIX:

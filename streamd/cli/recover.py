@@ -33,7 +33,7 @@ def recover(
     """
     if output is None and not stdout:
         raise click.UsageError("give -o OUT or -c")
-    outputs = Outputs([archive], output, stdout, force)
+    outputs = Outputs([archive, reference, model], output, stdout, force)
 
     def recover_one(name: str) -> None:
         losses: list[Loss] = []

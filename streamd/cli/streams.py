@@ -74,13 +74,15 @@ def _is_standard_output(path: Path) -> bool:
 class Outputs:
     """Where one run of a command writes. It never writes over its own inputs or outputs."""
 
-    def __init__(self, inputs: list[str], output: Path | None, stdout: bool, force: bool) -> None:
+    def __init__(
+        self, inputs: list[str | Path | None], output: Path | None, stdout: bool, force: bool
+    ) -> None:
         if output is not None and stdout:
             raise click.UsageError("-o and -c exclude each other")
         self.force = force
         self._stdout = stdout or (output is not None and _is_standard_output(output))
         self._output = output
-        self._taken = {os.path.realpath(name) for name in inputs if name != STANDARD}
+        self._taken = {os.path.realpath(name) for name in inputs if name and name != STANDARD}
 
     def path_for(self, source: Input, derive: Callable[[Path], Path]) -> Path | None:
         """The file to write for `source`, or None for standard output."""

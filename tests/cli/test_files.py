@@ -142,3 +142,15 @@ def test_a_link_to_standard_output_is_written_through(tmp_path):
     (tmp_path / "link").symlink_to("/dev/fd/1")
     assert shell(tmp_path, "{} decompress -f x.smd -o link > out").returncode == 0
     assert (tmp_path / "out").read_bytes() == READS
+
+
+def test_a_reference_is_neither_deleted_nor_overwritten(cli, tmp_path):
+    genome = b">a\n" + b"ACGTTGCAAC" * 50 + b"\n"
+    for name in ("ref.fa", "x.fa"):
+        (tmp_path / name).write_bytes(genome)
+    given = ["--reference", "ref.fa"]
+    assert b"ref.fa is kept" in cli("compress", "--rm", "ref.fa", "x.fa", *given).stderr
+    assert not (tmp_path / "x.fa").exists()
+    for command in ("compress", "decompress", "recover"):
+        assert b"also an input" in cli(command, "x.fa.smd", "-f", "-o", "ref.fa", *given, code=1).stderr
+    assert (tmp_path / "ref.fa").read_bytes() == genome
