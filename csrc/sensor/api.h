@@ -1,0 +1,73 @@
+// What Python calls. cffi reads this file too, so it holds plain declarations only.
+// A function that returns int returns 0, 1 for a damaged payload, or 2 when memory ran out.
+
+typedef struct Model Model;  // codes the chunks of one segment
+
+typedef struct {
+  const uint8_t *data;
+  size_t size;
+} Span;
+
+enum { FORM_TEXT, FORM_SIGNED, FORM_UNSIGNED, FORM_FLOAT };
+
+// See streamd_sensor/options.py, which checks the ranges.
+typedef struct {
+  int form, sample_size, big_endian, channels, separator;
+  int refit, references, taps, history, credit, lossy, spectral, watched;
+  size_t state;
+  double error;  // of measurements that have no bound of their own
+} SensorOptions;
+
+// Where a chunk lies in its input.
+typedef struct {
+  size_t lead;         // the bytes ahead of the first whole row, such as a header
+  size_t signal_end;   // samples: what follows is not part of the signal
+  uint64_t first_row;  // samples: how many rows came before
+} Place;
+
+typedef struct {
+  size_t offset;
+  uint32_t length;
+  float score;
+  char channel[64];
+} Anomaly;
+
+// The model holds these until `tidy`.
+typedef struct {
+  Span payload, restored;
+  Span anomalies;  // of Anomaly
+  uint64_t frames, unsent_frames;
+} Encoded;
+
+enum { ROLE_MEASUREMENT, ROLE_TIME, ROLE_IDENTIFIER };
+
+typedef struct {
+  double value;
+  uint64_t row;
+  uint32_t column;
+  uint32_t device;  // 0 for none
+} Reading;
+
+// The model holds these until `tidy`. Each name ends with a zero byte.
+typedef struct {
+  Span readings, roles, column_names, device_names;
+} Table;
+
+typedef struct {
+  int (*new_model)(Model **model, const SensorOptions *options);
+  void (*release)(void *model);
+  // `name` is a column's number from 1, or a JSON key or dotted path.
+  int (*set_error)(Model *model, Span name, double error);
+
+  int (*encode)(Model *model, Span chunk, Place place, Encoded *encoded);
+  // `size` is that of the chunk that was encoded.
+  int (*decode)(Model *model, Span payload, size_t size, Span *chunk);
+  // The numbers in a whole text, for a model that codes nothing.
+  int (*read_table)(Model *model, Span text, Table *table);
+  // Frees all that only the last call needed, and returns the bytes that the model still holds.
+  size_t (*tidy)(Model *model);
+
+  int (*role_of_name)(Span name);
+} SensorKernels;
+
+const SensorKernels *sensor_kernels(const char *cpu_path);

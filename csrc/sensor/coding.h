@@ -1,0 +1,80 @@
+// What all the models of a stream share: the range coder, the memory, and a table for rare choices.
+#pragma once
+
+#include "api.h"
+#include "common/adaptive.h"
+#include "common/lanes.h"
+#include "numbers.h"
+#include "storage.h"
+
+// The kinds of number that go through the shared table.
+enum { ABOUT_BLOCK, ABOUT_WORD, ABOUT_SPELLING, ABOUT_PLAN, ABOUT_DETAIL, ABOUT_TAIL, TOPICS };
+
+typedef struct {
+  SensorOptions options;
+  int float_size;  // of binary samples, or 0
+  bool decoding;
+  Heap heap;
+  Scratch scratch;
+  LaneCoders lanes;
+  Coder *coder;  // the first lane's, which codes all but long runs at the fast level
+  NodeTable nodes;
+  NumberTrust trust[TOPICS];
+} Coding;
+
+// Whether the stream can afford something that it could do without.
+INLINE bool has_room(const Coding *coding, size_t size) {
+  return coding->heap.size + size + coding->options.state / 32 <= coding->options.state;
+}
+
+// The encoder's choice, if there is room for it.
+INLINE void *new_if_chosen(Coding *coding, Flag *flag, bool wanted, size_t size) {
+  if (!code_flag(coding->coder, flag, wanted && has_room(coding, size))) return NULL;
+  require(has_room(coding, size));
+  return heap_new(&coding->heap, size);
+}
+
+INLINE uint64_t code_count(Coding *coding, int topic, uint32_t context, uint64_t count) {
+  return code_number(coding->coder, coding->nodes, &coding->trust[topic], hash_pair(topic, context), count);
+}
+
+INLINE uint32_t code_at_most(Coding *coding, int topic, uint32_t context, uint32_t count, size_t limit) {
+  return code_up_to(coding->coder, coding->nodes, &coding->trust[topic], hash_pair(topic, context), count, limit);
+}
+
+// A symbol below 16.
+INLINE int code_choice(Coding *coding, int topic, uint32_t context, int symbol) {
+  context = hash_pair(hash_pair(topic, context), 1);
+  return code_nibble(coding->coder, coding->nodes, coding->trust[topic].depth, context, symbol);
+}
+
+INLINE uint64_t code_bits(Coder *coder, uint64_t value, int bits) {
+  uint64_t coded = 0;
+  for (int part; bits; bits -= part) {
+    part = MIN(bits, 20);
+    coded = coded << part | code_plain(coder, value >> (bits - part) & ((1 << part) - 1), part);
+  }
+  return coded;
+}
+
+// A value below `total`, all equally likely.
+INLINE uint64_t code_uniform(Coder *coder, uint64_t value, uint64_t total) {
+  int low_bits = MAX(bit_length(total) - 20, 0);
+  uint64_t high_total = ((total - 1) >> low_bits) + 1, unit = coder->range / high_total;
+  uint64_t high = coder->decoding ? MIN(coder->low / unit, high_total - 1) : value >> low_bits;
+  coder_narrow(coder, unit * high, unit, coder->decoding);
+  return high << low_bits | code_bits(coder, value, low_bits);
+}
+
+// A value of which only the bit length can be learned.
+OUTLINE uint64_t code_by_length(Coding *coding, int topic, uint32_t context, uint64_t value) {
+  int length = 0;
+  for (int part = 15; part == 15 && length <= 64; length += part)
+    part = code_choice(coding, topic, hash_pair(context, length), MIN(bit_length(value) - length, 15));
+  require(length <= 64);
+  return length ? 1ull << (length - 1) | code_bits(coding->coder, value, length - 1) : 0;
+}
+
+INLINE int64_t code_signed(Coding *coding, int topic, uint32_t context, int64_t value) {
+  return unzigzag(code_by_length(coding, topic, context, zigzag(value)));
+}

@@ -1,0 +1,106 @@
+// The entry points of the sensor codec. This file, with all that it includes, is compiled once for each
+// instruction set.
+#include <stddef.h>
+#include <stdint.h>
+
+#include "api.h"
+// The models take their types from the interface.
+#include "common/dispatch.h"
+#include "samples.h"
+#include "table.h"
+
+// A lane costs a few bytes.
+enum { LANES_FROM_SIZE = 16 << 10 };
+
+static Span span_of(const Buffer *buffer) { return (Span){buffer->data, buffer->size}; }
+
+static size_t tidy(Model *model) {
+  Coding *coding = &model->coding;
+  object_free(&coding->scratch.pool);
+  coding->scratch = (Scratch){0};
+  memset(coding->lanes.outputs, 0, sizeof coding->lanes.outputs);
+  memset(&model->call, 0, sizeof model->call);
+  return sizeof *model + coding->heap.size + model->lasting.size;
+}
+
+static void release(void *object) {
+  Model *model = object;
+  tidy(model);
+  heap_clear(&model->coding.heap);
+  heap_clear(&model->lasting);
+  object_free(model);
+}
+
+static void init_model(Model **result, const SensorOptions *options) {
+  Model *model = *result = object_new(sizeof *model);
+  model->coding.options = *options;
+  model->coding.float_size = options->form == FORM_FLOAT ? options->sample_size : 0;
+  model->coding.coder = model->coding.lanes.coders;
+  model->parser = (Parser){.coding = &model->coding, .vocabulary = &model->learned.vocabulary};
+  start_afresh(model);
+}
+
+// Decodes `payload`, or encodes the chunk if that has data.
+OUTLINE void code_chunk(Model *model, Span chunk, Place place, Span payload) {
+  Coding *coding = &model->coding;
+  Pool *pool = &coding->scratch.pool;
+  Stream stream = {payload.data, payload.size, pool, &model->call.payload};
+  buffer_resize(pool, &model->call.payload, 0);
+  buffer_resize(pool, &model->call.content, 0);
+  coding->decoding = !chunk.data;
+  bool has_lanes = !coding->options.refit && chunk.size >= LANES_FROM_SIZE;
+  lanes_open(&coding->lanes, pool, stream, has_lanes ? (QUICK_LANES - 1) * SYMBOLS_PER_LANE : 0);
+  if (coding->options.form != FORM_TEXT) {
+    code_samples(model, chunk, place);
+  } else if (coding->decoding) {
+    decode_text(model, chunk.size);
+  } else {
+    encode_text(model, chunk, place);
+  }
+  lanes_close(&coding->lanes, stream);
+}
+
+static void append_name(Model *model, Buffer *names, Span path, Span title) {
+  char name[sizeof(Path)];
+  spell_name(name, sizeof name, path, title);
+  buffer_append(&model->coding.scratch.pool, names, name, strlen(name) + 1);
+}
+
+// Encodes the text, since that is what finds out about its columns. Devices go by their words.
+static Table table_of(Model *model, Span text) {
+  model->call.keeps_readings = true;
+  code_chunk(model, text, (Place){0}, (Span){0});
+  const Vocabulary *vocabulary = &model->learned.vocabulary;
+  const Channels *channels = &model->learned.channels;
+  FOR_EACH (id, channels->count) {
+    uint8_t role = channels->all[id] ? role_of(&channels->all[id]->scout->habits) : 0;
+    buffer_append(&model->coding.scratch.pool, &model->call.roles, &role, 1);
+    append_name(model, &model->call.column_names, path_of(vocabulary, &vocabulary->columns[id]), title_of(vocabulary, id));
+  }
+  FOR_EACH (id, vocabulary->word_count) append_name(model, &model->call.device_names, (Span){0}, label_of(vocabulary, id));
+  return (Table){span_of(&model->call.readings), span_of(&model->call.roles), span_of(&model->call.column_names), span_of(&model->call.device_names)};
+}
+
+static int new_model(Model **model, const SensorOptions *options) { RETURN_STATUS_OF(init_model(model, options)); }
+
+static int set_error(Model *model, Span name, double error) {
+  RETURN_STATUS_OF(map_put(&model->lasting, &model->errors, hash_span(name), bits_of(error)));
+}
+
+static Encoded encoded_by(const Model *model) {
+  return (Encoded){span_of(&model->call.payload), span_of(&model->call.content), span_of(&model->call.anomalies), model->frames.all, model->frames.unsent};
+}
+
+static int encode(Model *model, Span chunk, Place place, Encoded *encoded) {
+  RETURN_STATUS_OF(code_chunk(model, chunk, place, (Span){0}); *encoded = encoded_by(model));
+}
+
+static int decode(Model *model, Span payload, size_t size, Span *chunk) {
+  RETURN_STATUS_OF(code_chunk(model, (Span){NULL, size}, (Place){0}, payload); *chunk = span_of(&model->call.content));
+}
+
+static int read_table(Model *model, Span text, Table *table) { RETURN_STATUS_OF(*table = table_of(model, text)); }
+
+const SensorKernels FOR_THIS_PATH(sensor_kernels) = {
+    new_model, release, set_error, encode, decode, read_table, tidy, role_of_name,
+};

@@ -1,0 +1,104 @@
+// Arithmetic across the 16 lanes of a vector. Sums go in one fixed order at every vector width.
+#pragma once
+
+#include "common/vector.h"
+
+#ifdef TUNING
+static float tune_value(int i, float usual) {
+  static float values[64];
+  static bool known[64];
+  if (!known[i]) {
+    char name[8] = {'T', '0' + i / 10, '0' + i % 10};
+    values[i] = getenv(name) ? atof(getenv(name)) : usual;
+    known[i] = true;
+  }
+  return values[i];
+}
+#define TUNE(i, usual) tune_value(i, usual)
+#else
+#define TUNE(i, usual) (usual)
+#endif
+
+typedef float Quad __attribute__((vector_size(16)));
+
+INLINE float magnitude(float x) { return __builtin_fabsf(x); }
+INLINE Floats magnitudes(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
+INLINE float within(float x, float low, float high) { return x > low ? x < high ? x : high : low; }
+
+INLINE Lanes load_lanes(const float *at) {
+  Lanes lanes;
+  FOR_PARTS (p) lanes.f[p] = (Floats)load_bytes(at + p * WIDTH);
+  return lanes;
+}
+
+INLINE void store_lanes(float *at, const Lanes *lanes) {
+  FOR_PARTS (p) store_bytes(at + p * WIDTH, (Bytes)lanes->f[p]);
+}
+
+INLINE float lanes_sum(const Lanes *x) {
+#if VECTOR_BYTES == 16
+  Quad sum = (x->f[0] + x->f[2]) + (x->f[1] + x->f[3]);
+#else
+#if VECTOR_BYTES == 64
+  __m256 halves = _mm512_castps512_ps256(x->f[0]) + _mm512_extractf32x8_ps(x->f[0], 1);
+#else
+  __m256 halves = x->f[0] + x->f[1];
+#endif
+  Quad sum = _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
+#endif
+  return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+// `count` is a multiple of LANES.
+INLINE float dot(const float *a, const float *b, int count) {
+  Lanes sum = {0};
+  for (int i = 0; i < count; i += LANES) {
+    Lanes x = load_lanes(a + i), y = load_lanes(b + i);
+    FOR_PARTS (p) sum.f[p] = i ? sum.f[p] + x.f[p] * y.f[p] : x.f[p] * y.f[p];
+  }
+  return lanes_sum(&sum);
+}
+
+INLINE void add_scaled(float *to, const float *from, float factor, int count) {
+  for (int i = 0; i < count; i += WIDTH)
+    store_bytes(to + i, (Bytes)((Floats)load_bytes(to + i) + (Floats)load_bytes(from + i) * factor));
+}
+
+INLINE void set_lane(Lanes *x, int lane, float value) {
+  int p = lane / WIDTH;
+  x->i[p] = choose(LANE_INDEX.i[p] == lane, (Ints)floats(value), x->i[p]);
+}
+
+// Moves every value one lane down, and puts `value` in the last.
+#define NEXT_ELEMENT(i, _) (i) + 1
+INLINE void lanes_push(Lanes *x, float value) {
+  FOR_PARTS (p) {
+    Ints above = p + 1 < PARTS ? x->i[(p + 1) % PARTS] : (Ints)floats(value);
+    x->i[p] = SHUFFLE(x->i[p], above, EACH_ELEMENT(NEXT_ELEMENT, ));
+  }
+}
+
+// Adds to each integer all those in lower lanes.
+#define EARLIER_ELEMENT(i, by) ((i) < (by) ? 0 : WIDTH + (i) - (by))
+#define ADD_EARLIER(x, by) x += SHUFFLE(ints(0), x, EACH_ELEMENT(EARLIER_ELEMENT, by))
+INLINE void lanes_accumulate(Lanes *x) {
+  int32_t below = 0;
+  FOR_PARTS (p) {
+    ADD_EARLIER(x->i[p], 1);
+    ADD_EARLIER(x->i[p], 2);
+    if (WIDTH > 4) ADD_EARLIER(x->i[p], 4);
+    if (WIDTH > 8) ADD_EARLIER(x->i[p], 8);
+    x->i[p] += below;
+    below = x->i[p][WIDTH - 1];
+  }
+}
+
+// Within 0.3%, and rising throughout.
+INLINE Floats fine_exp2(Floats x) {
+  Ints bits = to_ints(floats_within(x, 60.f) * (float)(1 << 23)) + (127 << 23);
+  Floats fraction = to_floats(bits & 0x7FFFFF) * (1.f / (1 << 23));
+  return (Floats)(bits & ~0x7FFFFF) * (1.f + fraction * (0.66f + 0.34f * fraction));
+}
+
+INLINE float exp2_of(float x) { return fine_exp2(floats(x))[0]; }
+INLINE float log2_of(float x) { return fine_log2(floats(x))[0]; }

@@ -1,0 +1,91 @@
+// A stream's state, and the steps that text and samples share.
+#pragma once
+
+#include "alerts.h"
+#include "names.h"
+#include "words.h"
+
+enum { BLOCK_VALUES = 1 << 16, BLOCK_ROWS = 1 << 14, MOST_BLOCK_CELLS = 1 << 19 };
+
+// While a chunk is coded, the state may pass its limit up to this.
+enum { WORKING_STATE = 32 << 20 };
+
+// All that a stream has learned. It lies in the coding's heap, and is dropped when that gets too large.
+typedef struct {
+  Vocabulary vocabulary;
+  WordModel words;
+  Channels channels;
+  uint32_t key;  // the column that names devices, plus 1
+  uint64_t rows, next_key_search;
+  Flag new_key;
+} Learned;
+
+struct Model {
+  Pool pool;
+  Coding coding;
+  Learned learned;
+  Parser parser;
+  Heap lasting;
+  Map errors;  // by the hash of a name
+  Flag forgets, is_full, ends_chunk;
+  FrameCounts frames;
+  // These last for one call, in the scratch pool.
+  struct {
+    Buffer payload, content, anomalies, trial, readings, roles, column_names, device_names;
+    bool keeps_readings;
+  } call;
+};
+
+static void start_afresh(Model *model) {
+  Coding *coding = &model->coding;
+  heap_clear(&coding->heap);
+  model->learned = (Learned){0};
+  uint32_t nodes = 1 << MIN(MAX(bit_length(coding->options.state) - 10, 8), 13);
+  coding->nodes = (NodeTable){heap_new(&coding->heap, nodes * sizeof(Node)), nodes - 1};
+  if (coding->options.form != FORM_TEXT) return;
+  vocabulary_init(&coding->heap, &model->learned.vocabulary);
+  parser_init(&model->parser);
+}
+
+static void end_block(Model *model, bool is_last) {
+  Coding *coding = &model->coding;
+  bool too_large = coding->heap.size > coding->options.state + (is_last ? 0 : WORKING_STATE);
+  if (code_flag(coding->coder, &model->forgets, too_large)) return start_afresh(model);
+  require(!too_large);
+}
+
+// The encoder's part of a channel. `path` is as a column has it.
+static Scout *scout_of(Model *model, Channel *channel, Span path, Span title) {
+  if (channel->scout) return channel->scout;
+  Scout *scout = channel->scout = heap_new(&model->coding.heap, sizeof(Scout));
+  scout->habits.named_role = role_of_name(title.size ? title : last_name(path));
+  scout->error = find_error(&model->errors, path, scout->habits.named_role);
+  return scout;
+}
+
+typedef struct {
+  int count;
+  Alarm alarms[MOST_ALARMS];
+} Alarms;
+
+// `values` are the batch's own, which only a bound or a detector needs. With an `error` they may be changed.
+static void encode_batch(Model *model, Channel *channel, Batch *batch, const double *values, double error,
+                         uint64_t first_row, Alarms *alarms) {
+  Coding *coding = &model->coding;
+  Channels *channels = &model->learned.channels;
+  Scout *scout = channel->scout;
+  Plan plan = plan_exactly(coding, channels, channel, batch, &model->call.trial);
+  const int64_t *exact = batch->indices;
+  if (error > 0) plan_within(coding, channel, batch, values, error, first_row, &plan);
+  if (!batch->numbers && batch->indices == exact && plan.grid.multiple > 1)
+    FOR_EACH (i, batch->count) batch->indices[i] = (exact[i] - plan.grid.remainder) / plan.grid.multiple;
+  scout->had_strays = code_channel(coding, channels, channel, batch, &plan, &model->frames) > batch->count / 16;
+  bool watched = coding->options.watched && role_of(&scout->habits) == ROLE_MEASUREMENT;
+  alarms->count = watched ? find_alarms(coding, channels, scout, batch, values, alarms->alarms) : 0;
+}
+
+static void report_anomaly(Model *model, Alarm alarm, size_t offset, Span path, Span title) {
+  Anomaly anomaly = {.offset = offset, .length = alarm.length, .score = alarm.score};
+  spell_name(anomaly.channel, sizeof anomaly.channel, path, title);
+  buffer_append(&model->coding.scratch.pool, &model->call.anomalies, &anomaly, sizeof anomaly);
+}

@@ -1,0 +1,292 @@
+// Cuts CSV and JSON lines into cells. Nearly every cell is its column's last word with another number, so that
+// is tried first.
+#pragma once
+
+#include "json_paths.h"
+#include "vocabulary.h"
+
+enum { MOST_TEXT = 1 << 16, MOST_PREFIX = 64, MOST_UNIT = 16, BARE_MARK = '/' };
+
+enum { FEWEST_BLOCK_ROWS = 64 };
+
+typedef struct {
+  Coding *coding;
+  Vocabulary *vocabulary;
+  uint32_t column;
+  uint64_t label_path;  // the hash of a column whose numbers name devices
+  double bare_value;    // of the last line that was a number alone
+} Parser;
+
+// A cell taken apart. Its value lies between any quotes.
+typedef struct {
+  const uint8_t *start, *value, *value_end, *end;
+  uint32_t next;
+  bool unsure, holds_commas;
+} Cell;
+
+INLINE Span path_of(const Vocabulary *vocabulary, const Column *column) {
+  return (Span){vocabulary->paths + column->path, column->path_size};
+}
+
+INLINE uint64_t hash_span(Span span) { return hash_bytes(0, span.data, span.size); }
+
+static uint32_t column_at(Parser *parser, Span path) {
+  Vocabulary *vocabulary = parser->vocabulary;
+  Heap *heap = &parser->coding->heap;
+  uint64_t hash = hash_span(path);
+  const uint64_t *known = map_find(&vocabulary->column_index, hash);
+  if (known) return *known;
+  if (vocabulary->column_count == MOST_COLUMNS) return COLUMN_TEXT;
+  uint32_t id = add_column(heap, vocabulary);
+  vocabulary->columns[id] =
+      (Column){.path = vocabulary->path_count, .path_size = path.size, .labels_only = hash == parser->label_path};
+  vocabulary->path_count += path.size;
+  FIT(heap, vocabulary->paths, vocabulary->path_count);
+  memcpy(vocabulary->paths + vocabulary->columns[id].path, path.data, path.size);
+  map_put(heap, &vocabulary->column_index, hash, id);
+  return id;
+}
+
+// The path of a CSV column is its number.
+static void parser_init(Parser *parser) {
+  Vocabulary *vocabulary = parser->vocabulary;
+  FIT(&parser->coding->heap, vocabulary->paths, ++vocabulary->path_count)[0] = '1';
+  Column *first = &vocabulary->columns[COLUMN_START];
+  first->path_size = 1;
+  first->labels_only = hash_span(path_of(vocabulary, first)) == parser->label_path;
+  if (parser->column >= FIXED_COLUMNS) parser->column = COLUMN_TEXT;
+}
+
+static Cell cut_text(const uint8_t *at, const uint8_t *end, bool quoted) {
+  Cell cell = {.start = at, .value = at, .value_end = at, .next = quoted ? COLUMN_QUOTED : COLUMN_TEXT};
+  for (end = at + MIN(end - at, MOST_TEXT); at < end && *at != '\n'; at++) quoted ^= *at == '"' && cell.next == COLUMN_QUOTED;
+  cell.end = at + (at < end);
+  cell.next = quoted ? COLUMN_QUOTED : at < end ? COLUMN_START : COLUMN_TEXT;
+  cell.unsure = at == end;
+  return cell;
+}
+
+static Cell cut_csv(Parser *parser, const Column *column, const uint8_t *at, const uint8_t *end) {
+  uint8_t separator = parser->coding->options.separator, digits[32];
+  Cell cell = {.start = at};
+  end = at + MIN(end - at, MOST_TEXT);
+  while (at < end && *at == ' ') at++;
+  // Only a lossy coder must not take the rest of a broken cell for rows.
+  bool opened = at < end && *at == '"', quoted = false, spans_lines = parser->coding->options.lossy;
+  cell.value = at + opened;
+  cell.holds_commas = opened || separator != ',';
+  for (; at < end; at++) {
+    quoted ^= opened && *at == '"';
+    if (*at == '\n' ? !(quoted && spans_lines) : *at == separator && !quoted) break;
+  }
+  for (cell.value_end = at; cell.value_end > cell.value; cell.value_end--)
+    if (!is_blank(cell.value_end[-1]) && cell.value_end[-1] != '"') break;
+  cell.end = at + (at < end);
+  if (at == end) {
+    cell.value_end = cell.value;  // the rest of the number may be in the next chunk
+    cell.next = quoted && spans_lines ? COLUMN_QUOTED : COLUMN_TEXT;
+    cell.unsure = true;
+  } else if (*at != '\n') {
+    uint64_t number = 0;
+    Span path = path_of(parser->vocabulary, column);
+    read_digits(path.data, path.data + path.size, &number);
+    number++;
+    cell.next = column_at(parser, (Span){digits, write_digits(digits, number, count_digits(number)) - digits});
+  }
+  return cell;
+}
+
+static Cell cut_json(Parser *parser, Span from, const uint8_t *at, const uint8_t *end) {
+  Cell cell = {.start = at, .value = at, .holds_commas = *at == '"'};
+  end = at + MIN(end - at, MOST_TEXT);
+  if (*at == '"') {
+    cell.value_end = string_end(++cell.value, end);
+    at = cell.value_end + (cell.value_end < end && *cell.value_end == '"');
+  } else {
+    while (at < end && *at > ' ' && *at != ',' && (*at | 32) != '{' && (*at | 32) != '}') at++;
+    cell.value_end = at;
+  }
+  if (at == end) cell.value_end = cell.value;
+  Path path;
+  memcpy(path.bytes, from.data, path.size = from.size);
+  Passage passage = follow_json(&path, at, end);
+  if (passage.end == cell.start) return cut_text(at, end, false);
+  cell.end = passage.end;
+  if (passage.leads == LEADS_TO_VALUE) cell.next = column_at(parser, (Span){path.bytes, path.size});
+  if (passage.leads == LEADS_NOWHERE) cell.next = COLUMN_TEXT;
+  cell.unsure = passage.leads == LEADS_NOWHERE || passage.names_record ||
+                (passage.opens_record && parser->coding->options.lossy);
+  return cell;
+}
+
+// Where the cell's number lies, and how it is spelled.
+typedef struct {
+  Style style;
+  uint8_t pattern[MOST_PATTERN];
+  const uint8_t *start, *end;
+} Numeral;
+
+static bool find_date(Cell cell, const uint8_t *at, Numeral *numeral, Number *number) {
+  Style *style = &numeral->style;
+  if (style->kind != CELL_DATE) *style = (Style){.kind = CELL_DATE};
+  numeral->start = at;
+  FOR_EACH (attempt, 3) {
+    if (attempt) style->pattern = find_pattern(at, cell.value_end, attempt == 2, numeral->pattern);
+    if (!style->pattern) continue;
+    numeral->end = read_date(at, cell.value_end, numeral->pattern, style, true, number);
+    if (!numeral->end) continue;
+    if (cell.value_end - numeral->end > 1 && *numeral->end == ',' && is_digit(numeral->end[1])) {
+      style->marks ^= STYLE_COMMA;
+      numeral->end = read_date(at, cell.value_end, numeral->pattern, style, true, number);
+    }
+    const uint8_t *rest = numeral->end;  // may be a zone, but no more fields
+    if (rest && (rest == cell.value_end || (!is_digit(*rest) && *rest != '.' && *rest != ':'))) return true;
+  }
+  return false;
+}
+
+static bool find_decimal(Cell cell, const uint8_t *at, Numeral *numeral, Number *number) {
+  Style *style = &numeral->style;
+  if (style->kind != CELL_DECIMAL) *style = (Style){.kind = CELL_DECIMAL, .width = 1};
+  if (at > cell.value && at[-1] == '.') at--;
+  if (at > cell.value && (at[-1] == '-' || at[-1] == '+')) at--;
+  if (at > cell.value && at[-1] != '=' && at[-1] != ' ' && at[-1] != '$') return false;
+  const uint8_t *point = at + (*at == '-' || *at == '+');
+  while (point < cell.value_end && is_digit(*point)) point++;
+  uint8_t mark = point < cell.value_end ? *point : 0;
+  if (mark == ',') style->marks |= STYLE_COMMA;
+  if (mark == '.' || !cell.holds_commas) style->marks &= ~STYLE_COMMA;
+  numeral->start = at;
+  numeral->end = read_decimal(at, cell.value_end, style, true, number);
+  if (!numeral->end || cell.value_end - numeral->end > MOST_UNIT) return false;
+  for (at = numeral->end; at < cell.value_end; at++)
+    if (is_digit(*at) && (at == numeral->end || (at[-1] | 32) != 'm')) return false;  // but m2 and m3 are units
+  return true;
+}
+
+// Starts from the style of the column's last number, which keeps its words few.
+static bool find_numeral(const Vocabulary *vocabulary, const Column *column, Cell cell, Numeral *numeral,
+                         Number *number) {
+  const uint8_t *at = cell.value;
+  while (at < cell.value_end && !is_digit(*at) && at - cell.start < MOST_PREFIX) at++;
+  if (at >= cell.value_end || at - cell.start >= MOST_PREFIX || column->labels_only) return false;
+  const Word *last = &vocabulary->words[column->last_number];
+  numeral->style = last->style;
+  if (find_decimal(cell, at, numeral, number)) return true;
+  numeral->style = last->style;
+  memcpy(numeral->pattern, word_text(vocabulary, last) + last->style.prefix, last->style.pattern);
+  return find_date(cell, at, numeral, number);
+}
+
+static uint32_t intern_word(Parser *parser, Word word) {
+  Vocabulary *vocabulary = parser->vocabulary;
+  const uint8_t *spelling = vocabulary->letters + vocabulary->letter_count;
+  uint64_t hash = hash_word(word.column | (uint64_t)word.next << 20, (uint64_t)word.owner << 40);
+  hash = hash_bytes(hash, spelling, word.size);
+  const uint64_t *id = map_find(&vocabulary->word_index, hash);
+  Word *known = id ? &vocabulary->words[*id] : NULL;
+  if (known && known->column == word.column && known->next == word.next && known->owner == word.owner &&
+      known->size == word.size && !memcmp(vocabulary->letters + known->spelling, spelling, word.size)) {
+    known->unsure |= word.unsure;
+    return *id;
+  }
+  map_put(&parser->coding->heap, &vocabulary->word_index, hash, vocabulary->word_count);
+  return add_word(&parser->coding->heap, vocabulary, word);
+}
+
+// Whole numbers ahead of a column's first decimal comma were taken to have a point. They must stay whole.
+static void fix_points(Vocabulary *vocabulary, const Column *column) {
+  FOR_EACH (i, MIN(column->word_count, 64)) {
+    Word *word = &vocabulary->words[column->words[i + 1]];
+    word->fixed |= !(word->style.marks & STYLE_COMMA);
+  }
+}
+
+OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_t *end, Number *number) {
+  Vocabulary *vocabulary = parser->vocabulary;
+  const uint8_t *at = *cursor;
+  Column *column = &vocabulary->columns[parser->column];
+  Span path = path_of(vocabulary, column);
+  Cell cell;
+  if (!path.size) {
+    cell = cut_text(at, end, parser->column == COLUMN_QUOTED);
+  } else if (path.data[0] <= STEP_SHARED) {
+    cell = cut_json(parser, path, at, end);
+  } else if (parser->column == COLUMN_START && (*at | 32) == '{') {
+    cell = cut_json(parser, (Span){path.data, 0}, at, end);
+  } else {
+    cell = cut_csv(parser, column, at, end);
+  }
+  column = &vocabulary->columns[parser->column];
+  Numeral numeral;
+  if (find_numeral(vocabulary, column, cell, &numeral, number)) {
+    numeral.style.prefix = numeral.start - at;
+  } else {
+    numeral = (Numeral){.start = at, .end = at};
+  }
+  Style style = numeral.style;
+  Word word = {.column = parser->column, .next = cell.next, .owner = parser->column, .unsure = cell.unsure};
+  word.size = sizeof style + style.prefix + style.pattern + (cell.end - numeral.end);
+  word.fixed = style.kind == CELL_DATE || numeral.start != cell.value || numeral.end != cell.value_end;
+  uint8_t *spelling = reserve_spelling(&parser->coding->heap, vocabulary, word.size);
+  memcpy(spelling, &style, sizeof style);
+  memcpy(spelling += sizeof style, at, style.prefix);
+  memcpy(spelling += style.prefix, numeral.pattern, style.pattern);
+  memcpy(spelling + style.pattern, numeral.end, cell.end - numeral.end);
+
+  uint32_t id = intern_word(parser, word);
+  if (style.marks & ~vocabulary->words[column->last_number].style.marks & STYLE_COMMA) fix_points(vocabulary, column);
+  if (style.kind && !column->last_number) column->title = column->guess;
+  if (style.kind) column->last_number = id;
+  *cursor = cell.end;
+  return column->guess = id;
+}
+
+INLINE bool starts_with(const uint8_t *at, const uint8_t *end, const uint8_t *letters, uint32_t size) {
+  if (LIKELY(size < 8 && end - at >= 8)) return !((load64(at) ^ load64(letters)) & ((1ull << 8 * size) - 1));
+  return (size_t)(end - at) >= size && !memcmp(at, letters, size);
+}
+
+// Returns the end of the cell, or NULL if it is not this word.
+INLINE const uint8_t *match_word(const Vocabulary *vocabulary, const Word *word, const uint8_t *at,
+                                 const uint8_t *end, Number *number) {
+  const uint8_t *letters = word_text(vocabulary, word);
+  Style style = word->style;
+  if (UNLIKELY(word->unsure) || (style.prefix && !starts_with(at, end, letters, style.prefix))) return NULL;
+  at += style.prefix;
+  if (style.kind == CELL_DECIMAL) at = read_decimal(at, end, &style, false, number);
+  if (style.kind == CELL_DATE) at = read_date(at, end, letters + style.prefix, &style, false, number);
+  uint32_t done = style.prefix + style.pattern, rest = text_size(word) - done;
+  if (UNLIKELY(!at || !starts_with(at, end, letters + done, rest))) return NULL;
+  at += rest;
+  // In JSON a word reaches to the next value.
+  return UNLIKELY(word->next && (at == end || ((*at | 32) == '{') | ((*at == ' ') & (at[-1] == ':')))) ? NULL : at;
+}
+
+// Stops at the first line end after `enough` cells, or at `room`. Returns where it stopped.
+static const uint8_t *parse_cells(Parser *parser, const uint8_t *at, const uint8_t *end, Cells *cells,
+                                  uint32_t enough, uint32_t room) {
+  Vocabulary *vocabulary = parser->vocabulary;
+  uint32_t count = 0, rows = 0, column = parser->column;
+  cells->row_starts[0] = at;
+  while (at < end && count < room) {
+    uint32_t id = vocabulary->columns[column].guess;
+    Number *number = &cells->numbers[count];
+    const uint8_t *after = id ? match_word(vocabulary, &vocabulary->words[id], at, end, number) : NULL;
+    if (UNLIKELY(!after)) {
+      const uint8_t *cursor = at;
+      parser->column = column;
+      id = parse_cell(parser, &cursor, end, number);
+      after = cursor;
+    }
+    at = after;
+    column = vocabulary->words[id].next;
+    cells->words[count++] = id;
+    if (column != COLUMN_START) continue;
+    cells->row_starts[++rows] = at;
+    if (count >= enough && (rows >= FEWEST_BLOCK_ROWS || 2 * count >= room)) break;
+  }
+  parser->column = column;
+  cells->count = count;
+  return at;
+}

@@ -1,0 +1,80 @@
+// Tells measurements from timestamps and identifiers, by name and by behaviour. When in doubt a column is not
+// a measurement, since that only costs bytes.
+#pragma once
+
+#include "api.h"
+#include "numerals.h"
+
+INLINE bool is_letter(uint8_t byte) { return (uint8_t)((byte | 32) - 'a') < 26; }
+
+static bool is_among(const char *words, const uint8_t *word, size_t size) {
+  char wanted[16] = " ";
+  if (size > sizeof wanted - 3) return false;
+  FOR_EACH (i, size) wanted[i + 1] = word[i] | 32;
+  wanted[size + 1] = ' ';
+  return strstr(words, wanted);
+}
+
+// Goes by the words ahead of any unit in brackets. Some count only as the last.
+static int role_of_name(Span name) {
+  int role = ROLE_MEASUREMENT, last = ROLE_MEASUREMENT;
+  const uint8_t *at = name.data, *end = at + name.size;
+  while (at < end && *at != '(' && *at != '[') {
+    const uint8_t *word = at++;
+    if (is_digit(*word)) last = ROLE_MEASUREMENT;
+    if (!is_letter(*word)) continue;
+    while (at < end && is_letter(*at) && !(at[-1] >= 'a' && *at < 'a')) at++;
+    if (is_among(" timestamp datetime epoch utc ts date ", word, at - word)) role = ROLE_TIME;
+    if (is_among(" id uid uuid serial seq ", word, at - word)) role = ROLE_IDENTIFIER;
+    if (word == name.data && is_among(" time ", word, at - word)) role = ROLE_TIME;
+    last = is_among(" time bt at year month day hour minute second ", word, at - word) ? ROLE_TIME
+           : is_among(" index idx sequence number nr code status state version port label class device node "
+                      "sensor station channel ", word, at - word)
+               ? ROLE_IDENTIFIER
+               : ROLE_MEASUREMENT;
+  }
+  return role ? role : last;
+}
+
+// Starts zeroed.
+typedef struct {
+  uint64_t count, rises, falls;
+  double last, lowest, highest, travel;
+  bool has_fractions, has_dates;
+  bool is_alone;  // in its line
+  uint8_t named_role;
+} Habits;
+
+static void observe(Habits *habits, const double *values, uint32_t count) {
+  Habits seen = *habits;
+  FOR_EACH (i, count) {
+    double value = values[i];
+    if (!seen.count++) seen.last = seen.lowest = seen.highest = value;
+    seen.rises += value > seen.last;
+    seen.falls += value < seen.last;
+    seen.travel += size_of(value - seen.last);
+    seen.lowest = MIN(seen.lowest, value);
+    seen.highest = MAX(seen.highest, value);
+    seen.last = value;
+  }
+  *habits = seen;
+}
+
+INLINE bool goes_both_ways(const Habits *habits, uint64_t ratio) {
+  return MIN(habits->rises, habits->falls) * ratio > MAX(habits->rises, habits->falls);
+}
+
+static int role_of(const Habits *habits) {
+  if (habits->named_role) return habits->named_role;
+  bool is_clock = habits->rises + habits->falls > MAX(habits->count / 4, 16) && !goes_both_ways(habits, 20);
+  return habits->has_dates || (is_clock && !habits->is_alone) ? ROLE_TIME : ROLE_MEASUREMENT;
+}
+
+// Whether a bound that names no column applies. Whole numbers must wander in small steps, as no identifier does.
+static bool is_surely_measured(const Habits *habits) {
+  if (role_of(habits) != ROLE_MEASUREMENT || habits->lowest >= 1e9) return false;
+  if (habits->is_alone) return true;
+  if (habits->has_fractions) return goes_both_ways(habits, 8);
+  return habits->count >= 32 && 4 * (habits->rises + habits->falls) > habits->count && goes_both_ways(habits, 3) &&
+         8 * habits->travel < habits->count * (habits->highest - habits->lowest);
+}

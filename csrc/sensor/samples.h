@@ -1,0 +1,118 @@
+// Binary samples with their channels interleaved. Bytes ahead of the first whole row and after the last are
+// spelled out.
+#pragma once
+
+#include "model.h"
+
+INLINE void read_samples(const SensorOptions *options, int size, const uint8_t *at, Batch *batch) {
+  size_t stride = (size_t)size * options->channels;
+  int spare = 64 - 8 * size;
+  bool swaps = options->big_endian, is_signed = options->form == FORM_SIGNED;
+  int64_t *restrict indices = batch->indices;
+  FOR_EACH (i, batch->count) {
+    uint64_t bits = 0;
+    memcpy(&bits, at + i * stride, size);
+    bits = swaps ? __builtin_bswap64(bits) : bits << spare;
+    indices[i] = is_signed ? (int64_t)bits >> spare : (int64_t)(bits >> spare);
+  }
+  FOR_EACH (i, batch->numbers ? batch->count : 0) batch->numbers[i] = (Number){.digits = indices[i]};
+}
+
+INLINE void write_samples(SensorOptions options, int size, uint8_t *at, Grid grid, Batch batch) {
+  size_t stride = (size_t)size * options.channels;
+  options.sample_size = size;
+  FOR_EACH (i, batch.count) {
+    uint64_t bits = batch.numbers ? batch.numbers[i].digits : (uint64_t)sample_at(&options, &grid, batch.indices[i]);
+    if (options.big_endian) bits = __builtin_bswap64(bits << (64 - 8 * size));
+    memcpy(at + i * stride, &bits, size);
+  }
+}
+
+#define WITH_SIZE(size, function, options, ...)          \
+  ((size) == 1   ? function(options, 1, __VA_ARGS__)     \
+   : (size) == 2 ? function(options, 2, __VA_ARGS__)     \
+   : (size) == 3 ? function(options, 3, __VA_ARGS__)     \
+   : (size) == 4 ? function(options, 4, __VA_ARGS__)     \
+                 : function(options, 8, __VA_ARGS__))
+
+// Rows of a chunk. An encoder has `input`, and `output` too if it is lossy.
+typedef struct {
+  const uint8_t *input;
+  uint8_t *output;
+  size_t offset;
+  uint64_t first_row;
+  uint32_t count;
+  bool is_signal;
+} Rows;
+
+static void encode_samples(Model *model, Channel *channel, Batch *batch, Rows rows) {
+  Coding *coding = &model->coding;
+  const SensorOptions *options = &coding->options;
+  WITH_SIZE(options->sample_size, read_samples, options, rows.input + rows.offset + batch->id * options->sample_size, batch);
+  uint8_t digits[32];
+  Span path = {digits, write_digits(digits, batch->id + 1, count_digits(batch->id + 1)) - digits};
+  Scout *scout = scout_of(model, channel, path, (Span){0});
+  double error = !rows.is_signal ? 0 : scout->error < 0 ? options->error : scout->error;
+  const double *values = error || options->watched ? values_of(coding, batch) : NULL;
+  Alarms alarms;
+  encode_batch(model, channel, batch, values, error, rows.first_row, &alarms);
+  FOR_EACH (i, rows.is_signal ? alarms.count : 0) {
+    size_t offset = rows.offset + (size_t)alarms.alarms[i].index * options->sample_size * options->channels;
+    report_anomaly(model, alarms.alarms[i], offset, path, (Span){0});
+  }
+}
+
+static void code_rows(Model *model, Rows rows) {
+  Coding *coding = &model->coding;
+  Scratch *scratch = &coding->scratch;
+  Channels *channels = &model->learned.channels;
+  int size = coding->options.sample_size;
+  begin_block(coding, channels, coding->options.channels, 0);
+  FOR_EACH (id, coding->options.channels) {
+    Channel *channel = channel_at(coding, channels, id);
+    Batch batch = {.id = id, .count = rows.count};
+    open_series(coding, channel, &batch);
+    ScratchTop top = scratch->top;
+    batch.indices = new_indices(scratch, rows.count);
+    if (coding->float_size) batch.numbers = TAKE(scratch, Number, rows.count);
+    if (coding->decoding) {
+      code_channel(coding, channels, channel, &batch, &(Plan){0}, &model->frames);
+    } else {
+      encode_samples(model, channel, &batch, rows);
+    }
+    if (rows.output) WITH_SIZE(size, write_samples, coding->options, rows.output + rows.offset + id * size, channel->grid, batch);
+    scratch->top = top;
+  }
+}
+
+static void code_loose_bytes(Coding *coding, Rows rows, size_t count) {
+  if (rows.input && rows.output) memcpy(rows.output + rows.offset, rows.input + rows.offset, count);
+  code_letters(coding, (rows.input ? (uint8_t *)rows.input : rows.output) + rows.offset, count, 0);
+}
+
+static void code_samples(Model *model, Span chunk, Place place) {
+  Coding *coding = &model->coding;
+  const SensorOptions *options = &coding->options;
+  size_t row_size = (size_t)options->sample_size * options->channels;
+  Rows rows = {.input = chunk.data, .first_row = place.first_row};
+  if (coding->decoding || options->lossy) rows.output = buffer_resize(&coding->scratch.pool, &model->call.content, chunk.size);
+  size_t lead = code_at_most(coding, ABOUT_BLOCK, 0, MIN(place.lead, chunk.size), chunk.size);
+  code_loose_bytes(coding, rows, lead);
+  uint32_t usual = MIN(MAX(BLOCK_VALUES / options->channels, FEWEST_BLOCK_ROWS), BLOCK_ROWS) / FRAME * FRAME;
+  for (rows.offset = lead; chunk.size - rows.offset >= row_size; rows.offset += rows.count * row_size) {
+    uint32_t most = MIN((chunk.size - rows.offset) / row_size, usual);
+    rows.is_signal = rows.offset + row_size <= place.signal_end;
+    rows.count = rows.is_signal ? MIN(most, (place.signal_end - rows.offset) / row_size) : most;
+    if (code_flag(coding->coder, &model->is_full, rows.count == most)) {
+      rows.count = most;
+    } else {
+      rows.count = code_at_most(coding, ABOUT_BLOCK, 1, rows.count - 1, most - 1) + 1;
+    }
+    ScratchTop top = coding->scratch.top;
+    code_rows(model, rows);
+    coding->scratch.top = top;
+    rows.first_row += rows.count;
+    end_block(model, chunk.size - rows.offset < (rows.count + 1) * row_size);
+  }
+  code_loose_bytes(coding, rows, chunk.size - rows.offset);
+}

@@ -1,0 +1,213 @@
+// Codes lines of text in blocks: first every cell's word, then the numbers, channel by channel.
+#pragma once
+
+#include "devices.h"
+#include "model.h"
+
+// A lossy number may be longer than its original, but no cell by more than this.
+enum { MOST_GROWTH = 128 };
+
+typedef struct {
+  Cells cells;
+  Layout layout;
+  Span chunk;
+  size_t lead;
+} TextBlock;
+
+INLINE Span title_of(const Vocabulary *vocabulary, uint32_t id) {
+  const Column *column = &vocabulary->columns[id];
+  return is_json(path_of(vocabulary, column)) ? (Span){0} : label_of(vocabulary, column->title);
+}
+
+static void take_for_labels(Model *model, uint32_t id) {
+  Column *column = &model->learned.vocabulary.columns[id];
+  model->parser.label_path = hash_span(path_of(&model->learned.vocabulary, column));
+  column->labels_only = true;
+  column->guess = 0;
+}
+
+// Settles whether the batch follows devices, and returns its cells in the order that they are coded in.
+static const uint32_t *code_device_use(Model *model, Channel *channel, const TextBlock *block, uint32_t slot,
+                                       Batch *batch) {
+  Coding *coding = &model->coding;
+  const Vocabulary *vocabulary = &model->learned.vocabulary;
+  const Layout *layout = &block->layout;
+  uint32_t key = model->learned.key, start = layout->starts[slot];
+  if (!key) return layout->cells + start;
+  uint32_t device_count = vocabulary->columns[key - 1].word_count + 1;
+  if (channel->recall_key != key) {
+    heap_drop(&coding->heap, channel->recalls);
+    channel->recalls = NULL;
+    channel->recall_key = key;
+  }
+  bool fits = device_count <= recall_count(channel) || has_room(coding, 2 * device_count * sizeof(Recall));
+  if (!code_flag(coding->coder, &channel->is_tracked, fits)) return layout->cells + start;
+  require(device_count <= recall_count(channel) || coding->heap.size < coding->options.state + WORKING_STATE);
+  FIT(&coding->heap, channel->recalls, device_count);
+  bool gains = !coding->decoding && gains_by_key(&coding->heap, channel->scout, vocabulary, &block->cells, layout, slot, device_count);
+  batch->keyed = code_flag(coding->coder, &channel->is_keyed, gains);
+
+  const uint32_t *cells = (batch->keyed ? layout->sorted : layout->cells) + start;
+  uint32_t *devices = TAKE(&coding->scratch, uint32_t, batch->count), *elders = TAKE(&coding->scratch, uint32_t, batch->count);
+  FOR_EACH (i, batch->count) {
+    const Word *device = &vocabulary->words[layout->devices[block->cells.rows[cells[i]]]];
+    devices[i] = device->rank, elders[i] = device->elder;
+  }
+  batch->devices = devices, batch->elders = elders;
+  return cells;
+}
+
+static void keep_readings(Model *model, const TextBlock *block, const Batch *batch, const double *values) {
+  Reading *readings = buffer_extend(&model->coding.scratch.pool, &model->call.readings, batch->count * sizeof(Reading));
+  FOR_EACH (i, batch->count)
+    readings[i] = (Reading){values[i], model->learned.rows + batch->rows[i], batch->id, batch->keyed ? block->layout.devices[batch->rows[i]] : 0};
+}
+
+static void encode_column(Model *model, Channel *channel, const TextBlock *block, const uint32_t *cells, Batch *batch) {
+  Coding *coding = &model->coding;
+  const SensorOptions *options = &coding->options;
+  const Vocabulary *vocabulary = &model->learned.vocabulary;
+  Scout *scout = channel->scout;
+  Habits *habits = &scout->habits;
+  FOR_EACH (i, batch->count) batch->numbers[i] = block->cells.numbers[cells[i]];
+  const Word *last = &vocabulary->words[block->cells.words[cells[batch->count - 1]]];
+  habits->has_dates |= last->style.kind == CELL_DATE;
+  habits->is_alone = (habits->is_alone || !habits->count) && last->column == COLUMN_START && last->next == COLUMN_START;
+
+  const double *values = NULL;
+  if (options->lossy || options->watched || model->call.keeps_readings || habits->named_role == ROLE_IDENTIFIER) {
+    observe(habits, values = values_of(coding, batch), batch->count);
+    FOR_EACH (i, habits->has_fractions ? 0 : batch->count) habits->has_fractions |= batch->numbers[i].exponent < 0;
+  }
+  if (model->call.keeps_readings) keep_readings(model, block, batch, values);
+  FOR_EACH (i, options->lossy ? batch->count : 0) {
+    bool leads = (size_t)(block->cells.row_starts[batch->rows[i]] - block->chunk.data) < block->lead;
+    batch->numbers[i].fixed = leads || vocabulary->words[block->cells.words[cells[i]]].fixed;
+  }
+  double error = scout->error >= 0 ? scout->error : is_surely_measured(habits) ? options->error : 0;
+  Alarms alarms;
+  encode_batch(model, channel, batch, values, error, 0, &alarms);
+  FOR_EACH (i, alarms.count) {
+    size_t offset = block->cells.row_starts[batch->rows[alarms.alarms[i].index]] - block->chunk.data;
+    report_anomaly(model, alarms.alarms[i], offset, path_of(vocabulary, &vocabulary->columns[batch->id]), title_of(vocabulary, batch->id));
+  }
+  // Short blocks cannot show that numbers name devices, but a name can.
+  if (habits->named_role == ROLE_IDENTIFIER && !model->parser.label_path && batch->count < FEWEST_BLOCK_ROWS &&
+      !habits->has_fractions && MIN(habits->rises, habits->falls) >= 2 && habits->highest - habits->lowest < MOST_DEVICES)
+    take_for_labels(model, batch->id);
+}
+
+static void code_numbers(Model *model, TextBlock *block) {
+  Coding *coding = &model->coding;
+  Scratch *scratch = &coding->scratch;
+  Channels *channels = &model->learned.channels;
+  const Vocabulary *vocabulary = &model->learned.vocabulary;
+  const Layout *layout = &block->layout;
+  begin_block(coding, channels, layout->count, block->cells.row_count);
+  FOR_EACH (slot, layout->count) {
+    Batch batch = {.id = layout->ids[slot], .count = layout->starts[slot + 1] - layout->starts[slot]};
+    Channel *channel = channel_at(coding, channels, batch.id);
+    if (!coding->decoding && !channel->scout)
+      scout_of(model, channel, path_of(vocabulary, &vocabulary->columns[batch.id]), title_of(vocabulary, batch.id));
+    const uint32_t *cells = code_device_use(model, channel, block, slot, &batch);
+    uint32_t *rows = TAKE(scratch, uint32_t, batch.count);
+    FOR_EACH (i, batch.count) rows[i] = block->cells.rows[cells[i]];
+    batch.rows = rows;
+    open_series(coding, channel, &batch);
+
+    ScratchTop top = scratch->top;
+    batch.indices = new_indices(scratch, batch.count);
+    batch.numbers = TAKE(scratch, Number, batch.count);
+    if (coding->decoding) {
+      code_channel(coding, channels, channel, &batch, &(Plan){0}, &model->frames);
+    } else {
+      encode_column(model, channel, block, cells, &batch);
+    }
+    if (coding->decoding || coding->options.lossy) FOR_EACH (i, batch.count) block->cells.numbers[cells[i]] = batch.numbers[i];
+    scratch->top = top;
+  }
+}
+
+// `budget` is what is left of the chunk for new words. `limit` bounds the chunk's text.
+static void code_text_block(Model *model, TextBlock *block, size_t *budget, size_t limit) {
+  Coding *coding = &model->coding;
+  Learned *learned = &model->learned;
+  Vocabulary *vocabulary = &learned->vocabulary;
+  code_words(coding, vocabulary, &learned->words, &block->cells, budget);
+  uint32_t key = coding->decoding ? 0 : choose_key(vocabulary, learned->key, learned->rows + block->cells.row_count);
+  if (code_flag(coding->coder, &learned->new_key, key != learned->key))
+    learned->key = code_at_most(coding, ABOUT_BLOCK, 2, key, vocabulary->column_count);
+  require(!learned->key || vocabulary->columns[learned->key - 1].word_count < MOST_DEVICES);
+  block->layout = lay_out(&coding->scratch, vocabulary, &block->cells, learned->key);
+  code_numbers(model, block);
+  learned->rows += block->cells.row_count - (learned->words.column != COLUMN_START);
+  if (coding->decoding || coding->options.lossy)
+    write_cells(vocabulary, &block->cells, &coding->scratch.pool, &model->call.content, limit);
+}
+
+static Cells new_cells(Scratch *scratch, uint32_t room) {
+  Cells cells = {.count = room, .words = TAKE(scratch, uint32_t, room)};
+  cells.rows = TAKE(scratch, uint32_t, room);
+  cells.numbers = TAKE(scratch, Number, room);
+  return cells;
+}
+
+// Returns whether a column of numbers turned out to name devices.
+static bool notice_numbered_key(Model *model, Cells *cells) {
+  Learned *learned = &model->learned;
+  Scratch *scratch = &model->coding.scratch;
+  if (model->parser.label_path || learned->rows < learned->next_key_search || cells->count < 4 * FEWEST_BLOCK_ROWS) return false;
+  uint32_t row = 0;
+  FOR_EACH (i, cells->count) cells->rows[i] = row, row += learned->vocabulary.words[cells->words[i]].next == COLUMN_START;
+  cells->row_count = cells->rows[cells->count - 1] + 1;
+  learned->next_key_search = 4 * (learned->rows + row);
+  ScratchTop top = scratch->top;
+  Layout layout = lay_out(scratch, &learned->vocabulary, cells, 0);
+  uint32_t key = row < FEWEST_BLOCK_ROWS ? 0 : find_numbered_key(scratch, cells, &layout);
+  scratch->top = top;
+  if (key) take_for_labels(model, key - 1);
+  return key;
+}
+
+static uint32_t code_cell_count(Model *model, uint32_t count, size_t most) {
+  count = code_at_most(&model->coding, ABOUT_BLOCK, 3, count, MIN(most, MOST_BLOCK_CELLS));
+  require(count);
+  return count;
+}
+
+static void encode_text(Model *model, Span chunk, Place place) {
+  Coding *coding = &model->coding;
+  Scratch *scratch = &coding->scratch;
+  size_t budget = chunk.size;
+  uint32_t room = MIN(chunk.size, MOST_BLOCK_CELLS);
+  TextBlock block = {.cells = new_cells(scratch, room), .chunk = chunk, .lead = place.lead};
+  block.cells.row_starts = TAKE(scratch, const uint8_t *, MIN(room, BLOCK_VALUES) + 2);
+  for (const uint8_t *at = chunk.data, *end = at + chunk.size; at < end;) {
+    uint32_t column = model->parser.column;
+    const uint8_t *after = parse_cells(&model->parser, at, end, &block.cells, BLOCK_VALUES, room);
+    if (notice_numbered_key(model, &block.cells) && !model->learned.channels.block) {
+      model->parser.column = column;
+      start_afresh(model);
+      continue;
+    }
+    ScratchTop top = scratch->top;
+    code_cell_count(model, block.cells.count, chunk.size);
+    code_text_block(model, &block, &budget, SIZE_MAX);
+    scratch->top = top;
+    end_block(model, code_flag(coding->coder, &model->ends_chunk, (at = after) == end));
+  }
+}
+
+static void decode_text(Model *model, size_t size) {
+  Coding *coding = &model->coding;
+  size_t budget = size, cells_left = size;
+  for (bool ended = false; !ended; end_block(model, ended)) {
+    ScratchTop top = coding->scratch.top;
+    TextBlock block = {.cells = new_cells(&coding->scratch, code_cell_count(model, 0, cells_left))};
+    cells_left -= block.cells.count;
+    code_text_block(model, &block, &budget, size + (coding->options.lossy ? (size - cells_left) * MOST_GROWTH : 0));
+    coding->scratch.top = top;
+    ended = code_flag(coding->coder, &model->ends_chunk, false);
+  }
+  require(coding->options.lossy || model->call.content.size == size);
+}

@@ -1,0 +1,78 @@
+"""A file's numbers as typed channels, for the commands that analyse them."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from streamd.sdk import StreamdError
+from streamd_sensor import fitting, kernels
+from streamd_sensor.options import PRESETS, SensorOptions, sample_type
+
+Kind = Literal["measurement", "time", "identifier"]
+
+_KINDS: tuple[Kind, ...] = ("measurement", "time", "identifier")
+_READING = np.dtype([("value", "f8"), ("row", "i8"), ("column", "u4"), ("device", "u4")])
+_HEAD_SIZE = 64 << 10
+
+
+class Channel(NamedTuple):
+    name: str
+    kind: Kind
+    rows: NDArray[np.int64]
+    """Each value's line or sample, from 0. Empty cells are left out."""
+    values: NDArray[np.float64]
+    """Dates are seconds since 1970."""
+    device: str | None = None
+
+
+def read_channels(data: bytes, options: Mapping[str, object] | None = None) -> list[Channel]:
+    """One channel for each column, or for each column and device."""
+    preset = fitting.described(PRESETS["fast"], data[:_HEAD_SIZE])
+    try:
+        values = msgspec.structs.asdict(preset) | {"state": 1 << 22, **(options or {})}
+        settled = fitting.fitted(msgspec.convert(values, SensorOptions, strict=False), data[:_HEAD_SIZE])
+    except msgspec.ValidationError as error:
+        raise StreamdError(f"bad option for the sensor codec: {error}") from error
+    if not data:
+        return []
+    return _of_samples(data, settled) if settled.dtype else _of_text(data, settled)
+
+
+def _of_samples(data: bytes, options: SensorOptions) -> list[Channel]:
+    kind, size, big_endian = sample_type(options.dtype)
+    raw = np.frombuffer(data, np.uint8)[options.start : options.end or None]
+    raw = raw[: len(raw) - len(raw) % (size * options.channels)].reshape(-1, size)
+    raw = raw[:, ::-1] if big_endian else raw
+    samples: NDArray[Any]
+    if size == 3:
+        samples = np.pad(raw, ((0, 0), (1, 0))).view(f"<{kind}4") >> 8
+    else:
+        samples = np.ascontiguousarray(raw).view(f"<{kind}{size}")
+    with np.errstate(invalid="ignore"):
+        columns = samples.reshape(-1, options.channels).T.astype(np.float64, order="C")
+    rows = np.arange(columns.shape[1])
+    return [Channel(f"channel {number}", "measurement", rows, column) for number, column in enumerate(columns, 1)]
+
+
+def _of_text(data: bytes, options: SensorOptions) -> list[Channel]:
+    table = kernels.Model(options).read_table(data if data.endswith(b"\n") else data + b"\n")
+    readings = np.frombuffer(table.readings, _READING)
+    readings = readings[np.lexsort((readings["row"], readings["device"], readings["column"]))]
+    turns = (np.diff(readings["column"]) != 0) | (np.diff(readings["device"]) != 0)
+    channels = []
+    for part in np.split(readings, np.flatnonzero(turns) + 1) if len(readings) else []:
+        column, device = part["column"][0], part["device"][0]
+        name = table.column_names[column]
+        channels.append(
+            Channel(
+                f"channel {name}" if name.isdigit() else name,
+                _KINDS[table.roles[column]],
+                part["row"].copy(),
+                part["value"].copy(),
+                table.device_names[device] if device else None,
+            )
+        )
+    return channels

@@ -1,0 +1,76 @@
+"""Puts what the start of an input says into the options, since later segments do not see it."""
+
+from msgspec.structs import replace
+
+from streamd.sdk import StreamdError
+from streamd_sensor import containers, kernels, sniffing
+from streamd_sensor.options import LIVE_STATE, SensorOptions, named_bounds, sample_type, state_for
+
+
+def looks_binary(data: bytes | bytearray) -> bool:
+    start = data[:2048]
+    return 16 * len(start.translate(None, bytes(range(32, 256)) + b"\t\r\n")) > len(start) or b"\0" in start
+
+
+def described(preset: SensorOptions, head: bytes) -> SensorOptions:
+    if samples := containers.samples_in(head):
+        return replace(preset, **samples._asdict())
+    return preset if looks_binary(head) else replace(preset, separator=sniffing.dialect_of(head).separator)
+
+
+def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
+    if not head:
+        return options
+    if options.similarity == "spectral" and not (options.dtype and options.is_lossy and options.history):
+        raise StreamdError("similarity=spectral needs binary samples, an `error`, and the level default or max")
+    if options.dtype:
+        options = replace(options, dtype=str(sample_type(options.dtype)))
+        channels, has_labels = options.channels, False
+        bounds = _numbered(named_bounds(options.error), [], channels)
+    elif options.channels > 1 or (options.is_lossy and looks_binary(head)):
+        raise StreamdError("the type of these samples is not known; give it, as in -O dtype=int16")
+    else:
+        dialect = sniffing.dialect_of(head)
+        channels, bounds = dialect.columns, named_bounds(options.error)
+        has_labels = dialect.has_labels
+        if options.is_lossy and not dialect.is_json:
+            bounds = _spared(_numbered(bounds, dialect.titles, max(channels, len(dialect.titles))), dialect.titles)
+            options = replace(options, start=options.start or dialect.start)
+    if options.state == LIVE_STATE:
+        options = replace(options, state=state_for(options, channels, has_labels))
+    return replace(options, error=_shortest(bounds))
+
+
+def _numbered(bounds: dict[str, float], titles: list[str], count: int) -> dict[str, float]:
+    numbers: dict[str, list[str]] = {}
+    for number, title in enumerate(titles, 1):
+        numbers.setdefault(title.casefold(), []).append(str(number))
+    numbered = {}
+    for name, bound in bounds.items():
+        if name.isdecimal() and 1 <= int(name) <= count:
+            numbered[str(int(name))] = bound
+        elif name and name.casefold() not in numbers:
+            known = f"are {', '.join(map(repr, titles[:20]))}, or " if titles else "have no names, and are "
+            raise StreamdError(f"`error` names no channel {name!r}; the channels {known}the numbers 1 to {count}")
+        else:
+            numbered |= dict.fromkeys(numbers[name.casefold()] if name else [""], bound)
+    return numbered
+
+
+def _spared(bounds: dict[str, float], titles: list[str]) -> dict[str, float]:
+    """An overall bound leaves timestamps and identifiers alone."""
+    spared = (
+        str(number)
+        for number, title in enumerate(titles if bounds.get("") else [], 1)
+        if not kernels.names_a_measurement(title.encode(errors="replace").decode())
+    )
+    return dict.fromkeys(spared, 0.0) | bounds
+
+
+def _shortest(bounds: dict[str, float]) -> str | dict[str, float] | int:
+    """The bounds as they take least room in a header."""
+    if not any(bounds.values()):
+        return 0
+    if any(mark in name for name in bounds for mark in ", "):
+        return bounds
+    return ",".join(f"{name}:{bound!r}".lstrip(":").removesuffix(".0") for name, bound in bounds.items())

@@ -1,0 +1,98 @@
+"""The C kernels, as Python objects. Every call releases the GIL."""
+
+from typing import Any, NamedTuple
+
+from streamd.sdk import Event, Native
+from streamd_sensor._sensor import ffi, lib
+from streamd_sensor.options import SensorOptions, named_bounds, sample_type
+
+native = Native("sensor", ffi, lib.sensor_kernels)
+
+_FORMS = {"i": lib.FORM_SIGNED, "u": lib.FORM_UNSIGNED, "f": lib.FORM_FLOAT}
+
+
+class Place(NamedTuple):
+    """Where a chunk lies in its input. See csrc/sensor/api.h."""
+
+    lead: int = 0
+    signal_end: int = 0
+    first_row: int = 0
+
+
+class Table(NamedTuple):
+    readings: bytes
+    roles: bytes
+    column_names: list[str]
+    device_names: list[str]
+
+
+def c_fields(options: SensorOptions) -> dict[str, object]:
+    fields: dict[str, object] = {
+        name: getattr(options, name) for name in ("channels", "refit", "references", "taps", "history", "credit")
+    }
+    if options.dtype:
+        kind, size, big_endian = sample_type(options.dtype)
+        fields |= {"form": _FORMS[kind], "sample_size": size, "big_endian": big_endian}
+    return fields | {
+        "separator": ord(options.separator),
+        "lossy": options.is_lossy,
+        "spectral": options.similarity == "spectral",
+        "watched": options.anomalies,
+        "state": 1000 * options.state,
+        "error": named_bounds(options.error).get("", 0),
+    }
+
+
+def names_a_measurement(name: str) -> bool:
+    """Whether a column's name is not that of a timestamp or an identifier."""
+    return bool(native.kernels.role_of_name(native.span(name.encode())) == lib.ROLE_MEASUREMENT)
+
+
+def _copy(span: Any) -> bytes:
+    return bytes(ffi.buffer(span.data, span.size)) if span.size else b""
+
+
+def _names(span: Any) -> list[str]:
+    return _copy(span).decode(errors="replace").split("\0")[:-1]
+
+
+def _event(anomaly: Any) -> Event:
+    name = ffi.string(anomaly.channel).decode(errors="replace")
+    channel = f"channel {name}" if name.isdigit() else name
+    return Event("anomaly", anomaly.offset, f"{channel}: {anomaly.length} samples scored {anomaly.score:.0f} bits")
+
+
+class Model:
+    """Codes the chunks of one segment."""
+
+    def __init__(self, options: SensorOptions) -> None:
+        self._handle = native.create("Model", native.kernels.new_model, ffi.new("SensorOptions *", c_fields(options)))
+        for name, error in named_bounds(options.error).items():
+            if name:
+                native.check(native.kernels.set_error(self._handle, native.span(name.encode()), error))
+        self.frames = self.unsent_frames = 0
+        self.held = 0
+        """The bytes of its state."""
+
+    def encode(self, chunk: bytes, place: Place) -> tuple[bytes, bytes, list[Event]]:
+        """The payload, what a lossy decoder will return, and the anomalies."""
+        encoded = ffi.new("Encoded *")
+        try:
+            native.check(native.kernels.encode(self._handle, native.span(chunk), place, encoded))
+            self.frames, self.unsent_frames = encoded.frames, encoded.unsent_frames
+            anomalies = ffi.from_buffer("Anomaly[]", _copy(encoded.anomalies))
+            events = sorted(map(_event, anomalies), key=lambda event: event.offset)
+            return _copy(encoded.payload), _copy(encoded.restored), events
+        finally:
+            self.held = native.kernels.tidy(self._handle)
+
+    def decode(self, payload: bytes, size: int) -> bytes:
+        try:
+            return native.bytes_from(native.kernels.decode, self._handle, native.span(payload), size)
+        finally:
+            self.held = native.kernels.tidy(self._handle)
+
+    def read_table(self, text: bytes) -> Table:
+        table = ffi.new("Table *")
+        native.check(native.kernels.read_table(self._handle, native.span(text), table))
+        return Table(_copy(table.readings), _copy(table.roles), _names(table.column_names), _names(table.device_names))

@@ -1,0 +1,107 @@
+"""What the sensor codec is told about its input, and the shape of its models. docs/sensors.md has each option."""
+
+import math
+import re
+from typing import Annotated, Literal, NamedTuple
+
+from msgspec import Meta
+
+from streamd.sdk import Level, Options
+
+MAX_CHANNELS = 1 << 16
+LIVE_STATE = 244
+"""The kB that hold the models of 8 channels."""
+
+_DTYPE = re.compile(r"([<>|=]?)(?:(u?int|float)(\d+)(le|be)?|([iuf])(\d))")
+_SIZES = {"i": (1, 2, 3, 4, 8), "u": (1, 2, 3, 4, 8), "f": (2, 4, 8)}
+_MODEL_OVERHEAD = 12_000
+
+Bounds = float | str | list[float] | dict[str, float]
+
+
+class SampleType(NamedTuple):
+    kind: str
+    """As numpy has it: i, u or f."""
+    size: int
+    big_endian: bool
+
+    def __str__(self) -> str:
+        return f"{'>' * self.big_endian}{self.kind}{self.size}"
+
+
+def sample_type(dtype: str) -> SampleType:
+    if found := _DTYPE.fullmatch(dtype.lower()):
+        order, name, bits, suffix, letter, digit = found.groups()
+        kind, size = (letter, int(digit)) if letter else (name[0], int(bits) / 8)
+        if size in _SIZES[kind]:
+            return SampleType(kind, int(size), order == ">" or suffix == "be")
+    raise ValueError(f"`dtype` is a type such as int16, uint8, int24, float32 or int16be, not {dtype!r}")
+
+
+def named_bounds(error: Bounds) -> dict[str, float]:
+    """Each bound by its channel's name or number. The overall one has the name ""."""
+    if isinstance(error, str):
+        parts = [part.rpartition(":") for part in error.split(",")]
+        try:
+            pairs = [(name.strip(), float(bound)) for name, _, bound in parts]
+        except ValueError:
+            raise ValueError(f"`error` is a number, or a list such as 0.5,temp:0.1,3:2, not {error!r}") from None
+        listed = len(pairs) > 1 and not any(name for name, _ in pairs)
+        error = [bound for _, bound in pairs] if listed else dict(pairs)
+        if len(error) < len(pairs):
+            raise ValueError("`error` has two bounds for the same channels")
+    if isinstance(error, list):
+        error = {str(number): bound for number, bound in enumerate(error, 1)}
+    bounds = error if isinstance(error, dict) else {"": error}
+    if not all(0 <= bound < math.inf for bound in bounds.values()):
+        raise ValueError("`error` must be finite and not negative")
+    return bounds
+
+
+class SensorOptions(Options, frozen=True):
+    refit: Annotated[int, Meta(ge=0, le=4096)]
+    references: Annotated[int, Meta(ge=0, le=5)]
+    taps: Annotated[int, Meta(ge=0, le=2048, multiple_of=16)]
+    history: Annotated[int, Meta(ge=0, le=32768)]
+    anomalies: bool
+    state: Annotated[int, Meta(ge=64, le=1 << 22)] = LIVE_STATE
+    dtype: str = ""
+    channels: Annotated[int, Meta(ge=1, le=MAX_CHANNELS)] = 1
+    separator: Annotated[str, Meta(pattern=r"\A[\t -!#-*,/:-@^|~]\Z")] = ","
+    start: Annotated[int, Meta(ge=0, le=1 << 62)] = 0
+    end: Annotated[int, Meta(ge=0, le=1 << 62)] = 0
+    error: Bounds = 0
+    credit: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
+    similarity: Literal["", "samples", "spectral"] = ""
+
+    def __post_init__(self) -> None:
+        if self.dtype:
+            sample_type(self.dtype)
+        named_bounds(self.error)
+        if 0 < self.history < 128:
+            raise ValueError("`history` is 0, or at least 128")
+
+    @property
+    def is_lossy(self) -> bool:
+        return any(named_bounds(self.error).values())
+
+
+PRESETS: dict[Level, SensorOptions] = {
+    "fast": SensorOptions(refit=0, references=2, taps=0, history=0, anomalies=False, segment_size=16 << 20),
+    "default": SensorOptions(refit=32, references=5, taps=128, history=1024, anomalies=True, segment_size=32 << 20),
+    "max": SensorOptions(refit=16, references=5, taps=512, history=16384, anomalies=True, segment_size=128 << 20),
+}
+
+
+def state_for(options: SensorOptions, channels: int, has_labels: bool) -> int:
+    """The kB that let so many channels have models of their own."""
+    model = 25 + 4 * (options.history + options.taps * 2) / 1000
+    state = LIVE_STATE if channels <= 8 and model < 31 else 2 * model * max(channels, 8)
+    return min(int(state) + 4000 * has_labels, 128_000)
+
+
+def memory_needed(options: SensorOptions, size: int) -> int:
+    # A new column takes one byte of text, and its model is made at once.
+    most = 100_000 + 4 * (options.history + 2 * options.taps)
+    bounds = 64 * len(named_bounds(options.error))
+    return min(1000 * options.state, 600_000 + most * size) + _MODEL_OVERHEAD - 2000 + bounds

@@ -1,0 +1,109 @@
+"""Tells telemetry from other text by its first lines, and finds its separator and header."""
+
+import functools
+import re
+from collections import Counter
+from typing import NamedTuple
+
+_SEPARATORS = (";", "\t", "|", ",", " ")
+_LINES = 48
+_PROBE_SIZE = 6000
+_DIGIT = re.compile(r"\d")
+_NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{1,4})?|\d[-\d/.:T ]{4,}(?:Z|[-+][\d:]+| \w+)?")
+_JSON_VALUE = re.compile(r'"(?:[^"\\]|\\.)*"(?:\s*:)?|[^\s,:{}\[\]"]+')
+
+
+class Dialect(NamedTuple):
+    separator: str
+    columns: int
+    titles: list[str]
+    """The header's, if there is one."""
+    start: int
+    """Where the rows start."""
+    has_labels: bool
+    is_json: bool
+    fitness: float
+    """The share of the rows' information that numbers seem to hold, or 0 if the lines are no rows."""
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if line.startswith(("{", "[")):
+        return [value.strip('"') for value in _JSON_VALUE.findall(line) if not value.endswith(":")]
+    if separator == " ":
+        cells = re.findall(r'(?:"[^"]*")+\S*|\S+', line)
+    elif '"' in line:
+        mark = re.escape(separator)
+        cells = re.findall(rf'( *(?:"[^"]*")*[^{mark}]*){mark}', line + separator)
+    else:
+        cells = line.split(separator)
+    return [cell.strip(' \r\t"\ufeff') for cell in cells]
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(_NUMBER.fullmatch(cell) is not None for cell in cells)
+
+
+def _last_lines(lines: list[str]) -> list[str]:
+    """A few lines, past any titles. A long one counts by its start."""
+    chosen: list[str] = []
+    room = _PROBE_SIZE
+    for line in reversed(lines[-_LINES:]):
+        if line.strip() and room > 0:
+            chosen.append(line[:_PROBE_SIZE])
+            room -= len(line)
+    return chosen
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that leaves the fewest digits outside numbers. A comma may be a decimal mark, so it comes late."""
+
+    def misfits(separator: str) -> int:
+        cells = [cell for line in lines for cell in _split(line, separator)]
+        return sum(len(cell) for cell in cells if _DIGIT.search(cell) and not _NUMBER.fullmatch(cell))
+
+    common = [each for each in _SEPARATORS if 2 * sum(each in line.strip() for line in lines) > len(lines)]
+    return min(common, key=misfits) if len(common) > 1 else [*common, ","][0]
+
+
+@functools.lru_cache(maxsize=2)
+def dialect_of(head: bytes) -> Dialect:
+    *lines, rest = head.decode(errors="surrogateescape").split("\n")
+    probe = _last_lines(lines) if lines else []
+    is_cut = len(rest) > max(map(len, lines), default=0) and len(rest) > _PROBE_SIZE
+    probe = [rest[:_PROBE_SIZE]] if is_cut or not probe else probe
+    is_json = 2 * sum(line.lstrip("\ufeff").startswith(("{", "[")) for line in probe) >= len(probe)
+    separator = "," if is_json else _separator(probe)
+    rows = [_split(line, separator) for line in probe]
+    longest = max([*lines[-_LINES:], rest], key=len)
+    columns = 1 << 16 if is_cut and len(rest) > 30_000 else max(map(len, rows)) * (len(longest) // _PROBE_SIZE + 1)
+
+    numeric = [row for row in rows if _count_numbers(row)]
+    cells = Counter((place, cell) for row in numeric for place, cell in enumerate(row))
+    labels = {(place, cell) for place, cell in cells if cell and not _NUMBER.fullmatch(cell)}
+    # A label is paid for once, and a number nearly every time.
+    numbers = sum(min(len(cell), 8) + 2 for _, cell in cells.keys() - labels)
+    spelled = sum(len(cell) * (1 + 2 * cell.count(" ")) for place, cell in labels if cells[place, cell] == 1)
+    widths = Counter(map(len, numeric))
+    is_regular = is_json or 4 * max(widths.values(), default=0) >= 3 * len(numeric)
+    fitness = numbers / (numbers + spelled) if is_regular and 2 * len(numeric) >= len(rows) and numbers else 0
+    titles, start = ([], 0) if is_json or not numeric else _header(lines, separator, numeric[0])
+    return Dialect(separator, columns, titles, start, bool(labels), is_json, fitness)
+
+
+def _header(lines: list[str], separator: str, row: list[str]) -> tuple[list[str], int]:
+    """The titles of the columns, and the size of all that is ahead of the first line like `row`."""
+    titles: list[str] = []
+    size, usual = 0, _count_numbers(row[:64])
+    for line in lines[:200]:
+        cells = _split(line, separator)
+        is_wide = len(cells) >= len(row) - 1 and any(cells)
+        has_title = not titles and bool(cells) and _count_numbers(cells[:1]) < _count_numbers(row[:1]) and bool(cells[0])
+        if is_wide and 2 * _count_numbers(cells[:64]) >= usual and not has_title:
+            break
+        if is_wide and (not titles or len(cells) > len(titles)):
+            titles = cells
+        size += len(line.encode(errors="surrogateescape")) + 1
+    else:
+        return [], 0
+    # R leaves out the title of its row names.
+    return [""] * (len(row) - len(titles)) + titles if titles else [], size
