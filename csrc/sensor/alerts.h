@@ -13,7 +13,7 @@ struct Watcher {
 
 // Returns how many alarms it wrote. Their indices are the batch's.
 static int find_alarms(Coding *coding, const Channels *channels, Scout *scout, const Batch *batch,
-                       const double *values, Alarm *alarms) {
+                       const double *values, Verdict *alarms) {
   int count = 0;
   for (uint32_t start = 0, end; start < batch->count; start = end) {
     uint32_t device = batch->keyed ? batch->devices[start] : 0;
@@ -25,7 +25,7 @@ static int find_alarms(Coding *coding, const Channels *channels, Scout *scout, c
       if (watcher->seen < WATCH_AFTER || !has_room(coding, sizeof(Watch) + room_promised(coding, channels))) continue;
       watcher->watch = heap_new(&coding->heap, sizeof(Watch));
     }
-    int found = watch_values(watcher->watch, values + start, end - start, alarms + count, MOST_ALARMS - count);
+    int found = watch_values(watcher->watch, values + start, end - start, coding->options.anomaly_bits, alarms + count, MOST_ALARMS - count);
     FOR_EACH (i, found) alarms[count++].index += start;
   }
   return count;

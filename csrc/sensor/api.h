@@ -13,7 +13,7 @@ enum { FORM_TEXT, FORM_SIGNED, FORM_UNSIGNED, FORM_FLOAT };
 // See streamd_sensor/options.py, which checks the ranges.
 typedef struct {
   int form, sample_size, big_endian, channels, separator;
-  int refit, references, taps, history, credit, lossy, spectral, watched;
+  int refit, references, taps, history, credit, lossy, spectral, anomaly_bits;
   size_t state;
   double error;  // of measurements that have no bound of their own
 } SensorOptions;
@@ -39,7 +39,7 @@ typedef struct {
   uint64_t frames, unsent_frames;
 } Encoded;
 
-enum { ROLE_MEASUREMENT, ROLE_TIME, ROLE_IDENTIFIER };
+enum { ROLE_MEASUREMENT, ROLE_TIME, ROLE_IDENTIFIER, ROLE_DATE };
 
 typedef struct {
   double value;
@@ -68,6 +68,8 @@ typedef struct {
   size_t (*tidy)(Model *model);
 
   int (*role_of_name)(Span name);
+  // Gives a `Verdict` of anomaly_watch.h for every fourth value at most. Both spans hold doubles.
+  int (*judge)(Span normal, Span values, float threshold, void *verdicts, size_t *count);
 } SensorKernels;
 
 const SensorKernels *sensor_kernels(const char *cpu_path);

@@ -160,6 +160,7 @@ static Tolerance choose_points(Coding *coding, const Grid *natural, double error
     if (!tolerance.spacing) continue;
     follow_tactic(coding, &tolerance, tactics[i], latitude);
     float bits = estimate_bits(latitude) * (i ? TUNE(31, 1.f) : 1) * (tactics[i].fineness == last.fineness ? TUNE(32, 0.95f) : 1);
+    if (TUNE(34, -1) >= 0) bits = i != TUNE(34, -1);
     if (!i || bits < least) least = bits, *tactic = tactics[i];
   }
   Tolerance tolerance = find_tolerance(coding, natural, error, largest, tactic->fineness);

@@ -218,7 +218,14 @@ static uint32_t code_channel(Coding *coding, Channels *channels, Channel *channe
   series->changes = (int64_t *)memset(TAKE(&coding->scratch, int64_t, QUICK_TAPS + batch->count), 0, QUICK_TAPS * sizeof(int64_t)) + QUICK_TAPS;
   if (batch->keyed) series->jumps = find_jumps(&coding->scratch, channel, batch);
   if (!coding->decoding) link_changes(channel, batch, series->changes, false);
+  #ifdef TUNING
+  long at0 = coding->coder->at - coding->coder->output->data;
+#endif
   code_changes(coding, channels, channel, batch->id, frames);
+#ifdef TUNING
+  if (TUNE(63, 0) && !coding->decoding) { Grid g = channel->grid; long at = coding->coder->at - coding->coder->output->data; printf("@%ld ch %u n %u keyed %d bytes %ld pure %d cache %d kind %d dec %d e %d dig %d fs %d step %.9g off %g refs %d\n", at0, batch->id, batch->count, batch->keyed, at - at0, plan->pure, plan->cache_bits, g.kind, g.is_decimal, g.exponent, g.digits, g.float_size, g.step, g.offset, channel->reference_count); }
+#endif
+ //
   if (coding->decoding) link_changes(channel, batch, series->changes, true);
   channel->count += batch->count;
   channels->waiting--;

@@ -1,7 +1,6 @@
 // What all the models of a stream share: the range coder, the memory, and a table for rare choices.
 #pragma once
 
-#include "api.h"
 #include "common/adaptive.h"
 #include "common/lanes.h"
 #include "numbers.h"

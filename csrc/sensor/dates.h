@@ -89,7 +89,8 @@ static int find_pattern(const uint8_t *at, const uint8_t *end, bool swapped, uin
     }
   }
   if (clock > 3 || count == clock + 1) clock = -1;
-  if (clock < 0 && count < 3) return 0;
+  // Without a time of day, only the usual marks tell a date from an identifier.
+  if (clock < 0 && (count < 3 || places[2] != 4 || pattern[1] != pattern[3] || !strchr("-/. ", pattern[1]))) return 0;
   int dated = clock < 0 ? 3 : clock;
   if (clock < 0) count = 3;
   static const uint8_t orders[][3] = {

@@ -70,7 +70,7 @@ static uint32_t choose_key(const Vocabulary *vocabulary, uint32_t key, uint64_t 
   uint64_t most = 0;
   FOR_EACH (id, vocabulary->column_count) {
     const Column *column = &vocabulary->columns[id];
-    if (!column->path_size || (column->last_number && !column->labels_only) || column->word_count >= MOST_DEVICES) continue;
+    if (!column->path_size || (4 * column->label_count < 3 * column->word_count && !column->labels_only) || column->word_count >= MOST_DEVICES) continue;
     uint64_t score = 32ull * column->returns > rows ? column->word_count * MOST_DEVICES : 16ull * column->relatives > rows ? column->word_count : 0;
     score *= 1 + (id + 1u == key);
     if (score > most) most = score, best = id + 1;

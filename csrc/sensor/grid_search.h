@@ -4,7 +4,7 @@
 #include "grid.h"
 #include "lane_math.h"
 
-enum { SAMPLE_SIZE = 512, SAMPLE_STRETCH = 32, MOST_PROPOSALS = 16 };
+enum { SAMPLE_SIZE = 512, SAMPLE_STRETCH = 32, MOST_PROPOSALS = 24 };
 
 // Stretches of values from all over a block, with no value twice in a row.
 typedef struct {
@@ -144,12 +144,26 @@ static void polish_step(const Sample *sample, int float_size, Grid *grid) {
   }
 }
 
+// The largest power of two that all values are multiples of, but for rounding to `unit`. Fixed-point samples are,
+// and so are differences of large floats, such as times.
+static double binary_step(const Sample *sample, double unit) {
+  double step = double_of(bits_of(8 * unit) >> 52 << 52), best = 0;
+  for (; sample->distinct >= 16 && step < sample->sorted[sample->distinct - 1] - sample->sorted[0]; step *= 2) {
+    FOR_EACH (i, sample->distinct)
+      if (!(size_of(sample->sorted[i] - rounded(sample->sorted[i] / step) * step) <= 0.6 * unit)) return best;
+    best = step;
+  }
+  return best;
+}
+
 // `shape` says how points are rounded, and `unit` is the coarsest that this gives in the sample.
 static void propose_steps(Proposals *proposals, int float_size, Grid shape, double unit, bool loose) {
   const Sample *sample = proposals->sample;
   double distances[SAMPLE_SIZE];
   FOR_EACH (i, sample->distinct - 1) distances[i] = sample->sorted[i + 1] - sample->sorted[i];
   shape.kind = GRID_TIGHT;
+  shape.step = binary_step(sample, unit);
+  propose(proposals, shape);
   double tight_step = shape.step = find_step(distances, sample->distinct - 1, 2.5 * unit);
   double small_gap = sample->distinct > 1 ? distances[sample->distinct / 16] : 0;
   if (tight_step) {
@@ -180,9 +194,10 @@ static void propose_decimal(Proposals *proposals, int float_size, const Number *
   int exponents[SAMPLE_SIZE], finest = MOST_EXPONENT, order = -MOST_EXPONENT, digits = 1, used = 0;
   FOR_EACH (i, count) {
     if (!decimals[i].digits) continue;
-    finest = MIN(finest, exponents[used] = decimals[i].exponent);
+    exponents[used++] = decimals[i].exponent;
+    finest = MIN(finest, decimals[i].exponent);
     digits = MAX(digits, count_digits(decimals[i].digits));
-    order = MAX(order, count_digits(decimals[i].digits) + exponents[used++]);
+    order = MAX(order, count_digits(decimals[i].digits) + decimals[i].exponent);
   }
   if (count < 12) finest = MIN(finest, 0);
   if (!used) finest = order = 0;
@@ -249,8 +264,8 @@ static Appraisal appraise(Coding *coding, const Sample *sample, Grid grid, Buffe
     bits += 8 * output->size;
   }
   scratch->top = top;
-  bool recurs = grid.kind == GRID_TIGHT || sample->distinct < sample->count;
-  return (Appraisal){grid, bits / sample->count, !pure && recurs && grid.kind != GRID_DRIFTING};
+  bool recurs = sample->distinct < sample->count - sample->count / 100 && grid.kind != GRID_DRIFTING;
+  return (Appraisal){grid, bits / sample->count, !pure && recurs && 32 * output->size > (size_t)sample->count};
 }
 
 // `current` has no step if there is none. `output` is for trials.
@@ -264,8 +279,8 @@ static Appraisal find_grid(Coding *coding, Sample *sample, Grid current, Buffer 
   propose(&proposals, current);
   int lengths[MOST_DIGITS + 2] = {0};
   if (!float_size) {
-    Number decimals[SAMPLE_SIZE];
-    FOR_EACH (i, sample->count) lengths[count_digits((decimals[i] = without_zeros(sample->numbers[i])).digits)]++;
+    Number decimals[SAMPLE_SIZE] = {0};
+ FOR_EACH (i, sample->count) lengths[count_digits((decimals[i] = without_zeros(sample->numbers[i])).digits)]++;
     propose_decimal(&proposals, 0, decimals, sample->count, (Grid){0});
   }
   if (float_size || lengths[16] || lengths[17]) propose_binary(&proposals, float_size, 0);
@@ -277,6 +292,9 @@ static Appraisal find_grid(Coding *coding, Sample *sample, Grid current, Buffer 
     if (i && same_grid(&proposals.grids[i], &proposals.grids[0])) continue;
     Appraisal next = appraise(coding, sample, proposals.grids[i], output);
     if (!i && current.step && sample->count > 64) next.bits -= 0.15f;  // a change upsets the models
+    #ifdef TUNING
+ if (TUNE(63,0)>1) printf("   try kind %d dec %d e %d dig %d fs %d step %.9g off %g: %.2f\n", next.grid.kind, next.grid.is_decimal, next.grid.exponent, next.grid.digits, next.grid.float_size, next.grid.step, next.grid.offset, next.bits);
+#endif
     if (!i || next.bits < best.bits) best = next;
   }
   return best;

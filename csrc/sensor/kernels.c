@@ -101,6 +101,11 @@ static int decode(Model *model, Span payload, size_t size, Span *chunk) {
 
 static int read_table(Model *model, Span text, Table *table) { RETURN_STATUS_OF(*table = table_of(model, text)); }
 
+static int judge(Span normal, Span values, float threshold, void *verdicts, size_t *count) {
+  RETURN_STATUS_OF(*count = judge_channel((const double *)normal.data, normal.size / sizeof(double),
+                                          (const double *)values.data, values.size / sizeof(double), threshold, verdicts));
+}
+
 const SensorKernels FOR_THIS_PATH(sensor_kernels) = {
-    new_model, release, set_error, encode, decode, read_table, tidy, role_of_name,
+    new_model, release, set_error, encode, decode, read_table, tidy, role_of_name, judge,
 };

@@ -4,6 +4,8 @@
 #include "common/vector.h"
 
 #ifdef TUNING
+#include <stdio.h>
+#include <stdlib.h>
 static float tune_value(int i, float usual) {
   static float values[64];
   static bool known[64];

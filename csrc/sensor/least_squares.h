@@ -44,7 +44,7 @@ INLINE void moments_add(Moments *restrict moments, const Moments *restrict more,
 }
 
 INLINE float *moment(Moments *moments, int row, int column) {
-  return row < LANES ? &moments->first[row].terms[column] : &moments->last[row - LANES].real[column - LANES];
+  return row < LANES ? &moments->first[row].terms[column] : &moments->last[row - LANES].real[column & (LANES - 1)];
 }
 
 // `doubts` holds each weight towards 0, with the force of about so many samples.

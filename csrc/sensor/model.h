@@ -65,7 +65,7 @@ static Scout *scout_of(Model *model, Channel *channel, Span path, Span title) {
 
 typedef struct {
   int count;
-  Alarm alarms[MOST_ALARMS];
+  Verdict alarms[MOST_ALARMS];
 } Alarms;
 
 // `values` are the batch's own, which only a bound or a detector needs. With an `error` they may be changed.
@@ -80,11 +80,11 @@ static void encode_batch(Model *model, Channel *channel, Batch *batch, const dou
   if (!batch->numbers && batch->indices == exact && plan.grid.multiple > 1)
     FOR_EACH (i, batch->count) batch->indices[i] = (exact[i] - plan.grid.remainder) / plan.grid.multiple;
   scout->had_strays = code_channel(coding, channels, channel, batch, &plan, &model->frames) > batch->count / 16;
-  bool watched = coding->options.watched && role_of(&scout->habits) == ROLE_MEASUREMENT;
+  bool watched = coding->options.anomaly_bits && role_of(&scout->habits) == ROLE_MEASUREMENT;
   alarms->count = watched ? find_alarms(coding, channels, scout, batch, values, alarms->alarms) : 0;
 }
 
-static void report_anomaly(Model *model, Alarm alarm, size_t offset, Span path, Span title) {
+static void report_anomaly(Model *model, Verdict alarm, size_t offset, Span path, Span title) {
   Anomaly anomaly = {.offset = offset, .length = alarm.length, .score = alarm.score};
   spell_name(anomaly.channel, sizeof anomaly.channel, path, title);
   buffer_append(&model->coding.scratch.pool, &model->call.anomalies, &anomaly, sizeof anomaly);

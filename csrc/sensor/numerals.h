@@ -119,7 +119,7 @@ INLINE uint64_t spread_digits(uint32_t value) {
 
 // Writes the last `count` of 8 spread digits. Like all writers here, it may scribble past its end.
 INLINE uint8_t *write_spread(uint8_t *out, uint64_t spread, int count) {
-  spread = (spread | 0x3030303030303030) >> (64 - 8 * count & 63);
+  spread = (spread | 0x3030303030303030) >> ((64 - 8 * count) & 63);
   memcpy(out, &spread, sizeof spread);
   return out + count;
 }

@@ -92,6 +92,7 @@ static Cell cut_csv(Parser *parser, const Column *column, const uint8_t *at, con
     read_digits(path.data, path.data + path.size, &number);
     number++;
     cell.next = column_at(parser, (Span){digits, write_digits(digits, number, count_digits(number)) - digits});
+    parser->vocabulary->columns[cell.next].before = parser->column;
   }
   return cell;
 }
@@ -218,6 +219,7 @@ OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_
     cell = cut_csv(parser, column, at, end);
   }
   column = &vocabulary->columns[parser->column];
+  path = path_of(vocabulary, column);
   Numeral numeral;
   if (find_numeral(vocabulary, column, cell, &numeral, number)) {
     numeral.style.prefix = numeral.start - at;
@@ -237,6 +239,9 @@ OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_
   uint32_t id = intern_word(parser, word);
   if (style.marks & ~vocabulary->words[column->last_number].style.marks & STYLE_COMMA) fix_points(vocabulary, column);
   if (style.kind && !column->last_number) column->title = column->guess;
+  uint32_t title_before = vocabulary->columns[column->before].title;
+  if (!column->guess && !cell.next && title_before && !vocabulary->words[title_before].next && path.size && path.data[0] > STEP_SHARED)
+    vocabulary->titles_shifted = parser->column != COLUMN_START;
   if (style.kind) column->last_number = id;
   *cursor = cell.end;
   return column->guess = id;

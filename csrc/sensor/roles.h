@@ -2,7 +2,6 @@
 // a measurement, since that only costs bytes.
 #pragma once
 
-#include "api.h"
 #include "numerals.h"
 
 INLINE bool is_letter(uint8_t byte) { return (uint8_t)((byte | 32) - 'a') < 26; }
@@ -65,9 +64,10 @@ INLINE bool goes_both_ways(const Habits *habits, uint64_t ratio) {
 }
 
 static int role_of(const Habits *habits) {
+  if (habits->has_dates) return ROLE_DATE;
   if (habits->named_role) return habits->named_role;
   bool is_clock = habits->rises + habits->falls > MAX(habits->count / 4, 16) && !goes_both_ways(habits, 20);
-  return habits->has_dates || (is_clock && !habits->is_alone) ? ROLE_TIME : ROLE_MEASUREMENT;
+  return is_clock && !habits->is_alone ? ROLE_TIME : ROLE_MEASUREMENT;
 }
 
 // Whether a bound that names no column applies. Whole numbers must wander in small steps, as no identifier does.

@@ -53,7 +53,7 @@ static void encode_samples(Model *model, Channel *channel, Batch *batch, Rows ro
   Span path = {digits, write_digits(digits, batch->id + 1, count_digits(batch->id + 1)) - digits};
   Scout *scout = scout_of(model, channel, path, (Span){0});
   double error = !rows.is_signal ? 0 : scout->error < 0 ? options->error : scout->error;
-  const double *values = error || options->watched ? values_of(coding, batch) : NULL;
+  const double *values = error || options->anomaly_bits ? values_of(coding, batch) : NULL;
   Alarms alarms;
   encode_batch(model, channel, batch, values, error, rows.first_row, &alarms);
   FOR_EACH (i, rows.is_signal ? alarms.count : 0) {

@@ -137,7 +137,7 @@ static double *values_of(Coding *coding, const Batch *batch) {
 
 // The nearest integer sample to a grid point.
 INLINE int64_t sample_at(const SensorOptions *options, const Grid *grid, int64_t index) {
-  int64_t value = index * grid->multiple + grid->remainder, span = 1ll << (8 * options->sample_size - 1 & 63);
+  int64_t value = index * grid->multiple + grid->remainder, span = 1ll << MIN(8 * options->sample_size - 1, 62);
   if (options->sample_size == 8) return value;
   int64_t lowest = options->form == FORM_UNSIGNED ? 0 : -span;
   return MAX(lowest, MIN(value, lowest + 2 * span - 1));

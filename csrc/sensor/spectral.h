@@ -71,7 +71,7 @@ static void copy_similar(const double *original, double *restored, uint32_t coun
     find_magnitudes(&turns, original + start - HOP, before);
     find_magnitudes(&turns, original + start, after);
     uint32_t found = 0;
-    for (int attempt = !last; attempt < 2 + MOST_HOPS_BACK && !found; attempt++) {
+    for (uint32_t attempt = !last; attempt < 2 + MOST_HOPS_BACK && !found; attempt++) {
       uint32_t lag = attempt > 1 ? (attempt - 1) * HOP : attempt ? smoothest_lag(original + start, restored + start, reach) : last;
       if (lag > reach) break;
       memcpy(restored + start, restored + start - lag, sizeof own);

@@ -16,7 +16,8 @@ typedef struct {
 
 INLINE Span title_of(const Vocabulary *vocabulary, uint32_t id) {
   const Column *column = &vocabulary->columns[id];
-  return is_json(path_of(vocabulary, column)) ? (Span){0} : label_of(vocabulary, column->title);
+  if (is_json(path_of(vocabulary, column)) || (vocabulary->titles_shifted && id == COLUMN_START)) return (Span){0};
+  return label_of(vocabulary, (vocabulary->titles_shifted ? &vocabulary->columns[column->before] : column)->title);
 }
 
 static void take_for_labels(Model *model, uint32_t id) {
@@ -75,7 +76,7 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
   habits->is_alone = (habits->is_alone || !habits->count) && last->column == COLUMN_START && last->next == COLUMN_START;
 
   const double *values = NULL;
-  if (options->lossy || options->watched || model->call.keeps_readings || habits->named_role == ROLE_IDENTIFIER) {
+  if (options->lossy || options->anomaly_bits || model->call.keeps_readings || habits->named_role == ROLE_IDENTIFIER) {
     observe(habits, values = values_of(coding, batch), batch->count);
     FOR_EACH (i, habits->has_fractions ? 0 : batch->count) habits->has_fractions |= batch->numbers[i].exponent < 0;
   }

@@ -23,13 +23,14 @@ typedef struct {
 
 typedef struct {
   uint32_t last;  // the word coded last
-  uint32_t *words, word_count;
+  uint32_t *words, word_count, label_count;
   Flag repeats[8], follows[2], is_new;
   uint32_t slot;  // while a block is laid out: its place among the channels, from 1
 
   // The encoder's own.
   uint32_t path, path_size;  // in `paths`
   uint32_t guess, last_number, title;  // words: the last parsed, the last with a number, and the header's
+  uint32_t before;  // in CSV: the column to the left
   uint32_t returns, relatives;  // how many labels had been seen before, or nearly
   bool labels_only;
 } Column;
@@ -39,6 +40,7 @@ typedef struct {
   Column *columns;
   uint8_t *letters, *paths;
   uint32_t word_count, column_count, letter_count, path_count;
+  bool titles_shifted;  // R leaves out the title of the first column
   Map word_index, column_index;  // the encoder's own
 } Vocabulary;
 
@@ -74,6 +76,7 @@ static uint32_t add_word(Heap *heap, Vocabulary *vocabulary, Word word) {
   word.spelling = vocabulary->letter_count;
   word.rank = ++column->word_count;
   memcpy(&word.style, vocabulary->letters + word.spelling, sizeof(Style));
+  column->label_count += word.style.kind == CELL_LABEL;
   vocabulary->letter_count += word.size;
   FIT(heap, column->words, word.rank + 1)[word.rank] = vocabulary->word_count;
   FIT(heap, vocabulary->words, vocabulary->word_count + 1)[vocabulary->word_count] = word;

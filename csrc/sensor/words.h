@@ -105,7 +105,8 @@ OUTLINE void code_new_word(Coding *coding, Vocabulary *vocabulary, WordModel *mo
   word.owner = code_flag(coding->coder, &model->owns, word.owner == word.column)
                    ? word.column
                    : code_column(coding, vocabulary, model, &model->next_is_new[1], word.owner);
-  if (coding->decoding) check_style(&vocabulary->words[add_word(&coding->heap, vocabulary, word)]);
+  if (coding->decoding) add_word(&coding->heap, vocabulary, word);
+  check_style(&vocabulary->words[id]);
   if (related && dropped <= 4 && !vocabulary->words[id].style.kind) {
     vocabulary->words[id].elder = similar.rank;
     vocabulary->columns[word.column].relatives++;

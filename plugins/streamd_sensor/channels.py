@@ -13,7 +13,7 @@ from streamd_sensor.options import PRESETS, SensorOptions, sample_type
 
 Kind = Literal["measurement", "time", "identifier"]
 
-_KINDS: tuple[Kind, ...] = ("measurement", "time", "identifier")
+_KINDS: tuple[Kind, ...] = ("measurement", "time", "identifier", "time")
 _READING = np.dtype([("value", "f8"), ("row", "i8"), ("column", "u4"), ("device", "u4")])
 _HEAD_SIZE = 64 << 10
 
@@ -26,6 +26,7 @@ class Channel(NamedTuple):
     values: NDArray[np.float64]
     """Dates are seconds since 1970."""
     device: str | None = None
+    is_date: bool = False
 
 
 def read_channels(data: bytes, options: Mapping[str, object] | None = None) -> list[Channel]:
@@ -73,6 +74,7 @@ def _of_text(data: bytes, options: SensorOptions) -> list[Channel]:
                 part["row"].copy(),
                 part["value"].copy(),
                 table.device_names[device] if device else None,
+                table.roles[column] == kernels.ROLE_DATE,
             )
         )
     return channels

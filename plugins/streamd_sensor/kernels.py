@@ -8,6 +8,8 @@ from streamd_sensor.options import SensorOptions, named_bounds, sample_type
 
 native = Native("sensor", ffi, lib.sensor_kernels)
 
+ROLE_DATE: int = lib.ROLE_DATE
+
 _FORMS = {"i": lib.FORM_SIGNED, "u": lib.FORM_UNSIGNED, "f": lib.FORM_FLOAT}
 
 
@@ -37,7 +39,7 @@ def c_fields(options: SensorOptions) -> dict[str, object]:
         "separator": ord(options.separator),
         "lossy": options.is_lossy,
         "spectral": options.similarity == "spectral",
-        "watched": options.anomalies,
+        "anomaly_bits": options.anomaly_bits,
         "state": 1000 * options.state,
         "error": named_bounds(options.error).get("", 0),
     }

@@ -63,7 +63,7 @@ class SensorOptions(Options, frozen=True):
     references: Annotated[int, Meta(ge=0, le=5)]
     taps: Annotated[int, Meta(ge=0, le=2048, multiple_of=16)]
     history: Annotated[int, Meta(ge=0, le=32768)]
-    anomalies: bool
+    anomaly_bits: Annotated[int, Meta(ge=0, le=1000)]
     state: Annotated[int, Meta(ge=64, le=1 << 22)] = LIVE_STATE
     dtype: str = ""
     channels: Annotated[int, Meta(ge=1, le=MAX_CHANNELS)] = 1
@@ -87,9 +87,9 @@ class SensorOptions(Options, frozen=True):
 
 
 PRESETS: dict[Level, SensorOptions] = {
-    "fast": SensorOptions(refit=0, references=2, taps=0, history=0, anomalies=False, segment_size=16 << 20),
-    "default": SensorOptions(refit=32, references=5, taps=128, history=1024, anomalies=True, segment_size=32 << 20),
-    "max": SensorOptions(refit=16, references=5, taps=512, history=16384, anomalies=True, segment_size=128 << 20),
+    "fast": SensorOptions(refit=0, references=2, taps=0, history=0, anomaly_bits=0, segment_size=16 << 20),
+    "default": SensorOptions(refit=32, references=5, taps=128, history=1024, anomaly_bits=12, segment_size=32 << 20),
+    "max": SensorOptions(refit=16, references=5, taps=512, history=16384, anomaly_bits=12, segment_size=128 << 20),
 }
 
 
