@@ -6,7 +6,8 @@
 #include "grid.h"
 #include "series.h"
 
-enum { MOST_FINENESS = 4, FEWEST_TO_COMPARE = 256 };
+// A grid's fineness is in quarters: at 4 a value has one point within its bound, and at 8 two.
+enum { COARSEST = 4, FEWEST_TO_COMPARE = 256 };
 
 // The points that a bound allows lie within `radius` of a value, in the units of the grid.
 typedef struct {
@@ -22,7 +23,7 @@ static Tolerance find_tolerance(const Coding *coding, const Grid *natural, doubl
   if (size) {
     tolerance.radius = error * 0.9999 - largest * (size == 8 ? 0x1p-51 : size == 4 ? 0x1p-24 : 0x1p-11);
     if (!(tolerance.radius > error / 4 && error < 1e300 && error > 1e-290)) return (Tolerance){0};
-    tolerance.spacing = 1.99999 * tolerance.radius / fineness;
+    tolerance.spacing = 1.99999 * tolerance.radius * COARSEST / fineness;
     tolerance.grid = (Grid){.kind = GRID_TIGHT, .float_size = size, .step = tolerance.spacing};
   } else {
     int own = natural->is_decimal ? MIN(natural->exponent, 0) : -MOST_EXPONENT;
@@ -31,10 +32,10 @@ static Tolerance find_tolerance(const Coding *coding, const Grid *natural, doubl
     int64_t reach = rounded_down(times_ten_to(exponent ? error * (1 - 1e-9) : error, -exponent));
     if (!(largest < 0x1p52) && !exponent) return tolerance;
     tolerance.radius = reach + (exponent == own ? 0.25 : 0);
-    tolerance.spacing = MAX((2 * reach + (exponent == own)) / fineness, 1);
+    tolerance.spacing = MAX(MIN(2 * reach + (exponent == own), 1ll << 56) * COARSEST / fineness, 1);
     tolerance.grid = plain_grid(exponent, tolerance.spacing, 0);
   }
-  bool is_coarse = natural->kind != GRID_LOOSE && natural->step > 0.8 * fineness * tolerance.grid.step;
+  bool is_coarse = natural->kind != GRID_LOOSE && natural->step > 0.8 * fineness / COARSEST * tolerance.grid.step;
   return is_coarse || !(tolerance.radius > (size ? 0 : 0.5)) ? (Tolerance){0} : tolerance;
 }
 
@@ -71,7 +72,7 @@ static void hold_points(const Tolerance *tolerance, Latitude *latitude) {
       uint32_t next = i + 1;
       for (; next < latitude->count && !is_finite(latitude->starts[next]) && lows[next] <= high && highs[next] >= low; next++)
         low = MAX(low, lows[next]), high = MIN(high, highs[next]);
-      held = MAX(low, MIN(next < latitude->count && TUNE(30, 0) ? latitude->indices[next] : next < latitude->count ? held : latitude->indices[next - 1], high));
+      held = MAX(low, MIN(next < latitude->count ? held : latitude->indices[next - 1], high));
     }
     latitude->indices[i] = held;
   }
@@ -136,7 +137,7 @@ static void follow_tactic(const Coding *coding, const Tolerance *tolerance, Tact
   memset(latitude->lags, 0, (latitude->count / FRAME + 1) * sizeof *latitude->lags);
   if (tactic.copies) {
     copy_frames(latitude, coding->options.history);
-  } else if (tactic.fineness > 1) {
+  } else if (tactic.fineness > COARSEST) {
     hold_points(tolerance, latitude);
   }
 }
@@ -144,12 +145,12 @@ static void follow_tactic(const Coding *coding, const Tolerance *tolerance, Tact
 // Fills the latitude's indices and lags. `tactic` is the last one, and is updated.
 static Tolerance choose_points(Coding *coding, const Grid *natural, double error, Tactic *tactic,
                                Latitude *latitude) {
-  static const Tactic tactics[] = {{1, false}, {2, false}, {MOST_FINENESS, false}, {3, true}};
+  const Tactic tactics[] = {{COARSEST, false}, {TUNE(36, 6), false}, {TUNE(37, 8), false}, {12, true}};
   const SensorOptions *options = &coding->options;
   bool matches = options->history && !options->spectral;
   double largest = 0;
   FOR_EACH (i, latitude->count) largest = is_finite(latitude->values[i]) ? MAX(largest, size_of(latitude->values[i])) : largest;
-  if (!find_tolerance(coding, natural, error, largest, 1).spacing) return (Tolerance){0};
+  if (!find_tolerance(coding, natural, error, largest, COARSEST).spacing) return (Tolerance){0};
   latitude->lows = TAKE(&coding->scratch, int64_t, latitude->count);
   latitude->highs = TAKE(&coding->scratch, int64_t, latitude->count);
   if (!tactic->fineness) *tactic = tactics[matches];
@@ -159,7 +160,7 @@ static Tolerance choose_points(Coding *coding, const Grid *natural, double error
     Tolerance tolerance = find_tolerance(coding, natural, error, largest, tactics[i].fineness);
     if (!tolerance.spacing) continue;
     follow_tactic(coding, &tolerance, tactics[i], latitude);
-    float bits = estimate_bits(latitude) * (i ? TUNE(31, 1.f) : 1) * (tactics[i].fineness == last.fineness ? TUNE(32, 0.95f) : 1);
+    float bits = estimate_bits(latitude) * (i ? TUNE(31, 1.2f) : 1) * (tactics[i].fineness == last.fineness ? TUNE(32, 0.95f) : 1);
     if (TUNE(34, -1) >= 0) bits = i != TUNE(34, -1);
     if (!i || bits < least) least = bits, *tactic = tactics[i];
   }

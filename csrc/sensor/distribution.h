@@ -145,7 +145,7 @@ INLINE Outcome code_change(Coding *coding, Distribution *distribution, const Exp
     *change = centre + (((uint64_t)distance << shift) | code_bits(coder, decoding ? 0 : *change - centre, shift));
   }
 
-  float rate = TUNE(6, 0.003f) + TUNE(7, 0.4f) * __builtin_sqrtf(expected->youth), pace = TUNE(8, 0.004f) + expected->youth * 0.5f;
+  float rate = TUNE(6, 0.004f) + TUNE(7, 0.5f) * __builtin_sqrtf(expected->youth), pace = TUNE(8, 0.004f) + expected->youth * 0.5f;
   FOR_PARTS (p) {
     Ints hit = LANE_INDEX.i[p] == symbol;
     Floats step = (floats_if(hit, floats(1)) - weights.f[p] * share) * rate;

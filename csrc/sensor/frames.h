@@ -14,6 +14,7 @@ typedef struct {
   uint32_t lag;
   uint32_t silence;  // frames since one was sent
   int match;
+  float earned, surcharge;  // the encoder's: the bits that the last lag saved, and what that says of lags
   uint32_t patience, wait;  // the encoder's: after a search in vain, it skips more frames each time
 } Frames;
 
@@ -77,14 +78,18 @@ static int choose_match(Frames *frames, const Lanes *errors, const float *now, u
   // Sizes in bits, but for a constant.
   float alone = FRAME / 2 * log2_of(energy + noise), same = alone + 99;
   if (frames->lag) same = FRAME / 2 * log2_of(squared_distance(errors, now - frames->lag, gain) + noise);
-  same += frames->match ? TUNE(20, -1.f) : TUNE(21, 3.f);
-  float price = log2_of(reach) + TUNE(22, 6.f), best = MIN(alone, same);
+  same += frames->match ? TUNE(20, -3.f) : TUNE(21, 6.f);
+  float cost = log2_of(reach) + 3, price = cost + TUNE(22, 3.f) + frames->surcharge, best = MIN(alone, same);
   int match = same < alone ? MATCH_SAME : MATCH_NONE;
   if (reach < FRAME + LANES || best - FRAME / 2 * log2_of(noise) < price) return match;
   if (frames->wait && energy < 8 * noise) return frames->wait--, match;
   *lag = closest_lag(errors, now, reach);
-  if (FRAME / 2 * log2_of(squared_distance(errors, now - *lag, gain) + noise) + price < best)
-    return frames->patience = 0, MATCH_OTHER;
+  if (FRAME / 2 * log2_of(squared_distance(errors, now - *lag, gain) + noise) + price < best) {
+    frames->surcharge = within(frames->surcharge + TUNE(28, 0.05f) * within(cost * TUNE(29, 0.8f) - frames->earned, -30, 30), 0, 60);
+    frames->earned = frames->patience = 0;
+    return MATCH_OTHER;
+  }
+  frames->surcharge *= TUNE(35, 0.998f);
   frames->wait = (frames->patience = MIN(frames->patience + 1, 128)) / 8;
   return match;
 }

@@ -38,9 +38,10 @@ struct Model {
 
 static void start_afresh(Model *model) {
   Coding *coding = &model->coding;
+  uint32_t column = model->learned.words.column < FIXED_COLUMNS ? model->learned.words.column : COLUMN_TEXT;
   heap_clear(&coding->heap);
-  model->learned = (Learned){0};
-  uint32_t nodes = 1 << MIN(MAX(bit_length(coding->options.state) - 10, 8), 13);
+  model->learned = (Learned){.words.column = model->parser.column = column};
+  uint32_t nodes = 1 << MIN(MAX(bit_length(coding->options.state) - 11, 7), 13);
   coding->nodes = (NodeTable){heap_new(&coding->heap, nodes * sizeof(Node)), nodes - 1};
   if (coding->options.form != FORM_TEXT) return;
   vocabulary_init(&coding->heap, &model->learned.vocabulary);

@@ -54,7 +54,7 @@ static void parser_init(Parser *parser) {
   Column *first = &vocabulary->columns[COLUMN_START];
   first->path_size = 1;
   first->labels_only = hash_span(path_of(vocabulary, first)) == parser->label_path;
-  if (parser->column >= FIXED_COLUMNS) parser->column = COLUMN_TEXT;
+  
 }
 
 static Cell cut_text(const uint8_t *at, const uint8_t *end, bool quoted) {

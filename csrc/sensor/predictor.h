@@ -49,14 +49,14 @@ INLINE float first_guess(const Predictor *predictor, Terms *sample, Lanes recent
   return within(lanes_sum(&products), -4e18f, 4e18f);
 }
 
-INLINE float next_level(float level, float change) { return (level + change) * TUNE(9, 0.98f) + 1e-9f; }
+INLINE float next_level(float level, float change) { return (level + change) * TUNE(9, 0.99f) + 1e-9f; }
 
 static void fit_predictor(Predictor *predictor, int memory, int other_count) {
   Terms doubts;
   int outside = 2 * other_count + 2 * MIN(other_count, 2);
   FOR_LANES (i) {
-    doubts.terms[i] = TUNE(10, 3.f) * (i ? LANES - i : 2);
-    doubts.terms[LANES + i] = i < outside ? TUNE(11, 6.f) : TUNE(10, 3.f) * (LANES + i - outside);
+    doubts.terms[i] = TUNE(10, 1.f) * (i ? LANES - i : 2);
+    doubts.terms[LANES + i] = i < outside ? TUNE(11, 3.f) : TUNE(10, 1.f) * (LANES + i - outside);
   }
   solve_moments(&predictor->moments[memory], &doubts, &predictor->fits[memory]);
   predictor->unfitted[memory] = 0;
@@ -81,8 +81,8 @@ static void predictor_learn(Predictor *predictor, const Terms *samples, int coun
   predictor->blend_square = predictor->blend_square * kept + square + 1e-12f;
   float blend = within(predictor->blend_product / (predictor->blend_square + 1), 0, 1);
 
-  moments_add(&predictor->moments[SHORT_MEMORY], &more, 1 - count * TUNE(13, 0.004f));
-  moments_add(&predictor->moments[LONG_MEMORY], &more, 1 - count * TUNE(14, 0.0002f));
+  moments_add(&predictor->moments[SHORT_MEMORY], &more, 1 - count * TUNE(13, 0.008f));
+  moments_add(&predictor->moments[LONG_MEMORY], &more, 1 - count * TUNE(14, 0.00008f));
   uint32_t waits[MEMORIES] = {blend > TUNE(15, 0.3f) ? refit : 4 * refit, 16 * refit};
   FOR_EACH (memory, MEMORIES)
     if ((predictor->unfitted[memory] += count) >= MIN(waits[memory], age / 8)) fit_predictor(predictor, memory, other_count);

@@ -6,7 +6,7 @@
 #include "predictor.h"
 #include "spread.h"
 
-// Followed by the long filter's weights, and by the errors that it and the matches read.
+// Followed by the long filter's weights, and by the top halves of the errors that it and the matches read.
 typedef struct {
   Predictor predictor;
   Spread spread;
@@ -31,7 +31,7 @@ typedef struct {
 INLINE size_t kept_errors(const SensorOptions *options) { return MAX(options->history + FRAME, options->taps + FRAME); }
 
 INLINE size_t signal_size(const SensorOptions *options) {
-  return sizeof(SignalModel) + (options->taps + kept_errors(options)) * sizeof(float);
+  return sizeof(SignalModel) + options->taps * sizeof(float) + kept_errors(options) * sizeof(uint16_t);
 }
 
 static void signal_init(SignalModel *model) {
@@ -97,7 +97,7 @@ INLINE void code_new_frame(Pass *pass, uint32_t start, int count, uint32_t lag, 
   Series *series = pass->series;
   int taps = predictor->filter_rest ? 0 : pass->coding->options.taps;
   float *filter = (float *)(model + 1), filter_step = 0;
-  if (taps) filter_step = TUNE(23, 0.004f) / (dot(pass->errors + start - taps, pass->errors + start - taps, taps) + 1);
+  if (taps) filter_step = TUNE(23, 0.02f) / (dot(pass->errors + start - taps, pass->errors + start - taps, taps) + 1);
   float most_step = __builtin_sqrtf(filter_step) * 0.1f;
   Lanes recent = load_lanes(pass->changes + start - FRAME);
   FOR_EACH (i, count) {
@@ -143,15 +143,22 @@ INLINE void code_new_frame(Pass *pass, uint32_t start, int count, uint32_t lag, 
     float scale = spread->scale + TUNE(24, 0.15f), surprise = MIN(magnitude(error) / scale, 1e4f);
     series->trace.surprises[at] = MIN(surprise, 30);
     spread_learn(spread, magnitude(error), outcome.slope, outcome.share, expected.youth);
-    // An outlier counts for less, as it would under a distribution with heavy tails.
-    float weight = 1 / (scale * __builtin_sqrtf(TUNE(25, 2.5f) + TUNE(26, 0.2f) * surprise * surprise));
+    // Outliers count for less, as they would under a distribution with heavy tails. So does what only a match
+    // could foresee.
+    float echo = guess - first;
+    float weight = 1 / __builtin_sqrtf(2.5f * scale * scale + TUNE(26, 0.2f) * *errors * *errors + 3 * echo * echo);
     set_lane(&samples[i].halves[1], LANES - 1, change);
     FOR_EACH (half, 2) FOR_PARTS (p) samples[i].halves[half].f[p] = floats_within(samples[i].halves[half].f[p] * weight, 1e6f);
     if (taps) {
       float miss = within(*errors - echoes[ECHO_FILTER], -4 * scale, 4 * scale);
       add_scaled(filter, errors - taps - 1, within(miss * filter_step, -most_step, most_step), taps);
     }
+    if (!decoding && lag) {
+      float without = (error + echoed[ECHO_BEFORE] + echoed[ECHO_AT] + echoed[ECHO_AFTER]) / scale;
+      model->frames.earned += 1.44f * (__builtin_sqrtf(4 + MIN(without * without, 1e8f)) - __builtin_sqrtf(4 + surprise * surprise));
+    }
     if (lag || taps) {
+ weight = 1 / (scale * __builtin_sqrtf(2.5f + 0.2f * surprise * surprise));
       FOR_EACH (e, 4) echoes[e] = within(echoes[e] * weight, -100, 100);
       echoes_learn(predictor, echoes, within(error * weight, -100, 100));
     }
@@ -241,7 +248,7 @@ INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Terms *sampl
 INLINE void review_filter(Predictor *predictor, uint64_t frame_count) {
   if (predictor->filter_rest) {
     predictor->filter_rest--;
-  } else if (frame_count % 512 == 511 && predictor->echo_products[ECHO_FILTER] * predictor->echo_weights[ECHO_FILTER] < TUNE(27, 1.f)) {
+  } else if (frame_count % 512 == 511 && predictor->echo_products[ECHO_FILTER] * predictor->echo_weights[ECHO_FILTER] < TUNE(27, 0.5f)) {
     predictor->filter_rest = 2048;
   }
 }
@@ -271,20 +278,18 @@ INLINE void code_frames(Pass *pass, FrameCounts *counts, bool decoding) {
   }
 }
 
-INLINE float *after_history(Scratch *scratch, const float *history, size_t kept, uint32_t count) {
-  return (float *)memcpy(padded_floats(scratch, kept + count), history, kept * sizeof(float)) + kept;
-}
-
 // Fills the series' trace.
 static void code_signal(Coding *coding, SignalModel *model, Series *series, const Trace *others,
                         int other_count, uint32_t context, FrameCounts *counts) {
-  size_t kept = kept_errors(&coding->options);
-  float *history = (float *)(model + 1) + coding->options.taps;
-  Pass pass = {coding, model, series, others, other_count, context,
-               after_history(&coding->scratch, model->changes, KEPT_CHANGES, series->count),
-               after_history(&coding->scratch, history, kept, series->count)};
+  int kept = kept_errors(&coding->options);
+  uint16_t *restrict history = (uint16_t *)((float *)(model + 1) + coding->options.taps);
+  float *changes = padded_floats(&coding->scratch, KEPT_CHANGES + series->count);
+  uint32_t *errors = (uint32_t *)padded_floats(&coding->scratch, kept + series->count);
+  memcpy(changes, model->changes, sizeof model->changes);
+  FOR_EACH (i, kept) errors[i] = (uint32_t)history[i] << 16;
+  Pass pass = {coding, model, series, others, other_count, context, changes + KEPT_CHANGES, (float *)errors + kept};
   coding->decoding ? code_frames(&pass, counts, true) : code_frames(&pass, counts, false);
   memcpy(series->trace.changes - 1, pass.changes - 1, (series->count + 1) * sizeof(float));
-  memcpy(model->changes, pass.changes + series->count - KEPT_CHANGES, sizeof model->changes);
-  memcpy(history, pass.errors + series->count - kept, kept * sizeof(float));
+  memcpy(model->changes, changes + series->count, sizeof model->changes);
+  FOR_EACH (i, kept) history[i] = (errors + series->count)[i] >> 16;
 }

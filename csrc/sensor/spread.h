@@ -35,7 +35,7 @@ INLINE void predict_spread(Spread *spread, const Lanes *hints) {
 // and not from an exact repeat, and `youth` falls from 1 to 0.
 INLINE void spread_learn(Spread *spread, float error, float slope, float share, float youth) {
   static const Lanes rates = {.real = {1, 1 / 2.f, 1 / 5.f, 1 / 16.f, 1 / 64.f, 1 / 400.f}};
-  float step = share * within(slope, -1, TUNE(0, 2.5f)) * (TUNE(1, 0.0015f) + TUNE(2, 0.01f) * __builtin_sqrtf(youth));
+  float step = share * within(slope, -1, TUNE(0, 2.5f)) * (TUNE(1, 0.0008f) + TUNE(2, 0.01f) * __builtin_sqrtf(youth));
   float clipped = youth > 0.1f ? error : MIN(error, TUNE(3, 16) * MAX(spread->scale, spread->base));
   FOR_PARTS (p) {
     Ints index = LANE_INDEX.i[p];

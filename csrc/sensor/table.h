@@ -184,10 +184,10 @@ static void encode_text(Model *model, Span chunk, Place place) {
   TextBlock block = {.cells = new_cells(scratch, room), .chunk = chunk, .lead = place.lead};
   block.cells.row_starts = TAKE(scratch, const uint8_t *, MIN(room, BLOCK_VALUES) + 2);
   for (const uint8_t *at = chunk.data, *end = at + chunk.size; at < end;) {
-    uint32_t column = model->parser.column;
+    
     const uint8_t *after = parse_cells(&model->parser, at, end, &block.cells, BLOCK_VALUES, room);
     if (notice_numbered_key(model, &block.cells) && !model->learned.channels.block) {
-      model->parser.column = column;
+      
       start_afresh(model);
       continue;
     }

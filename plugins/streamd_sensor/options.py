@@ -88,14 +88,14 @@ class SensorOptions(Options, frozen=True):
 
 PRESETS: dict[Level, SensorOptions] = {
     "fast": SensorOptions(refit=0, references=2, taps=0, history=0, anomaly_bits=0, segment_size=16 << 20),
-    "default": SensorOptions(refit=32, references=5, taps=128, history=1024, anomaly_bits=12, segment_size=32 << 20),
+    "default": SensorOptions(refit=32, references=5, taps=256, history=1024, anomaly_bits=12, segment_size=32 << 20),
     "max": SensorOptions(refit=16, references=5, taps=512, history=16384, anomaly_bits=12, segment_size=128 << 20),
 }
 
 
 def state_for(options: SensorOptions, channels: int, has_labels: bool) -> int:
     """The kB that let so many channels have models of their own."""
-    model = 25 + 4 * (options.history + options.taps * 2) / 1000
+    model = 27 + (2 * options.history + 4 * options.taps) / 1000
     state = LIVE_STATE if channels <= 8 and model < 31 else 2 * model * max(channels, 8)
     return min(int(state) + 4000 * has_labels, 128_000)
 
