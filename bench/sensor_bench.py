@@ -72,7 +72,9 @@ def print_head(title: str, *cells: str) -> None:
 
 def report_exact(inputs: list[Input], level: str) -> None:
     against = "pcodec" if level == "fast" else "Best peer"
-    print_head(f"Exact, {level}", "File", "Bytes", against, "Ratio", "M samples/s, in / out", "MB/s, in / out")
+    print_head(
+        f"Exact, {level}", "File", "Bytes", against, "Ratio", "M samples/s, in / out", "MB/s, in / out"
+    )
     ratios = []
     for each in inputs:
         archive, encoding = timed(each.compress, level, runs=1 if level == "max" else 3)
@@ -105,7 +107,11 @@ def openzl_size(column: np.ndarray) -> int:
     import openzl.ext as zl
 
     sizes = []
-    for nodes in ((), (zl.nodes.DeltaInt, zl.nodes.Zigzag), (zl.nodes.DeltaInt, zl.nodes.DeltaInt, zl.nodes.Zigzag)):
+    for nodes in (
+        (),
+        (zl.nodes.DeltaInt, zl.nodes.Zigzag),
+        (zl.nodes.DeltaInt, zl.nodes.DeltaInt, zl.nodes.Zigzag),
+    ):
         for backend in (zl.graphs.Compress, zl.graphs.FieldLz):
             compressor = zl.Compressor()
             graph = backend()(compressor)
@@ -115,7 +121,9 @@ def openzl_size(column: np.ndarray) -> int:
             context = zl.CCtx()
             context.ref_compressor(compressor)
             context.set_parameter(zl.CParam.FormatVersion, zl.MAX_FORMAT_VERSION)
-            sizes.append(len(context.compress([zl.Input(zl.Type.Numeric, column.view(f"u{column.itemsize}"))])))
+            sizes.append(
+                len(context.compress([zl.Input(zl.Type.Numeric, column.view(f"u{column.itemsize}"))]))
+            )
     return min(sizes)
 
 
@@ -123,7 +131,9 @@ def pcodec_speeds(columns: list[np.ndarray]) -> str:
     from pcodec import ChunkConfig, standalone
 
     config, count = ChunkConfig(compression_level=12), sum(map(len, columns))
-    packed, encoding = timed(lambda: [standalone.simple_compress(column, config) for column in columns], runs=1)
+    packed, encoding = timed(
+        lambda: [standalone.simple_compress(column, config) for column in columns], runs=1
+    )
     _, decoding = timed(lambda: [standalone.simple_decompress(part) for part in packed])
     return f"{count / encoding / 1e6:.1f} / {count / decoding / 1e6:.1f}"
 
@@ -190,14 +200,19 @@ def report_live(each: Input) -> None:
             stream.write(line)
             stream.flush()
     assert streamd.decompress(archive.getvalue()) == each.data
-    print(f"\n## Live\n\nA flush after every line of {each.name}: {archive.tell() / len(lines):.1f} bytes a line")
+    print(
+        f"\n## Live\n\n{each.name}, flushed after every line: {archive.tell() / len(lines):.1f} bytes a line"
+    )
 
     samples = np.random.default_rng(0).normal(0, 20, (20_000, 8)).cumsum(0).astype("int16")
-    codec, options = Settings("sensor", "default", {"dtype": "int16", "channels": 8}).resolve(samples.tobytes())
+    codec, options = Settings("sensor", "default", {"dtype": "int16", "channels": 8}).resolve(
+        samples.tobytes()
+    )
     encoder: Any = codec.encoder(options)
     for part in np.split(samples, 200):
         encoder.encode(part.tobytes())
-    print(f"An encoder of 8 channels holds {encoder.model.held:,} bytes, and declares {codec.memory(options, 1 << 40):,}")
+    declared = codec.memory(options, 1 << 40)
+    print(f"An encoder of 8 channels holds {encoder.model.held:,} bytes, and declares {declared:,}")
 
 
 def main() -> None:

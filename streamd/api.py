@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import math
 import os
 import warnings
 from collections.abc import Callable, Generator, Mapping
@@ -35,14 +36,20 @@ def compress(
     threads: int = 0,
     max_memory: int = DEFAULT_MAX_MEMORY,
 ) -> bytes:
-    """Return an archive of `data`. Without `codec`, the content chooses one. 0 threads means all cores."""
+    """Return an archive of `data`. Without `codec`, the content chooses one. 0 threads means all cores.
+
+    An array of numbers is coded as samples, a channel for each column. It comes back as `data.tobytes()`.
+    """
+    view = memoryview(data)
+    if codec in (None, "sensor") and model is None and reference is None:
+        options = {**_sample_options(view, options or {}), **(options or {})}
     records: list[bytes] = []
     events: list[Event] = []
     settings = Settings(codec, level, options or {}, _attachments(reference, model))
     with Writer(
         records.append, settings, Limits(threads, max_memory), functools.partial(_keep_first_flaw, events)
     ) as writer:
-        writer.write(memoryview(data))
+        writer.write(view if view.c_contiguous and view.nbytes else view.tobytes())
     _warn_of_first(events)
     return b"".join(records)
 
@@ -98,6 +105,25 @@ def open(
         else:
             stream = _ArchiveWriter(file, settings, limits, owned.pop_all())
     return _TextFile(stream, encoding, errors, newline) if form == "t" else stream
+
+
+def _sample_options(view: memoryview, given: Mapping[str, object]) -> dict[str, object]:
+    letter, shape = view.format.lstrip("@=<>!"), view.shape or (1,)
+    kind = (
+        "f"
+        if letter in ("e", "f", "d")
+        else "i"
+        if letter in set("bhilq")
+        else "u"
+        if letter in set("BHILQ")
+        else ""
+    )
+    if not kind or "dtype" in given or (letter == "B" and len(shape) == 1):
+        return {}
+    columns = math.prod(shape[1:])
+    # Rows that are longer than they are many are signals, one after the other.
+    channels = columns if 0 < columns <= min(max(shape[0], 64), 1 << 16) else 1
+    return {"dtype": f"{'>' * view.format.startswith(('>', '!'))}{kind}{view.itemsize}", "channels": channels}
 
 
 def _attachments(*paths: AnyPath | None) -> Attachments:

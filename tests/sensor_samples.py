@@ -82,7 +82,8 @@ AWKWARD = b"\n".join(
         b"\xef\xbb\xbfLogger 7;;",
         b"+1.50,-0.0,-0,007,.5,5.,1e5,1E+05,-2.5e-07,0.0e+00,1e-0,12345678901234567890123,9999999999999999999",
         b'"1,5","a ""b"" c",NaN,inf,,  3.25 ,21.5 \xc2\xb0C,temp=4.5,$3.10,12ab,1e400,"open',
-        b"2031-02-29 10:00:00,2032-02-29T10:00:00.120+02:00,1/2/2007,13/2/07 9:05,1969-12-31,23:59:60,Feb  4 17:51:00",
+        b"2031-02-29 10:00:00,2032-02-29T10:00:00.120+02:00,1/2/2007,13/2/07 9:05,1969-12-31",
+        b"23:59:60,Feb  4 17:51:00",
         b'{"a":[1,2,[3,{"b":-4.50}]],"c":{"d":null,"e":"x\\"1"},"f":"2031-01-01T00:00:00Z"} trailing',
         b'{"wave":[' + b",".join(b"%d" % (n * n % 31) for n in range(40)) + b"]}\r",
         b'[{"n":"temp","v":1.5},{"v":2,"n":"hum"}]',
@@ -97,5 +98,7 @@ AWKWARD = b"\n".join(
 
 def mixed_text(rows):
     floats = walk(rows, 3).tolist()
-    long = "".join(f"{a!r},{float(np.float32(round(b, 2)))!r},{round(c * 16) * 0.0612:.6g}\n" for a, b, c in floats)
+    long = "".join(
+        f"{a!r},{float(np.float32(round(b, 2)))!r},{round(c * 16) * 0.0612:.6g}\n" for a, b, c in floats
+    )
     return long.encode() + AWKWARD + json_lines(fleet(rows, 5)) + table(rows)

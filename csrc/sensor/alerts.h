@@ -17,15 +17,18 @@ static int find_alarms(Coding *coding, const Channels *channels, Scout *scout, c
   int count = 0;
   for (uint32_t start = 0, end; start < batch->count; start = end) {
     uint32_t device = batch->keyed ? batch->devices[start] : 0;
-    for (end = batch->keyed ? start : batch->count; end < batch->count && batch->devices[end] == device;) end++;
+    for (end = batch->keyed ? start : batch->count; end < batch->count && batch->devices[end] == device;)
+      end++;
     if (device >= WATCHED_DEVICES) break;
     struct Watcher *watcher = FIT(&coding->heap, scout->watchers, device + 1) + device;
     if (!watcher->watch) {
       watcher->seen = MIN(watcher->seen + end - start, WATCH_AFTER);
-      if (watcher->seen < WATCH_AFTER || !has_room(coding, sizeof(Watch) + room_promised(coding, channels))) continue;
+      if (watcher->seen < WATCH_AFTER || !has_room(coding, sizeof(Watch) + room_promised(coding, channels)))
+        continue;
       watcher->watch = heap_new(&coding->heap, sizeof(Watch));
     }
-    int found = watch_values(watcher->watch, values + start, end - start, coding->options.anomaly_bits, alarms + count, MOST_ALARMS - count);
+    int found = watch_values(watcher->watch, values + start, end - start, coding->options.anomaly_bits,
+                             alarms + count, MOST_ALARMS - count);
     FOR_EACH (i, found) alarms[count++].index += start;
   }
   return count;

@@ -1,6 +1,6 @@
-// Moves values, within their error bound, onto a coarse grid where they are cheap to code exactly. The decoder
-// knows nothing of this. On a grid finer than the bound needs, a value has several points to choose from, and
-// so a frame can stay where the last one was, or copy an earlier one.
+// Moves values, within their error bound, onto a coarse grid where they are cheap to code exactly. The
+// decoder knows nothing of this. On a grid finer than the bound needs, a value has several points to choose
+// from, and so a frame can stay where the last one was, or copy an earlier one.
 #pragma once
 
 #include "grid.h"
@@ -35,7 +35,8 @@ static Tolerance find_tolerance(const Coding *coding, const Grid *natural, doubl
     tolerance.spacing = MAX(MIN(2 * reach + (exponent == own), 1ll << 56) * COARSEST / fineness, 1);
     tolerance.grid = plain_grid(exponent, tolerance.spacing, 0);
   }
-  bool is_coarse = natural->kind != GRID_LOOSE && natural->step > 0.8 * fineness / COARSEST * tolerance.grid.step;
+  bool is_coarse =
+      natural->kind != GRID_LOOSE && natural->step > 0.8 * fineness / COARSEST * tolerance.grid.step;
   return is_coarse || !(tolerance.radius > (size ? 0 : 0.5)) ? (Tolerance){0} : tolerance;
 }
 
@@ -70,7 +71,9 @@ static void hold_points(const Tolerance *tolerance, Latitude *latitude) {
     if (held < lows[i] || held > highs[i]) {
       int64_t low = lows[i], high = highs[i];
       uint32_t next = i + 1;
-      for (; next < latitude->count && !is_finite(latitude->starts[next]) && lows[next] <= high && highs[next] >= low; next++)
+      for (; next < latitude->count && !is_finite(latitude->starts[next]) && lows[next] <= high &&
+             highs[next] >= low;
+           next++)
         low = MAX(low, lows[next]), high = MIN(high, highs[next]);
       held = MAX(low, MIN(next < latitude->count ? held : latitude->indices[next - 1], high));
     }
@@ -80,7 +83,9 @@ static void hold_points(const Tolerance *tolerance, Latitude *latitude) {
 
 INLINE bool copy_fits(const Latitude *latitude, uint32_t start, uint32_t lag) {
   for (uint32_t i = start; i < start + FRAME; i++)
-    if ((uint64_t)(latitude->indices[i - lag] - latitude->lows[i]) > (uint64_t)(latitude->highs[i] - latitude->lows[i])) return false;
+    if ((uint64_t)(latitude->indices[i - lag] - latitude->lows[i]) >
+        (uint64_t)(latitude->highs[i] - latitude->lows[i]))
+      return false;
   return true;
 }
 
@@ -121,7 +126,8 @@ static float estimate_bits(const Latitude *latitude) {
   FOR_EACH (state, STATES) {
     float total = 0;
     FOR_EACH (i, CLASSES) total += counts[state][i];
-    FOR_EACH (i, CLASSES) bits += counts[state][i] ? counts[state][i] * log2_of(total / counts[state][i]) + 3 : 0;
+    FOR_EACH (i, CLASSES)
+      bits += counts[state][i] ? counts[state][i] * log2_of(total / counts[state][i]) + 3 : 0;
   }
   return bits;
 }
@@ -132,7 +138,8 @@ typedef struct {
   bool copies;
 } Tactic;
 
-static void follow_tactic(const Coding *coding, const Tolerance *tolerance, Tactic tactic, Latitude *latitude) {
+static void follow_tactic(const Coding *coding, const Tolerance *tolerance, Tactic tactic,
+                          Latitude *latitude) {
   find_latitude(coding, tolerance, latitude);
   memset(latitude->lags, 0, (latitude->count / FRAME + 1) * sizeof *latitude->lags);
   if (tactic.copies) {
@@ -149,7 +156,8 @@ static Tolerance choose_points(Coding *coding, const Grid *natural, double error
   const SensorOptions *options = &coding->options;
   bool matches = options->history && !options->spectral;
   double largest = 0;
-  FOR_EACH (i, latitude->count) largest = is_finite(latitude->values[i]) ? MAX(largest, size_of(latitude->values[i])) : largest;
+  FOR_EACH (i, latitude->count)
+    largest = is_finite(latitude->values[i]) ? MAX(largest, size_of(latitude->values[i])) : largest;
   if (!find_tolerance(coding, natural, error, largest, COARSEST).spacing) return (Tolerance){0};
   latitude->lows = TAKE(&coding->scratch, int64_t, latitude->count);
   latitude->highs = TAKE(&coding->scratch, int64_t, latitude->count);
@@ -160,7 +168,8 @@ static Tolerance choose_points(Coding *coding, const Grid *natural, double error
     Tolerance tolerance = find_tolerance(coding, natural, error, largest, tactics[i].fineness);
     if (!tolerance.spacing) continue;
     follow_tactic(coding, &tolerance, tactics[i], latitude);
-    float bits = estimate_bits(latitude) * (i ? TUNE(31, 1.2f) : 1) * (tactics[i].fineness == last.fineness ? TUNE(32, 0.95f) : 1);
+    float bits = estimate_bits(latitude) * (i ? TUNE(31, 1.2f) : 1) *
+                 (tactics[i].fineness == last.fineness ? TUNE(32, 0.95f) : 1);
     if (TUNE(34, -1) >= 0) bits = i != TUNE(34, -1);
     if (!i || bits < least) least = bits, *tactic = tactics[i];
   }
@@ -178,7 +187,10 @@ static bool settle_numbers(const Grid *grid, int float_size, double error, const
     Number number = number_on(grid, float_size, latitude->indices[i], grid_point(grid, latitude->indices[i]));
     double value = latitude->values[i], restored = number_value(number, float_size);
     bool is_exact = float_size || (!numbers[i].exponent && number.exponent >= 0 && size_of(value) < 0x1p52);
-    double doubt = is_exact ? 0 : (size_of(value) + error) * (absolute(numbers[i].exponent) + absolute(number.exponent) > 40 ? 0x1p-46 : 0x1p-50);
+    double doubt =
+        is_exact ? 0
+                 : (size_of(value) + error) *
+                       (absolute(numbers[i].exponent) + absolute(number.exponent) > 40 ? 0x1p-46 : 0x1p-50);
     bool fits = !numbers[i].fixed && size_of(restored - value) + doubt <= error;
     if (fits) numbers[i] = number;
     all &= fits || same_number(numbers[i], number);

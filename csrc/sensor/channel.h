@@ -21,7 +21,7 @@ typedef struct {
   int64_t index;  // of the last value
   uint64_t count;
   Quick quick;
-  QuickTable *table;    // at the fast level. A channel with neither this nor a model shares the stream's.
+  QuickTable *table;  // at the fast level. A channel with neither this nor a model shares the stream's.
   SignalModel *signal;
   uint32_t references[MOST_REFERENCES], reference_count;
   Recall *recalls;
@@ -129,8 +129,10 @@ INLINE void link_changes(Channel *channel, const Batch *batch, int64_t *restrict
   int64_t *restrict indices = batch->indices, last = channel->index;
   uint32_t count = batch->count;
   if (!batch->devices) {
-    if (decoding) FOR_EACH (i, count) indices[i] = last += changes[i];
-    if (!decoding) FOR_EACH (i, count) changes[i] = indices[i] - indices[i - 1];
+    if (decoding)
+      FOR_EACH (i, count) indices[i] = last += changes[i];
+    if (!decoding)
+      FOR_EACH (i, count) changes[i] = indices[i] - indices[i - 1];
     if (!decoding) changes[0] = indices[0] - last;
   }
   FOR_EACH (i, batch->devices ? count : 0) {
@@ -159,7 +161,8 @@ static void code_references(Coding *coding, Channels *channels, Channel *channel
   channel->reference_count = code_at_most(coding, ABOUT_PLAN, 10, count, coding->options.references);
   FOR_EACH (i, channel->reference_count)
     channel->references[i] = id - code_signed(coding, ABOUT_PLAN, 11, (int32_t)(id - chosen[i]));
-  if (channel->signal) memset(channel->signal->predictor.moments, 0, sizeof channel->signal->predictor.moments);
+  if (channel->signal)
+    memset(channel->signal->predictor.moments, 0, sizeof channel->signal->predictor.moments);
 }
 
 // A channel gets a model of its own once it shows that it needs one.
@@ -168,25 +171,30 @@ static void code_model_choice(Coding *coding, Channels *channels, Channel *chann
   bool wanted = false, adaptive = coding->options.refit;
   if (!coding->decoding && channel->count + series->count >= (adaptive ? 4 : 256)) {
     int64_t course = series->count > 1 ? series->changes[series->count - 1] : channel->quick.last_change;
-    for (uint32_t i = !channel->count; i < series->count && !wanted; i++) wanted = series->changes[i] != course;
+    for (uint32_t i = !channel->count; i < series->count && !wanted; i++)
+      wanted = series->changes[i] != course;
   }
-  void *model = new_if_chosen(coding, &channels->new_model[!channel->count], wanted, adaptive ? signal_size(&coding->options) : sizeof(QuickTable));
+  void *model = new_if_chosen(coding, &channels->new_model[!channel->count], wanted,
+                              adaptive ? signal_size(&coding->options) : sizeof(QuickTable));
   if (model && adaptive) signal_init(channel->signal = model);
   if (model && !adaptive) channel->table = memcpy(model, channels->shared, sizeof(QuickTable));
 }
 
-static void code_changes(Coding *coding, Channels *channels, Channel *channel, uint32_t id, FrameCounts *frames) {
+static void code_changes(Coding *coding, Channels *channels, Channel *channel, uint32_t id,
+                         FrameCounts *frames) {
   Series *series = &channel->series;
   if (!channel->signal && !channel->table) code_model_choice(coding, channels, channel);
   bool modelled = channel->signal || channel->table;
   if (modelled) code_references(coding, channels, channel, id);
   Trace others[MOST_REFERENCES];
   FOR_EACH (i, channel->reference_count)
-    others[i] = trace_beside(&coding->scratch, series_of(channels, channel->references[i]), series, channels->places);
+    others[i] =
+        trace_beside(&coding->scratch, series_of(channels, channel->references[i]), series, channels->places);
   if (channel->signal) {
     code_signal(coding, channel->signal, series, others, channel->reference_count, id, frames);
   } else {
-    code_quickly(coding, modelled ? channel->table : channels->shared, &channel->quick, series, others, channel->reference_count);
+    code_quickly(coding, modelled ? channel->table : channels->shared, &channel->quick, series, others,
+                 channel->reference_count);
     FOR_EACH (i, modelled ? series->count : 0) series->trace.changes[i] = series->changes[i];
   }
   if (!modelled) return;
@@ -204,7 +212,8 @@ static void open_series(Coding *coding, Channel *channel, const Batch *batch) {
     trace->levels = trace->surprises = trace->changes = padded_floats(&coding->scratch, batch->count);
   }
   uint64_t hash = 0;
-  FOR_EACH (i, batch->rows ? batch->count : 0) hash += (uint64_t)(batch->rows[i] + 1) * ((2 * i + 1) * 0x9E3779B1u);
+  FOR_EACH (i, batch->rows ? batch->count : 0)
+    hash += (uint64_t)(batch->rows[i] + 1) * ((2 * i + 1) * 0x9E3779B1u);
   channel->series.row_hash = hash;
 }
 
@@ -213,19 +222,30 @@ static uint32_t code_channel(Coding *coding, Channels *channels, Channel *channe
                              FrameCounts *frames) {
   Series *series = &channel->series;
   code_plan(coding, channels, channel, plan);
-  if (!channel->count) channel->index = code_signed(coding, ABOUT_PLAN, 12, coding->decoding ? 0 : batch->indices[0]);
+  if (!channel->count)
+    channel->index = code_signed(coding, ABOUT_PLAN, 12, coding->decoding ? 0 : batch->indices[0]);
   series->lags = plan->lags;
-  series->changes = (int64_t *)memset(TAKE(&coding->scratch, int64_t, QUICK_TAPS + batch->count), 0, QUICK_TAPS * sizeof(int64_t)) + QUICK_TAPS;
+  series->changes = (int64_t *)memset(TAKE(&coding->scratch, int64_t, QUICK_TAPS + batch->count), 0,
+                                      QUICK_TAPS * sizeof(int64_t)) +
+                    QUICK_TAPS;
   if (batch->keyed) series->jumps = find_jumps(&coding->scratch, channel, batch);
   if (!coding->decoding) link_changes(channel, batch, series->changes, false);
-  #ifdef TUNING
+#ifdef TUNING
   long at0 = coding->coder->at - coding->coder->output->data;
 #endif
   code_changes(coding, channels, channel, batch->id, frames);
 #ifdef TUNING
-  if (TUNE(63, 0) && !coding->decoding) { Grid g = channel->grid; long at = coding->coder->at - coding->coder->output->data; printf("@%ld ch %u n %u keyed %d bytes %ld pure %d cache %d kind %d dec %d e %d dig %d fs %d step %.9g off %g refs %d\n", at0, batch->id, batch->count, batch->keyed, at - at0, plan->pure, plan->cache_bits, g.kind, g.is_decimal, g.exponent, g.digits, g.float_size, g.step, g.offset, channel->reference_count); }
+  if (TUNE(63, 0) && !coding->decoding) {
+    Grid g = channel->grid;
+    long at = coding->coder->at - coding->coder->output->data;
+    printf(
+        "@%ld ch %u n %u keyed %d bytes %ld pure %d cache %d kind %d dec %d e %d dig %d fs %d step %.9g off "
+        "%g refs %d\n",
+        at0, batch->id, batch->count, batch->keyed, at - at0, plan->pure, plan->cache_bits, g.kind,
+        g.is_decimal, g.exponent, g.digits, g.float_size, g.step, g.offset, channel->reference_count);
+  }
 #endif
- //
+  //
   if (coding->decoding) link_changes(channel, batch, series->changes, true);
   channel->count += batch->count;
   channels->waiting--;
@@ -233,8 +253,10 @@ static uint32_t code_channel(Coding *coding, Channels *channels, Channel *channe
   if (!batch->numbers) return 0;
   require(channel->grid.float_size || !coding->float_size);
   if (!code_flag(coding->coder, &channel->is_pure, plan->pure))
-    return code_details(coding, &channel->grid, &channel->details, batch->id, batch->indices, batch->numbers, batch->count);
-  if (coding->decoding) numbers_from_points(&channel->grid, coding->float_size, batch->indices, batch->numbers, batch->count);
+    return code_details(coding, &channel->grid, &channel->details, batch->id, batch->indices, batch->numbers,
+                        batch->count);
+  if (coding->decoding)
+    numbers_from_points(&channel->grid, coding->float_size, batch->indices, batch->numbers, batch->count);
   return 0;
 }
 

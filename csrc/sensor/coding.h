@@ -38,7 +38,8 @@ INLINE uint64_t code_count(Coding *coding, int topic, uint32_t context, uint64_t
 }
 
 INLINE uint32_t code_at_most(Coding *coding, int topic, uint32_t context, uint32_t count, size_t limit) {
-  return code_up_to(coding->coder, coding->nodes, &coding->trust[topic], hash_pair(topic, context), count, limit);
+  return code_up_to(coding->coder, coding->nodes, &coding->trust[topic], hash_pair(topic, context), count,
+                    limit);
 }
 
 // A symbol below 16.

@@ -45,7 +45,8 @@ INLINE const uint8_t *read_date(const uint8_t *at, const uint8_t *end, const uin
       continue;
     }
     int width = part == (DATE_FIELD | YEAR) ? 4 : 2;
-    if (part > (DATE_FIELD | DATE_SHORT | YEAR) && (end - at < 2 || *at == '0' || !is_digit(at[1]))) width = 1;
+    if (part > (DATE_FIELD | DATE_SHORT | YEAR) && (end - at < 2 || *at == '0' || !is_digit(at[1])))
+      width = 1;
     if (UNLIKELY(end - at < width)) return NULL;
     uint32_t value = 0;
     for (; width; width--, at++) {
@@ -90,7 +91,8 @@ static int find_pattern(const uint8_t *at, const uint8_t *end, bool swapped, uin
   }
   if (clock > 3 || count == clock + 1) clock = -1;
   // Without a time of day, only the usual marks tell a date from an identifier.
-  if (clock < 0 && (count < 3 || places[2] != 4 || pattern[1] != pattern[3] || !strchr("-/. ", pattern[1]))) return 0;
+  if (clock < 0 && (count < 3 || places[2] != 4 || pattern[1] != pattern[3] || !strchr("-/. ", pattern[1])))
+    return 0;
   int dated = clock < 0 ? 3 : clock;
   if (clock < 0) count = 3;
   static const uint8_t orders[][3] = {

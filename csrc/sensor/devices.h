@@ -1,5 +1,5 @@
-// Rows from several devices come interleaved. One column of labels is the key that names them, and a channel that
-// gains by it is coded device by device.
+// Rows from several devices come interleaved. One column of labels is the key that names them, and a channel
+// that gains by it is coded device by device.
 #pragma once
 
 #include "scout.h"
@@ -10,8 +10,8 @@ enum { MOST_DEVICES = 1 << 16 };
 // The cells of each channel in a block.
 typedef struct {
   uint32_t count;
-  uint32_t *ids;     // in the order of first appearance
-  uint32_t *starts;  // into both lists of cells, and then their end
+  uint32_t *ids;             // in the order of first appearance
+  uint32_t *starts;          // into both lists of cells, and then their end
   uint32_t *cells, *sorted;  // in the order of the text, and by device
   uint32_t *devices;         // each row's word in the key column, or 0. NULL if there is no key.
 } Layout;
@@ -19,7 +19,8 @@ typedef struct {
 static uint32_t *sort_by_device(Scratch *scratch, const Vocabulary *vocabulary, const Cells *cells,
                                 const Layout *layout, uint32_t key) {
   uint32_t device_count = vocabulary->columns[key].word_count + 1;
-  uint32_t *order = TAKE(scratch, uint32_t, cells->count), *starts = TAKE_ZEROS(scratch, uint32_t, device_count + 1);
+  uint32_t *order = TAKE(scratch, uint32_t, cells->count),
+           *starts = TAKE_ZEROS(scratch, uint32_t, device_count + 1);
   FOR_EACH (i, cells->count) starts[vocabulary->words[layout->devices[cells->rows[i]]].rank + 1]++;
   FOR_EACH (i, device_count) starts[i + 1] += starts[i];
   FOR_EACH (i, cells->count) order[starts[vocabulary->words[layout->devices[cells->rows[i]]].rank]++] = i;
@@ -60,7 +61,8 @@ static Layout lay_out(Scratch *scratch, Vocabulary *vocabulary, const Cells *cel
   }
   layout.sorted = layout.cells = deal_cells(scratch, &layout, slots, cells->count, NULL);
   if (key && cells->row_count > 1)
-    layout.sorted = deal_cells(scratch, &layout, slots, cells->count, sort_by_device(scratch, vocabulary, cells, &layout, key - 1));
+    layout.sorted = deal_cells(scratch, &layout, slots, cells->count,
+                               sort_by_device(scratch, vocabulary, cells, &layout, key - 1));
   return layout;
 }
 
@@ -70,8 +72,12 @@ static uint32_t choose_key(const Vocabulary *vocabulary, uint32_t key, uint64_t 
   uint64_t most = 0;
   FOR_EACH (id, vocabulary->column_count) {
     const Column *column = &vocabulary->columns[id];
-    if (!column->path_size || (4 * column->label_count < 3 * column->word_count && !column->labels_only) || column->word_count >= MOST_DEVICES) continue;
-    uint64_t score = 32ull * column->returns > rows ? column->word_count * MOST_DEVICES : 16ull * column->relatives > rows ? column->word_count : 0;
+    if (!column->path_size || (4 * column->label_count < 3 * column->word_count && !column->labels_only) ||
+        column->word_count >= MOST_DEVICES)
+      continue;
+    uint64_t score = 32ull * column->returns > rows     ? column->word_count * MOST_DEVICES
+                     : 16ull * column->relatives > rows ? column->word_count
+                                                        : 0;
     score *= 1 + (id + 1u == key);
     if (score > most) most = score, best = id + 1;
   }
@@ -80,7 +86,8 @@ static uint32_t choose_key(const Vocabulary *vocabulary, uint32_t key, uint64_t 
 
 // The bits that a value saves by following `own` and not `last`.
 INLINE float keyed_gain(float value, float last, float own) {
-  float usual = magnitude(value - last), keyed = magnitude(value - own), noise = (usual + keyed) / 64 + 1e-30f;
+  float usual = magnitude(value - last), keyed = magnitude(value - own),
+        noise = (usual + keyed) / 64 + 1e-30f;
   return within(log2_of((usual + noise) / (keyed + noise)), -6, 6);
 }
 
@@ -94,7 +101,8 @@ static bool gains_by_key(Heap *heap, Scout *scout, const Vocabulary *vocabulary,
   FOR_EACH (i, count) {
     uint32_t cell = layout->cells[layout->starts[slot] + i];
     const Word *device = &vocabulary->words[layout->devices[cells->rows[cell]]];
-    float value = rough_value(cells->numbers[cell]) + 1e-30f, own = values[device->rank] ? values[device->rank] : values[device->elder];
+    float value = rough_value(cells->numbers[cell]) + 1e-30f,
+          own = values[device->rank] ? values[device->rank] : values[device->elder];
     if (own) gain += keyed_gain(value, scout->last_value, own) - 0.1f;
     values[device->rank] = scout->last_value = value;
   }
@@ -107,7 +115,8 @@ static float gain_as_key(Scratch *scratch, const Cells *cells, const Layout *lay
   enum { SLOTS = 1 << 12, MOST_ROWS = 4096, MOST_OTHERS = 8 };
   uint32_t rows = MIN(cells->row_count, MOST_ROWS), turns = 0, last = 0;
   uint16_t *devices = TAKE_ZEROS(scratch, uint16_t, rows);
-  for (uint32_t i = layout->starts[slot]; i < layout->starts[slot + 1] && cells->rows[layout->cells[i]] < rows; i++) {
+  for (uint32_t i = layout->starts[slot];
+       i < layout->starts[slot + 1] && cells->rows[layout->cells[i]] < rows; i++) {
     Number number = cells->numbers[layout->cells[i]];
     uint32_t device = devices[cells->rows[layout->cells[i]]] = hash_word(0, number.digits) % SLOTS;
     if (number.exponent || number.negative) return 0;
@@ -117,8 +126,10 @@ static float gain_as_key(Scratch *scratch, const Cells *cells, const Layout *lay
   FOR_EACH (other, 8 * turns > rows ? MIN(layout->count, MOST_OTHERS) : 0) {
     float gain = 0, before = 0;
     memset(values, 0, SLOTS * sizeof *values);
-    for (uint32_t i = layout->starts[other]; i < layout->starts[other + 1] && cells->rows[layout->cells[i]] < rows; i++) {
-      float value = rough_value(cells->numbers[layout->cells[i]]) + 1e-30f, *own = &values[devices[cells->rows[layout->cells[i]]]];
+    for (uint32_t i = layout->starts[other];
+         i < layout->starts[other + 1] && cells->rows[layout->cells[i]] < rows; i++) {
+      float value = rough_value(cells->numbers[layout->cells[i]]) + 1e-30f,
+            *own = &values[devices[cells->rows[layout->cells[i]]]];
       if (*own) gain += keyed_gain(value, before, *own);
       *own = before = value;
     }

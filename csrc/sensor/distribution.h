@@ -1,6 +1,7 @@
-// Codes a change, given its expected value and spread. Thirteen bins around the guess take their chances from a
-// logistic distribution, and three more symbols stand for values that real sensors hit exactly: no change, the
-// last change again, and back to the value before. Learned offsets for several contexts then bend all sixteen.
+// Codes a change, given its expected value and spread. Thirteen bins around the guess take their chances from
+// a logistic distribution, and three more symbols stand for values that real sensors hit exactly: no change,
+// the last change again, and back to the value before. Learned offsets for several contexts then bend all
+// sixteen.
 #pragma once
 
 #include "coding.h"
@@ -47,9 +48,11 @@ static void distribution_init(Distribution *distribution) {
 INLINE Floats logistic(Floats z) { return 1 / (1 + fine_exp2(z * -1.442695f)); }
 
 // Codes which of a bin's values it is. `taken` has those of the exact symbols, which it cannot be.
-INLINE int32_t code_within_bin(Coder *coder, int32_t low, int32_t width, const int32_t *taken, int32_t value) {
+INLINE int32_t code_within_bin(Coder *coder, int32_t low, int32_t width, const int32_t *taken,
+                               int32_t value) {
   int32_t place = value - low;
-  if (!coder->decoding) FOR_EACH (i, EXACTS) place -= (taken[i] >= low) & (taken[i] < value);
+  if (!coder->decoding)
+    FOR_EACH (i, EXACTS) place -= (taken[i] >= low) & (taken[i] < value);
   if (width > 1) place = code_uniform(coder, place, width);
   if (!coder->decoding) return value;
   value = low + (place *= width > 1);
@@ -64,15 +67,19 @@ INLINE int32_t code_within_bin(Coder *coder, int32_t low, int32_t width, const i
 
 OUTLINE uint64_t code_tail(Coding *coding, const Expectation *expected, int shift, uint64_t distance) {
   int plain = MAX(bit_length((uint64_t)expected->scale >> shift) - 1, 0);
-  uint64_t high = code_by_length(coding, ABOUT_TAIL, hash_pair(expected->context, MIN(plain, 8) / 2), distance >> plain);
+  uint64_t high =
+      code_by_length(coding, ABOUT_TAIL, hash_pair(expected->context, MIN(plain, 8) / 2), distance >> plain);
   return high << plain | code_bits(coding->coder, distance, plain);
 }
 
 INLINE Outcome code_change(Coding *coding, Distribution *distribution, const Expectation *expected,
                            int64_t *change, bool decoding) {
-  // How far the near and the far edge of each bin lie from the centre: in scales, but at least so many values.
-  static const Lanes NEAR = {.real = {7.5f, 4.8f, 3.3f, 2.2f, 1.25f, .4f, .4f, .4f, 1.25f, 2.2f, 3.3f, 4.8f, 7.5f}};
-  static const Lanes FAR = {.real = {0, 7.5f, 4.8f, 3.3f, 2.2f, 1.25f, .4f, 1.25f, 2.2f, 3.3f, 4.8f, 7.5f, 0}};
+  // How far the near and the far edge of each bin lie from the centre: in scales, but at least so many
+  // values.
+  static const Lanes NEAR = {
+      .real = {7.5f, 4.8f, 3.3f, 2.2f, 1.25f, .4f, .4f, .4f, 1.25f, 2.2f, 3.3f, 4.8f, 7.5f}};
+  static const Lanes FAR = {
+      .real = {0, 7.5f, 4.8f, 3.3f, 2.2f, 1.25f, .4f, 1.25f, 2.2f, 3.3f, 4.8f, 7.5f, 0}};
   static const Lanes LEAST_NEAR = {.lane = {5, 4, 3, 2, 1, 0, 0, 0, 1, 2, 3, 4, 5}};
   static const Lanes LEAST_FAR = {.lane = {1 << 28, 5, 4, 3, 2, 1, 0, 1, 2, 3, 4, 5, 1 << 28}};
   enum { NOWHERE = 1 << 29 };
@@ -90,7 +97,8 @@ INLINE Outcome code_change(Coding *coding, Distribution *distribution, const Exp
   int32_t taken[EXACTS], inside[EXACTS];
   FOR_EACH (i, EXACTS) {
     int64_t distance = (expected->exacts[i] - centre) >> shift;
-    bool repeated = (i > 0 && expected->exacts[i] == expected->exacts[0]) | (i > 1 && expected->exacts[i] == expected->exacts[1]);
+    bool repeated = (i > 0 && expected->exacts[i] == expected->exacts[0]) |
+                    (i > 1 && expected->exacts[i] == expected->exacts[1]);
     inside[i] = repeated ? NOWHERE : (int32_t)MAX(MIN(distance, NOWHERE - 1), -NOWHERE);
     taken[i] = shift ? NOWHERE : inside[i];
   }
@@ -99,11 +107,13 @@ INLINE Outcome code_change(Coding *coding, Distribution *distribution, const Exp
   float inverse = 1 / scale;
   FOR_PARTS (p) {
     Ints index = LANE_INDEX.i[p], is_exact = index >= FIRST_EXACT;
-    Ints near = ints_max(to_ints(NEAR.f[p] * scale), LEAST_NEAR.i[p]), far = ints_max(to_ints(FAR.f[p] * scale), LEAST_FAR.i[p]);
+    Ints near = ints_max(to_ints(NEAR.f[p] * scale), LEAST_NEAR.i[p]),
+         far = ints_max(to_ints(FAR.f[p] * scale), LEAST_FAR.i[p]);
     Ints low = choose(index <= CENTRE_BIN, -far, near + 1), high = choose(index < CENTRE_BIN, -near - 1, far);
     Ints all = high - low + 1, width = all;
     FOR_EACH (i, EXACTS) width += (low <= taken[i]) & (high >= taken[i]);
-    Ints exact = choose(index == FIRST_EXACT, ints(inside[0]), choose(index == FIRST_EXACT + 1, ints(inside[1]), ints(inside[2])));
+    Ints exact = choose(index == FIRST_EXACT, ints(inside[0]),
+                        choose(index == FIRST_EXACT + 1, ints(inside[1]), ints(inside[2])));
     lows.i[p] = low = choose(is_exact, exact, low);
     highs.i[p] = high = choose(is_exact, exact, high);
     widths.i[p] = width;
@@ -115,7 +125,8 @@ INLINE Outcome code_change(Coding *coding, Distribution *distribution, const Exp
     Floats of_bin = (mass + TUNE(5, 3e-4f)) * (to_floats(width) / to_floats(all | (is_exact & 1)));
     Floats of_exact = floats_if(exact != NOWHERE, masses.f[p] + distribution->excess.f[p]);
     FOR_EACH (c, CONTEXTS) offsets.f[p] += distribution->offsets[expected->rows[c]].f[p];
-    weights.f[p] = (Floats)choose(is_exact, (Ints)of_exact, (Ints)of_bin) * fine_exp2(floats_within(offsets.f[p], 30));
+    weights.f[p] =
+        (Floats)choose(is_exact, (Ints)of_exact, (Ints)of_bin) * fine_exp2(floats_within(offsets.f[p], 30));
   }
   float share = 1 / lanes_sum(&weights);
   Lanes sizes, ends;
@@ -123,11 +134,13 @@ INLINE Outcome code_change(Coding *coding, Distribution *distribution, const Exp
   lanes_accumulate(&ends);
 
   int64_t distance = decoding ? 0 : (*change - centre) >> shift;
-  int32_t point = decoding ? (int32_t)coder_peek(coder, CHANCE_BITS) : (int32_t)MAX(MIN(distance, 1 << 27), -(1 << 27));
+  int32_t point =
+      decoding ? (int32_t)coder_peek(coder, CHANCE_BITS) : (int32_t)MAX(MIN(distance, 1 << 27), -(1 << 27));
   uint32_t passed = 0;
   FOR_PARTS (p) passed |= element_bits(decoding ? ends.i[p] <= point : highs.i[p] < point) << p * WIDTH;
   int symbol = __builtin_popcount(passed & (decoding ? 0x7FFF : (1 << LAST_BIN) - 1));
-  if (!decoding) for (int i = EXACTS - 1; i >= 0; i--) symbol = *change == expected->exacts[i] ? FIRST_EXACT + i : symbol;
+  if (!decoding)
+    for (int i = EXACTS - 1; i >= 0; i--) symbol = *change == expected->exacts[i] ? FIRST_EXACT + i : symbol;
   code_interval(coder, ends.lane[symbol] - sizes.lane[symbol], sizes.lane[symbol], CHANCE_BITS, decoding);
 
   Outcome outcome = {symbol, slopes.real[symbol], 1};
@@ -142,16 +155,19 @@ INLINE Outcome code_change(Coding *coding, Distribution *distribution, const Exp
     } else {
       distance = code_within_bin(coder, lows.lane[symbol], widths.lane[symbol], taken, point);
     }
-    *change = centre + (((uint64_t)distance << shift) | code_bits(coder, decoding ? 0 : *change - centre, shift));
+    *change =
+        centre + (((uint64_t)distance << shift) | code_bits(coder, decoding ? 0 : *change - centre, shift));
   }
 
-  float rate = TUNE(6, 0.004f) + TUNE(7, 0.5f) * __builtin_sqrtf(expected->youth), pace = TUNE(8, 0.004f) + expected->youth * 0.5f;
+  float rate = TUNE(6, 0.004f) + TUNE(7, 0.5f) * __builtin_sqrtf(expected->youth),
+        pace = TUNE(8, 0.004f) + expected->youth * 0.5f;
   FOR_PARTS (p) {
     Ints hit = LANE_INDEX.i[p] == symbol;
     Floats step = (floats_if(hit, floats(1)) - weights.f[p] * share) * rate;
     FOR_EACH (c, CONTEXTS) distribution->offsets[expected->rows[c]].f[p] += step;
     Floats *excess = &distribution->excess.f[p];
-    *excess += floats_if(lows.i[p] != NOWHERE, (floats_if(hit, floats(1 - outcome.share)) + 1e-6f - *excess) * pace);
+    *excess +=
+        floats_if(lows.i[p] != NOWHERE, (floats_if(hit, floats(1 - outcome.share)) + 1e-6f - *excess) * pace);
   }
   return outcome;
 }

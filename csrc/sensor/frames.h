@@ -19,14 +19,16 @@ typedef struct {
 } Frames;
 
 INLINE int forecast_step(float chance) {
-  return (int)within(0.5f * (log2_of(chance + 1e-6f) - log2_of(1.000001f - chance)) + FORECAST_STEPS / 2, 0, FORECAST_STEPS - 1);
+  return (int)within(0.5f * (log2_of(chance + 1e-6f) - log2_of(1.000001f - chance)) + FORECAST_STEPS / 2, 0,
+                     FORECAST_STEPS - 1);
 }
 
 // The forecast picks the flags that code the kind, which learn how far to trust it.
 INLINE int code_frame_kind(Coder *coder, Frames *frames, int kind) {
   float chances[FRAME_KINDS];
   forecast_kind(&frames->forecaster, chances);
-  if (!code_flag(coder, &frames->unsent[forecast_step(chances[FRAME_NEW])], kind != FRAME_NEW)) return FRAME_NEW;
+  if (!code_flag(coder, &frames->unsent[forecast_step(chances[FRAME_NEW])], kind != FRAME_NEW))
+    return FRAME_NEW;
   int step = forecast_step(chances[FRAME_BACK] / (chances[FRAME_BACK] + chances[FRAME_REPEAT]));
   return code_flag(coder, &frames->earlier[step], kind == FRAME_BACK) ? FRAME_BACK : FRAME_REPEAT;
 }
@@ -70,7 +72,8 @@ static uint32_t closest_lag(const Lanes *frame, const float *now, uint32_t reach
   return MAX(lags.word[best], FRAME);
 }
 
-// Chooses the match of a frame with these errors, and sets `lag` for another one. `usual` is the size of errors.
+// Chooses the match of a frame with these errors, and sets `lag` for another one. `usual` is the size of
+// errors.
 static int choose_match(Frames *frames, const Lanes *errors, const float *now, uint32_t reach, float usual,
                         uint32_t *lag) {
   const float gain = TUNE(17, 0.7f), noise = FRAME * (TUNE(18, 0.5f) * usual * usual + TUNE(19, 0.03f));
@@ -85,7 +88,8 @@ static int choose_match(Frames *frames, const Lanes *errors, const float *now, u
   if (frames->wait && energy < 8 * noise) return frames->wait--, match;
   *lag = closest_lag(errors, now, reach);
   if (FRAME / 2 * log2_of(squared_distance(errors, now - *lag, gain) + noise) + price < best) {
-    frames->surcharge = within(frames->surcharge + TUNE(28, 0.05f) * within(cost * TUNE(29, 0.8f) - frames->earned, -30, 30), 0, 60);
+    frames->surcharge = within(
+        frames->surcharge + TUNE(28, 0.05f) * within(cost * TUNE(29, 0.8f) - frames->earned, -30, 30), 0, 60);
     frames->earned = frames->patience = 0;
     return MATCH_OTHER;
   }

@@ -51,7 +51,8 @@ static void code_grid(Coding *coding, Grid *grid) {
   if (kind == GRID_PLAIN) {
     int64_t multiple = code_by_length(coding, ABOUT_PLAN, 4, grid->multiple);
     require(multiple > 0);
-    coded = plain_grid(coded.exponent, multiple, multiple > 1 ? code_by_length(coding, ABOUT_PLAN, 5, grid->remainder) : 0);
+    coded = plain_grid(coded.exponent, multiple,
+                       multiple > 1 ? code_by_length(coding, ABOUT_PLAN, 5, grid->remainder) : 0);
   } else {
     if (coded.is_decimal) coded.digits = code_at_most(coding, ABOUT_PLAN, 6, grid->digits, GRID_DIGITS);
     coded.step = double_of(code_bits(coding->coder, bits_of(grid->step), 63));
@@ -60,11 +61,14 @@ static void code_grid(Coding *coding, Grid *grid) {
     require(is_finite(coded.step) && is_finite(coded.offset));
   }
   coded.float_size = size ? 1 << size : 0;
-  if (size && !coding->float_size) coded.printed = code_at_most(coding, ABOUT_PLAN, 8, grid->printed, MOST_DIGITS);
+  if (size && !coding->float_size)
+    coded.printed = code_at_most(coding, ABOUT_PLAN, 8, grid->printed, MOST_DIGITS);
   *grid = coded;
 }
 
-INLINE double grid_point(const Grid *grid, int64_t index) { return grid->offset + (double)index * grid->step; }
+INLINE double grid_point(const Grid *grid, int64_t index) {
+  return grid->offset + (double)index * grid->step;
+}
 
 // Off a half, so that no decimal lies on the border between two points.
 #define GRID_BORDER (0.5 + 0x1p-13)
@@ -93,13 +97,15 @@ INLINE Spot spot_at(const Grid *grid, int64_t index, double point) {
   if (!is_finite(point)) point = 0;
   double reach = grid->kind == GRID_LOOSE ? grid->step / 2 : 0;
   if (grid->is_decimal) {
-    if (size_of(point) > reach) spot.exponent = MAX(spot.exponent, decimal_order(size_of(point) - reach) - grid->digits);
+    if (size_of(point) > reach)
+      spot.exponent = MAX(spot.exponent, decimal_order(size_of(point) - reach) - grid->digits);
     if (grid->digits >= GRID_DIGITS - 1 || size_of(point) <= reach)
       spot.exponent = MAX(spot.exponent, decimal_order(size_of(point) + reach) - GRID_DIGITS);
   }
   spot.nearest = count_at(grid, point, spot.exponent);
   if (grid->kind != GRID_LOOSE) return spot;
-  double half = grid->is_decimal ? times_ten_to(0.5, spot.exponent) : 0, low = point - GRID_BORDER * grid->step + half;
+  double half = grid->is_decimal ? times_ten_to(0.5, spot.exponent) : 0,
+         low = point - GRID_BORDER * grid->step + half;
   if (!is_finite(low)) return spot;
   spot.lowest = count_at(grid, low, spot.exponent);
   spot.choices = count_at(grid, low + grid->step, spot.exponent) - spot.lowest + !grid->is_decimal;
@@ -130,8 +136,8 @@ INLINE Number number_on(const Grid *grid, int float_size, int64_t index, double 
 typedef struct {
   Number *cache;  // the last value at each point, by the low bits of its index
   uint32_t cache_mask;
-  Number stray;  // the last value that no point led to
-  Number last;   // the cache of a channel that has none
+  Number stray;   // the last value that no point led to
+  Number last;    // the cache of a channel that has none
   int64_t index;  // of the last value
   double value;
 } Details;
@@ -152,7 +158,8 @@ INLINE void details_follow(Details *details, const Grid *grid, int float_size, i
 // Returns whether all are known to be their points' own numbers.
 static bool find_indices(const Grid *grid, Details details, int float_size, const Number *numbers,
                          uint32_t count, int64_t *indices) {
-  bool drifts = grid->kind == GRID_DRIFTING, whole = grid->kind == GRID_PLAIN && !grid->float_size, pure = !drifts;
+  bool drifts = grid->kind == GRID_DRIFTING, whole = grid->kind == GRID_PLAIN && !grid->float_size,
+       pure = !drifts;
   int64_t multiple = grid->multiple, remainder = grid->remainder;
   FOR_EACH (i, count) {
     int64_t index;
@@ -188,12 +195,14 @@ INLINE Detail find_detail(const Grid *grid, int float_size, Spot spot, Number nu
     double x = number_value(number, float_size);
     if (!is_finite(x) || (!float_size && x && !read_back(number, grid->printed, &x))) return stray;
     detail.count = count_at(grid, x, spot.exponent);
-    int64_t nudge = ordinal_of(x, float_size ? float_size : 8) - ordinal_at(grid, float_size, detail.count, spot.exponent);
+    int64_t nudge = ordinal_of(x, float_size ? float_size : 8) -
+                    ordinal_at(grid, float_size, detail.count, spot.exponent);
     if (absolute(nudge) > MOST_NUDGE) return stray;
     detail.nudge = nudge;
     if (!float_size && !x && number.digits) return stray;
   }
-  bool is_nearest = detail.count == spot.nearest && (grid->kind != GRID_LOOSE || spot.choices < 2 || !spot.nearest);
+  bool is_nearest =
+      detail.count == spot.nearest && (grid->kind != GRID_LOOSE || spot.choices < 2 || !spot.nearest);
   if (is_nearest && !detail.nudge) return (Detail){.kind = DETAIL_NONE};
   if (grid->kind == GRID_LOOSE && (uint64_t)(detail.count - spot.lowest) >= spot.choices) return stray;
   detail.kind = detail.nudge ? DETAIL_NUDGED : DETAIL_NEAR;
@@ -201,8 +210,10 @@ INLINE Detail find_detail(const Grid *grid, int float_size, Spot spot, Number nu
 }
 
 OUTLINE Number code_stray(Coding *coding, uint32_t context, Number number) {
-  if (coding->float_size) return (Number){.digits = code_bits(coding->coder, number.digits, 8 * coding->float_size)};
-  uint32_t head = code_at_most(coding, ABOUT_DETAIL, context, 2 * zigzag(number.exponent) + number.negative, 4 * MOST_EXPONENT);
+  if (coding->float_size)
+    return (Number){.digits = code_bits(coding->coder, number.digits, 8 * coding->float_size)};
+  uint32_t head = code_at_most(coding, ABOUT_DETAIL, context, 2 * zigzag(number.exponent) + number.negative,
+                               4 * MOST_EXPONENT);
   uint64_t digits = code_by_length(coding, ABOUT_DETAIL, context + 1, number.digits);
   return (Number){.digits = digits, .exponent = unzigzag(head >> 1), .negative = head & 1 && digits};
 }
@@ -216,7 +227,8 @@ static uint32_t code_details(Coding *coding, const Grid *grid, Details *details,
   context = hash_pair(context, grid->kind);
   FOR_EACH (i, count) {
     int64_t index = indices[i];
-    Number number = numbers[i], *cached = details->cache ? &details->cache[index & details->cache_mask] : &details->last;
+    Number number = numbers[i],
+           *cached = details->cache ? &details->cache[index & details->cache_mask] : &details->last;
     uint32_t tag = 2 * index + 1;
     double point = point_after(grid, details, index);
     bool known = cached->tag == tag;
@@ -224,9 +236,11 @@ static uint32_t code_details(Coding *coding, const Grid *grid, Details *details,
     Detail detail = {.kind = DETAIL_CACHED};
     if (!coding->decoding && !(known && same_number(*cached, number))) {
       detail = find_detail(grid, float_size, spot = spot_at(grid, index, point), number);
-      if (detail.kind == DETAIL_STRAY && same_number(details->stray, number)) detail.kind = DETAIL_STRAY_AGAIN;
+      if (detail.kind == DETAIL_STRAY && same_number(details->stray, number))
+        detail.kind = DETAIL_STRAY_AGAIN;
     }
-    int kind = code_choice(coding, ABOUT_DETAIL, context + known + (known && index == details->index) + 3 * was_stray, detail.kind);
+    int kind = code_choice(coding, ABOUT_DETAIL,
+                           context + known + (known && index == details->index) + 3 * was_stray, detail.kind);
     if (coding->decoding && kind != DETAIL_CACHED) spot = spot_at(grid, index, point);
     if (kind == DETAIL_CACHED) {
       number = *cached;
@@ -243,7 +257,8 @@ static uint32_t code_details(Coding *coding, const Grid *grid, Details *details,
         uint32_t about = context + 8 + 2 * (uint8_t)spot.exponent + (kind == DETAIL_NUDGED);
         detail.count = spot.nearest + code_signed(coding, ABOUT_DETAIL, about, detail.count - spot.nearest);
       }
-      if (kind == DETAIL_NUDGED) detail.nudge = code_choice(coding, ABOUT_DETAIL, context - 1, detail.nudge + 8) - 8;
+      if (kind == DETAIL_NUDGED)
+        detail.nudge = code_choice(coding, ABOUT_DETAIL, context - 1, detail.nudge + 8) - 8;
       if (coding->decoding) number = number_at(grid, float_size, detail.count, spot.exponent, detail.nudge);
     }
     was_stray = kind >= DETAIL_STRAY_AGAIN;
@@ -257,8 +272,8 @@ static uint32_t code_details(Coding *coding, const Grid *grid, Details *details,
 }
 
 // For values that need no detail.
-static void numbers_from_points(const Grid *grid, int float_size, const int64_t *indices,
-                                Number *numbers, uint32_t count) {
+static void numbers_from_points(const Grid *grid, int float_size, const int64_t *indices, Number *numbers,
+                                uint32_t count) {
   if (grid->kind == GRID_PLAIN && !grid->float_size) {
     Grid plain = *grid;
     FOR_EACH (i, count) numbers[i] = decimal(indices[i] * plain.multiple + plain.remainder, plain.exponent);

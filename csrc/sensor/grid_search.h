@@ -41,7 +41,8 @@ static void sort_sample(Sample *sample) {
   sort_doubles(memcpy(sample->sorted, sample->values, sample->count * sizeof(double)), sample->count);
   sample->distinct = 0;
   FOR_EACH (i, sample->count)
-    if (!i || sample->sorted[i] != sample->sorted[i - 1]) sample->sorted[sample->distinct++] = sample->sorted[i];
+    if (!i || sample->sorted[i] != sample->sorted[i - 1])
+      sample->sorted[sample->distinct++] = sample->sorted[i];
 }
 
 static uint64_t common_divisor(uint64_t a, uint64_t b) { return b ? common_divisor(b, a % b) : a; }
@@ -56,7 +57,8 @@ static Grid grid_of_counts(const int64_t *counts, uint32_t count, int exponent) 
     multiple = common_divisor(absolute(counts[i] - counts[i - 1]), multiple);
   }
   if (changes < 12 || multiple > 1ull << 62) multiple = 1;
-  return plain_grid(exponent, multiple, counts && count ? (counts[0] % (int64_t)multiple + multiple) % multiple : 0);
+  return plain_grid(exponent, multiple,
+                    counts && count ? (counts[0] % (int64_t)multiple + multiple) % multiple : 0);
 }
 
 // The decimal of up to 9 digits that a float was made from, if there is one.
@@ -138,17 +140,19 @@ static void polish_step(const Sample *sample, int float_size, Grid *grid) {
     int hits = 0;
     FOR_EACH (i, MIN(sample->count, 64)) {
       int64_t index = rounded(sample->values[i] / trial.step);
-      hits += same_number(number_on(&trial, float_size, index, grid_point(&trial, index)), sample->numbers[i]);
+      hits +=
+          same_number(number_on(&trial, float_size, index, grid_point(&trial, index)), sample->numbers[i]);
     }
     if (hits > most) most = hits, *grid = trial;
   }
 }
 
-// The largest power of two that all values are multiples of, but for rounding to `unit`. Fixed-point samples are,
-// and so are differences of large floats, such as times.
+// The largest power of two that all values are multiples of, but for rounding to `unit`. Fixed-point samples
+// are, and so are differences of large floats, such as times.
 static double binary_step(const Sample *sample, double unit) {
   double step = double_of(bits_of(8 * unit) >> 52 << 52), best = 0;
-  for (; sample->distinct >= 16 && step < sample->sorted[sample->distinct - 1] - sample->sorted[0]; step *= 2) {
+  for (; sample->distinct >= 16 && step < sample->sorted[sample->distinct - 1] - sample->sorted[0];
+       step *= 2) {
     FOR_EACH (i, sample->distinct)
       if (!(size_of(sample->sorted[i] - rounded(sample->sorted[i] / step) * step) <= 0.6 * unit)) return best;
     best = step;
@@ -170,7 +174,8 @@ static void propose_steps(Proposals *proposals, int float_size, Grid shape, doub
     Grid tight = shape;
     fit_grid(sample, &tight);
     propose(proposals, tight);
-    if (size_of(tight.offset) < 0.05 * tight.step) polish_step(sample, float_size, &tight), propose(proposals, tight);
+    if (size_of(tight.offset) < 0.05 * tight.step)
+      polish_step(sample, float_size, &tight), propose(proposals, tight);
   }
   FOR_EACH (i, sample->count - 1) distances[i] = size_of(sample->values[i + 1] - sample->values[i]);
   shape.kind = GRID_DRIFTING;
@@ -184,13 +189,15 @@ static void propose_steps(Proposals *proposals, int float_size, Grid shape, doub
   FOR_EACH (attempt, 1 + recurring) {
     double step = MAX(unit, attempt ? small_gap / 16 : usual * 0x1p-15);
     shape.kind = GRID_LOOSE;
-    shape.step = shape.is_decimal ? times_ten_to(1, decimal_order(step * 1.001) - 1) : double_of(bits_of(step) >> 52 << 52);
+    shape.step = shape.is_decimal ? times_ten_to(1, decimal_order(step * 1.001) - 1)
+                                  : double_of(bits_of(step) >> 52 << 52);
     propose(proposals, shape);
   }
 }
 
 // For values that are these decimals, or the floats made from them.
-static void propose_decimal(Proposals *proposals, int float_size, const Number *decimals, int count, Grid shape) {
+static void propose_decimal(Proposals *proposals, int float_size, const Number *decimals, int count,
+                            Grid shape) {
   int exponents[SAMPLE_SIZE], finest = MOST_EXPONENT, order = -MOST_EXPONENT, digits = 1, used = 0;
   FOR_EACH (i, count) {
     if (!decimals[i].digits) continue;
@@ -217,21 +224,28 @@ static void propose_decimal(Proposals *proposals, int float_size, const Number *
   shape.exponent = finest;
   shape.digits = MIN(digits, GRID_DIGITS);
   int coarsest = MAX(finest, order - shape.digits);
-  if (count >= 4) propose_steps(proposals, float_size, shape, times_ten_to(1, coarsest), coarsest > finest || digits > 9);
+  if (count >= 4)
+    propose_steps(proposals, float_size, shape, times_ten_to(1, coarsest), coarsest > finest || digits > 9);
 }
 
 static void propose_binary(Proposals *proposals, int float_size, int printed_digits) {
   const Sample *sample = proposals->sample;
   Number decimals[SAMPLE_SIZE];
   int size = float_size ? float_size : 8, singles = 0;
-  FOR_EACH (i, sample->count) singles += size_of((float)sample->values[i] - sample->values[i]) <= size_of(sample->values[i]) * 0x1p-50;
+  FOR_EACH (i, sample->count)
+    singles += size_of((float)sample->values[i] - sample->values[i]) <= size_of(sample->values[i]) * 0x1p-50;
   if (size == 8 && singles >= sample->count - sample->count / 16) size = 4;
   Grid shape = {.float_size = size, .printed = printed_digits};
   int count = 0;
   FOR_EACH (i, sample->count) count += short_decimal(sample->values[i], size, &decimals[count]);
-  if (count >= sample->count - sample->count / 8) propose_decimal(proposals, float_size, decimals, count, shape);
+  if (count >= sample->count - sample->count / 8)
+    propose_decimal(proposals, float_size, decimals, count, shape);
   double largest = MAX(MAX(-sample->sorted[0], sample->sorted[sample->distinct - 1]), 1e-280);
-  propose_steps(proposals, float_size, shape, largest * (size == 8 ? 0x1p-52 : size == 4 ? 0x1p-23 : 0x1p-10), true);
+  propose_steps(proposals, float_size, shape,
+                largest * (size == 8   ? 0x1p-52
+                           : size == 4 ? 0x1p-23
+                                       : 0x1p-10),
+                true);
 }
 
 typedef struct {
@@ -265,7 +279,8 @@ static Appraisal appraise(Coding *coding, const Sample *sample, Grid grid, Buffe
   }
   scratch->top = top;
   bool recurs = sample->distinct < sample->count - sample->count / 100 && grid.kind != GRID_DRIFTING;
-  return (Appraisal){grid, bits / sample->count, !pure && recurs && 32 * output->size > (size_t)sample->count};
+  return (Appraisal){grid, bits / sample->count,
+                     !pure && recurs && 32 * output->size > (size_t)sample->count};
 }
 
 // `current` has no step if there is none. `output` is for trials.
@@ -280,7 +295,8 @@ static Appraisal find_grid(Coding *coding, Sample *sample, Grid current, Buffer 
   int lengths[MOST_DIGITS + 2] = {0};
   if (!float_size) {
     Number decimals[SAMPLE_SIZE] = {0};
- FOR_EACH (i, sample->count) lengths[count_digits((decimals[i] = without_zeros(sample->numbers[i])).digits)]++;
+    FOR_EACH (i, sample->count)
+      lengths[count_digits((decimals[i] = without_zeros(sample->numbers[i])).digits)]++;
     propose_decimal(&proposals, 0, decimals, sample->count, (Grid){0});
   }
   if (float_size || lengths[16] || lengths[17]) propose_binary(&proposals, float_size, 0);
@@ -292,8 +308,11 @@ static Appraisal find_grid(Coding *coding, Sample *sample, Grid current, Buffer 
     if (i && same_grid(&proposals.grids[i], &proposals.grids[0])) continue;
     Appraisal next = appraise(coding, sample, proposals.grids[i], output);
     if (!i && current.step && sample->count > 64) next.bits -= 0.15f;  // a change upsets the models
-    #ifdef TUNING
- if (TUNE(63,0)>1) printf("   try kind %d dec %d e %d dig %d fs %d step %.9g off %g: %.2f\n", next.grid.kind, next.grid.is_decimal, next.grid.exponent, next.grid.digits, next.grid.float_size, next.grid.step, next.grid.offset, next.bits);
+#ifdef TUNING
+    if (TUNE(63, 0) > 1)
+      printf("   try kind %d dec %d e %d dig %d fs %d step %.9g off %g: %.2f\n", next.grid.kind,
+             next.grid.is_decimal, next.grid.exponent, next.grid.digits, next.grid.float_size, next.grid.step,
+             next.grid.offset, next.bits);
 #endif
     if (!i || next.bits < best.bits) best = next;
   }

@@ -75,20 +75,26 @@ static Table table_of(Model *model, Span text) {
   FOR_EACH (id, channels->count) {
     uint8_t role = channels->all[id] ? role_of(&channels->all[id]->scout->habits) : 0;
     buffer_append(&model->coding.scratch.pool, &model->call.roles, &role, 1);
-    append_name(model, &model->call.column_names, path_of(vocabulary, &vocabulary->columns[id]), title_of(vocabulary, id));
+    append_name(model, &model->call.column_names, path_of(vocabulary, &vocabulary->columns[id]),
+                title_of(vocabulary, id));
   }
-  FOR_EACH (id, vocabulary->word_count) append_name(model, &model->call.device_names, (Span){0}, label_of(vocabulary, id));
-  return (Table){span_of(&model->call.readings), span_of(&model->call.roles), span_of(&model->call.column_names), span_of(&model->call.device_names)};
+  FOR_EACH (id, vocabulary->word_count)
+    append_name(model, &model->call.device_names, (Span){0}, label_of(vocabulary, id));
+  return (Table){span_of(&model->call.readings), span_of(&model->call.roles),
+                 span_of(&model->call.column_names), span_of(&model->call.device_names)};
 }
 
-static int new_model(Model **model, const SensorOptions *options) { RETURN_STATUS_OF(init_model(model, options)); }
+static int new_model(Model **model, const SensorOptions *options) {
+  RETURN_STATUS_OF(init_model(model, options));
+}
 
 static int set_error(Model *model, Span name, double error) {
   RETURN_STATUS_OF(map_put(&model->lasting, &model->errors, hash_span(name), bits_of(error)));
 }
 
 static Encoded encoded_by(const Model *model) {
-  return (Encoded){span_of(&model->call.payload), span_of(&model->call.content), span_of(&model->call.anomalies), model->frames.all, model->frames.unsent};
+  return (Encoded){span_of(&model->call.payload), span_of(&model->call.content),
+                   span_of(&model->call.anomalies), model->frames.all, model->frames.unsent};
 }
 
 static int encode(Model *model, Span chunk, Place place, Encoded *encoded) {
@@ -96,14 +102,18 @@ static int encode(Model *model, Span chunk, Place place, Encoded *encoded) {
 }
 
 static int decode(Model *model, Span payload, size_t size, Span *chunk) {
-  RETURN_STATUS_OF(code_chunk(model, (Span){NULL, size}, (Place){0}, payload); *chunk = span_of(&model->call.content));
+  RETURN_STATUS_OF(code_chunk(model, (Span){NULL, size}, (Place){0}, payload);
+                   *chunk = span_of(&model->call.content));
 }
 
-static int read_table(Model *model, Span text, Table *table) { RETURN_STATUS_OF(*table = table_of(model, text)); }
+static int read_table(Model *model, Span text, Table *table) {
+  RETURN_STATUS_OF(*table = table_of(model, text));
+}
 
 static int judge(Span normal, Span values, float threshold, void *verdicts, size_t *count) {
   RETURN_STATUS_OF(*count = judge_channel((const double *)normal.data, normal.size / sizeof(double),
-                                          (const double *)values.data, values.size / sizeof(double), threshold, verdicts));
+                                          (const double *)values.data, values.size / sizeof(double),
+                                          threshold, verdicts));
 }
 
 const SensorKernels FOR_THIS_PATH(sensor_kernels) = {

@@ -23,8 +23,7 @@ INLINE void moments_of(Moments *restrict moments, const Terms *restrict samples,
   enum { ROWS = 8 / PARTS };
   for (int row = 0; row < LANES; row += ROWS) {
     Lanes sums[ROWS][3] = {0};
-    FOR_EACH (i, count)
-      _Pragma("GCC unroll 8") FOR_EACH (r, ROWS) FOR_PARTS (p) {
+    FOR_EACH (i, count) _Pragma("GCC unroll 8") FOR_EACH (r, ROWS) FOR_PARTS (p) {
         float first = samples[i].terms[row + r], last = samples[i].terms[LANES + row + r];
         sums[r][0].f[p] += samples[i].halves[0].f[p] * first;
         sums[r][1].f[p] += samples[i].halves[1].f[p] * first;
@@ -40,11 +39,13 @@ INLINE void moments_of(Moments *restrict moments, const Terms *restrict samples,
 INLINE void moments_add(Moments *restrict moments, const Moments *restrict more, float kept) {
   Floats *sums = (Floats *)moments;
   // The small term keeps the sums of idle inputs clear of denormals.
-  FOR_EACH (i, sizeof *moments / sizeof *sums) sums[i] = sums[i] * kept + (((const Floats *)more)[i] + 1e-15f);
+  FOR_EACH (i, sizeof *moments / sizeof *sums)
+    sums[i] = sums[i] * kept + (((const Floats *)more)[i] + 1e-15f);
 }
 
 INLINE float *moment(Moments *moments, int row, int column) {
-  return row < LANES ? &moments->first[row].terms[column] : &moments->last[row - LANES].real[column & (LANES - 1)];
+  return row < LANES ? &moments->first[row].terms[column]
+                     : &moments->last[row - LANES].real[column & (LANES - 1)];
 }
 
 // `doubts` holds each weight towards 0, with the force of about so many samples.
@@ -63,9 +64,12 @@ OUTLINE void solve_moments(const Moments *moments, const Terms *doubts, Terms *w
     Terms row, factors;
     row.halves[0] = left.first[i % LANES].halves[0];
     row.halves[1] = i < LANES ? left.first[i].halves[1] : left.last[i - LANES];
-    FOR_EACH (half, 2) FOR_PARTS (p) factors.halves[half].f[p] = row.halves[half].f[p] * inverse;
+    FOR_EACH (half, 2)
+      FOR_PARTS (p) factors.halves[half].f[p] = row.halves[half].f[p] * inverse;
     for (int below = i + 1; below < LANES; below++)
-      FOR_EACH (half, 2) FOR_PARTS (p) left.first[below].halves[half].f[p] -= factors.halves[half].f[p] * *moment(&left, i, below);
+      FOR_EACH (half, 2)
+        FOR_PARTS (p)
+          left.first[below].halves[half].f[p] -= factors.halves[half].f[p] * *moment(&left, i, below);
     for (int below = MAX(i + 1, LANES); below < TARGET; below++)
       FOR_PARTS (p) left.last[below - LANES].f[p] -= factors.halves[1].f[p] * *moment(&left, i, below);
   }

@@ -80,7 +80,8 @@ static void encode_batch(Model *model, Channel *channel, Batch *batch, const dou
   if (error > 0) plan_within(coding, channel, batch, values, error, first_row, &plan);
   if (!batch->numbers && batch->indices == exact && plan.grid.multiple > 1)
     FOR_EACH (i, batch->count) batch->indices[i] = (exact[i] - plan.grid.remainder) / plan.grid.multiple;
-  scout->had_strays = code_channel(coding, channels, channel, batch, &plan, &model->frames) > batch->count / 16;
+  scout->had_strays =
+      code_channel(coding, channels, channel, batch, &plan, &model->frames) > batch->count / 16;
   bool watched = coding->options.anomaly_bits && role_of(&scout->habits) == ROLE_MEASUREMENT;
   alarms->count = watched ? find_alarms(coding, channels, scout, batch, values, alarms->alarms) : 0;
 }

@@ -39,7 +39,8 @@ static size_t dotted(Span path, uint8_t *out) {
     uint8_t byte = path.data[i];
     if (byte == BARE_MARK && !is_json(path)) break;
     if (byte > STEP_SHARED) out[size++] = byte;
-    if (byte <= STEP_SHARED && size && i + 1 < (int)path.size && path.data[i + 1] > STEP_SHARED) out[size++] = '.';
+    if (byte <= STEP_SHARED && size && i + 1 < (int)path.size && path.data[i + 1] > STEP_SHARED)
+      out[size++] = '.';
   }
   return size;
 }

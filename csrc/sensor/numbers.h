@@ -17,7 +17,8 @@ typedef struct {
 enum { MOST_DIGITS = 19, MOST_EXPONENT = 400 };
 
 static const uint64_t TENS[MOST_DIGITS + 1] = {
-    1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19,
+    1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,
+    1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19,
 };
 
 INLINE uint64_t zigzag(int64_t x) { return (uint64_t)x << 1 ^ (uint64_t)(x >> 63); }
@@ -98,7 +99,7 @@ INLINE double float_value(uint64_t bits, int size) {
     memcpy(&single, &bits, sizeof single);
     return single;
   }
-  uint64_t scale = bits >> 10 & 31 ;
+  uint64_t scale = bits >> 10 & 31;
   double half = scale == 31 ? __builtin_inf() : double_of((bits & 0x7FFF) << 42) * 0x1p1008;
   return scale == 31 && bits & 0x3FF ? __builtin_nan("") : bits >> 15 & 1 ? -half : half;
 }
@@ -106,10 +107,13 @@ INLINE double float_value(uint64_t bits, int size) {
 // An ordinal counts the floats from zero. Beyond the finite ones, it stands for the largest.
 INLINE uint64_t ordinal_bits(int64_t ordinal, int size) {
   uint64_t largest = size == 8 ? 0x7FEFFFFFFFFFFFFF : size == 4 ? 0x7F7FFFFF : 0x7BFF;
-  return MIN((uint64_t)(ordinal < 0 ? ~ordinal : ordinal), largest) | (uint64_t)(ordinal < 0) << (8 * size - 1);
+  return MIN((uint64_t)(ordinal < 0 ? ~ordinal : ordinal), largest) | (uint64_t)(ordinal < 0)
+                                                                          << (8 * size - 1);
 }
 
-INLINE double ordinal_value(int64_t ordinal, int size) { return float_value(ordinal_bits(ordinal, size), size); }
+INLINE double ordinal_value(int64_t ordinal, int size) {
+  return float_value(ordinal_bits(ordinal, size), size);
+}
 
 // Of the nearest float. `x` is no NaN.
 INLINE int64_t ordinal_of(double x, int size) {

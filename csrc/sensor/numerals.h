@@ -83,7 +83,8 @@ INLINE const uint8_t *read_decimal(const uint8_t *at, const uint8_t *end, Style 
     at = read_digits(at + 1, end, &digits);
     decimals = at - first - width - 1;
   }
-  if (UNLIKELY(width + decimals - 1 >= MOST_DIGITS) && (at == first || too_many_digits(first, at))) return NULL;
+  if (UNLIKELY(width + decimals - 1 >= MOST_DIGITS) && (at == first || too_many_digits(first, at)))
+    return NULL;
   *number = (Number){.digits = digits, .exponent = -decimals, .negative = minus & (digits != 0)};
 
   bool width_fits = (width == style->width) | ((width > style->width) & (*first != '0'));

@@ -1,5 +1,5 @@
-// Cuts CSV and JSON lines into cells. Nearly every cell is its column's last word with another number, so that
-// is tried first.
+// Cuts CSV and JSON lines into cells. Nearly every cell is its column's last word with another number, so
+// that is tried first.
 #pragma once
 
 #include "json_paths.h"
@@ -38,8 +38,8 @@ static uint32_t column_at(Parser *parser, Span path) {
   if (known) return *known;
   if (vocabulary->column_count == MOST_COLUMNS) return COLUMN_TEXT;
   uint32_t id = add_column(heap, vocabulary);
-  vocabulary->columns[id] =
-      (Column){.path = vocabulary->path_count, .path_size = path.size, .labels_only = hash == parser->label_path};
+  vocabulary->columns[id] = (Column){
+      .path = vocabulary->path_count, .path_size = path.size, .labels_only = hash == parser->label_path};
   vocabulary->path_count += path.size;
   FIT(heap, vocabulary->paths, vocabulary->path_count);
   memcpy(vocabulary->paths + vocabulary->columns[id].path, path.data, path.size);
@@ -54,12 +54,12 @@ static void parser_init(Parser *parser) {
   Column *first = &vocabulary->columns[COLUMN_START];
   first->path_size = 1;
   first->labels_only = hash_span(path_of(vocabulary, first)) == parser->label_path;
-  
 }
 
 static Cell cut_text(const uint8_t *at, const uint8_t *end, bool quoted) {
   Cell cell = {.start = at, .value = at, .value_end = at, .next = quoted ? COLUMN_QUOTED : COLUMN_TEXT};
-  for (end = at + MIN(end - at, MOST_TEXT); at < end && *at != '\n'; at++) quoted ^= *at == '"' && cell.next == COLUMN_QUOTED;
+  for (end = at + MIN(end - at, MOST_TEXT); at < end && *at != '\n'; at++)
+    quoted ^= *at == '"' && cell.next == COLUMN_QUOTED;
   cell.end = at + (at < end);
   cell.next = quoted ? COLUMN_QUOTED : at < end ? COLUMN_START : COLUMN_TEXT;
   cell.unsure = at == end;
@@ -91,7 +91,8 @@ static Cell cut_csv(Parser *parser, const Column *column, const uint8_t *at, con
     Span path = path_of(parser->vocabulary, column);
     read_digits(path.data, path.data + path.size, &number);
     number++;
-    cell.next = column_at(parser, (Span){digits, write_digits(digits, number, count_digits(number)) - digits});
+    cell.next =
+        column_at(parser, (Span){digits, write_digits(digits, number, count_digits(number)) - digits});
     parser->vocabulary->columns[cell.next].before = parser->column;
   }
   return cell;
@@ -161,7 +162,8 @@ static bool find_decimal(Cell cell, const uint8_t *at, Numeral *numeral, Number 
   numeral->end = read_decimal(at, cell.value_end, style, true, number);
   if (!numeral->end || cell.value_end - numeral->end > MOST_UNIT) return false;
   for (at = numeral->end; at < cell.value_end; at++)
-    if (is_digit(*at) && (at == numeral->end || (at[-1] | 32) != 'm')) return false;  // but m2 and m3 are units
+    if (is_digit(*at) && (at == numeral->end || (at[-1] | 32) != 'm'))
+      return false;  // but m2 and m3 are units
   return true;
 }
 
@@ -237,10 +239,12 @@ OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_
   memcpy(spelling + style.pattern, numeral.end, cell.end - numeral.end);
 
   uint32_t id = intern_word(parser, word);
-  if (style.marks & ~vocabulary->words[column->last_number].style.marks & STYLE_COMMA) fix_points(vocabulary, column);
+  if (style.marks & ~vocabulary->words[column->last_number].style.marks & STYLE_COMMA)
+    fix_points(vocabulary, column);
   if (style.kind && !column->last_number) column->title = column->guess;
   uint32_t title_before = vocabulary->columns[column->before].title;
-  if (!column->guess && !cell.next && title_before && !vocabulary->words[title_before].next && path.size && path.data[0] > STEP_SHARED)
+  if (!column->guess && !cell.next && title_before && !vocabulary->words[title_before].next && path.size &&
+      path.data[0] > STEP_SHARED)
     vocabulary->titles_shifted = parser->column != COLUMN_START;
   if (style.kind) column->last_number = id;
   *cursor = cell.end;
@@ -265,7 +269,8 @@ INLINE const uint8_t *match_word(const Vocabulary *vocabulary, const Word *word,
   if (UNLIKELY(!at || !starts_with(at, end, letters + done, rest))) return NULL;
   at += rest;
   // In JSON a word reaches to the next value.
-  return UNLIKELY(word->next && (at == end || ((*at | 32) == '{') | ((*at == ' ') & (at[-1] == ':')))) ? NULL : at;
+  return UNLIKELY(word->next && (at == end || ((*at | 32) == '{') | ((*at == ' ') & (at[-1] == ':')))) ? NULL
+                                                                                                       : at;
 }
 
 // Stops at the first line end after `enough` cells, or at `room`. Returns where it stopped.

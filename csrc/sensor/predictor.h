@@ -23,7 +23,8 @@ typedef struct {
 } Predictor;
 
 // The inputs that are known for a whole frame ahead: other channels, then older changes of this one.
-INLINE void gather_outside(Terms *samples, const Trace *others, int other_count, uint32_t at, const float *changes) {
+INLINE void gather_outside(Terms *samples, const Trace *others, int other_count, uint32_t at,
+                           const float *changes) {
   Lanes inputs[LANES], rows[LANES];
   int count = 0;
   FOR_EACH (i, other_count) {
@@ -45,7 +46,8 @@ INLINE float first_guess(const Predictor *predictor, Terms *sample, Lanes recent
   sample->halves[0] = recent;
   Lanes products;
   FOR_PARTS (p)
-    products.f[p] = recent.f[p] * predictor->weights.halves[0].f[p] + sample->halves[1].f[p] * predictor->weights.halves[1].f[p];
+    products.f[p] = recent.f[p] * predictor->weights.halves[0].f[p] +
+                    sample->halves[1].f[p] * predictor->weights.halves[1].f[p];
   return within(lanes_sum(&products), -4e18f, 4e18f);
 }
 
@@ -66,7 +68,8 @@ static void fit_predictor(Predictor *predictor, int memory, int other_count) {
 static void predictor_learn(Predictor *predictor, const Terms *samples, int count, int other_count,
                             uint32_t refit, uint64_t age) {
   Terms apart;
-  FOR_EACH (i, TERMS) apart.terms[i] = predictor->fits[SHORT_MEMORY].terms[i] - predictor->fits[LONG_MEMORY].terms[i];
+  FOR_EACH (i, TERMS)
+    apart.terms[i] = predictor->fits[SHORT_MEMORY].terms[i] - predictor->fits[LONG_MEMORY].terms[i];
   Moments more;
   moments_of(&more, samples, count);
   float product = 0, square = 0;
@@ -85,7 +88,8 @@ static void predictor_learn(Predictor *predictor, const Terms *samples, int coun
   moments_add(&predictor->moments[LONG_MEMORY], &more, 1 - count * TUNE(14, 0.00008f));
   uint32_t waits[MEMORIES] = {blend > TUNE(15, 0.3f) ? refit : 4 * refit, 16 * refit};
   FOR_EACH (memory, MEMORIES)
-    if ((predictor->unfitted[memory] += count) >= MIN(waits[memory], age / 8)) fit_predictor(predictor, memory, other_count);
+    if ((predictor->unfitted[memory] += count) >= MIN(waits[memory], age / 8))
+      fit_predictor(predictor, memory, other_count);
   FOR_EACH (i, TERMS) {
     float steady = predictor->fits[LONG_MEMORY].terms[i];
     predictor->weights.terms[i] = steady + blend * (predictor->fits[SHORT_MEMORY].terms[i] - steady);
@@ -94,8 +98,10 @@ static void predictor_learn(Predictor *predictor, const Terms *samples, int coun
 
 // Each input gets the weight that best explains what the others leave. All is in units of the spread.
 INLINE void echoes_learn(Predictor *predictor, Quad inputs, float error) {
-  Quad kept = 1 - (Quad)((inputs != 0) & (__typeof__(inputs != 0))(Quad){TUNE(16, 0.003f), TUNE(16, 0.003f), TUNE(16, 0.003f), 0.002f});
-  predictor->echo_products = predictor->echo_products * kept + inputs * (error + predictor->echo_weights * inputs);
+  Quad kept = 1 - (Quad)((inputs != 0) & (__typeof__(inputs != 0))(Quad){TUNE(16, 0.003f), TUNE(16, 0.003f),
+                                                                         TUNE(16, 0.003f), 0.002f});
+  predictor->echo_products =
+      predictor->echo_products * kept + inputs * (error + predictor->echo_weights * inputs);
   predictor->echo_squares = predictor->echo_squares * kept + inputs * inputs;
   predictor->echo_weights = predictor->echo_products / (predictor->echo_squares + 20);
 }

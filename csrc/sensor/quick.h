@@ -56,15 +56,16 @@ INLINE void code_errors(Coding *coding, QuickTable *table, Quick *quick, int64_t
   uint32_t span = coding->lanes.count == QUICK_LANES && count >= 1024 ? count / QUICK_LANES : 0;
   uint32_t levels[QUICK_LANES];
   FOR_EACH (lane, QUICK_LANES) levels[lane] = quick->level;
-  FOR_EACH (step, span)
-    _Pragma("GCC unroll 4") FOR_EACH (lane, QUICK_LANES) {
+  FOR_EACH (step, span) _Pragma("GCC unroll 4") FOR_EACH (lane, QUICK_LANES) {
       int64_t *error = &errors[lane * span + step];
-      uint64_t coded = code_token(&coding->lanes.coders[lane], table, &levels[lane], decoding ? 0 : zigzag(*error), decoding);
+      uint64_t coded = code_token(&coding->lanes.coders[lane], table, &levels[lane],
+                                  decoding ? 0 : zigzag(*error), decoding);
       if (decoding) *error = unzigzag(coded);
     }
   quick->level = levels[QUICK_LANES - 1];
   for (uint32_t i = QUICK_LANES * span; i < count; i++)
-    errors[i] = unzigzag(code_token(coding->coder, table, &quick->level, decoding ? 0 : zigzag(errors[i]), decoding));
+    errors[i] =
+        unzigzag(code_token(coding->coder, table, &quick->level, decoding ? 0 : zigzag(errors[i]), decoding));
 }
 
 // The inputs: the last changes, the sum of all before them, one, and the changes of other channels.
@@ -80,14 +81,17 @@ INLINE void apply_fit(QuickFit fit, const Trace *others, int other_count, int64_
   FOR_EACH (i, count) outside[i] = fit.weights[QUICK_ONE] + (1 << (WEIGHT_BITS - 1));
   FOR_EACH (other, other_count) {
     int64_t weight = fit.weights[QUICK_OTHERS + other];
-    FOR_EACH (i, weight ? count : 0) outside[i] += weight * (int32_t)within(others[other].changes[i], -2e9f, 2e9f);
+    FOR_EACH (i, weight ? count : 0)
+      outside[i] += weight * (int32_t)within(others[other].changes[i], -2e9f, 2e9f);
   }
   int64_t sum = 0;
-  if (!decoding) FOR_EACH (i, count) outside[i] += fit.weights[QUICK_SUM] * sum, sum += changes[i];
+  if (!decoding)
+    FOR_EACH (i, count) outside[i] += fit.weights[QUICK_SUM] * sum, sum += changes[i];
   FOR_EACH (i, count) {
     int64_t guess = outside[i];
     if (decoding) guess += fit.weights[QUICK_SUM] * sum;
-    _Pragma("GCC unroll 8") FOR_EACH (tap, QUICK_TAPS) guess += fit.weights[tap] * changes[i - QUICK_TAPS + tap];
+    _Pragma("GCC unroll 8") FOR_EACH (tap, QUICK_TAPS) guess +=
+        fit.weights[tap] * changes[i - QUICK_TAPS + tap];
     if (decoding) {
       sum += changes[i] = errors[i] + (guess >> WEIGHT_BITS);
     } else {
@@ -114,12 +118,14 @@ static QuickFit fit_series(const int64_t *changes, uint32_t count, const Trace *
     for (; filled < LANES && i < count; i += stride) {
       Terms *sample = &samples[filled++];
       float size = usual;  // loud stretches and spikes must not outweigh the rest
-      FOR_EACH (tap, QUICK_TAPS) size += magnitude(sample->terms[tap] = changes[(int)i - QUICK_TAPS + tap]) / 2;
+      FOR_EACH (tap, QUICK_TAPS)
+        size += magnitude(sample->terms[tap] = changes[(int)i - QUICK_TAPS + tap]) / 2;
       sample->terms[QUICK_SUM] = sums[i] - mean;
       sample->terms[QUICK_ONE] = 1;
       FOR_EACH (other, other_count) sample->terms[QUICK_OTHERS + other] = others[other].changes[i];
       size += magnitude(sample->terms[TARGET] = changes[i]);
-      FOR_EACH (half, 2) FOR_PARTS (p) sample->halves[half].f[p] = floats_within(sample->halves[half].f[p] * (8 / size), 1e9f);
+      FOR_EACH (half, 2)
+        FOR_PARTS (p) sample->halves[half].f[p] = floats_within(sample->halves[half].f[p] * (8 / size), 1e9f);
     }
     moments_of(&more, samples, filled);
     moments_add(&moments, &more, 1);
@@ -160,13 +166,18 @@ static void code_quickly(Coding *coding, QuickTable *table, Quick *quick, Series
   if (count < LONG_SERIES) {
     FOR_EACH (i, count) {
       int64_t guess = quick->steadiness > 0 ? quick->last_change : 0;
-      changes[i] = guess + unzigzag(code_token(coder, table, &quick->level, decoding ? 0 : zigzag(changes[i] - guess), decoding));
+      changes[i] = guess + unzigzag(code_token(coder, table, &quick->level,
+                                               decoding ? 0 : zigzag(changes[i] - guess), decoding));
       follow_steadiness(quick, changes[i]);
     }
     return;
   }
-  if (code_flag(coder, &quick->still, !decoding && !memcmp(changes + 1, changes + 2, (count - 2) * sizeof *changes))) {
-    FOR_EACH (i, 2) quick->last_change = changes[i] = quick->last_change + code_signed(coding, ABOUT_PLAN, 16, decoding ? 0 : changes[i] - quick->last_change);
+  if (code_flag(coder, &quick->still,
+                !decoding && !memcmp(changes + 1, changes + 2, (count - 2) * sizeof *changes))) {
+    FOR_EACH (i, 2)
+      quick->last_change = changes[i] =
+          quick->last_change +
+          code_signed(coding, ABOUT_PLAN, 16, decoding ? 0 : changes[i] - quick->last_change);
     for (uint32_t i = 2; i < count; i++) changes[i] = changes[1];
     return;
   }
@@ -181,13 +192,15 @@ static void code_quickly(Coding *coding, QuickTable *table, Quick *quick, Series
     fit = fit_series(changes, count, others, other_count, outside);
     apply_fit(fit, others, other_count, changes, errors, count, outside, false);
     uint64_t cost = errors_cost(errors, count) + 16 * 200;
-    if (steady_cost < MIN(cost, plain_cost)) apply_fit(fit = steady, others, 0, changes, errors, count, outside, false);
+    if (steady_cost < MIN(cost, plain_cost))
+      apply_fit(fit = steady, others, 0, changes, errors, count, outside, false);
     fitted = MIN(cost, steady_cost) < plain_cost;
   }
   fitted = code_flag(coder, &quick->fitted, fitted);
   FOR_EACH (i, fitted ? QUICK_TERMS : 0) fit.weights[i] = code_signed(coding, ABOUT_PLAN, 17, fit.weights[i]);
   if (!fitted) errors = changes;
-  decoding ? code_errors(coding, table, quick, errors, count, true) : code_errors(coding, table, quick, errors, count, false);
+  decoding ? code_errors(coding, table, quick, errors, count, true)
+           : code_errors(coding, table, quick, errors, count, false);
   if (decoding && fitted) apply_fit(fit, others, other_count, changes, errors, count, outside, true);
   quick->last_change = changes[count - 1];
 }

@@ -1,4 +1,5 @@
-// Picks the earlier channels that best predict a channel: each time the one that explains most of what is left.
+// Picks the earlier channels that best predict a channel: each time the one that explains most of what is
+// left.
 #pragma once
 
 #include "series.h"
@@ -55,7 +56,8 @@ static int choose_references(Scratch *scratch, const Series *series, const float
     add_scaled(target, inputs[best], -dot(inputs[best], target, size) / square, size);
     floors[best] = 3e38f;
     FOR_EACH (i, count)
-      if (floors[i] < 3e38f) add_scaled(inputs[i], inputs[best], -dot(inputs[best], inputs[i], size) / square, size);
+      if (floors[i] < 3e38f)
+        add_scaled(inputs[i], inputs[best], -dot(inputs[best], inputs[i], size) / square, size);
   }
   return found;
 }

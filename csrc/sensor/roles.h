@@ -27,8 +27,10 @@ static int role_of_name(Span name) {
     if (is_among(" id uid uuid serial seq ", word, at - word)) role = ROLE_IDENTIFIER;
     if (word == name.data && is_among(" time ", word, at - word)) role = ROLE_TIME;
     last = is_among(" time bt at year month day hour minute second ", word, at - word) ? ROLE_TIME
-           : is_among(" index idx sequence number nr code status state version port label class device node "
-                      "sensor station channel ", word, at - word)
+           : is_among(
+                 " index idx sequence number nr code status state version port label class device node "
+                 "sensor station channel ",
+                 word, at - word)
                ? ROLE_IDENTIFIER
                : ROLE_MEASUREMENT;
   }
@@ -70,11 +72,12 @@ static int role_of(const Habits *habits) {
   return is_clock && !habits->is_alone ? ROLE_TIME : ROLE_MEASUREMENT;
 }
 
-// Whether a bound that names no column applies. Whole numbers must wander in small steps, as no identifier does.
+// Whether a bound that names no column applies. Whole numbers must wander in small steps, as no identifier
+// does.
 static bool is_surely_measured(const Habits *habits) {
   if (role_of(habits) != ROLE_MEASUREMENT || habits->lowest >= 1e9) return false;
   if (habits->is_alone) return true;
   if (habits->has_fractions) return goes_both_ways(habits, 8);
-  return habits->count >= 32 && 4 * (habits->rises + habits->falls) > habits->count && goes_both_ways(habits, 3) &&
-         8 * habits->travel < habits->count * (habits->highest - habits->lowest);
+  return habits->count >= 32 && 4 * (habits->rises + habits->falls) > habits->count &&
+         goes_both_ways(habits, 3) && 8 * habits->travel < habits->count * (habits->highest - habits->lowest);
 }

@@ -22,17 +22,18 @@ INLINE void write_samples(SensorOptions options, int size, uint8_t *at, Grid gri
   size_t stride = (size_t)size * options.channels;
   options.sample_size = size;
   FOR_EACH (i, batch.count) {
-    uint64_t bits = batch.numbers ? batch.numbers[i].digits : (uint64_t)sample_at(&options, &grid, batch.indices[i]);
+    uint64_t bits =
+        batch.numbers ? batch.numbers[i].digits : (uint64_t)sample_at(&options, &grid, batch.indices[i]);
     if (options.big_endian) bits = __builtin_bswap64(bits << (64 - 8 * size));
     memcpy(at + i * stride, &bits, size);
   }
 }
 
-#define WITH_SIZE(size, function, options, ...)          \
-  ((size) == 1   ? function(options, 1, __VA_ARGS__)     \
-   : (size) == 2 ? function(options, 2, __VA_ARGS__)     \
-   : (size) == 3 ? function(options, 3, __VA_ARGS__)     \
-   : (size) == 4 ? function(options, 4, __VA_ARGS__)     \
+#define WITH_SIZE(size, function, options, ...)      \
+  ((size) == 1   ? function(options, 1, __VA_ARGS__) \
+   : (size) == 2 ? function(options, 2, __VA_ARGS__) \
+   : (size) == 3 ? function(options, 3, __VA_ARGS__) \
+   : (size) == 4 ? function(options, 4, __VA_ARGS__) \
                  : function(options, 8, __VA_ARGS__))
 
 // Rows of a chunk. An encoder has `input`, and `output` too if it is lossy.
@@ -48,7 +49,8 @@ typedef struct {
 static void encode_samples(Model *model, Channel *channel, Batch *batch, Rows rows) {
   Coding *coding = &model->coding;
   const SensorOptions *options = &coding->options;
-  WITH_SIZE(options->sample_size, read_samples, options, rows.input + rows.offset + batch->id * options->sample_size, batch);
+  WITH_SIZE(options->sample_size, read_samples, options,
+            rows.input + rows.offset + batch->id * options->sample_size, batch);
   uint8_t digits[32];
   Span path = {digits, write_digits(digits, batch->id + 1, count_digits(batch->id + 1)) - digits};
   Scout *scout = scout_of(model, channel, path, (Span){0});
@@ -80,7 +82,9 @@ static void code_rows(Model *model, Rows rows) {
     } else {
       encode_samples(model, channel, &batch, rows);
     }
-    if (rows.output) WITH_SIZE(size, write_samples, coding->options, rows.output + rows.offset + id * size, channel->grid, batch);
+    if (rows.output)
+      WITH_SIZE(size, write_samples, coding->options, rows.output + rows.offset + id * size, channel->grid,
+                batch);
     scratch->top = top;
   }
 }
@@ -95,7 +99,8 @@ static void code_samples(Model *model, Span chunk, Place place) {
   const SensorOptions *options = &coding->options;
   size_t row_size = (size_t)options->sample_size * options->channels;
   Rows rows = {.input = chunk.data, .first_row = place.first_row};
-  if (coding->decoding || options->lossy) rows.output = buffer_resize(&coding->scratch.pool, &model->call.content, chunk.size);
+  if (coding->decoding || options->lossy)
+    rows.output = buffer_resize(&coding->scratch.pool, &model->call.content, chunk.size);
   size_t lead = code_at_most(coding, ABOUT_BLOCK, 0, MIN(place.lead, chunk.size), chunk.size);
   code_loose_bytes(coding, rows, lead);
   uint32_t usual = MIN(MAX(BLOCK_VALUES / options->channels, FEWEST_BLOCK_ROWS), BLOCK_ROWS) / FRAME * FRAME;

@@ -50,7 +50,8 @@ static int scout_references(Coding *coding, const Channels *channels, Channel *c
     FOR_EACH (j, count) taken |= chosen[j] == ids[i];
     if (!taken) chosen[count++] = ids[i];
   }
-  bool same = count == (int)channel->reference_count && !memcmp(chosen, channel->references, count * sizeof *chosen);
+  bool same =
+      count == (int)channel->reference_count && !memcmp(chosen, channel->references, count * sizeof *chosen);
   return same ? -1 : count;
 }
 
@@ -64,7 +65,8 @@ static Grid scout_integers(Channel *channel, Batch *batch) {
     scout->next_search = 2 * (channel->count + batch->count);
   }
   bool fits = true;
-  FOR_EACH (i, grid->multiple > 1 ? batch->count : 0) fits &= (batch->indices[i] - grid->remainder) % grid->multiple == 0;
+  FOR_EACH (i, grid->multiple > 1 ? batch->count : 0)
+    fits &= (batch->indices[i] - grid->remainder) % grid->multiple == 0;
   if (!fits) *grid = plain_grid(0, 1, 0);
   return *grid;
 }
@@ -73,19 +75,23 @@ static void search_grid(Coding *coding, Channel *channel, const Batch *batch, Bu
   Scout *scout = channel->scout;
   Sample *sample = TAKE(&coding->scratch, Sample, 1);
   sample->count = 0;
-  if (batch->count < SAMPLE_SIZE) add_to_sample(sample, coding->float_size, scout->recent, scout->recent_count);
+  if (batch->count < SAMPLE_SIZE)
+    add_to_sample(sample, coding->float_size, scout->recent, scout->recent_count);
   add_to_sample(sample, coding->float_size, batch->numbers, batch->count);
   Grid before = scout->natural.grid;
   scout->natural = find_grid(coding, sample, before, trial);
   uint64_t total = channel->count + batch->count;
-  scout->patience = same_grid(&before, &scout->natural.grid) ? 2 * scout->patience + batch->count : scout->patience;
+  scout->patience =
+      same_grid(&before, &scout->natural.grid) ? 2 * scout->patience + batch->count : scout->patience;
   scout->calm_until = total + scout->patience;
-  if (total >= scout->next_search) scout->next_search = total + MIN(total < SAMPLE_SIZE ? total : 7 * total, 1 << 19);
+  if (total >= scout->next_search)
+    scout->next_search = total + MIN(total < SAMPLE_SIZE ? total : 7 * total, 1 << 19);
 }
 
 static void remember_numbers(Scout *scout, const Batch *batch) {
   for (uint32_t i = batch->count - MIN(batch->count, RECENT_NUMBERS); i < batch->count; i++) {
-    if (scout->recent_count && same_number(scout->recent[scout->recent_count - 1], batch->numbers[i])) continue;
+    if (scout->recent_count && same_number(scout->recent[scout->recent_count - 1], batch->numbers[i]))
+      continue;
     if (scout->recent_count == RECENT_NUMBERS)
       memmove(scout->recent, scout->recent + 8, (scout->recent_count -= 8) * sizeof(Number));
     scout->recent[scout->recent_count++] = batch->numbers[i];
@@ -102,27 +108,33 @@ static int affordable_cache_bits(const Coding *coding, const Channels *channels,
                                  uint32_t count) {
   int held = cache_bits_of(channel), bits = MIN(bit_length(channel->count + count) + 1, MOST_CACHE_BITS);
   if (held && bits < held + 3) return held;
-  while (bits > held && !has_room(coding, (sizeof(Number) << bits) * MIN(channels->waiting, 3) + room_promised(coding, channels))) bits--;
+  while (bits > held && !has_room(coding, (sizeof(Number) << bits) * MIN(channels->waiting, 3) +
+                                              room_promised(coding, channels)))
+    bits--;
   return bits < 4 ? 0 : bits;
 }
 
 // Fills the batch's indices for exact coding.
-static Plan plan_exactly(Coding *coding, const Channels *channels, Channel *channel, Batch *batch, Buffer *trial) {
+static Plan plan_exactly(Coding *coding, const Channels *channels, Channel *channel, Batch *batch,
+                         Buffer *trial) {
   Scout *scout = channel->scout;
   if (!batch->numbers) return (Plan){.grid = scout_integers(channel, batch)};
   const Grid *grid = &scout->natural.grid;
   bool due = channel->count + batch->count >= scout->next_search, pure = false;
   if (!due) {
-    pure = find_indices(grid, details_on(channel, grid), coding->float_size, batch->numbers, batch->count, batch->indices);
+    pure = find_indices(grid, details_on(channel, grid), coding->float_size, batch->numbers, batch->count,
+                        batch->indices);
     due = !pure && (grid->kind == GRID_PLAIN || scout->had_strays) && channel->count >= scout->calm_until;
   }
   if (due) {
     search_grid(coding, channel, batch, trial);
-    pure = find_indices(grid, details_on(channel, grid), coding->float_size, batch->numbers, batch->count, batch->indices);
+    pure = find_indices(grid, details_on(channel, grid), coding->float_size, batch->numbers, batch->count,
+                        batch->indices);
   }
   remember_numbers(scout, batch);
   int bits = cache_bits_of(channel);
-  if (due) bits = scout->natural.wants_cache ? affordable_cache_bits(coding, channels, channel, batch->count) : 0;
+  if (due)
+    bits = scout->natural.wants_cache ? affordable_cache_bits(coding, channels, channel, batch->count) : 0;
   if (!has_room(coding, 0) && !same_grid(grid, &channel->grid)) bits = 0;
   return (Plan){*grid, pure, bits, NULL};
 }
@@ -130,25 +142,31 @@ static Plan plan_exactly(Coding *coding, const Channels *channels, Channel *chan
 static double *values_of(Coding *coding, const Batch *batch) {
   double *values = TAKE(&coding->scratch, double, batch->count);
   bool is_unsigned = coding->options.form == FORM_UNSIGNED;
-  if (batch->numbers) FOR_EACH (i, batch->count) values[i] = number_value(batch->numbers[i], coding->float_size);
-  if (!batch->numbers) FOR_EACH (i, batch->count) values[i] = is_unsigned ? (double)(uint64_t)batch->indices[i] : batch->indices[i];
+  if (batch->numbers)
+    FOR_EACH (i, batch->count) values[i] = number_value(batch->numbers[i], coding->float_size);
+  if (!batch->numbers)
+    FOR_EACH (i, batch->count)
+      values[i] = is_unsigned ? (double)(uint64_t)batch->indices[i] : batch->indices[i];
   return values;
 }
 
 // The nearest integer sample to a grid point.
 INLINE int64_t sample_at(const SensorOptions *options, const Grid *grid, int64_t index) {
-  int64_t value = index * grid->multiple + grid->remainder, span = 1ll << MIN(8 * options->sample_size - 1, 62);
+  int64_t value = index * grid->multiple + grid->remainder,
+          span = 1ll << MIN(8 * options->sample_size - 1, 62);
   if (options->sample_size == 8) return value;
   int64_t lowest = options->form == FORM_UNSIGNED ? 0 : -span;
   return MAX(lowest, MIN(value, lowest + 2 * span - 1));
 }
 
-static void copy_similar_points(Coding *coding, Batch *batch, const Grid *grid, Latitude *latitude, double error,
-                                uint64_t first_row) {
+static void copy_similar_points(Coding *coding, Batch *batch, const Grid *grid, Latitude *latitude,
+                                double error, uint64_t first_row) {
   double *restored = values_of(coding, batch);
-  FOR_EACH (i, batch->numbers ? 0 : batch->count) restored[i] = sample_at(&coding->options, grid, batch->indices[i]);
+  FOR_EACH (i, batch->numbers ? 0 : batch->count)
+    restored[i] = sample_at(&coding->options, grid, batch->indices[i]);
   uint16_t *lags = TAKE_ZEROS(&coding->scratch, uint16_t, batch->count);
-  copy_similar(latitude->values, restored, batch->count, -first_row % HOP, coding->options.history, error, lags);
+  copy_similar(latitude->values, restored, batch->count, -first_row % HOP, coding->options.history, error,
+               lags);
   FOR_EACH (i, batch->count) {
     if (!lags[i]) continue;
     batch->indices[i] = batch->indices[i - lags[i]];
@@ -158,8 +176,8 @@ static void copy_similar_points(Coding *coding, Batch *batch, const Grid *grid, 
 }
 
 // Moves the batch's values within `error`, unless they cost no more as they are.
-static void plan_within(Coding *coding, const Channel *channel, Batch *batch, const double *values, double error,
-                        uint64_t first_row, Plan *plan) {
+static void plan_within(Coding *coding, const Channel *channel, Batch *batch, const double *values,
+                        double error, uint64_t first_row, Plan *plan) {
   uint32_t count = batch->count, fixed = 0;
   FOR_EACH (i, batch->numbers ? count : 0) fixed += batch->numbers[i].fixed;
   if (fixed > count / 8 + (count > 1)) return;
@@ -167,7 +185,8 @@ static void plan_within(Coding *coding, const Channel *channel, Batch *batch, co
   FOR_EACH (i, count) {
     const Recall *recall = batch->keyed ? &channel->recalls[batch->devices[i]] : NULL;
     bool begins = !i || (recall && batch->devices[i] != batch->devices[i - 1]);
-    starts[i] = begins ? grid_point(&channel->grid, recall ? recall->index : channel->index) : __builtin_nan("");
+    starts[i] =
+        begins ? grid_point(&channel->grid, recall ? recall->index : channel->index) : __builtin_nan("");
   }
   Latitude latitude = {count, values, starts, .indices = new_indices(&coding->scratch, count),
                        .lags = TAKE(&coding->scratch, uint16_t, count / FRAME + 1)};
@@ -176,8 +195,10 @@ static void plan_within(Coding *coding, const Channel *channel, Batch *batch, co
   bool pure = !batch->numbers;
   FOR_EACH (i, batch->numbers ? 0 : count)
     if (!(size_of(values[i]) < 0x1p52 && error < 0x1p52)) return;
-  if (batch->numbers) pure = settle_numbers(&tolerance.grid, coding->float_size, error, &latitude, batch->numbers);
+  if (batch->numbers)
+    pure = settle_numbers(&tolerance.grid, coding->float_size, error, &latitude, batch->numbers);
   batch->indices = latitude.indices;
-  if (coding->options.spectral) copy_similar_points(coding, batch, &tolerance.grid, &latitude, error, first_row);
+  if (coding->options.spectral)
+    copy_similar_points(coding, batch, &tolerance.grid, &latitude, error, first_row);
   *plan = (Plan){tolerance.grid, pure, 0, latitude.lags};
 }

@@ -46,10 +46,14 @@ INLINE Trace new_trace(Scratch *scratch, uint32_t count) {
   return trace;
 }
 
-INLINE bool same_rows(const Series *a, const Series *b) { return a->count == b->count && a->row_hash == b->row_hash; }
+INLINE bool same_rows(const Series *a, const Series *b) {
+  return a->count == b->count && a->row_hash == b->row_hash;
+}
 
 // So that the work stays in proportion to the values of `series`.
-INLINE bool can_align(const Series *other, const Series *series) { return other->count <= 4 * series->count + 16; }
+INLINE bool can_align(const Series *other, const Series *series) {
+  return other->count <= 4 * series->count + 16;
+}
 
 // The trace of `other`, which may be NULL, at the rows of `series`. `places` has a zero for each row.
 static Trace trace_beside(Scratch *scratch, const Series *other, const Series *series, uint32_t *places) {

@@ -13,12 +13,12 @@ typedef struct {
   Distribution distribution;
   Frames frames;
   float changes[KEPT_CHANGES];
-  uint64_t age, frame_count;  // the samples that were sent, and all frames
-  int64_t value;              // the sum of all changes
+  uint64_t age, frame_count;       // the samples that were sent, and all frames
+  int64_t value;                   // the sum of all changes
   int64_t last_change, last_move;  // a move is a change that is not 0
-  int64_t stride;  // of a clock or counter. It is taken off, since floats could not hold it.
+  int64_t stride;                  // of a clock or counter. It is taken off, since floats could not hold it.
   float level;
-  uint32_t quiet;  // changes since the last move
+  uint32_t quiet;     // changes since the last move
   uint8_t stillness;  // one bit for each of the last changes
   uint8_t symbol, paces;
   bool has_fallen, steady;
@@ -28,7 +28,9 @@ typedef struct {
   uint64_t all, unsent;
 } FrameCounts;
 
-INLINE size_t kept_errors(const SensorOptions *options) { return MAX(options->history + FRAME, options->taps + FRAME); }
+INLINE size_t kept_errors(const SensorOptions *options) {
+  return MAX(options->history + FRAME, options->taps + FRAME);
+}
 
 INLINE size_t signal_size(const SensorOptions *options) {
   return sizeof(SignalModel) + options->taps * sizeof(float) + kept_errors(options) * sizeof(uint16_t);
@@ -86,18 +88,21 @@ INLINE void choose_rows(const Pass *pass, uint32_t at, int place, int jump, Expe
   rows[4] = BY_OTHERS + others;
   // A new frame has a change somewhere, so its last quiet values are less likely than they seem.
   bool overdue = place > FRAME - 5 && model->quiet >= (uint32_t)place;
-  rows[5] = BY_QUIET + (overdue ? 12 + FRAME - 1 - place : 2 * MIN(bit_length(model->quiet), 5) + (model->last_move > 0));
+  rows[5] = BY_QUIET + (overdue ? 12 + FRAME - 1 - place
+                                : 2 * MIN(bit_length(model->quiet), 5) + (model->last_move > 0));
   rows[6] = BY_VALUE + (model->value & 31);
 }
 
-INLINE void code_new_frame(Pass *pass, uint32_t start, int count, uint32_t lag, Terms *samples, bool decoding) {
+INLINE void code_new_frame(Pass *pass, uint32_t start, int count, uint32_t lag, Terms *samples,
+                           bool decoding) {
   SignalModel *model = pass->model;
   Predictor *predictor = &model->predictor;
   Spread *spread = &model->spread;
   Series *series = pass->series;
   int taps = predictor->filter_rest ? 0 : pass->coding->options.taps;
   float *filter = (float *)(model + 1), filter_step = 0;
-  if (taps) filter_step = TUNE(23, 0.02f) / (dot(pass->errors + start - taps, pass->errors + start - taps, taps) + 1);
+  if (taps)
+    filter_step = TUNE(23, 0.02f) / (dot(pass->errors + start - taps, pass->errors + start - taps, taps) + 1);
   float most_step = __builtin_sqrtf(filter_step) * 0.1f;
   Lanes recent = load_lanes(pass->changes + start - FRAME);
   FOR_EACH (i, count) {
@@ -119,7 +124,10 @@ INLINE void code_new_frame(Pass *pass, uint32_t start, int count, uint32_t lag, 
     Lanes hints = {0};
     set_lane(&hints, HINT_GUESS, magnitude(guess));
     set_lane(&hints, HINT_CHANGE, magnitude(recent.real[LANES - 1]));
-    set_lane(&hints, HINT_MATCH, lag ? (magnitude(echoes[ECHO_BEFORE]) + magnitude(echoes[ECHO_AFTER])) / 4 + magnitude(echoes[ECHO_AT]) / 2 : 0.75f * spread->base);
+    set_lane(&hints, HINT_MATCH,
+             lag ? (magnitude(echoes[ECHO_BEFORE]) + magnitude(echoes[ECHO_AFTER])) / 4 +
+                       magnitude(echoes[ECHO_AT]) / 2
+                 : 0.75f * spread->base);
     set_lane(&hints, HINT_JUMP, spread->base * (0.75f + 3 * jump));
     set_lane(&hints, HINT_LAST, spread->scale);
     if (pass->other_count) {
@@ -129,11 +137,15 @@ INLINE void code_new_frame(Pass *pass, uint32_t start, int count, uint32_t lag, 
     }
     predict_spread(spread, &hints);
 
-    Expectation expected = {.guess = guess, .scale = spread->scale, .origin = model->stride,
+    Expectation expected = {.guess = guess,
+                            .scale = spread->scale,
+                            .origin = model->stride,
                             .exacts = {0, model->last_change, -model->last_move},
-                            .youth = 1 / (float)(int64_t)++model->age, .context = pass->context};
+                            .youth = 1 / (float)(int64_t)++model->age,
+                            .context = pass->context};
     choose_rows(pass, at, count == FRAME ? i : 0, jump, &expected);
-    Outcome outcome = code_change(pass->coding, &model->distribution, &expected, &series->changes[at], decoding);
+    Outcome outcome =
+        code_change(pass->coding, &model->distribution, &expected, &series->changes[at], decoding);
     model->symbol = outcome.symbol;
     notice_stride(model, series->changes[at]);
     float change = pass->changes[at] = follow_change(model, series->changes[at]), error = change - guess;
@@ -146,19 +158,22 @@ INLINE void code_new_frame(Pass *pass, uint32_t start, int count, uint32_t lag, 
     // Outliers count for less, as they would under a distribution with heavy tails. So does what only a match
     // could foresee.
     float echo = guess - first;
-    float weight = 1 / __builtin_sqrtf(2.5f * scale * scale + TUNE(26, 0.2f) * *errors * *errors + 3 * echo * echo);
+    float weight =
+        1 / __builtin_sqrtf(2.5f * scale * scale + TUNE(26, 0.2f) * *errors * *errors + 3 * echo * echo);
     set_lane(&samples[i].halves[1], LANES - 1, change);
-    FOR_EACH (half, 2) FOR_PARTS (p) samples[i].halves[half].f[p] = floats_within(samples[i].halves[half].f[p] * weight, 1e6f);
+    FOR_EACH (half, 2)
+      FOR_PARTS (p) samples[i].halves[half].f[p] = floats_within(samples[i].halves[half].f[p] * weight, 1e6f);
     if (taps) {
       float miss = within(*errors - echoes[ECHO_FILTER], -4 * scale, 4 * scale);
       add_scaled(filter, errors - taps - 1, within(miss * filter_step, -most_step, most_step), taps);
     }
     if (!decoding && lag) {
       float without = (error + echoed[ECHO_BEFORE] + echoed[ECHO_AT] + echoed[ECHO_AFTER]) / scale;
-      model->frames.earned += 1.44f * (__builtin_sqrtf(4 + MIN(without * without, 1e8f)) - __builtin_sqrtf(4 + surprise * surprise));
+      model->frames.earned += 1.44f * (__builtin_sqrtf(4 + MIN(without * without, 1e8f)) -
+                                       __builtin_sqrtf(4 + surprise * surprise));
     }
     if (lag || taps) {
- weight = 1 / (scale * __builtin_sqrtf(2.5f + 0.2f * surprise * surprise));
+      weight = 1 / (scale * __builtin_sqrtf(2.5f + 0.2f * surprise * surprise));
       FOR_EACH (e, 4) echoes[e] = within(echoes[e] * weight, -100, 100);
       echoes_learn(predictor, echoes, within(error * weight, -100, 100));
     }
@@ -172,7 +187,8 @@ static Lanes preview_errors(const Pass *pass, uint32_t start, Terms *samples) {
   float level = model->level;
   FOR_EACH (i, FRAME) {
     float change = pass->series->changes[start + i] - model->stride;
-    errors.real[i] = within(change - first_guess(&model->predictor, &samples[i], recent, level), -1e17f, 1e17f);
+    errors.real[i] =
+        within(change - first_guess(&model->predictor, &samples[i], recent, level), -1e17f, 1e17f);
     lanes_push(&recent, change);
     level = next_level(level, change);
   }
@@ -195,7 +211,8 @@ static void copy_frame(Pass *pass, uint32_t start, int count, uint32_t lag, int6
   for (uint32_t at = start; at < start + count; at++) {
     series->trace.levels[at] = pass->model->level;
     series->trace.surprises[at] = 0;
-    pass->changes[at] = follow_change(pass->model, series->changes[at] = repeated_change(pass, at, lag, course));
+    pass->changes[at] =
+        follow_change(pass->model, series->changes[at] = repeated_change(pass, at, lag, course));
     pass->errors[at] = lag ? pass->errors[(int)at - (int)lag] : 0;
   }
 }
@@ -220,14 +237,16 @@ INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Terms *sampl
   Frames *frames = &model->frames;
   uint32_t reach = MIN((uint32_t)coding->options.history, model->frame_count * FRAME), lag = frames->lag;
   int64_t course = model->steady ? model->last_change : 0;
-  int kind = code_frame_kind(coding->coder, frames, coding->decoding ? 0 : choose_kind(pass, start, count, course, &lag));
+  int kind = code_frame_kind(coding->coder, frames,
+                             coding->decoding ? 0 : choose_kind(pass, start, count, course, &lag));
   frames->silence = kind == FRAME_NEW ? 0 : frames->silence + 1;
   if (kind == FRAME_BACK) {
     if (code_flag(coding->coder, &frames->moved[frames->silence > 1], lag != frames->lag))
       frames->lag = code_lag(coding->coder, lag, reach);
     require(frames->lag && frames->lag <= start + KEPT_CHANGES);
   }
-  if (kind != FRAME_NEW) return copy_frame(pass, start, count, kind == FRAME_BACK ? frames->lag : 0, course), kind;
+  if (kind != FRAME_NEW)
+    return copy_frame(pass, start, count, kind == FRAME_BACK ? frames->lag : 0, course), kind;
 
   gather_outside(samples, pass->others, pass->other_count, start, pass->changes + start);
   if (count < FRAME) return kind;
@@ -248,7 +267,8 @@ INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Terms *sampl
 INLINE void review_filter(Predictor *predictor, uint64_t frame_count) {
   if (predictor->filter_rest) {
     predictor->filter_rest--;
-  } else if (frame_count % 512 == 511 && predictor->echo_products[ECHO_FILTER] * predictor->echo_weights[ECHO_FILTER] < TUNE(27, 0.5f)) {
+  } else if (frame_count % 512 == 511 &&
+             predictor->echo_products[ECHO_FILTER] * predictor->echo_weights[ECHO_FILTER] < TUNE(27, 0.5f)) {
     predictor->filter_rest = 2048;
   }
 }
@@ -271,7 +291,8 @@ INLINE void code_frames(Pass *pass, FrameCounts *counts, bool decoding) {
       review_filter(&model->predictor, model->frame_count);
     }
     if (has_header)
-      forecaster_learn(&model->frames.forecaster, kind, MIN(energy_of(load_lanes(pass->changes + start)) / count, 1e30f));
+      forecaster_learn(&model->frames.forecaster, kind,
+                       MIN(energy_of(load_lanes(pass->changes + start)) / count, 1e30f));
     model->frame_count++;
     counts->all++;
     counts->unsent += kind != FRAME_NEW;
@@ -287,7 +308,8 @@ static void code_signal(Coding *coding, SignalModel *model, Series *series, cons
   uint32_t *errors = (uint32_t *)padded_floats(&coding->scratch, kept + series->count);
   memcpy(changes, model->changes, sizeof model->changes);
   FOR_EACH (i, kept) errors[i] = (uint32_t)history[i] << 16;
-  Pass pass = {coding, model, series, others, other_count, context, changes + KEPT_CHANGES, (float *)errors + kept};
+  Pass pass = {
+      coding, model, series, others, other_count, context, changes + KEPT_CHANGES, (float *)errors + kept};
   coding->decoding ? code_frames(&pass, counts, true) : code_frames(&pass, counts, false);
   memcpy(series->trace.changes - 1, pass.changes - 1, (series->count + 1) * sizeof(float));
   memcpy(model->changes, changes + series->count, sizeof model->changes);

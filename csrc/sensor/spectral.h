@@ -1,6 +1,6 @@
-// Replaces stretches of a signal by earlier ones that sound alike. Every Hann window of 256 samples, at steps of
-// 128, keeps its FFT magnitudes: their root-mean-square difference, scaled to the unit of the samples, stays within
-// the bound. Samples that are each within the bound meet that by themselves.
+// Replaces stretches of a signal by earlier ones that sound alike. Every Hann window of 256 samples, at steps
+// of 128, keeps its FFT magnitudes: their root-mean-square difference, scaled to the unit of the samples,
+// stays within the bound. Samples that are each within the bound meet that by themselves.
 #pragma once
 
 #include "numbers.h"
@@ -15,7 +15,8 @@ typedef struct {
 // By halving an angle, since libm differs between machines.
 static void turns_init(Turns *turns) {
   double cosine = 0, sine = 1, x = 1, y = 0;
-  for (int parts = 4; parts < WINDOW; parts *= 2) cosine = __builtin_sqrt((1 + cosine) / 2), sine /= 2 * cosine;
+  for (int parts = 4; parts < WINDOW; parts *= 2)
+    cosine = __builtin_sqrt((1 + cosine) / 2), sine /= 2 * cosine;
   FOR_EACH (i, WINDOW) {
     turns->cosines[i] = x;
     x = x * cosine - y * sine;
@@ -51,7 +52,8 @@ static uint32_t smoothest_lag(const double *original, const double *restored, ui
   double least = __builtin_inf();
   for (uint32_t lag = HOP; lag <= reach; lag++) {
     double sum = 0;
-    for (int i = 0; i < HOP && sum < least; i += 5) sum += (original[i] - restored[i - (int)lag]) * (original[i] - restored[i - (int)lag]);
+    for (int i = 0; i < HOP && sum < least; i += 5)
+      sum += (original[i] - restored[i - (int)lag]) * (original[i] - restored[i - (int)lag]);
     if (sum < least) least = sum, best = lag;
   }
   return best;
@@ -72,10 +74,14 @@ static void copy_similar(const double *original, double *restored, uint32_t coun
     find_magnitudes(&turns, original + start, after);
     uint32_t found = 0;
     for (uint32_t attempt = !last; attempt < 2 + MOST_HOPS_BACK && !found; attempt++) {
-      uint32_t lag = attempt > 1 ? (attempt - 1) * HOP : attempt ? smoothest_lag(original + start, restored + start, reach) : last;
+      uint32_t lag = attempt > 1 ? (attempt - 1) * HOP
+                     : attempt   ? smoothest_lag(original + start, restored + start, reach)
+                                 : last;
       if (lag > reach) break;
       memcpy(restored + start, restored + start - lag, sizeof own);
-      if (sounds_alike(&turns, restored + start - HOP, before, error) && sounds_alike(&turns, restored + start, after, error)) found = lag;
+      if (sounds_alike(&turns, restored + start - HOP, before, error) &&
+          sounds_alike(&turns, restored + start, after, error))
+        found = lag;
     }
     if (!found) memcpy(restored + start, own, sizeof own);
     FOR_EACH (i, HOP) lags[start + i] = found;

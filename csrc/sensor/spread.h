@@ -1,15 +1,25 @@
-// Predicts how large a channel's next error will be. It weighs the logarithms of recent errors at several time
-// scales against hints from the matched frame and the other channels, and learns those weights.
+// Predicts how large a channel's next error will be. It weighs the logarithms of recent errors at several
+// time scales against hints from the matched frame and the other channels, and learns those weights.
 #pragma once
 
 #include "lane_math.h"
 
-enum { HINT_GUESS = 6, HINT_MATCH, HINT_OTHER, HINT_SECOND, HINT_AHEAD, HINT_CHANGE, HINT_JUMP, HINT_LAST, HINT_ONE };
+enum {
+  HINT_GUESS = 6,
+  HINT_MATCH,
+  HINT_OTHER,
+  HINT_SECOND,
+  HINT_AHEAD,
+  HINT_CHANGE,
+  HINT_JUMP,
+  HINT_LAST,
+  HINT_ONE
+};
 
 typedef struct {
   Lanes errors;  // running means
   Lanes weights, inputs;
-  float base, log_base;  // a running geometric mean
+  float base, log_base;    // a running geometric mean
   float scale, log_scale;  // of the logistic distribution that is expected
 } Spread;
 
@@ -35,7 +45,8 @@ INLINE void predict_spread(Spread *spread, const Lanes *hints) {
 // and not from an exact repeat, and `youth` falls from 1 to 0.
 INLINE void spread_learn(Spread *spread, float error, float slope, float share, float youth) {
   static const Lanes rates = {.real = {1, 1 / 2.f, 1 / 5.f, 1 / 16.f, 1 / 64.f, 1 / 400.f}};
-  float step = share * within(slope, -1, TUNE(0, 2.5f)) * (TUNE(1, 0.0008f) + TUNE(2, 0.01f) * __builtin_sqrtf(youth));
+  float step =
+      share * within(slope, -1, TUNE(0, 2.5f)) * (TUNE(1, 0.0008f) + TUNE(2, 0.01f) * __builtin_sqrtf(youth));
   float clipped = youth > 0.1f ? error : MIN(error, TUNE(3, 16) * MAX(spread->scale, spread->base));
   FOR_PARTS (p) {
     Ints index = LANE_INDEX.i[p];

@@ -48,7 +48,8 @@ static void heap_clear(Heap *heap) {
 INLINE void *heap_fit(Heap *heap, void *data, size_t size) {
   size_t held = piece_size(data);
   if (LIKELY(size <= held)) return data;
-  size_t step = (size_t)1 << MAX(bit_length(size) - 2, 0);  // a decoder then never holds more than its encoder
+  size_t step =
+      (size_t)1 << MAX(bit_length(size) - 2, 0);  // a decoder then never holds more than its encoder
   void *moved = heap_new(heap, (size + step - 1) & -step);
   if (data) memcpy(moved, data, held);
   heap_drop(heap, data);

@@ -16,8 +16,10 @@ typedef struct {
 
 INLINE Span title_of(const Vocabulary *vocabulary, uint32_t id) {
   const Column *column = &vocabulary->columns[id];
-  if (is_json(path_of(vocabulary, column)) || (vocabulary->titles_shifted && id == COLUMN_START)) return (Span){0};
-  return label_of(vocabulary, (vocabulary->titles_shifted ? &vocabulary->columns[column->before] : column)->title);
+  if (is_json(path_of(vocabulary, column)) || (vocabulary->titles_shifted && id == COLUMN_START))
+    return (Span){0};
+  return label_of(vocabulary,
+                  (vocabulary->titles_shifted ? &vocabulary->columns[column->before] : column)->title);
 }
 
 static void take_for_labels(Model *model, uint32_t id) {
@@ -45,11 +47,13 @@ static const uint32_t *code_device_use(Model *model, Channel *channel, const Tex
   if (!code_flag(coding->coder, &channel->is_tracked, fits)) return layout->cells + start;
   require(device_count <= recall_count(channel) || coding->heap.size < coding->options.state + WORKING_STATE);
   FIT(&coding->heap, channel->recalls, device_count);
-  bool gains = !coding->decoding && gains_by_key(&coding->heap, channel->scout, vocabulary, &block->cells, layout, slot, device_count);
+  bool gains = !coding->decoding && gains_by_key(&coding->heap, channel->scout, vocabulary, &block->cells,
+                                                 layout, slot, device_count);
   batch->keyed = code_flag(coding->coder, &channel->is_keyed, gains);
 
   const uint32_t *cells = (batch->keyed ? layout->sorted : layout->cells) + start;
-  uint32_t *devices = TAKE(&coding->scratch, uint32_t, batch->count), *elders = TAKE(&coding->scratch, uint32_t, batch->count);
+  uint32_t *devices = TAKE(&coding->scratch, uint32_t, batch->count),
+           *elders = TAKE(&coding->scratch, uint32_t, batch->count);
   FOR_EACH (i, batch->count) {
     const Word *device = &vocabulary->words[layout->devices[block->cells.rows[cells[i]]]];
     devices[i] = device->rank, elders[i] = device->elder;
@@ -59,12 +63,15 @@ static const uint32_t *code_device_use(Model *model, Channel *channel, const Tex
 }
 
 static void keep_readings(Model *model, const TextBlock *block, const Batch *batch, const double *values) {
-  Reading *readings = buffer_extend(&model->coding.scratch.pool, &model->call.readings, batch->count * sizeof(Reading));
+  Reading *readings =
+      buffer_extend(&model->coding.scratch.pool, &model->call.readings, batch->count * sizeof(Reading));
   FOR_EACH (i, batch->count)
-    readings[i] = (Reading){values[i], model->learned.rows + batch->rows[i], batch->id, batch->keyed ? block->layout.devices[batch->rows[i]] : 0};
+    readings[i] = (Reading){values[i], model->learned.rows + batch->rows[i], batch->id,
+                            batch->keyed ? block->layout.devices[batch->rows[i]] : 0};
 }
 
-static void encode_column(Model *model, Channel *channel, const TextBlock *block, const uint32_t *cells, Batch *batch) {
+static void encode_column(Model *model, Channel *channel, const TextBlock *block, const uint32_t *cells,
+                          Batch *batch) {
   Coding *coding = &model->coding;
   const SensorOptions *options = &coding->options;
   const Vocabulary *vocabulary = &model->learned.vocabulary;
@@ -73,12 +80,15 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
   FOR_EACH (i, batch->count) batch->numbers[i] = block->cells.numbers[cells[i]];
   const Word *last = &vocabulary->words[block->cells.words[cells[batch->count - 1]]];
   habits->has_dates |= last->style.kind == CELL_DATE;
-  habits->is_alone = (habits->is_alone || !habits->count) && last->column == COLUMN_START && last->next == COLUMN_START;
+  habits->is_alone =
+      (habits->is_alone || !habits->count) && last->column == COLUMN_START && last->next == COLUMN_START;
 
   const double *values = NULL;
-  if (options->lossy || options->anomaly_bits || model->call.keeps_readings || habits->named_role == ROLE_IDENTIFIER) {
+  if (options->lossy || options->anomaly_bits || model->call.keeps_readings ||
+      habits->named_role == ROLE_IDENTIFIER) {
     observe(habits, values = values_of(coding, batch), batch->count);
-    FOR_EACH (i, habits->has_fractions ? 0 : batch->count) habits->has_fractions |= batch->numbers[i].exponent < 0;
+    FOR_EACH (i, habits->has_fractions ? 0 : batch->count)
+      habits->has_fractions |= batch->numbers[i].exponent < 0;
   }
   if (model->call.keeps_readings) keep_readings(model, block, batch, values);
   FOR_EACH (i, options->lossy ? batch->count : 0) {
@@ -90,11 +100,13 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
   encode_batch(model, channel, batch, values, error, 0, &alarms);
   FOR_EACH (i, alarms.count) {
     size_t offset = block->cells.row_starts[batch->rows[alarms.alarms[i].index]] - block->chunk.data;
-    report_anomaly(model, alarms.alarms[i], offset, path_of(vocabulary, &vocabulary->columns[batch->id]), title_of(vocabulary, batch->id));
+    report_anomaly(model, alarms.alarms[i], offset, path_of(vocabulary, &vocabulary->columns[batch->id]),
+                   title_of(vocabulary, batch->id));
   }
   // Short blocks cannot show that numbers name devices, but a name can.
-  if (habits->named_role == ROLE_IDENTIFIER && !model->parser.label_path && batch->count < FEWEST_BLOCK_ROWS &&
-      !habits->has_fractions && MIN(habits->rises, habits->falls) >= 2 && habits->highest - habits->lowest < MOST_DEVICES)
+  if (habits->named_role == ROLE_IDENTIFIER && !model->parser.label_path &&
+      batch->count < FEWEST_BLOCK_ROWS && !habits->has_fractions && MIN(habits->rises, habits->falls) >= 2 &&
+      habits->highest - habits->lowest < MOST_DEVICES)
     take_for_labels(model, batch->id);
 }
 
@@ -109,7 +121,8 @@ static void code_numbers(Model *model, TextBlock *block) {
     Batch batch = {.id = layout->ids[slot], .count = layout->starts[slot + 1] - layout->starts[slot]};
     Channel *channel = channel_at(coding, channels, batch.id);
     if (!coding->decoding && !channel->scout)
-      scout_of(model, channel, path_of(vocabulary, &vocabulary->columns[batch.id]), title_of(vocabulary, batch.id));
+      scout_of(model, channel, path_of(vocabulary, &vocabulary->columns[batch.id]),
+               title_of(vocabulary, batch.id));
     const uint32_t *cells = code_device_use(model, channel, block, slot, &batch);
     uint32_t *rows = TAKE(scratch, uint32_t, batch.count);
     FOR_EACH (i, batch.count) rows[i] = block->cells.rows[cells[i]];
@@ -124,7 +137,8 @@ static void code_numbers(Model *model, TextBlock *block) {
     } else {
       encode_column(model, channel, block, cells, &batch);
     }
-    if (coding->decoding || coding->options.lossy) FOR_EACH (i, batch.count) block->cells.numbers[cells[i]] = batch.numbers[i];
+    if (coding->decoding || coding->options.lossy)
+      FOR_EACH (i, batch.count) block->cells.numbers[cells[i]] = batch.numbers[i];
     scratch->top = top;
   }
 }
@@ -135,7 +149,8 @@ static void code_text_block(Model *model, TextBlock *block, size_t *budget, size
   Learned *learned = &model->learned;
   Vocabulary *vocabulary = &learned->vocabulary;
   code_words(coding, vocabulary, &learned->words, &block->cells, budget);
-  uint32_t key = coding->decoding ? 0 : choose_key(vocabulary, learned->key, learned->rows + block->cells.row_count);
+  uint32_t key =
+      coding->decoding ? 0 : choose_key(vocabulary, learned->key, learned->rows + block->cells.row_count);
   if (code_flag(coding->coder, &learned->new_key, key != learned->key))
     learned->key = code_at_most(coding, ABOUT_BLOCK, 2, key, vocabulary->column_count);
   require(!learned->key || vocabulary->columns[learned->key - 1].word_count < MOST_DEVICES);
@@ -157,9 +172,12 @@ static Cells new_cells(Scratch *scratch, uint32_t room) {
 static bool notice_numbered_key(Model *model, Cells *cells) {
   Learned *learned = &model->learned;
   Scratch *scratch = &model->coding.scratch;
-  if (model->parser.label_path || learned->rows < learned->next_key_search || cells->count < 4 * FEWEST_BLOCK_ROWS) return false;
+  if (model->parser.label_path || learned->rows < learned->next_key_search ||
+      cells->count < 4 * FEWEST_BLOCK_ROWS)
+    return false;
   uint32_t row = 0;
-  FOR_EACH (i, cells->count) cells->rows[i] = row, row += learned->vocabulary.words[cells->words[i]].next == COLUMN_START;
+  FOR_EACH (i, cells->count)
+    cells->rows[i] = row, row += learned->vocabulary.words[cells->words[i]].next == COLUMN_START;
   cells->row_count = cells->rows[cells->count - 1] + 1;
   learned->next_key_search = 4 * (learned->rows + row);
   ScratchTop top = scratch->top;
@@ -184,10 +202,8 @@ static void encode_text(Model *model, Span chunk, Place place) {
   TextBlock block = {.cells = new_cells(scratch, room), .chunk = chunk, .lead = place.lead};
   block.cells.row_starts = TAKE(scratch, const uint8_t *, MIN(room, BLOCK_VALUES) + 2);
   for (const uint8_t *at = chunk.data, *end = at + chunk.size; at < end;) {
-    
     const uint8_t *after = parse_cells(&model->parser, at, end, &block.cells, BLOCK_VALUES, room);
     if (notice_numbered_key(model, &block.cells) && !model->learned.channels.block) {
-      
       start_afresh(model);
       continue;
     }
@@ -206,7 +222,8 @@ static void decode_text(Model *model, size_t size) {
     ScratchTop top = coding->scratch.top;
     TextBlock block = {.cells = new_cells(&coding->scratch, code_cell_count(model, 0, cells_left))};
     cells_left -= block.cells.count;
-    code_text_block(model, &block, &budget, size + (coding->options.lossy ? (size - cells_left) * MOST_GROWTH : 0));
+    code_text_block(model, &block, &budget,
+                    size + (coding->options.lossy ? (size - cells_left) * MOST_GROWTH : 0));
     coding->scratch.top = top;
     ended = code_flag(coding->coder, &model->ends_chunk, false);
   }

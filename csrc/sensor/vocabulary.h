@@ -1,6 +1,7 @@
-// Text is a chain of cells. A cell lies in a column and is a word, often with a number in it. The word holds all
-// that is not the number: quotes, a unit, the separator, the next JSON key, and which column comes next. So a
-// regular line repeats the words of the line before, whatever its dialect, and only its numbers cost anything.
+// Text is a chain of cells. A cell lies in a column and is a word, often with a number in it. The word holds
+// all that is not the number: quotes, a unit, the separator, the next JSON key, and which column comes next.
+// So a regular line repeats the words of the line before, whatever its dialect, and only its numbers cost
+// anything.
 #pragma once
 
 #include "coding.h"
@@ -13,9 +14,9 @@ enum { COLUMN_START, COLUMN_TEXT, COLUMN_QUOTED, FIXED_COLUMNS, MOST_COLUMNS = 1
 typedef struct {
   uint32_t spelling, size;  // in `letters`: a Style, then the text
   uint32_t column, next;
-  uint32_t owner;   // the column whose channel takes the number
-  uint32_t rank;    // among the words of its column, from 1
-  uint32_t elder;   // the rank of an earlier word that is spelled almost the same
+  uint32_t owner;  // the column whose channel takes the number
+  uint32_t rank;   // among the words of its column, from 1
+  uint32_t elder;  // the rank of an earlier word that is spelled almost the same
   Style style;
   bool fixed;   // encoder: the number is part of a word
   bool unsure;  // encoder: the next column depends on more than the word
@@ -28,10 +29,10 @@ typedef struct {
   uint32_t slot;  // while a block is laid out: its place among the channels, from 1
 
   // The encoder's own.
-  uint32_t path, path_size;  // in `paths`
+  uint32_t path, path_size;            // in `paths`
   uint32_t guess, last_number, title;  // words: the last parsed, the last with a number, and the header's
-  uint32_t before;  // in CSV: the column to the left
-  uint32_t returns, relatives;  // how many labels had been seen before, or nearly
+  uint32_t before;                     // in CSV: the column to the left
+  uint32_t returns, relatives;         // how many labels had been seen before, or nearly
   bool labels_only;
 } Column;
 
@@ -40,7 +41,7 @@ typedef struct {
   Column *columns;
   uint8_t *letters, *paths;
   uint32_t word_count, column_count, letter_count, path_count;
-  bool titles_shifted;  // R leaves out the title of the first column
+  bool titles_shifted;           // R leaves out the title of the first column
   Map word_index, column_index;  // the encoder's own
 } Vocabulary;
 

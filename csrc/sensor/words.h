@@ -1,5 +1,6 @@
-// Codes the word of each cell. A word is expected to be its column's last, or else the one that came last time
-// after the same change earlier in the line. A new word is spelled as a change to the most similar recent one.
+// Codes the word of each cell. A word is expected to be its column's last, or else the one that came last
+// time after the same change earlier in the line. A new word is spelled as a change to the most similar
+// recent one.
 #pragma once
 
 #include "vocabulary.h"
@@ -8,11 +9,11 @@ enum { FOLLOWER_BITS = 10, SIMILAR_REACH = 255 };
 
 // Starts zeroed.
 typedef struct {
-  uint32_t column;                // of the next cell
-  uint32_t words, columns;        // how many the decoder knows
-  uint32_t cause;                 // the word that last changed unforeseen in this line
+  uint32_t column;          // of the next cell
+  uint32_t words, columns;  // how many the decoder knows
+  uint32_t cause;           // the word that last changed unforeseen in this line
   uint32_t last_reach;
-  uint8_t regular_lines;          // one bit for each of the last
+  uint8_t regular_lines;  // one bit for each of the last
   bool last_repeated;
   Flag regular[16], next_is_new[2], next_as_before, owns;
   uint32_t *followers;
@@ -21,7 +22,8 @@ typedef struct {
 INLINE uint32_t common_prefix(const uint8_t *a, const uint8_t *b, uint32_t limit) {
   uint32_t size = 0;
   while (size < limit && load64(a + size) == load64(b + size)) size += 8;
-  return size < limit ? MIN(size + (__builtin_ctzll(load64(a + size) ^ load64(b + size)) >> 3), limit) : limit;
+  return size < limit ? MIN(size + (__builtin_ctzll(load64(a + size) ^ load64(b + size)) >> 3), limit)
+                      : limit;
 }
 
 typedef struct {
@@ -84,17 +86,21 @@ OUTLINE void code_new_word(Coding *coding, Vocabulary *vocabulary, WordModel *mo
   Word similar = vocabulary->words[id - 1 - like.reach];
   bool related = similar.column == word.column;
   like.head = code_at_most(coding, ABOUT_WORD, 3 + related, like.head, similar.size);
-  uint32_t dropped = code_at_most(coding, ABOUT_WORD, 5 + related, similar.size - like.head - like.tail, similar.size - like.head);
+  uint32_t dropped = code_at_most(coding, ABOUT_WORD, 5 + related, similar.size - like.head - like.tail,
+                                  similar.size - like.head);
   like.tail = similar.size - like.head - dropped;
-  uint32_t added = code_at_most(coding, ABOUT_WORD, 7 + MIN(dropped, 3), word.size - like.head - like.tail, 1 << 17);
+  uint32_t added =
+      code_at_most(coding, ABOUT_WORD, 7 + MIN(dropped, 3), word.size - like.head - like.tail, 1 << 17);
   word.size = like.head + added + like.tail;
   require(word.size >= sizeof(Style) && text_size(&word) <= *budget);
   *budget -= text_size(&word);
 
-  uint8_t *spelling = coding->decoding ? reserve_spelling(&coding->heap, vocabulary, word.size) : vocabulary->letters + word.spelling;
+  uint8_t *spelling = coding->decoding ? reserve_spelling(&coding->heap, vocabulary, word.size)
+                                       : vocabulary->letters + word.spelling;
   if (coding->decoding) {
     memcpy(spelling, vocabulary->letters + similar.spelling, like.head);
-    memcpy(spelling + like.head + added, vocabulary->letters + similar.spelling + like.head + dropped, like.tail);
+    memcpy(spelling + like.head + added, vocabulary->letters + similar.spelling + like.head + dropped,
+           like.tail);
   }
   code_letters(coding, spelling + like.head, added, like.head ? spelling[like.head - 1] : 0);
 
@@ -113,11 +119,13 @@ OUTLINE void code_new_word(Coding *coding, Vocabulary *vocabulary, WordModel *mo
   }
 }
 
-static uint32_t code_word(Coding *coding, Vocabulary *vocabulary, WordModel *model, uint32_t id, size_t *budget) {
+static uint32_t code_word(Coding *coding, Vocabulary *vocabulary, WordModel *model, uint32_t id,
+                          size_t *budget) {
   Coder *coder = coding->coder;
   Column *column = &vocabulary->columns[model->column];
   uint32_t last = column->last, cause = model->cause ? model->cause : last;
-  uint32_t *follower = &model->followers[hash_pair(hash_pair(0, cause), model->column) >> (32 - FOLLOWER_BITS)];
+  uint32_t *follower =
+      &model->followers[hash_pair(hash_pair(0, cause), model->column) >> (32 - FOLLOWER_BITS)];
   bool foreseen = *follower && *follower != last && vocabulary->words[*follower].column == model->column;
   int context = 4 * model->last_repeated + 2 * foreseen + (model->cause != 0);
   model->last_repeated = last && code_flag(coder, &column->repeats[context], id == last);
@@ -151,7 +159,8 @@ static bool is_regular_line(const Vocabulary *vocabulary, const Cells *cells, ui
 }
 
 // Also numbers the rows.
-static void code_words(Coding *coding, Vocabulary *vocabulary, WordModel *model, Cells *cells, size_t *budget) {
+static void code_words(Coding *coding, Vocabulary *vocabulary, WordModel *model, Cells *cells,
+                       size_t *budget) {
   if (!model->followers) {
     FIT(&coding->heap, model->followers, 1 << FOLLOWER_BITS);
     model->words = 1;

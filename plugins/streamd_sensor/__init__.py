@@ -38,7 +38,8 @@ class Sensor(Codec[SensorOptions]):
     def loss(self, options: SensorOptions) -> str | None:
         if not options.is_lossy:
             return None
-        return f"{'spectra' if options.similarity == 'spectral' else 'values'} off by up to {max(named_bounds(options.error).values()):g}"
+        what = "spectra" if options.similarity == "spectral" else "values"
+        return f"{what} off by up to {max(named_bounds(options.error).values()):g}"
 
     def suitability(self, head: bytes) -> float:
         if containers.samples_in(head):
@@ -51,7 +52,11 @@ class Sensor(Codec[SensorOptions]):
         return min(len(data), limit) if fitting.looks_binary(data) else super().boundary(data, limit)
 
     def tunable(self, options: SensorOptions) -> Mapping[str, Sequence[object]]:
-        shape: dict[str, Sequence[object]] = {"refit": (0, 16, 32, 64, 256), "references": (0, 1, 2, 3, 5), "taps": (0, 64, 128, 256, 512)}
+        shape: dict[str, Sequence[object]] = {
+            "refit": (0, 16, 32, 64, 256),
+            "references": (0, 1, 2, 3, 5),
+            "taps": (0, 64, 128, 256, 512),
+        }
         # The history decides which frames a bound lets go.
         return shape if options.is_lossy else shape | {"history": (0, 256, 1024, 4096, 16384)}
 

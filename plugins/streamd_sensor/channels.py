@@ -55,7 +55,9 @@ def _of_samples(data: bytes, options: SensorOptions) -> list[Channel]:
     with np.errstate(invalid="ignore"):
         columns = samples.reshape(-1, options.channels).T.astype(np.float64, order="C")
     rows = np.arange(columns.shape[1])
-    return [Channel(f"channel {number}", "measurement", rows, column) for number, column in enumerate(columns, 1)]
+    return [
+        Channel(f"channel {number}", "measurement", rows, column) for number, column in enumerate(columns, 1)
+    ]
 
 
 def _of_text(data: bytes, options: SensorOptions) -> list[Channel]:

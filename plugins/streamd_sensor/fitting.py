@@ -22,7 +22,9 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
     if not head:
         return options
     if options.similarity == "spectral" and not (options.dtype and options.is_lossy and options.history):
-        raise StreamdError("similarity=spectral needs binary samples, an `error`, and the level default or max")
+        raise StreamdError(
+            "similarity=spectral needs binary samples, an `error`, and the level default or max"
+        )
     if options.dtype:
         options = replace(options, dtype=str(sample_type(options.dtype)))
         channels, has_labels = options.channels, False
@@ -34,7 +36,9 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
         channels, bounds = dialect.columns, named_bounds(options.error)
         has_labels = dialect.has_labels
         if options.is_lossy and not dialect.is_json:
-            bounds = _spared(_numbered(bounds, dialect.titles, max(channels, len(dialect.titles))), dialect.titles)
+            bounds = _spared(
+                _numbered(bounds, dialect.titles, max(channels, len(dialect.titles))), dialect.titles
+            )
             options = replace(options, start=options.start or dialect.start)
     if options.state == LIVE_STATE:
         options = replace(options, state=state_for(options, channels, has_labels))
@@ -51,7 +55,9 @@ def _numbered(bounds: dict[str, float], titles: list[str], count: int) -> dict[s
             numbered[str(int(name))] = bound
         elif name and name.casefold() not in numbers:
             known = f"are {', '.join(map(repr, titles[:20]))}, or " if titles else "have no names, and are "
-            raise StreamdError(f"`error` names no channel {name!r}; the channels {known}the numbers 1 to {count}")
+            raise StreamdError(
+                f"`error` names no channel {name!r}; the channels {known}the numbers 1 to {count}"
+            )
         else:
             numbered |= dict.fromkeys(numbers[name.casefold()] if name else [""], bound)
     return numbered

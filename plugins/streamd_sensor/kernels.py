@@ -30,7 +30,8 @@ class Table(NamedTuple):
 
 def c_fields(options: SensorOptions) -> dict[str, object]:
     fields: dict[str, object] = {
-        name: getattr(options, name) for name in ("channels", "refit", "references", "taps", "history", "credit")
+        name: getattr(options, name)
+        for name in ("channels", "refit", "references", "taps", "history", "credit")
     }
     if options.dtype:
         kind, size, big_endian = sample_type(options.dtype)
@@ -61,14 +62,18 @@ def _names(span: Any) -> list[str]:
 def _event(anomaly: Any) -> Event:
     name = ffi.string(anomaly.channel).decode(errors="replace")
     channel = f"channel {name}" if name.isdigit() else name
-    return Event("anomaly", anomaly.offset, f"{channel}: {anomaly.length} samples scored {anomaly.score:.0f} bits")
+    return Event(
+        "anomaly", anomaly.offset, f"{channel}: {anomaly.length} samples scored {anomaly.score:.0f} bits"
+    )
 
 
 class Model:
     """Codes the chunks of one segment."""
 
     def __init__(self, options: SensorOptions) -> None:
-        self._handle = native.create("Model", native.kernels.new_model, ffi.new("SensorOptions *", c_fields(options)))
+        self._handle = native.create(
+            "Model", native.kernels.new_model, ffi.new("SensorOptions *", c_fields(options))
+        )
         for name, error in named_bounds(options.error).items():
             if name:
                 native.check(native.kernels.set_error(self._handle, native.span(name.encode()), error))
@@ -97,4 +102,6 @@ class Model:
     def read_table(self, text: bytes) -> Table:
         table = ffi.new("Table *")
         native.check(native.kernels.read_table(self._handle, native.span(text), table))
-        return Table(_copy(table.readings), _copy(table.roles), _names(table.column_names), _names(table.device_names))
+        return Table(
+            _copy(table.readings), _copy(table.roles), _names(table.column_names), _names(table.device_names)
+        )

@@ -1,4 +1,4 @@
-"""What the sensor codec is told about its input, and the shape of its models. docs/sensors.md has each option."""
+"""What the sensor codec knows of its input, and the shape of its models. docs/sensors.md has each option."""
 
 import math
 import re
@@ -45,7 +45,9 @@ def named_bounds(error: Bounds) -> dict[str, float]:
         try:
             pairs = [(name.strip(), float(bound)) for name, _, bound in parts]
         except ValueError:
-            raise ValueError(f"`error` is a number, or a list such as 0.5,temp:0.1,3:2, not {error!r}") from None
+            raise ValueError(
+                f"`error` is a number, or a list such as 0.5,temp:0.1,3:2, not {error!r}"
+            ) from None
         listed = len(pairs) > 1 and not any(name for name, _ in pairs)
         error = [bound for _, bound in pairs] if listed else dict(pairs)
         if len(error) < len(pairs):
@@ -88,8 +90,12 @@ class SensorOptions(Options, frozen=True):
 
 PRESETS: dict[Level, SensorOptions] = {
     "fast": SensorOptions(refit=0, references=2, taps=0, history=0, anomaly_bits=0, segment_size=16 << 20),
-    "default": SensorOptions(refit=32, references=5, taps=256, history=1024, anomaly_bits=12, segment_size=32 << 20),
-    "max": SensorOptions(refit=16, references=5, taps=512, history=16384, anomaly_bits=12, segment_size=128 << 20),
+    "default": SensorOptions(
+        refit=32, references=5, taps=256, history=1024, anomaly_bits=12, segment_size=32 << 20
+    ),
+    "max": SensorOptions(
+        refit=16, references=5, taps=512, history=16384, anomaly_bits=12, segment_size=128 << 20
+    ),
 }
 
 

@@ -9,7 +9,9 @@ _SEPARATORS = (";", "\t", "|", ",", " ")
 _LINES = 48
 _PROBE_SIZE = 6000
 _DIGIT = re.compile(r"\d")
-_NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{1,4})?|\d[-\d/.:T ]{4,}(?:Z|[-+][\d:]+| \w+)?")
+_NUMBER = re.compile(
+    r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{1,4})?|\d[-\d/.:T ]{4,}(?:Z|[-+][\d:]+| \w+)?"
+)
 _JSON_VALUE = re.compile(r'"(?:[^"\\]|\\.)*"(?:\s*:)?|[^\s,:{}\[\]"]+')
 
 
@@ -55,7 +57,7 @@ def _last_lines(lines: list[str]) -> list[str]:
 
 
 def _separator(lines: list[str]) -> str:
-    """The one that leaves the fewest digits outside numbers. A comma may be a decimal mark, so it comes late."""
+    """The one that leaves the fewest digits outside numbers. A comma may be a decimal mark."""
 
     def misfits(separator: str) -> int:
         cells = [cell for line in lines for cell in _split(line, separator)]
@@ -75,7 +77,9 @@ def dialect_of(head: bytes) -> Dialect:
     separator = "," if is_json else _separator(probe)
     rows = [_split(line, separator) for line in probe]
     longest = max([*lines[-_LINES:], rest], key=len)
-    columns = 1 << 16 if is_cut and len(rest) > 30_000 else max(map(len, rows)) * (len(longest) // _PROBE_SIZE + 1)
+    columns = (
+        1 << 16 if is_cut and len(rest) > 30_000 else max(map(len, rows)) * (len(longest) // _PROBE_SIZE + 1)
+    )
 
     numeric = [row for row in rows if _count_numbers(row)]
     cells = Counter((place, cell) for row in numeric for place, cell in enumerate(row))
@@ -97,7 +101,12 @@ def _header(lines: list[str], separator: str, row: list[str]) -> tuple[list[str]
     for line in lines[:200]:
         cells = _split(line, separator)
         is_wide = len(cells) >= len(row) - 1 and any(cells)
-        has_title = not titles and bool(cells) and _count_numbers(cells[:1]) < _count_numbers(row[:1]) and bool(cells[0])
+        has_title = (
+            not titles
+            and bool(cells)
+            and _count_numbers(cells[:1]) < _count_numbers(row[:1])
+            and bool(cells[0])
+        )
         if is_wide and 2 * _count_numbers(cells[:64]) >= usual and not has_title:
             break
         if is_wide and (not titles or len(cells) > len(titles)):

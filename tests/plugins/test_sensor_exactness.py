@@ -31,9 +31,12 @@ def assert_exact(data, level="default", cuts=(), **options):
     return encoder.model.held
 
 
-numerals = st.from_regex(rb"[-+]?[0-9]{0,3}0{0,3}([.,][0-9]{0,3}0{0,2})?([eE][-+]?[0-9]{1,3})?", fullmatch=True)
+numerals = st.from_regex(
+    rb"[-+]?[0-9]{0,3}0{0,3}([.,][0-9]{0,3}0{0,2})?([eE][-+]?[0-9]{1,3})?", fullmatch=True
+)
 dates = st.from_regex(
-    rb"(19|20)?[0-3][0-9][-/.][01]?[0-9][-/.][0-3]?[0-9]([ T][0-2]?[0-9]:[0-6][0-9](:[0-6][0-9]([.,][0-9]{1,10})?)?)?Z?",
+    rb"(19|20)?[0-3][0-9][-/.][01]?[0-9][-/.][0-3]?[0-9]"
+    rb"([ T][0-2]?[0-9]:[0-6][0-9](:[0-6][0-9]([.,][0-9]{1,10})?)?)?Z?",
     fullmatch=True,
 )
 formats = st.sampled_from(["%r", "%.3f", "%g", "%.17g", "%.18e", "%+08.2f", "%.2E"])
@@ -54,7 +57,14 @@ def test_any_text_comes_back(pieces, level, cuts):
 
 
 @settings(max_examples=200)
-@given(st.sampled_from(DTYPES), st.integers(1, 4), st.binary(min_size=1, max_size=300), st.integers(1, 9), levels, cuts)
+@given(
+    st.sampled_from(DTYPES),
+    st.integers(1, 4),
+    st.binary(min_size=1, max_size=300),
+    st.integers(1, 9),
+    levels,
+    cuts,
+)
 def test_any_samples_come_back(dtype, channels, data, repeats, level, cuts):
     assert_exact(data * repeats, level, cuts, dtype=dtype, channels=channels)
 
@@ -119,7 +129,7 @@ def test_a_live_stream_of_eight_channels_holds_under_256_kb(form):
     else:
         data, options = "".join(",".join(map(str, row)) + "\n" for row in signal.tolist()).encode(), {}
     codec, settled = Settings("sensor", "default", options).resolve(data)
-    assert 100_000 < assert_exact(data, "default", np.linspace(0, 1, 101), **options)
+    assert assert_exact(data, "default", np.linspace(0, 1, 101), **options) > 100_000
     assert codec.memory(settled, 1 << 40) < 256_000
 
 

@@ -1,0 +1,218 @@
+"""An error bound holds for every value, as a user would check it, and touches nothing else."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import sensor_samples as samples
+import streamd
+from streamd.registry import Settings
+from streamd.sdk import StreamdError
+from streamd.sdk.testing import check_codec
+
+levels = st.sampled_from(["fast", "default"])
+errors = st.sampled_from([0.1, 0.5, 1, 2, 3, 0.05]) | st.floats(1e-9, 1e9) | st.floats(1e-300, 1e300)
+steps = st.lists(st.integers(1, 700), min_size=1, max_size=4)
+
+
+def restored(data, level="default", steps=(1 << 30,), **options):
+    """Flushes after each of the steps in turn."""
+    archive, at = io.BytesIO(), 0
+    with streamd.open(archive, "wb", codec="sensor", level=level, options=options, threads=1) as stream:
+        for step in (*steps * 200, len(data)):
+            stream.write(data[at : (at := at + step)])
+            stream.flush()
+    return streamd.decompress(archive.getvalue(), threads=1)
+
+
+def assert_within(before, after, error):
+    finite = np.isfinite(before)
+    assert before[~finite].tobytes() == after[~finite].tobytes()
+    with np.errstate(all="ignore"):
+        distance = np.abs(before.astype(float) - after.astype(float))
+    assert (distance <= error)[finite].all()
+
+
+def frames(signal, **options):
+    codec, settled = Settings("sensor", "default", {"dtype": signal.dtype.str, **options}).resolve(b"\0")
+    encoder = codec.encoder(settled)
+    payload = encoder.encode(signal.tobytes()).payload
+    return encoder.model.unsent_frames / encoder.model.frames, len(payload)
+
+
+dtypes = st.sampled_from(["i1", "u1", "i2", ">u2", "i4", "i8", "u8", "f2", "f4", ">f8"])
+
+
+@settings(max_examples=200)
+@given(dtypes.flatmap(lambda dtype: arrays(dtype, st.integers(1, 300))), errors, levels, steps)
+def test_any_samples_stay_within_the_bound(array, error, level, steps):
+    data = restored(array.tobytes(), level, steps, dtype=array.dtype.str, error=error)
+    assert_within(array, np.frombuffer(data, array.dtype), error)
+
+
+@settings(max_examples=40)
+@given(dtypes, st.lists(st.sampled_from([0, 0.3, 1, 4, 30]), min_size=3, max_size=3), levels, steps)
+def test_each_channel_keeps_its_own_bound_across_cuts_and_segments(dtype, bounds, level, steps):
+    array = np.abs(samples.walk(900, 3, 1.5)).clip(0, 127).astype(dtype)
+    options = {"dtype": dtype, "channels": 3, "error": bounds, "segment_size": 1000}
+    data = restored(array.tobytes(), level, steps, **options)
+    assert_within(array, np.frombuffer(data, dtype).reshape(-1, 3), bounds)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.floats(-99, 99) | st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=60),
+    st.sampled_from(["%r", "%.0f", "%.1f", "%.2f", "%g", "%.3e", "%+09.3f"]),
+    errors,
+    levels,
+    steps,
+)
+def test_any_numerals_stay_within_the_bound(values, form, error, level, steps):
+    text = "".join(form % value + "\n" for value in values).encode()
+    before, after = (
+        np.array([*map(float, each.split())]) for each in (text, restored(text, level, steps, error=error))
+    )
+    assert_within(before, after, error)
+
+
+def logged(rows=1500):
+    rng, walks = np.random.default_rng(0), samples.walk(rows, 3)
+    return [
+        {
+            "when": (samples.START.replace(microsecond=row * 600)).isoformat(),
+            "elapsed": round(row * 0.37, 2),
+            "epoch_s": 1_900_000_000.25 + row + int(rng.integers(9)),
+            "device_id": 500 + int(walks[row, 2]),
+            "customer": int(rng.integers(1000, 9000)),
+            "batch": 70 + row // 100 % 3 * 7,
+            "place": f"room {row % 3}.5",
+            "temp": round(20 + walks[row, 0] / 7, 3),
+            "adc": int(40 * walks[row, 1]),
+        }
+        for row in range(rows)
+    ]
+
+
+def as_csv(objects):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(objects[0]))
+    writer.writeheader()
+    writer.writerows(objects)
+    return text.getvalue().encode()
+
+
+FORMS = {
+    "csv": (as_csv, lambda text: list(csv.DictReader(io.StringIO(text.decode())))),
+    "json": (samples.json_lines, lambda text: [json.loads(line) for line in text.splitlines()]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("steps", [(1 << 30,), (500, 97, 1500)], ids=["whole", "cut"])
+@pytest.mark.parametrize(
+    ("error", "bounds"),
+    [(2, {"temp": 2, "adc": 2}), ("3,temp:0.01", {"temp": 0.01, "adc": 3}), ({"adc": 9}, {"adc": 9})],
+)
+def test_only_measurements_change(form, steps, error, bounds):
+    write, read = FORMS[form]
+    text = write(logged())
+    before, after = read(text), read(restored(text, steps=steps, error=error, segment_size=40_000))
+    for name in before[0]:
+        old, new = [row[name] for row in before], [row[name] for row in after]
+        assert (old != new) == (name in bounds), name
+        if name in bounds:
+            assert_within(np.array(old, float), np.array(new, float), bounds[name])
+    assert all(str(row["adc"]).lstrip("-").isdigit() for row in after)
+
+
+def test_titles_and_the_inside_of_quoted_cells_stay():
+    rows = [f'{value:.3f},"one\n{value:.3f},two"\n' for value in samples.walk(300)[:, 0]]
+    text = ("Rate,100.25\n\nlevel,note\n" + "".join(rows)).encode()
+    before, after = (
+        list(csv.reader(io.StringIO(each.decode()))) for each in (text, restored(text, steps=(999,), error=1))
+    )
+    assert before[:3] == after[:3]
+    assert [row[1:] for row in before] == [row[1:] for row in after]
+    assert before != after
+
+
+def test_decimal_commas_stay_commas():
+    values = np.r_[8, 7, samples.walk(300)[:, 0]]
+    text = "".join(f"{row};{value:.4g}\n" for row, value in enumerate(values)).replace(".", ",").encode()
+    after = restored(text, error=0.3)
+    assert after != text
+    assert b"." not in after
+
+
+def test_a_wav_keeps_its_header_and_trailer():
+    signal, trailer = samples.walk(3000, 2, 30).astype("<i2"), b"LIST\x1f\0\0\0" + bytes(range(31))
+    file = samples.wav(signal)
+    after = restored(file + trailer, steps=(1001,), error=20, segment_size=3000)
+    assert (after[:44], after[len(file) :]) == (file[:44], trailer)
+    assert after[44 : len(file)] != file[44:]
+    assert_within(signal, np.frombuffer(after[44 : len(file)], "<i2").reshape(-1, 2), 20)
+
+
+def test_binary_input_of_no_known_type_is_refused():
+    with pytest.raises(StreamdError, match="dtype"):
+        streamd.compress(bytes(range(256)), options={"error": 1})
+
+
+def test_frames_of_a_steady_sensor_are_not_sent_until_the_credit_runs_out():
+    steady = np.random.default_rng(0).uniform(9.7, 10.3, 16_000)
+    assert frames(steady, error=0.9)[0] > 0.99
+    assert frames(steady, error=0.9, credit=3)[0] == pytest.approx(0.75, abs=0.01)
+    assert frames(steady, error=0.9, history=0)[0] == 0
+
+
+def test_frames_within_the_bound_of_an_earlier_cycle_are_not_sent():
+    rng = np.random.default_rng(0)
+    cycles = np.tile(rng.normal(0, 50, 77), 200) + rng.uniform(-0.2, 0.2, 77 * 200)
+    share, size = frames(cycles, error=1)
+    assert share > 0.95
+    assert size < frames(cycles, error=1, history=0)[1] / 3
+    assert_within(cycles, np.frombuffer(restored(cycles.tobytes(), dtype="f8", error=1)), 1)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f4"])
+def test_spectral_matching_keeps_every_windows_magnitudes(dtype):
+    rng, time = np.random.default_rng(0), np.arange(20_000)
+    hum = 900 * np.sin(time * 0.31) + 500 * np.sin(time * 0.93) + rng.normal(0, 60, len(time))
+    hum[9000:9300] *= 3
+    signal, window = hum.astype(dtype), np.hanning(257)[:-1]
+    after = np.frombuffer(
+        restored(signal.tobytes(), steps=(30_001,), dtype=dtype, error=70, similarity="spectral"), dtype
+    )
+    old, new = (
+        np.abs(np.fft.fft(np.lib.stride_tricks.sliding_window_view(each, 256)[::128] * window))
+        for each in (signal, after)
+    )
+    assert np.sqrt(((old - new) ** 2).mean(1) / (window**2).sum()).max() <= 70
+    assert np.abs(after - hum).max() > 140
+    assert frames(signal, error=70, similarity="spectral")[1] < frames(signal, error=70)[1] / 3
+
+
+def test_the_lossy_mode_conforms():
+    def is_close(sample, after):
+        return (
+            np.abs(np.frombuffer(sample, "i1").astype(int) - np.frombuffer(after, "i1")).max(initial=0) <= 2
+        )
+
+    sample = samples.walk(2000).astype("i1").tobytes()
+    check_codec(
+        Settings("sensor").resolve(b"")[0], [sample], options={"dtype": "int8", "error": 2}, is_close=is_close
+    )
+
+
+def test_the_commands_say_that_an_archive_is_lossy_and_keep_the_source(cli, tmp_path):
+    (tmp_path / "log.csv").write_bytes(samples.table(200))
+    cli("compress", "log.csv", "-O", "error=temp:0.1")
+    assert b"values off by up to 0.1" in cli("info", "log.csv.smd").stdout
+    cli("compress", "log.csv", "-f", "--rm", "-O", "error=0.1", code=1)
+    assert (tmp_path / "log.csv").exists()
