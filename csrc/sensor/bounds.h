@@ -27,12 +27,12 @@ static Tolerance find_tolerance(const Coding *coding, const Grid *natural, doubl
     tolerance.grid = (Grid){.kind = GRID_TIGHT, .float_size = size, .step = tolerance.spacing};
   } else {
     int own = natural->is_decimal ? MIN(natural->exponent, 0) : -MOST_EXPONENT;
-    int exponent = MAX(own, decimal_order(error) - 3);
+    int exponent = coding->options.form == FORM_TEXT ? MAX(own, decimal_order(error) - 3) : 0;
     // A difference of decimal fractions comes out a little off in binary, so it must stay below the bound.
-    int64_t reach = rounded_down(times_ten_to(exponent ? error * (1 - 1e-9) : error, -exponent));
+    int64_t reach = rounded_down(times_ten_to(exponent ? error * (1 - 1e-9) : MIN(error, 0x1p50), -exponent));
     if (!(largest < 0x1p52) && !exponent) return tolerance;
     tolerance.radius = reach + (exponent == own ? 0.25 : 0);
-    tolerance.spacing = MAX(MIN(2 * reach + (exponent == own), 1ll << 56) * COARSEST / fineness, 1);
+    tolerance.spacing = MAX((2 * reach + (exponent == own)) * COARSEST / fineness, 1);
     tolerance.grid = plain_grid(exponent, tolerance.spacing, 0);
   }
   bool is_coarse =

@@ -168,7 +168,7 @@ static void code_references(Coding *coding, Channels *channels, Channel *channel
 // A channel gets a model of its own once it shows that it needs one.
 static void code_model_choice(Coding *coding, Channels *channels, Channel *channel) {
   const Series *series = &channel->series;
-  bool wanted = false, adaptive = coding->options.refit;
+  bool adaptive = coding->options.refit, wanted = adaptive && coding->options.lossy && series->count >= FRAME;
   if (!coding->decoding && channel->count + series->count >= (adaptive ? 4 : 256)) {
     int64_t course = series->count > 1 ? series->changes[series->count - 1] : channel->quick.last_change;
     for (uint32_t i = !channel->count; i < series->count && !wanted; i++)

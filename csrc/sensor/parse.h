@@ -2,6 +2,7 @@
 // that is tried first.
 #pragma once
 
+#include "bare_numbers.h"
 #include "json_paths.h"
 #include "vocabulary.h"
 
@@ -14,7 +15,7 @@ typedef struct {
   Vocabulary *vocabulary;
   uint32_t column;
   uint64_t label_path;  // the hash of a column whose numbers name devices
-  double bare_value;    // of the last line that was a number alone
+  BareRun bare;
 } Parser;
 
 // A cell taken apart. Its value lies between any quotes.
@@ -56,14 +57,18 @@ static void parser_init(Parser *parser) {
   first->labels_only = hash_span(path_of(vocabulary, first)) == parser->label_path;
 }
 
-static Cell cut_text(const uint8_t *at, const uint8_t *end, bool quoted) {
-  Cell cell = {.start = at, .value = at, .value_end = at, .next = quoted ? COLUMN_QUOTED : COLUMN_TEXT};
+static Cell cut_text(const uint8_t *at, const uint8_t *end, uint32_t column) {
+  Cell cell = {.start = at, .value = at, .value_end = at};
   for (end = at + MIN(end - at, MOST_TEXT); at < end && *at != '\n'; at++)
-    quoted ^= *at == '"' && cell.next == COLUMN_QUOTED;
+    if (*at == '"' && column != COLUMN_TEXT) column = COLUMN_QUOTED + COLUMN_UNQUOTED - column;
   cell.end = at + (at < end);
-  cell.next = quoted ? COLUMN_QUOTED : at < end ? COLUMN_START : COLUMN_TEXT;
+  cell.next = at < end && column != COLUMN_QUOTED ? COLUMN_START : column;
   cell.unsure = at == end;
   return cell;
+}
+
+INLINE bool ends_line(const uint8_t *at, const uint8_t *end) {
+  return *at == '\n' || (*at == '\r' && at + 1 < end && at[1] != '\n' && at[1] != '\r');
 }
 
 static Cell cut_csv(Parser *parser, const Column *column, const uint8_t *at, const uint8_t *end) {
@@ -77,16 +82,16 @@ static Cell cut_csv(Parser *parser, const Column *column, const uint8_t *at, con
   cell.holds_commas = opened || separator != ',';
   for (; at < end; at++) {
     quoted ^= opened && *at == '"';
-    if (*at == '\n' ? !(quoted && spans_lines) : *at == separator && !quoted) break;
+    if (ends_line(at, end) ? !(quoted && spans_lines) : *at == separator && !quoted) break;
   }
   for (cell.value_end = at; cell.value_end > cell.value; cell.value_end--)
     if (!is_blank(cell.value_end[-1]) && cell.value_end[-1] != '"') break;
   cell.end = at + (at < end);
   if (at == end) {
     cell.value_end = cell.value;  // the rest of the number may be in the next chunk
-    cell.next = quoted && spans_lines ? COLUMN_QUOTED : COLUMN_TEXT;
+    cell.next = !spans_lines ? COLUMN_TEXT : quoted ? COLUMN_QUOTED : COLUMN_UNQUOTED;
     cell.unsure = true;
-  } else if (*at != '\n') {
+  } else if (*at == separator) {
     uint64_t number = 0;
     Span path = path_of(parser->vocabulary, column);
     read_digits(path.data, path.data + path.size, &number);
@@ -112,7 +117,7 @@ static Cell cut_json(Parser *parser, Span from, const uint8_t *at, const uint8_t
   Path path;
   memcpy(path.bytes, from.data, path.size = from.size);
   Passage passage = follow_json(&path, at, end);
-  if (passage.end == cell.start) return cut_text(at, end, false);
+  if (passage.end == cell.start) return cut_text(at, end, COLUMN_TEXT);
   cell.end = passage.end;
   if (passage.leads == LEADS_TO_VALUE) cell.next = column_at(parser, (Span){path.bytes, path.size});
   if (passage.leads == LEADS_NOWHERE) cell.next = COLUMN_TEXT;
@@ -167,14 +172,15 @@ static bool find_decimal(Cell cell, const uint8_t *at, Numeral *numeral, Number 
   return true;
 }
 
-// Starts from the style of the column's last number, which keeps its words few.
-static bool find_numeral(const Vocabulary *vocabulary, const Column *column, Cell cell, Numeral *numeral,
-                         Number *number) {
+// Starts from the style of the column's last number, which keeps its words few, or with other `decimals`.
+static bool find_numeral(const Vocabulary *vocabulary, const Column *column, Cell cell, int decimals,
+                         Numeral *numeral, Number *number) {
   const uint8_t *at = cell.value;
   while (at < cell.value_end && !is_digit(*at) && at - cell.start < MOST_PREFIX) at++;
   if (at >= cell.value_end || at - cell.start >= MOST_PREFIX || column->labels_only) return false;
   const Word *last = &vocabulary->words[column->last_number];
   numeral->style = last->style;
+  if (decimals >= 0) numeral->style.decimals = decimals;
   if (find_decimal(cell, at, numeral, number)) return true;
   numeral->style = last->style;
   memcpy(numeral->pattern, word_text(vocabulary, last) + last->style.prefix, last->style.pattern);
@@ -205,14 +211,28 @@ static void fix_points(Vocabulary *vocabulary, const Column *column) {
   }
 }
 
-OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_t *end, Number *number) {
+INLINE bool is_bare(const Word *word) {
+  return !(word->column | word->next) && word->style.kind == CELL_DECIMAL;
+}
+
+static uint32_t bare_owner(Parser *parser) {
+  uint8_t path[] = {'1', BARE_MARK, '0' + parser->bare.decimals};
+  uint32_t owner = parser->bare.decimals == parser->bare.first_decimals
+                       ? COLUMN_START
+                       : column_at(parser, (Span){path, sizeof path});
+  return owner == COLUMN_TEXT ? COLUMN_START : owner;
+}
+
+// `decimals` is what a new run of bare numbers is expected to show, or -1.
+OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_t *end, int decimals,
+                            Number *number) {
   Vocabulary *vocabulary = parser->vocabulary;
   const uint8_t *at = *cursor;
   Column *column = &vocabulary->columns[parser->column];
   Span path = path_of(vocabulary, column);
   Cell cell;
   if (!path.size) {
-    cell = cut_text(at, end, parser->column == COLUMN_QUOTED);
+    cell = cut_text(at, end, parser->column);
   } else if (path.data[0] <= STEP_SHARED) {
     cell = cut_json(parser, path, at, end);
   } else if (parser->column == COLUMN_START && (*at | 32) == '{') {
@@ -223,13 +243,18 @@ OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_
   column = &vocabulary->columns[parser->column];
   path = path_of(vocabulary, column);
   Numeral numeral;
-  if (find_numeral(vocabulary, column, cell, &numeral, number)) {
+  if (find_numeral(vocabulary, column, cell, decimals, &numeral, number)) {
     numeral.style.prefix = numeral.start - at;
   } else {
     numeral = (Numeral){.start = at, .end = at};
   }
   Style style = numeral.style;
-  Word word = {.column = parser->column, .next = cell.next, .owner = parser->column, .unsure = cell.unsure};
+  Word word = {.column = parser->column,
+               .next = cell.next,
+               .owner = parser->column,
+               .style = style,
+               .unsure = cell.unsure};
+  if (is_bare(&word)) word.owner = bare_owner(parser);
   word.size = sizeof style + style.prefix + style.pattern + (cell.end - numeral.end);
   word.fixed = style.kind == CELL_DATE || numeral.start != cell.value || numeral.end != cell.value_end;
   uint8_t *spelling = reserve_spelling(&parser->coding->heap, vocabulary, word.size);
@@ -239,10 +264,12 @@ OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_
   memcpy(spelling + style.pattern, numeral.end, cell.end - numeral.end);
 
   uint32_t id = intern_word(parser, word);
+  column = &vocabulary->columns[parser->column];
   if (style.marks & ~vocabulary->words[column->last_number].style.marks & STYLE_COMMA)
     fix_points(vocabulary, column);
   if (style.kind && !column->last_number) column->title = column->guess;
   uint32_t title_before = vocabulary->columns[column->before].title;
+  path = path_of(vocabulary, column);
   if (!column->guess && !cell.next && title_before && !vocabulary->words[title_before].next && path.size &&
       path.data[0] > STEP_SHARED)
     vocabulary->titles_shifted = parser->column != COLUMN_START;
@@ -283,10 +310,14 @@ static const uint8_t *parse_cells(Parser *parser, const uint8_t *at, const uint8
     uint32_t id = vocabulary->columns[column].guess;
     Number *number = &cells->numbers[count];
     const uint8_t *after = id ? match_word(vocabulary, &vocabulary->words[id], at, end, number) : NULL;
-    if (UNLIKELY(!after)) {
+    // A word that was made must be used, so a new run is looked for first.
+    bool new_run = is_bare(&vocabulary->words[id]) &&
+                   (!after || !parser->bare.started || bare_decimals(*number) != parser->bare.decimals) &&
+                   starts_bare_run(&parser->bare, vocabulary->words[id].style, at, end);
+    if (UNLIKELY(!after || new_run)) {
       const uint8_t *cursor = at;
       parser->column = column;
-      id = parse_cell(parser, &cursor, end, number);
+      id = parse_cell(parser, &cursor, end, new_run ? parser->bare.fewest : -1, number);
       after = cursor;
     }
     at = after;

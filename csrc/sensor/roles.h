@@ -62,7 +62,8 @@ static void observe(Habits *habits, const double *values, uint32_t count) {
 }
 
 INLINE bool goes_both_ways(const Habits *habits, uint64_t ratio) {
-  return MIN(habits->rises, habits->falls) * ratio > MAX(habits->rises, habits->falls);
+  uint64_t fewer = MIN(habits->rises, habits->falls);
+  return fewer > 1 && fewer * ratio > MAX(habits->rises, habits->falls);
 }
 
 static int role_of(const Habits *habits) {

@@ -194,7 +194,9 @@ static void plan_within(Coding *coding, const Channel *channel, Batch *batch, co
   if (!tolerance.spacing) return;
   bool pure = !batch->numbers;
   FOR_EACH (i, batch->numbers ? 0 : count)
-    if (!(size_of(values[i]) < 0x1p52 && error < 0x1p52)) return;
+    if (!(size_of(sample_at(&coding->options, &tolerance.grid, latitude.indices[i]) - values[i]) <= error) ||
+        (coding->options.form == FORM_UNSIGNED && latitude.indices[i] < 0))
+      return;
   if (batch->numbers)
     pure = settle_numbers(&tolerance.grid, coding->float_size, error, &latitude, batch->numbers);
   batch->indices = latitude.indices;

@@ -119,6 +119,7 @@ INLINE void code_new_frame(Pass *pass, uint32_t start, int count, uint32_t lag, 
     if (lag) echoes = (Quad){errors[-(int)lag - 1], errors[-(int)lag], errors[1 - (int)lag]};
     if (taps) echoes[ECHO_FILTER] = within(dot(errors - taps - 1, filter, taps), -4e18f, 4e18f);
     Quad echoed = echoes * predictor->echo_weights;
+
     float guess = within(first + ((echoed[0] + echoed[1]) + (echoed[2] + echoed[3])), -4e18f, 4e18f);
 
     Lanes hints = {0};
@@ -149,6 +150,11 @@ INLINE void code_new_frame(Pass *pass, uint32_t start, int count, uint32_t lag, 
     model->symbol = outcome.symbol;
     notice_stride(model, series->changes[at]);
     float change = pass->changes[at] = follow_change(model, series->changes[at]), error = change - guess;
+    series->trace.changes[at] = change;
+    // A leap to another level says nothing about what follows, so the channel's own history leaves it out.
+    if (UNLIKELY(magnitude(error) > TUNE(41, 40) * (spread->scale + spread->errors.real[5] + 0.5f) &&
+                 model->age > 4))
+      pass->changes[at] = change = first = model->level = 0;
     lanes_push(&recent, change);
     *errors = within(change - first, -1e17f, 1e17f);
 
@@ -211,7 +217,7 @@ static void copy_frame(Pass *pass, uint32_t start, int count, uint32_t lag, int6
   for (uint32_t at = start; at < start + count; at++) {
     series->trace.levels[at] = pass->model->level;
     series->trace.surprises[at] = 0;
-    pass->changes[at] =
+    series->trace.changes[at] = pass->changes[at] =
         follow_change(pass->model, series->changes[at] = repeated_change(pass, at, lag, course));
     pass->errors[at] = lag ? pass->errors[(int)at - (int)lag] : 0;
   }
@@ -311,7 +317,7 @@ static void code_signal(Coding *coding, SignalModel *model, Series *series, cons
   Pass pass = {
       coding, model, series, others, other_count, context, changes + KEPT_CHANGES, (float *)errors + kept};
   coding->decoding ? code_frames(&pass, counts, true) : code_frames(&pass, counts, false);
-  memcpy(series->trace.changes - 1, pass.changes - 1, (series->count + 1) * sizeof(float));
+  series->trace.changes[-1] = pass.changes[-1];
   memcpy(model->changes, changes + series->count, sizeof model->changes);
   FOR_EACH (i, kept) history[i] = (errors + series->count)[i] >> 16;
 }

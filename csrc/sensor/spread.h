@@ -47,13 +47,13 @@ INLINE void spread_learn(Spread *spread, float error, float slope, float share, 
   static const Lanes rates = {.real = {1, 1 / 2.f, 1 / 5.f, 1 / 16.f, 1 / 64.f, 1 / 400.f}};
   float step =
       share * within(slope, -1, TUNE(0, 2.5f)) * (TUNE(1, 0.0008f) + TUNE(2, 0.01f) * __builtin_sqrtf(youth));
-  float clipped = youth > 0.1f ? error : MIN(error, TUNE(3, 16) * MAX(spread->scale, spread->base));
+  error = youth > 0.3f ? error : MIN(error, TUNE(3, 48) * MAX(spread->scale, spread->base));
   FOR_PARTS (p) {
     Ints index = LANE_INDEX.i[p];
     Floats rate = (Floats)choose(index < 2, rates.i[p], (Ints)(rates.f[p] * share));
     rate += floats_if(index < HINT_GUESS, (1 - rate) * youth);
-    Floats size = (Floats)choose(index < 3, (Ints)floats(error), (Ints)floats(clipped));
-    spread->errors.f[p] += rate * (size + 1e-3f - spread->errors.f[p]);
+
+    spread->errors.f[p] += rate * (error + 1e-3f - spread->errors.f[p]);
     spread->weights.f[p] = floats_within(spread->weights.f[p] + spread->inputs.f[p] * step, 4);
   }
   float rate = MAX(share * TUNE(4, 1 / 16.f), youth);

@@ -16,10 +16,17 @@ typedef struct {
 
 INLINE Span title_of(const Vocabulary *vocabulary, uint32_t id) {
   const Column *column = &vocabulary->columns[id];
+  if (column->path_size > 1 && path_of(vocabulary, column).data[1] == BARE_MARK &&
+      !is_json(path_of(vocabulary, column)))
+    column = vocabulary->columns;
   if (is_json(path_of(vocabulary, column)) || (vocabulary->titles_shifted && id == COLUMN_START))
     return (Span){0};
   return label_of(vocabulary,
                   (vocabulary->titles_shifted ? &vocabulary->columns[column->before] : column)->title);
+}
+
+INLINE bool is_leading(const TextBlock *block, uint32_t row) {
+  return (size_t)(block->cells.row_starts[row] - block->chunk.data) < block->lead;
 }
 
 static void take_for_labels(Model *model, uint32_t id) {
@@ -83,18 +90,20 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
   habits->is_alone =
       (habits->is_alone || !habits->count) && last->column == COLUMN_START && last->next == COLUMN_START;
 
+  uint32_t leading = 0;
+  while (leading < batch->count && is_leading(block, batch->rows[leading])) leading++;
   const double *values = NULL;
   if (options->lossy || options->anomaly_bits || model->call.keeps_readings ||
       habits->named_role == ROLE_IDENTIFIER) {
-    observe(habits, values = values_of(coding, batch), batch->count);
-    FOR_EACH (i, habits->has_fractions ? 0 : batch->count)
+    values = values_of(coding, batch);
+    observe(habits, values + leading, batch->count - leading);
+    for (uint32_t i = leading; i < batch->count && !habits->has_fractions; i++)
       habits->has_fractions |= batch->numbers[i].exponent < 0;
   }
   if (model->call.keeps_readings) keep_readings(model, block, batch, values);
-  FOR_EACH (i, options->lossy ? batch->count : 0) {
-    bool leads = (size_t)(block->cells.row_starts[batch->rows[i]] - block->chunk.data) < block->lead;
-    batch->numbers[i].fixed = leads || vocabulary->words[block->cells.words[cells[i]]].fixed;
-  }
+  FOR_EACH (i, options->lossy ? batch->count : 0)
+    batch->numbers[i].fixed =
+        is_leading(block, batch->rows[i]) || vocabulary->words[block->cells.words[cells[i]]].fixed;
   double error = scout->error >= 0 ? scout->error : is_surely_measured(habits) ? options->error : 0;
   Alarms alarms;
   encode_batch(model, channel, batch, values, error, 0, &alarms);

@@ -7,8 +7,8 @@
 #include "coding.h"
 #include "dates.h"
 
-// Every line starts in the first. The others take what cannot be parsed.
-enum { COLUMN_START, COLUMN_TEXT, COLUMN_QUOTED, FIXED_COLUMNS, MOST_COLUMNS = 1 << 16 };
+// Every line starts in the first. The others take what cannot be parsed; the last two follow CSV's quotes.
+enum { COLUMN_START, COLUMN_TEXT, COLUMN_UNQUOTED, COLUMN_QUOTED, FIXED_COLUMNS, MOST_COLUMNS = 1 << 16 };
 
 // Word 0 stands for none.
 typedef struct {

@@ -9,9 +9,9 @@ _SEPARATORS = (";", "\t", "|", ",", " ")
 _LINES = 48
 _PROBE_SIZE = 6000
 _DIGIT = re.compile(r"\d")
-_NUMBER = re.compile(
-    r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{1,4})?|\d[-\d/.:T ]{4,}(?:Z|[-+][\d:]+| \w+)?"
-)
+_DECIMAL = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{1,4})?"
+_DATE = r"(?:\d{1,4}[-/ ])?(?:[A-Za-z]{3}[-/ ] ?){0,2}\d[-\d/.:T ]{4,30}(?:Z|[-+][\d:]+| ?[A-Z]{2,4})?"
+_NUMBER = re.compile(f"{_DECIMAL}|{_DATE}")
 _JSON_VALUE = re.compile(r'"(?:[^"\\]|\\.)*"(?:\s*:)?|[^\s,:{}\[\]"]+')
 
 
@@ -69,7 +69,7 @@ def _separator(lines: list[str]) -> str:
 
 @functools.lru_cache(maxsize=2)
 def dialect_of(head: bytes) -> Dialect:
-    *lines, rest = head.decode(errors="surrogateescape").split("\n")
+    *lines, rest = head.decode(errors="surrogateescape").split("\n" if b"\n" in head else "\r")
     probe = _last_lines(lines) if lines else []
     is_cut = len(rest) > max(map(len, lines), default=0) and len(rest) > _PROBE_SIZE
     probe = [rest[:_PROBE_SIZE]] if is_cut or not probe else probe
@@ -86,9 +86,15 @@ def dialect_of(head: bytes) -> Dialect:
     labels = {(place, cell) for place, cell in cells if cell and not _NUMBER.fullmatch(cell)}
     # A label is paid for once, and a number nearly every time.
     numbers = sum(min(len(cell), 8) + 2 for _, cell in cells.keys() - labels)
-    spelled = sum(len(cell) * (1 + 2 * cell.count(" ")) for place, cell in labels if cells[place, cell] == 1)
+    spelled = sum(
+        len(cell) * (1 + 2 * cell.count(" "))
+        for place, cell in labels
+        if cells[place, cell] == 1 or cell.count(" ") > 1
+    )
     widths = Counter(map(len, numeric))
     is_regular = is_json or 4 * max(widths.values(), default=0) >= 3 * len(numeric)
+    if separator == " ":  # logs and prose have words between their numbers
+        is_regular = is_regular and 3 * sum(map(_count_numbers, rows)) >= 2 * sum(map(len, rows))
     fitness = numbers / (numbers + spelled) if is_regular and 2 * len(numeric) >= len(rows) and numbers else 0
     titles, start = ([], 0) if is_json or not numeric else _header(lines, separator, numeric[0])
     return Dialect(separator, columns, titles, start, bool(labels), is_json, fitness)
