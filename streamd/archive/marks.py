@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import msgspec
 
+from streamd.sdk import MAX_CHUNK
+
 if TYPE_CHECKING:
     from streamd.archive.message_table import Table
 
@@ -117,6 +119,8 @@ class Messages(_Mark, frozen=True, tag=8):
     by_topic: bool
     """Each message is one line, and the codec was given them sorted by topic."""
     table: bytes
+    added: Annotated[int, msgspec.Meta(ge=0, le=MAX_CHUNK)] = 0
+    """The bytes that keys add, if the codec was given each line as a JSON object with a key for its topic."""
 
     @functools.lru_cache(maxsize=1)  # noqa: B019  # a reader asks for the same one several times
     def unpacked(self) -> "Table":

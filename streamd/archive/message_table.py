@@ -6,6 +6,9 @@ then follows from the times.
 
 import functools
 import itertools
+import re
+import string
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
@@ -15,11 +18,15 @@ import zstandard
 from numpy.typing import NDArray
 
 from streamd.archive.marks import MAX_MARKS_SIZE, MAX_MESSAGES, LabelledPiece, Messages
-from streamd.sdk import DamagedError, pack_varint, unpack_varint
+from streamd.sdk import MAX_CHUNK, DamagedError, pack_varint, unpack_varint
 
 Column = NDArray[np.int64]
 
 _WORD = 8
+_KEY_LETTERS = 3
+_OPENING_SIZE = len('{"":') + _KEY_LETTERS
+_VALUE_LINE = re.compile(rb"^(?:[-+.\d]+(?:[eE][-+]?\d+)?|[{\[].*[}\]])$", re.MULTILINE)
+_PROBE_SIZE = 4096
 # Jitter is noise, in which short matches cost more than they save.
 _PACKING = zstandard.ZstdCompressionParameters.from_level(5, min_match=6)
 
@@ -87,6 +94,33 @@ def _inverse(order: Column) -> Column:
     inverse = np.empty_like(order)
     inverse[order] = np.arange(len(order))
     return inverse
+
+
+def arrange(mark: Messages, chunk: bytes, *, may_add_keys: bool) -> tuple[Messages, bytes]:
+    """What a codec is given of a chunk that goes by topic, and the mark that says so.
+
+    Numbers and JSON get a key for their topic, by which a codec for telemetry keeps a model for each.
+    """
+    table = mark.unpacked()
+    lines, probe = table.lines(chunk, _inverse(table.order)), chunk[:_PROBE_SIZE]
+    added = len(lines) * (_OPENING_SIZE + 1)
+    are_values = 2 * len(_VALUE_LINE.findall(probe)) > probe.count(b"\n")
+    if not (may_add_keys and are_values and len(chunk) + added <= MAX_CHUNK):
+        return mark, b"".join(lines)
+    runs = []
+    for topic, first, count in zip(table.topics, table.firsts.tolist(), table.counts.tolist(), strict=True):
+        opening = b'{"%s":' % _key(topic)
+        run = b"".join(lines[first : first + count])
+        runs += [opening, run[:-1].replace(b"\n", b"}\n" + opening), b"}\n"]
+    return msgspec.structs.replace(mark, added=added), b"".join(runs)
+
+
+def _key(topic: str) -> bytes:
+    """The same in every chunk. If two topics get one key, they only share a model."""
+    number, letters = zlib.crc32(topic.encode()), string.ascii_letters
+    return bytes(
+        ord(letters[number // len(letters) ** place % len(letters)]) for place in range(_KEY_LETTERS)
+    )
 
 
 class Table:
@@ -188,15 +222,16 @@ class Table:
         return [self.topics[number - 1] for number in np.searchsorted(self.firsts, rows, "right").tolist()]
 
     def lines(self, data: bytes, numbers: Column) -> list[bytes]:
-        """Those lines of data that has one for each row."""
+        """Those lines of data that has one for each row, without their keys."""
         bounds = np.flatnonzero(np.frombuffer(b"\n" + data, np.uint8) == ord("\n"))
         if len(bounds) != len(self.times) + 1 or bounds[-1] != len(data):
             raise self._damaged()
         starts, ends = bounds[numbers].tolist(), bounds[numbers + 1].tolist()
+        if self._mark.added:
+            return [
+                data[start + _OPENING_SIZE : end - 2] + b"\n" for start, end in zip(starts, ends, strict=True)
+            ]
         return [data[start:end] for start, end in zip(starts, ends, strict=True)]
-
-    def sort_by_topic(self, chunk: bytes) -> bytes:
-        return b"".join(self.lines(chunk, _inverse(self.order)))
 
     def sort_by_arrival(self, data: bytes) -> bytes:
         return b"".join(self.lines(data, self.order))

@@ -9,11 +9,11 @@ import xxhash
 
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart, Mark
+from streamd.archive.marks import FilePart, Mark, messages_among
 from streamd.archive.records import Chunk, Hash, Header, Marks, Parser, Record
 from streamd.attachments import Attachments
 from streamd.registry import codec_to_decode, name_options, parse_options
-from streamd.sdk import Codec, DamagedError, Options, StreamdError, Tasks
+from streamd.sdk import MAX_CHUNK, Codec, DamagedError, Options, StreamdError, Tasks
 
 READ_SIZE = 256 << 10
 
@@ -56,7 +56,7 @@ def decode(
             elif decoded is not None or marks:
                 data = b"" if decoded is None else decoded.result()
                 size = record.size if isinstance(record, Chunk) else 0
-                if len(data) != size and not header.loss:
+                if len(data) != size + _added(marks) and not header.loss:
                     raise DamagedError(f"the chunk at offset {offset} decodes to the wrong size")
                 content_hash.update(data)
                 yield Content(offset, size, data, marks, header)
@@ -66,11 +66,15 @@ def decode(
         tasks.close()
 
 
+def _added(marks: list[Mark]) -> int:
+    return messages.added if (messages := messages_among(marks)) else 0
+
+
 def _decode_ahead(
     records: Iterable[Record], tasks: Tasks, limits: Limits, attachments: Attachments
 ) -> Iterator[tuple[Record, Future[bytes] | None]]:
     queue: deque[tuple[Record, Future[bytes] | None]] = deque()
-    under_way = window = 0
+    under_way = window = added = 0
     try:
         for record in records:
             decoded, allowed = None, window
@@ -79,8 +83,11 @@ def _decode_ahead(
                 coders = attachments.satisfy(codec, options, record.needs)
                 window = limits.window(coders.codec, options)
                 decoder = coders.decoder()
+            elif isinstance(record, Marks):
+                added += _added(record.marks)
             elif isinstance(record, Chunk):
-                decoded = decoder.schedule(tasks, record.payload, record.size)
+                decoded = decoder.schedule(tasks, record.payload, min(record.size + added, MAX_CHUNK))
+                added = 0
                 under_way += record.size
                 allowed = window if record.size > _FLUSHED_SIZE else 0
             queue.append((record, decoded))

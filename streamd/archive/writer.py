@@ -214,8 +214,12 @@ class Writer:
         files = [self._file] if self._file else []
         marks = self._take_marks(before=self._buffer_offset)
         files += [mark for mark in marks if isinstance(mark, FilePart)]
-        messages = messages_among(marks)
-        given = messages.unpacked().sort_by_topic(chunk) if messages and messages.by_topic else chunk
+        given = chunk
+        if (messages := messages_among(marks)) and messages.by_topic:
+            from streamd.archive.message_table import arrange
+
+            # Keys would change the names that a loss is bounded by.
+            marks[marks.index(messages)], given = arrange(messages, chunk, may_add_keys=not self.loss)
         self._queue.append(_Pending(chunk, given, segment.schedule(self._tasks, given), marks, files))
         segment.size += len(chunk)
         self._emit(self._window)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from streamd.archive import message_table
 from streamd.archive.reader import decode, read_records
+from streamd.archive.records import Chunk
 from streamd.archive.writer import Writer
 from streamd.registry import Settings
 from streamd.sdk import DamagedError
@@ -52,6 +53,26 @@ def test_a_steady_beat_costs_little_more_than_its_jitter():
     messages = [(topic, phase + beat * 10**6 + dice.randrange(1024), b"1") for (topic, phase), beat in beats]
     mark, _ = packed(sorted(messages, key=lambda message: message[1]))
     assert mark.by_topic and len(mark.table) * 8 / len(messages) < 12
+
+
+def test_each_topic_gets_a_model_of_its_own():
+    dice = random.Random(0)
+    levels = {f"t{number}": (dice.randrange(10**6), dice.choice([1, 7, 250])) for number in range(8)}
+    messages = [
+        (topic, beat, b"%d" % (level + step * dice.randrange(2)))
+        for beat in range(400)
+        for topic, (level, step) in levels.items()
+    ]
+    with Writer((archive := io.BytesIO()).write, Settings("sensor")) as writer:
+        for at in range(0, len(messages), 160):
+            mark, chunk = packed(messages[at : at + 160], writer.offset)
+            writer.mark(mark)
+            writer.write_chunk(chunk)
+    records = list(read_records(io.BytesIO(archive.getvalue()).read))
+    assert b"".join(content.data for content in decode(records)).split() == [
+        message[2] for message in messages
+    ]
+    assert sum(len(record.payload) for record in records if isinstance(record, Chunk)) * 8 / len(messages) < 3
 
 
 def test_a_wrong_table_is_refused_or_read_but_never_crashes():

@@ -117,6 +117,14 @@ def test_a_broker_with_a_small_window_is_not_held_to_one_window_an_interval(serv
     wait_for(lambda: time.sleep(0.3) or stored(daemon) == sent)
 
 
+def test_forwarding_grouped_topics_by_their_own_names_is_refused(cli, tmp_path):
+    (tmp_path / "token").write_text("x" * 32)
+    for glob, code in [("mqtt/plant/*", 1), ("mqtt/plant/7", 1), ("mqtt/*", 0), ("mqtt/other", 0)]:
+        forward = f'[forward]\nurl = "http://127.0.0.1:1"\ntoken_file = "token"\nmatch = ["{glob}"]'
+        (tmp_path / "config").write_text('store = "store"\n' + config(1, more=forward))
+        assert (b'add "*/%group/g/*"' in cli("check-config", "config", code=code).stderr) == code
+
+
 def test_posts_wait_for_the_next_commit(serve):
     daemon = serve('[[http]]\nurl = "127.0.0.1:0"\n[limits]\ncommit_interval = "500ms"')
     started = time.monotonic()

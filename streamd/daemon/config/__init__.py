@@ -17,7 +17,7 @@ from streamd.daemon.config.remote import Forward, Mqtt, Nats, Receive
 from streamd.daemon.config.section import Count, Seconds, Section, Size
 from streamd.registry import Settings
 from streamd.sdk import Level, StreamdError
-from streamd.store.groups import group_of
+from streamd.store.groups import Group, group_of
 from streamd.store.names import is_under
 from streamd.units import parse_seconds, parse_size
 
@@ -128,6 +128,7 @@ class Config(Section, frozen=True):
         groups = [route.group for route in self.route if route.group]
         if len(set(groups)) < len(groups):
             raise ValueError("two routes have the same `group`")
+        self._check_forwarded_groups()
         shared = {entry.name for entry in self.listen}  # only listeners may share their streams
         own = self._own_prefixes
         for prefix, second in itertools.product(own, [*own, *shared]):
@@ -143,6 +144,19 @@ class Config(Section, frozen=True):
         for address in addresses:
             if addresses.count(address) > 1 and (address.port or address.path):
                 raise ValueError(f"two listeners have the `url` {address}")
+
+    def _check_forwarded_groups(self) -> None:
+        """A glob for grouped topics would match none of their streams."""
+        for route in self.route:
+            shards = (Group(name, route.group, 0, route.shards) for name in self._own_prefixes)
+            if not (self.forward and route.group) or any(map(self.forward.takes, map(str, shards))):
+                continue
+            if self.forward.takes(route.match) or any(
+                fnmatchcase(glob, route.match) for glob in self.forward.match
+            ):
+                raise ValueError(
+                    f'`forward` can take only a whole group; add "*/%group/{route.group}/*" to its `match`'
+                )
 
     @property
     def sources(self) -> list[SourceConfig]:
