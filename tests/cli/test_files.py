@@ -99,7 +99,7 @@ def test_info_shows_the_codec_and_what_each_part_costs(cli, reads, tmp_path):
 def test_the_codec_can_be_named(cli):
     archive = cli("compress", "--codec", "zstd", input=READS).stdout
     assert json.loads(cli("info", "--json", "-", input=archive).stdout)["codecs"][0]["name"] == "zstd"
-    assert [line.split()[0] for line in cli("codecs").stdout.splitlines()] == [b"dna", b"zstd"]
+    assert {b"dna", b"sensor", b"zstd"} <= {line.split()[0] for line in cli("codecs").stdout.splitlines()}
 
 
 @pytest.mark.parametrize("interval", ["2", "50ms"])
