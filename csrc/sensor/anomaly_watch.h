@@ -123,10 +123,9 @@ INLINE Lanes least_units_of(const Watch *watch, int index) {
   return units;
 }
 
-// Judges the frames that end here. Returns the event among them, or else the one with the highest score.
-OUTLINE Verdict watch_judge(Watch *watch, float threshold) {
+// Judges the frames whose length divides `ended`. Returns the event among them, or else the highest score.
+OUTLINE Verdict watch_judge(Watch *watch, uint64_t ended, float threshold) {
   Verdict top = {.score = -1};
-  uint64_t ended = watch->samples;
   for (int i = 0; i < SCALES && ended % QUARTERS == 0; i++) {
     const Stretch *quarters = watch->scales[i].quarters;
     Stretch early = join_stretches(quarters[0], quarters[1]), late = join_stretches(quarters[2], quarters[3]);
@@ -154,7 +153,7 @@ INLINE bool watch_reading(Watch *watch, double reading, float threshold, Verdict
   watch->scales[0].quarters[watch->samples++ % QUARTERS] = (Stretch){level, level, level, step};
   watch->level = level;
   if (watch->samples % QUARTERS) return false;
-  *verdict = watch_judge(watch, threshold);
+  *verdict = watch_judge(watch, watch->samples, threshold);
   if (watch->frozen) return true;
   FOR_EACH (i, QUARTERS) {
     step = watch->scales[0].quarters[i].roughness;
@@ -181,6 +180,16 @@ OUTLINE int watch_values(Watch *watch, const double *values, uint32_t count, flo
   return kept;
 }
 
+// At the end of a recording, the samples that fill no frame are judged with the few before them.
+INLINE bool watch_remainder(Watch *watch, float threshold, Verdict *verdict) {
+  if (watch->samples < QUARTERS || watch->samples % QUARTERS == 0) return false;
+  Stretch *quarters = watch->scales[0].quarters, in_order[QUARTERS];
+  FOR_EACH (i, QUARTERS) in_order[i] = quarters[(watch->samples + i) % QUARTERS];
+  memcpy(quarters, in_order, sizeof in_order);
+  *verdict = watch_judge(watch, QUARTERS, threshold);
+  return true;
+}
+
 // Gives a verdict for every fourth sample of a whole channel, and returns their count. With `normal` values,
 // it learns from those alone.
 OUTLINE size_t judge_channel(const double *normal, size_t normal_count, const double *values, size_t count,
@@ -195,5 +204,6 @@ OUTLINE size_t judge_channel(const double *normal, size_t normal_count, const do
   for (size_t i = 0; i < count; i++) {
     if (watch_reading(&watch, values[i], threshold, &verdicts[judged])) verdicts[judged++].index = i;
   }
+  if (watch_remainder(&watch, threshold, &verdicts[judged])) verdicts[judged++].index = count - 1;
   return judged;
 }

@@ -64,3 +64,8 @@ class Sensor(Codec[SensorOptions]):
 @hookimpl
 def register_codecs(register: Callable[[Codec[Any]], None]) -> None:
     register(Sensor())
+
+
+@hookimpl
+def register_commands(register: Callable[[str, str], None]) -> None:
+    register("anomalies", "streamd_sensor.anomalies_command:anomalies")
