@@ -4,6 +4,7 @@ import csv
 import gzip
 import math
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -66,12 +67,12 @@ def anomalies(
     judged = _judge(wanted, _read(train, options) if train else None, (train or file).name, threshold)
     if plot:
         draw(plot, Path(file.name).name, judged, threshold)
-    clocks = _clocks(channels)
+    clock = _clock(channels)
     with open(1, "w", encoding="utf-8", errors="backslashreplace", newline="", closefd=False) as output:
         writer = csv.writer(output, lineterminator="\n")
         writer.writerow(_COLUMNS.split())
         for channel, verdicts in judged:
-            writer.writerows(_rows(channel, verdicts, clocks.get(channel.device), only_events))
+            writer.writerows(_rows(channel, verdicts, clock, only_events))
 
 
 def _read(file: BinaryIO, options: dict[str, str]) -> list[Channel]:
@@ -130,14 +131,26 @@ def _rows(
             yield *names, first + 1, last + 1, time, KINDS[kind], *forecast, f"{score:.2f}", int(event)
 
 
-def _clocks(channels: list[Channel]) -> dict[str | None, Channel]:
-    """Each device's first column of dates, or else of times."""
-    times = [channel for channel in reversed(channels) if channel.kind == "time"]
-    return {clock.device: clock for clock in sorted(times, key=lambda clock: clock.is_date)}
+def _clock(channels: list[Channel]) -> Channel | None:
+    """The fullest column of times, for all devices. Dates count double, so that they beat row numbers."""
+    fullness: Counter[str] = Counter()
+    times = [channel for channel in channels if channel.kind == "time"]
+    for channel in times:
+        fullness[channel.name] += len(channel.rows) * (1 + channel.is_date)
+    if not fullness.total():
+        return None
+    ((name, _),) = fullness.most_common(1)
+    parts = [channel for channel in times if channel.name == name]
+    rows, values = (
+        np.concatenate([part.rows for part in parts]),
+        np.concatenate([part.values for part in parts]),
+    )
+    order = np.argsort(rows)
+    return parts[0]._replace(rows=rows[order], values=values[order])
 
 
 def _times(clock: Channel | None, rows: NDArray[np.int64]) -> list[str]:
-    if clock is None or not len(clock.rows):
+    if clock is None:
         return [""] * len(rows)
     places = np.searchsorted(clock.rows, rows).clip(max=len(clock.rows) - 1)
     times = np.where(clock.rows[places] == rows, clock.values[places], np.nan)

@@ -83,6 +83,12 @@ def test_every_kind_of_input_gives_the_same_event(cli, data, flags, expected):
     assert [event["device"], event["channel"], event["first_row"]] == expected
 
 
+def test_a_devices_event_has_its_time_despite_a_dated_comment(cli):
+    data = b"// exported 2019-05-23\n" + json_lines(signals() + np.array([5000, 0]))
+    (event,) = rows_of(cli("anomalies", "-", "--events", input=data))
+    assert (event["device"], event["time"]) == ("b", str(SPIKE + 3))
+
+
 def test_training_pairs_channels_by_name_and_says_which_it_lacks(cli, tmp_path):
     normal = signals(1)[:SPIKE] + np.array([300, 0])
     (tmp_path / "normal.csv").write_bytes(table(normal, "time,spiky,other"))
