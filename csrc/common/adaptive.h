@@ -10,10 +10,14 @@ typedef struct {
   uint16_t seen, slowness;
 } Flag;
 
-INLINE bool code_flag(Coder *coder, Flag *flag, bool bit) {
-  bit = code_with_chance(coder, (flag->lean + (1 << 29)) >> 14 | 1, bit);
+INLINE void flag_learn(Flag *flag, bool bit) {
   flag->lean += ((bit ? (1 << 29) - 1 : -(1 << 29)) - flag->lean) >> (flag->slowness + 1);
   if (UNLIKELY(flag->seen < 2046)) flag->slowness = bit_length(++flag->seen + 2) - 2;
+}
+
+INLINE bool code_flag(Coder *coder, Flag *flag, bool bit) {
+  bit = code_with_chance(coder, (flag->lean + (1 << 29)) >> 14 | 1, bit);
+  flag_learn(flag, bit);
   return bit;
 }
 

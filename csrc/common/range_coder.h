@@ -102,6 +102,15 @@ INLINE bool code_with_chance(Coder *coder, uint32_t chance, bool bit) {
   return bit;
 }
 
+// The same with no branch on the bit, which is faster where bits are hard to predict.
+INLINE bool code_open_bit(Coder *coder, uint32_t chance, bool bit) {
+  uint64_t split = (coder->range >> 16) * chance;
+  uint64_t zero = (uint64_t)(coder->decoding ? coder->low < split : bit) - 1;
+  __asm__("" : "+r"(zero));  // or the compiler brings the branch back
+  coder_narrow(coder, split & zero, split + ((coder->range - 2 * split) & zero), coder->decoding);
+  return zero + 1;
+}
+
 // Up to 24 bits that nothing predicts.
 INLINE uint32_t code_plain(Coder *coder, uint32_t value, int bits) {
   if (coder->decoding) value = coder_peek(coder, bits);

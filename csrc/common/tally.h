@@ -39,7 +39,7 @@ OUTLINE void tally_refresh(TallyRow *row, int symbols) {
 }
 
 // Scores are ordered and skewed. Other symbols have no level, and are taken to be about equally likely.
-static void tally_set_alphabet(Tally *tally, int size, bool scores) {
+OUTLINE void tally_set_alphabet(Tally *tally, int size, bool scores) {
   int levels = scores ? TALLY_LEVELS : 1;
   int group = size <= 4 ? 3 : size <= 8 ? 2 : 1;
   if (tally->group && group != tally->group) memset(tally, 0, sizeof *tally);
@@ -104,8 +104,8 @@ INLINE void code_tally_groups(Tally *tally, LaneCoders *lanes, int count, uint8_
 
 // Codes `count` symbols, in a buffer with slack that an encoder has zeroed. `scratch` belongs to the stream's
 // pool.
-static void code_with_tally(Tally *tally, LaneCoders *lanes, Stream stream, uint8_t *symbols, size_t count,
-                            Buffer *scratch) {
+OUTLINE void code_with_tally(Tally *tally, LaneCoders *lanes, Stream stream, uint8_t *symbols, size_t count,
+                             Buffer *scratch) {
   size_t group = tally->group, groups = (count + group - 1) / group;
   uint8_t *packed = group == 1 ? symbols : buffer_resize(stream.pool, scratch, groups);
   // Multiplying gathers a group's bytes into the bits of one, the last at the top, or spreads them again.

@@ -83,6 +83,18 @@ INLINE Bytes load_bytes(const void *at) {
 
 INLINE void store_bytes(void *at, Bytes bytes) { memcpy(at, &bytes, sizeof bytes); }
 
+// One part of LANES 16-bit values in memory.
+INLINE void store_shorts(int16_t *to, int part, Ints values) {
+  HalfShorts narrow = __builtin_convertvector(values, HalfShorts);
+  memcpy(to + part * WIDTH, &narrow, sizeof narrow);
+}
+
+INLINE Ints load_shorts(const int16_t *from, int part) {
+  HalfShorts narrow;
+  memcpy(&narrow, from + part * WIDTH, sizeof narrow);
+  return __builtin_convertvector(narrow, Ints);
+}
+
 // A mask has all bits of an element set, or none.
 INLINE Ints choose(Ints mask, Ints yes, Ints no) { return (mask & yes) | (~mask & no); }
 INLINE Floats floats_if(Ints mask, Floats x) { return (Floats)(mask & (Ints)x); }
