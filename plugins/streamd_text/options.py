@@ -1,0 +1,87 @@
+"""The shape of the text codec's model. A level is a preset of it. docs/text.md has each option."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from streamd.sdk import Level, Options
+
+_MIB = 1 << 20
+_WINDOW = 16 * _MIB
+
+LONGEST_RECORD = _MIB
+"""A longer line is cut, so that its pieces can go to several cores."""
+
+
+class TextOptions(Options, frozen=True):
+    model: Literal["quick", "mix", "network"]
+    table_bits: Annotated[int, Meta(ge=16, le=30)]
+    contexts: Annotated[int, Meta(ge=1, le=48)]
+    guesses: Annotated[int, Meta(ge=1, le=15)]
+    mixers: Literal[4, 8, 12]
+    sure_bits: Annotated[int, Meta(ge=2, le=30)]
+    units: Annotated[int, Meta(ge=0, le=512, multiple_of=32)]
+    taps: Annotated[int, Meta(ge=0, le=512, multiple_of=32)]
+    every: Annotated[int, Meta(ge=1, le=256)]
+    replay: Annotated[int, Meta(ge=0, le=256)]
+    rate: Annotated[float, Meta(ge=1e-6, le=0.1)]
+    weights: Annotated[str, Meta(pattern=r"\A([0-9a-f]{8})?\Z")]
+
+    def __post_init__(self) -> None:
+        if self.model == "quick" and self.units:
+            raise ValueError("the quick model has no network: `units` needs `model=mix` or `model=network`")
+        if self.model == "network" and not self.units:
+            raise ValueError("`model=network` needs `units` above 0")
+
+
+_DEFAULT = TextOptions(
+    chunk_size=_MIB,
+    segment_size=8 * _MIB,
+    model="mix",
+    table_bits=25,
+    contexts=10,
+    guesses=5,
+    mixers=4,
+    sure_bits=8,
+    units=64,
+    taps=0,
+    every=8,
+    replay=0,
+    rate=0.003,
+    weights="ea0dfc8c",
+)
+PRESETS: dict[Level, TextOptions] = {
+    "fast": replace(_DEFAULT, model="quick", table_bits=22, units=0, weights=""),
+    "default": _DEFAULT,
+    "max": replace(
+        _DEFAULT,
+        segment_size=_WINDOW,
+        table_bits=28,
+        contexts=32,
+        guesses=15,
+        mixers=12,
+        sure_bits=12,
+        units=256,
+        taps=256,
+        every=1,
+        replay=32,
+        rate=0.0015,
+        weights="75f13d70",
+    ),
+}
+
+
+def memory_needed(options: TextOptions, size: int) -> int:
+    """A bound, which takes every context of every byte to be new. A byte takes up to three slots of each."""
+    chunk = min(size, max(options.chunk_size, 2 * LONGEST_RECORD))
+    needed = _MIB + min(size, _WINDOW) + 4 * chunk
+    if options.units:
+        needed += 3 * _MIB + 36 * options.units**2 + 19_000 * options.units
+    most = 1 << options.table_bits
+    if options.model == "quick":
+        needed += min(size * 4 * 3 * 256, most) * 5 // 4
+    if options.model == "mix":
+        mixer_sets = (options.mixers**2 * (options.contexts + 2 * options.guesses + 32)) << 9
+        needed += 2 * _MIB + mixer_sets + min(size * options.contexts * 3 * 86, most) * 8 // 7
+    return needed
