@@ -57,12 +57,16 @@ INLINE uint64_t code_bits(Coder *coder, uint64_t value, int bits) {
   return coded;
 }
 
-// A value below `total`, all equally likely.
+// A value below `total`, all equally likely. Here `total` is at most 2^20.
+INLINE uint32_t code_below(Coder *coder, uint32_t value, uint32_t total, bool decoding) {
+  uint64_t unit = coder->range / total;
+  if (decoding) value = MIN(coder->low / unit, total - 1);
+  coder_narrow(coder, unit * value, unit, decoding);
+  return value;
+}
 INLINE uint64_t code_uniform(Coder *coder, uint64_t value, uint64_t total) {
   int low_bits = MAX(bit_length(total) - 20, 0);
-  uint64_t high_total = ((total - 1) >> low_bits) + 1, unit = coder->range / high_total;
-  uint64_t high = coder->decoding ? MIN(coder->low / unit, high_total - 1) : value >> low_bits;
-  coder_narrow(coder, unit * high, unit, coder->decoding);
+  uint64_t high = code_below(coder, value >> low_bits, ((total - 1) >> low_bits) + 1, coder->decoding);
   return high << low_bits | code_bits(coder, value, low_bits);
 }
 

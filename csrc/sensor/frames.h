@@ -33,10 +33,10 @@ INLINE int code_frame_kind(Coder *coder, Frames *frames, int kind) {
   return code_flag(coder, &frames->earlier[step], kind == FRAME_BACK) ? FRAME_BACK : FRAME_REPEAT;
 }
 
-// Lags are from FRAME to `reach`.
+
 INLINE uint32_t code_lag(Coder *coder, uint32_t lag, uint32_t reach) {
-  require(reach >= FRAME);
-  return FRAME + code_uniform(coder, lag - FRAME, reach - FRAME + 1);
+  require(reach > FRAME);
+  return FRAME + 1 + code_uniform(coder, lag - FRAME - 1, reach - FRAME);
 }
 
 INLINE float energy_of(Lanes frame) {
@@ -69,14 +69,14 @@ static uint32_t closest_lag(const Lanes *frame, const float *now, uint32_t reach
   }
   int best = 0;
   FOR_LANES (lane) best = least.lane[lane] < least.lane[best] ? lane : best;
-  return MAX(lags.word[best], FRAME);
+  return MAX(lags.word[best], FRAME + 1);
 }
 
 // Chooses the match of a frame with these errors, and sets `lag` for another one. `usual` is the size of
 // errors.
 static int choose_match(Frames *frames, const Lanes *errors, const float *now, uint32_t reach, float usual,
                         uint32_t *lag) {
-  const float gain = TUNE(17, 0.7f), noise = FRAME * (TUNE(18, 0.5f) * usual * usual + TUNE(19, 0.03f));
+  const float gain = TUNE(17, 0.7f), noise = FRAME * (TUNE(18, 0.5f) * usual * usual + TUNE(19, 0.06f));
   float energy = energy_of(*errors);
   // Sizes in bits, but for a constant.
   float alone = FRAME / 2 * log2_of(energy + noise), same = alone + 99;

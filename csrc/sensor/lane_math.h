@@ -25,7 +25,12 @@ typedef float Quad __attribute__((vector_size(16)));
 
 INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 INLINE Floats magnitudes(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
-INLINE float within(float x, float low, float high) { return x > low ? x < high ? x : high : low; }
+INLINE float within(float x, float low, float high) {
+  x = x > low ? x : low;
+  return x < high ? x : high;
+}
+
+INLINE Floats load_floats(const float *at) { return (Floats)load_bytes(at); }
 
 INLINE Lanes load_lanes(const float *at) {
   Lanes lanes;
@@ -66,11 +71,6 @@ INLINE void add_scaled(float *to, const float *from, float factor, int count) {
     store_bytes(to + i, (Bytes)((Floats)load_bytes(to + i) + (Floats)load_bytes(from + i) * factor));
 }
 
-INLINE void set_lane(Lanes *x, int lane, float value) {
-  int p = lane / WIDTH;
-  x->i[p] = choose(LANE_INDEX.i[p] == lane, (Ints)floats(value), x->i[p]);
-}
-
 // Moves every value one lane down, and puts `value` in the last.
 #define NEXT_ELEMENT(i, _) (i) + 1
 INLINE void lanes_push(Lanes *x, float value) {
@@ -95,12 +95,8 @@ INLINE void lanes_accumulate(Lanes *x) {
   }
 }
 
-// Within 0.3%, and rising throughout.
-INLINE Floats fine_exp2(Floats x) {
-  Ints bits = to_ints(floats_within(x, 60.f) * (float)(1 << 23)) + (127 << 23);
-  Floats fraction = to_floats(bits & 0x7FFFFF) * (1.f / (1 << 23));
-  return (Floats)(bits & ~0x7FFFFF) * (1.f + fraction * (0.66f + 0.34f * fraction));
-}
+// The inverse of `rough_log2`, for magnitudes up to 120.
+INLINE Floats quick_exp2(Floats x) { return (Floats)(to_ints(x * (float)(1 << 23)) + (127 << 23)); }
 
-INLINE float exp2_of(float x) { return fine_exp2(floats(x))[0]; }
+INLINE float exp2_of(float x) { return quick_exp2(floats(x))[0]; }
 INLINE float log2_of(float x) { return fine_log2(floats(x))[0]; }

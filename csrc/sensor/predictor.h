@@ -9,12 +9,12 @@
 enum { SHORT_MEMORY, LONG_MEMORY, MEMORIES, KEPT_CHANGES = 64 };
 
 // The inputs of the second stage.
-enum { ECHO_BEFORE, ECHO_AT, ECHO_AFTER, ECHO_FILTER };
+enum { ECHO_BEFORE, ECHO_AT, ECHO_AFTER, ECHO_FILTER, ECHOES };
 
 typedef struct {
   Moments moments[MEMORIES];
   Terms fits[MEMORIES], weights;  // the last is a blend of the two
-  Quad echo_products, echo_squares, echo_weights;
+  float echo_products[ECHOES], echo_squares[ECHOES], echo_weights[ECHOES];
   float blend_product, blend_square, blend;
   float filter_energy;
   uint32_t unfitted[MEMORIES];  // samples since each fit
@@ -22,10 +22,17 @@ typedef struct {
   float filter_gain;
 } Predictor;
 
+// What is known of a frame before its first value, and then what its values teach.
+typedef struct {
+  Terms samples[FRAME];
+  Lanes outside;  // the first stage's guess, but for the last 15 changes and the level
+  Lanes echoes[ECHOES], echo;
+} Outlook;
+
 // The inputs that are known for a whole frame ahead: other channels, then older changes of this one.
-INLINE void gather_outside(Terms *samples, const Trace *others, int other_count, uint32_t at,
-                           const float *changes) {
-  Lanes inputs[LANES], rows[LANES];
+INLINE void gather_outside(const Predictor *predictor, Outlook *outlook, const Trace *others, int other_count,
+                           uint32_t at, const float *changes) {
+  Lanes inputs[LANES], rows[LANES], sum = {0};
   int count = 0;
   FOR_EACH (i, other_count) {
     inputs[count++] = load_lanes(others[i].changes + at);
@@ -35,21 +42,66 @@ INLINE void gather_outside(Terms *samples, const Trace *others, int other_count,
     inputs[count++] = load_lanes(others[i].changes + at + 1);
   }
   for (int lag = FRAME; count < LANES - 1; lag++) inputs[count++] = load_lanes(changes - lag);
-  inputs[count] = (Lanes){0};
+  FOR_EACH (i, LANES - 1) FOR_PARTS (p) sum.f[p] += inputs[i].f[p] * predictor->weights.terms[LANES + i];
+  outlook->outside = sum;
+  inputs[LANES - 1] = (Lanes){0};
   transpose(rows, inputs);
-  FOR_LANES (i) samples[i].halves[1] = rows[i];
+  FOR_LANES (i) outlook->samples[i].halves[1] = rows[i];
 }
 
-// `recent` has the last 16 changes. The oldest gives way to the level.
-INLINE float first_guess(const Predictor *predictor, Terms *sample, Lanes recent, float level) {
-  set_lane(&recent, 0, level);
-  sample->halves[0] = recent;
-  Lanes products;
-  FOR_PARTS (p)
-    products.f[p] = recent.f[p] * predictor->weights.halves[0].f[p] +
-                    sample->halves[1].f[p] * predictor->weights.halves[1].f[p];
-  return within(lanes_sum(&products), -4e18f, 4e18f);
+// `errors` points to the frame's place among the first stage's errors. The filter's last weights are for
+// errors within the frame, and are left to `near_echo`.
+INLINE void gather_echoes(const Predictor *predictor, Outlook *outlook, const float *errors, uint32_t lag,
+                          const float *filter, int taps) {
+  enum { SUMS = 4 };
+  Lanes sums[SUMS] = {0};
+  for (int tap = 0; tap < taps - LANES; tap += SUMS)
+    _Pragma("GCC unroll 4") FOR_EACH (i, SUMS) add_scaled(sums[i].real, errors - taps - 1 + tap + i, filter[tap + i], LANES);
+  FOR_PARTS (p) {
+    Floats sum = (sums[0].f[p] + sums[1].f[p]) + (sums[2].f[p] + sums[3].f[p]);
+    outlook->echoes[ECHO_FILTER].f[p] = floats_if(magnitudes(sum) < 1e17f, sum);
+  }
+  outlook->echo = (Lanes){0};
+  FOR_EACH (i, ECHOES) {
+    if (i < ECHO_FILTER) outlook->echoes[i] = lag ? load_lanes(errors - lag - ECHO_AT + i) : (Lanes){0};
+    add_scaled(outlook->echo.real, outlook->echoes[i].real, predictor->echo_weights[i], LANES);
+  }
 }
+
+// A channel's last changes while a frame is coded. All but the newest are weighed one value ahead, so that
+// little work waits for it.
+typedef struct {
+  Lanes recent, older_weights, errors;
+  float older, last;
+} Window;
+
+INLINE Window open_window(const Predictor *predictor, const float *changes, const float *errors) {
+  Window window = {load_lanes(changes - FRAME), .errors = load_lanes(errors - LANES - 1), .last = changes[-1]};
+  for (int i = 2; i < LANES; i++) window.older_weights.real[i] = predictor->weights.terms[i - 1];
+  window.older = dot(changes - FRAME - 1, window.older_weights.real, LANES);
+  return window;
+}
+
+// Also fills in the sample, where the level takes the place of the oldest change.
+INLINE float first_guess(const Predictor *predictor, Outlook *outlook, int place, Window *window, float level) {
+  const float *weights = predictor->weights.terms;
+  float guess = outlook->outside.real[place] + window->older + weights[LANES - 1] * window->last + weights[0] * level;
+  window->older = dot(window->recent.real, window->older_weights.real, LANES);
+  outlook->samples[place].halves[0] = window->recent;
+  outlook->samples[place].terms[0] = level;
+  return guess;
+}
+
+// Completes the filter's echo. `errors` points to the value's place.
+INLINE void near_echo(const Predictor *predictor, Outlook *outlook, int place, Window *window, const float *errors,
+                      const float *last_weights) {
+  float echo = within(dot(window->errors.real, last_weights, LANES), -1e17f, 1e17f);
+  outlook->echoes[ECHO_FILTER].real[place] += echo;
+  outlook->echo.real[place] += echo * predictor->echo_weights[ECHO_FILTER];
+  lanes_push(&window->errors, errors[-1]);
+}
+
+INLINE void push_change(Window *window, float change) { lanes_push(&window->recent, window->last = change); }
 
 INLINE float next_level(float level, float change) { return (level + change) * TUNE(9, 0.99f) + 1e-9f; }
 
@@ -57,8 +109,8 @@ static void fit_predictor(Predictor *predictor, int memory, int other_count) {
   Terms doubts;
   int outside = 2 * other_count + 2 * MIN(other_count, 2);
   FOR_LANES (i) {
-    doubts.terms[i] = TUNE(10, 1.f) * (i ? LANES - i : 2);
-    doubts.terms[LANES + i] = i < outside ? TUNE(11, 3.f) : TUNE(10, 1.f) * (LANES + i - outside);
+    doubts.terms[i] = TUNE(10, 0.25f) * (i ? LANES - i : 2);
+    doubts.terms[LANES + i] = i < outside ? TUNE(11, 0.75f) : TUNE(10, 0.25f) * (LANES + i - outside);
   }
   solve_moments(&predictor->moments[memory], &doubts, &predictor->fits[memory]);
   predictor->unfitted[memory] = 0;
@@ -96,12 +148,35 @@ static void predictor_learn(Predictor *predictor, const Terms *samples, int coun
   }
 }
 
-// Each input gets the weight that best explains what the others leave. All is in units of the spread.
-INLINE void echoes_learn(Predictor *predictor, Quad inputs, float error) {
-  Quad kept = 1 - (Quad)((inputs != 0) & (__typeof__(inputs != 0))(Quad){TUNE(16, 0.003f), TUNE(16, 0.003f),
-                                                                         TUNE(16, 0.003f), 0.002f});
-  predictor->echo_products =
-      predictor->echo_products * kept + inputs * (error + predictor->echo_weights * inputs);
-  predictor->echo_squares = predictor->echo_squares * kept + inputs * inputs;
-  predictor->echo_weights = predictor->echo_products / (predictor->echo_squares + 20);
+// Each echo gets the weight that best explains what the others leave. `weights` are those of the values.
+static void echoes_learn(Predictor *predictor, const Outlook *outlook, const Lanes *misses, const Lanes *weights,
+                         int count, int first, int end) {
+  for (int i = first; i < end; i++) {
+    Lanes inputs, errors;
+    FOR_PARTS (p) {
+      inputs.f[p] = floats_within(outlook->echoes[i].f[p] * weights->f[p], 100);
+      errors.f[p] = floats_within(misses->f[p] * weights->f[p], 100) + inputs.f[p] * predictor->echo_weights[i];
+    }
+    float kept = 1 - count * TUNE(16, 0.00025f);
+    predictor->echo_products[i] = predictor->echo_products[i] * kept + dot(inputs.real, errors.real, LANES) + 1e-9f;
+    predictor->echo_squares[i] = predictor->echo_squares[i] * kept + dot(inputs.real, inputs.real, LANES) + 1e-9f;
+    predictor->echo_weights[i] = within(predictor->echo_products[i] / (predictor->echo_squares[i] + 20), -4, 4);
+  }
+}
+
+// One step of normalised least mean squares for each value of a frame.
+static void filter_learn(float *filter, int taps, const float *errors, const Outlook *outlook, const Lanes *scales) {
+  const float *inputs = errors - taps - 1;
+  float rate = TUNE(23, 0.02f) / (dot(inputs, inputs, taps) + 1), limit = 0.1f * __builtin_sqrtf(rate);
+  Lanes steps = load_lanes(errors);
+  FOR_PARTS (p) {
+    Floats miss = steps.f[p] - outlook->echoes[ECHO_FILTER].f[p];
+    Ints size = ints_min((Ints)magnitudes(miss), (Ints)(4 * scales->f[p]));
+    steps.f[p] = floats_within((Floats)(size | ((Ints)miss & INT32_MIN)) * rate, limit);
+  }
+  for (int tap = 0; tap < taps; tap += LANES) {
+    Lanes sum = load_lanes(filter + tap);
+    _Pragma("GCC unroll 16") FOR_EACH (i, FRAME) add_scaled(sum.real, inputs + tap + i, steps.real[i], LANES);
+    store_lanes(filter + tap, &sum);
+  }
 }

@@ -56,8 +56,8 @@ INLINE float follow_change(SignalModel *model, int64_t change) {
   float size = change - model->stride;
   model->steady = change == model->last_change;
   model->value += model->last_change = change;
-  model->last_move = change ? change : model->last_move;
-  model->quiet = change ? 0 : model->quiet + 1;
+  model->last_move = change | (model->last_move & -(int64_t)!change);
+  model->quiet = (model->quiet + 1) & -!change;
   model->stillness = model->stillness << 1 | !change;
   model->level = next_level(model->level, size);
   return size;
@@ -73,131 +73,175 @@ INLINE void notice_stride(SignalModel *model, int64_t change) {
   model->level = 0;
 }
 
-INLINE void choose_rows(const Pass *pass, uint32_t at, int place, int jump, Expectation *expected) {
-  const SignalModel *model = pass->model;
-  int *rows = expected->rows, others = 0;
-  rows[0] = BY_SCALE + (jump ? 11 + jump : (int)within(1.5f * model->spread.log_scale + 5, 0, 11));
-  rows[1] = BY_SYMBOL + model->symbol;
-  rows[2] = BY_HISTORY + (model->stillness & 7);
-  rows[3] = BY_GUESS + (int)within(expected->guess / MAX(0.5f * expected->scale, 0.1f) + 6.5f, 0, 12);
-  if (pass->other_count) {
-    const Trace *first = pass->others, *second = first + (pass->other_count > 1);
-    float surprise = first->surprises[at];
-    others = 4 * ((surprise > 0.7f) + (surprise > 3)) + 2 * !first->changes[at] + !second->changes[at];
+// What is known ahead about how large a frame's errors will be.
+typedef struct {
+  Lanes hints[HINTS];
+  Lanes widening;  // their sum, in the logarithm of the scale
+  Lanes rows;      // the context that the other channels give
+} Omens;
+
+static void gather_omens(const Pass *pass, uint32_t start, int count, bool matched, const Outlook *outlook, Omens *omens) {
+  const Spread *spread = &pass->model->spread;
+  const Trace *first = pass->others, *second = first + (pass->other_count > 1);
+  memset(omens, 0, sizeof *omens);
+  FOR_EACH (i, pass->series->jumps ? count : 0) omens->hints[HINT_JUMP].real[i] = pass->series->jumps[start + i].kind;
+  FOR_PARTS (p) {
+    uint32_t at = start + p * WIDTH;
+    omens->rows.i[p] = ints(BY_OTHERS);
+    if (matched) {
+      const Lanes *echoes = outlook->echoes;
+      Floats size = (magnitudes(echoes[ECHO_BEFORE].f[p]) + magnitudes(echoes[ECHO_AFTER].f[p])) / 4 + magnitudes(echoes[ECHO_AT].f[p]) / 2;
+      omens->hints[HINT_MATCH].f[p] = floats_within(rough_log2(size * exp2_of(-spread->log_base) + 0.25f), 12);
+    }
+    if (pass->other_count) {
+      Floats surprise = load_floats(first->surprises + at);
+      omens->hints[HINT_OTHER].f[p] = rough_log2(surprise + 0.25f);
+      omens->hints[HINT_SECOND].f[p] = rough_log2(load_floats(second->surprises + at) + 0.25f);
+      omens->hints[HINT_AHEAD].f[p] = rough_log2(load_floats(first->surprises + at + 1) + 0.25f);
+      omens->rows.i[p] -= 4 * ((surprise > 0.7f) + (surprise > 3)) + 2 * (load_floats(first->changes + at) == 0) + (load_floats(second->changes + at) == 0);
+    }
+    FOR_EACH (i, HINTS) omens->widening.f[p] += omens->hints[i].f[p] * spread->hint_weights[i];
   }
-  rows[4] = BY_OTHERS + others;
-  // A new frame has a change somewhere, so its last quiet values are less likely than they seem.
-  bool overdue = place > FRAME - 5 && model->quiet >= (uint32_t)place;
-  rows[5] = BY_QUIET + (overdue ? 12 + FRAME - 1 - place
-                                : 2 * MIN(bit_length(model->quiet), 5) + (model->last_move > 0));
-  rows[6] = BY_VALUE + (model->value & 31);
 }
 
-INLINE void code_new_frame(Pass *pass, uint32_t start, int count, uint32_t lag, Terms *samples,
-                           bool decoding) {
+INLINE void choose_rows(const SignalModel *model, int place, int *rows) {
+  rows[0] = BY_SYMBOL + model->symbol;
+  rows[1] = BY_HISTORY + (model->stillness & 7);
+  // A new frame has a change somewhere, so its last quiet values are less likely than they seem.
+  bool overdue = (place > FRAME - 5) & (model->quiet >= (uint32_t)place);
+  int quiet = 2 * MIN(bit_length(2 * (uint64_t)model->quiet + 1) - 1, 5) + (model->last_move > 0);
+  rows[2] = BY_QUIET + (UNLIKELY(overdue) ? 12 + FRAME - 1 - place : quiet);
+  rows[3] = BY_VALUE + (model->value & (VALUE_ROWS - 1));
+}
+
+// How a frame's values came out. Lanes past its end are 0.
+typedef struct {
+  Lanes scales, misses;
+  SpreadSlopes slopes;
+} Results;
+
+INLINE void code_values(Pass *pass, uint32_t start, int count, int taps, Outlook *outlook, const Omens *omens,
+                        Results *results, bool decoding) {
   SignalModel *model = pass->model;
-  Predictor *predictor = &model->predictor;
   Spread *spread = &model->spread;
-  Series *series = pass->series;
-  int taps = predictor->filter_rest ? 0 : pass->coding->options.taps;
-  float *filter = (float *)(model + 1), filter_step = 0;
-  if (taps)
-    filter_step = TUNE(23, 0.02f) / (dot(pass->errors + start - taps, pass->errors + start - taps, taps) + 1);
-  float most_step = __builtin_sqrtf(filter_step) * 0.1f;
-  Lanes recent = load_lanes(pass->changes + start - FRAME);
+  Series series = *pass->series;
+  Window window = open_window(&model->predictor, pass->changes + start, pass->errors + start);
+  float youth = 1 / (float)(int64_t)(model->age + count / 2 + 1);
+  Expectation expected = {.rate = TUNE(6, 0.016f) + TUNE(7, 1.0f) * __builtin_sqrtf(youth),
+                          .pace = TUNE(8, 0.004f) + youth / 2,
+                          .context = pass->context};
   FOR_EACH (i, count) {
     uint32_t at = start + i;
-    int jump = series->jumps ? series->jumps[at].kind : JUMP_NONE;
+    int jump = series.jumps ? series.jumps[at].kind : JUMP_NONE;
     if (UNLIKELY(jump)) {
-      recent = (Lanes){.real[LANES - 1] = series->jumps[at].change - (float)model->stride};
-      model->last_change = model->last_move = rounded(series->jumps[at].change);
-      model->level = 0;
+      window.recent = (Lanes){0};
+      window.older = model->level = 0;
+      push_change(&window, series.jumps[at].change - (float)model->stride);
+      model->last_change = model->last_move = rounded(series.jumps[at].change);
     }
-    series->trace.levels[at] = model->level;
-    float first = first_guess(predictor, &samples[i], recent, model->level), *errors = pass->errors + at;
-    Quad echoes = {0};
-    if (lag) echoes = (Quad){errors[-(int)lag - 1], errors[-(int)lag], errors[1 - (int)lag]};
-    if (taps) echoes[ECHO_FILTER] = within(dot(errors - taps - 1, filter, taps), -4e18f, 4e18f);
-    Quad echoed = echoes * predictor->echo_weights;
+    series.trace.levels[at] = model->level;
+    if (taps) near_echo(&model->predictor, outlook, i, &window, pass->errors + at, (float *)(model + 1) + taps - LANES);
+    float first = first_guess(&model->predictor, outlook, i, &window, model->level);
+    float guess = expected.guess = within(first + outlook->echo.real[i], -4e18f, 4e18f);
+    float log_scale = within(spread->log_scale + omens->widening.real[i], -TUNE(49, 2.05f), 58), usual = exp2_of(log_scale);
+    float for_error = spread->of_error * spread->error, for_guess = spread->of_guess * magnitude(guess);
+    float scale = expected.scale = usual + for_error + for_guess;
+    Lanes inputs = spread->inputs;
+    advance_spread(spread, window.last, ++model->age > 400 ? 0 : 1 / (float)(int64_t)model->age);
 
-    float guess = within(first + ((echoed[0] + echoed[1]) + (echoed[2] + echoed[3])), -4e18f, 4e18f);
-
-    Lanes hints = {0};
-    set_lane(&hints, HINT_GUESS, magnitude(guess));
-    set_lane(&hints, HINT_CHANGE, magnitude(recent.real[LANES - 1]));
-    set_lane(&hints, HINT_MATCH,
-             lag ? (magnitude(echoes[ECHO_BEFORE]) + magnitude(echoes[ECHO_AFTER])) / 4 +
-                       magnitude(echoes[ECHO_AT]) / 2
-                 : 0.75f * spread->base);
-    set_lane(&hints, HINT_JUMP, spread->base * (0.75f + 3 * jump));
-    set_lane(&hints, HINT_LAST, spread->scale);
-    if (pass->other_count) {
-      set_lane(&hints, HINT_OTHER, spread->base * pass->others[0].surprises[at]);
-      set_lane(&hints, HINT_AHEAD, spread->base * pass->others[0].surprises[at + 1]);
-      set_lane(&hints, HINT_SECOND, spread->base * pass->others[pass->other_count > 1].surprises[at]);
-    }
-    predict_spread(spread, &hints);
-
-    Expectation expected = {.guess = guess,
-                            .scale = spread->scale,
-                            .origin = model->stride,
-                            .exacts = {0, model->last_change, -model->last_move},
-                            .youth = 1 / (float)(int64_t)++model->age,
-                            .context = pass->context};
-    choose_rows(pass, at, count == FRAME ? i : 0, jump, &expected);
-    Outcome outcome =
-        code_change(pass->coding, &model->distribution, &expected, &series->changes[at], decoding);
+    expected.origin = model->stride;
+    expected.exacts[1] = model->last_change, expected.exacts[2] = -model->last_move;
+    choose_rows(model, count == FRAME ? i : 0, expected.rows);
+    expected.rows[4] = omens->rows.lane[i];
+    expected.rows[5] = BY_SCALE + (jump ? 11 + jump : (int)within(1.5f * log_scale + 5, 0, 11));
+    expected.rows[6] = BY_GUESS + (int)within(guess * (1 / MAX(TUNE(51, 0.6f) * usual, TUNE(52, 0.1f))) + 6.5f, 0, 12);
+    int64_t coded = decoding ? 0 : series.changes[at];
+    Outcome outcome = code_change(pass->coding, &model->distribution, &expected, &coded, decoding);
     model->symbol = outcome.symbol;
-    notice_stride(model, series->changes[at]);
-    float change = pass->changes[at] = follow_change(model, series->changes[at]), error = change - guess;
-    series->trace.changes[at] = change;
-    // A leap to another level says nothing about what follows, so the channel's own history leaves it out.
-    if (UNLIKELY(magnitude(error) > TUNE(41, 40) * (spread->scale + spread->errors.real[5] + 0.5f) &&
-                 model->age > 4))
-      pass->changes[at] = change = first = model->level = 0;
-    lanes_push(&recent, change);
-    *errors = within(change - first, -1e17f, 1e17f);
+    notice_stride(model, series.changes[at] = coded);
+    float change = series.trace.changes[at] = follow_change(model, coded), miss = change - guess;
 
-    float scale = spread->scale + TUNE(24, 0.15f), surprise = MIN(magnitude(error) / scale, 1e4f);
-    series->trace.surprises[at] = MIN(surprise, 30);
-    spread_learn(spread, magnitude(error), outcome.slope, outcome.share, expected.youth);
+    spread->error = magnitude(miss);
+    spread->share = outcome.share;
+    // A leap to another level says nothing about what follows, so the channel's own history leaves it out.
+    float leap = TUNE(41, 40) * (scale + spread->means.real[SLOWEST_ERRORS] + 0.5f);
+    if (UNLIKELY(spread->error > leap && model->age > 4)) spread->error = leap, change = first = model->level = 0;
+    push_change(&window, pass->changes[at] = outlook->samples[i].terms[TARGET] = change);
+    pass->errors[at] = within(change - first, -1e17f, 1e17f);
+
+    results->scales.real[i] = scale + TUNE(24, 0.3f);
+    results->misses.real[i] = miss;
+    float slope = outcome.share * MIN(outcome.slope, TUNE(0, 5.0f)) / scale;
+    SpreadSlopes *slopes = &results->slopes;
+    add_scaled(slopes->of_weights.real, inputs.real, slopes->of_values.real[i] = slope * usual, LANES);
+    slopes->of_error += slope * for_error;
+    slopes->of_guess += slope * for_guess;
+  }
+}
+
+// The bits that the match saved.
+static float match_earnings(const Predictor *predictor, const Outlook *outlook, const Results *results) {
+  Lanes gains;
+  FOR_PARTS (p) {
+    Floats unit = 1 / (results->scales.f[p] + 1e-9f), miss = results->misses.f[p];
+    Floats without = miss + outlook->echo.f[p] - outlook->echoes[ECHO_FILTER].f[p] * predictor->echo_weights[ECHO_FILTER];
+    Floats gain = bell_fall(magnitudes(floats_within(without * unit, 1e4f))) - bell_fall(magnitudes(floats_within(miss * unit, 1e4f)));
+    gains.f[p] = floats_if(results->scales.f[p] > 0, gain);
+  }
+  return lanes_sum(&gains);
+}
+
+static void learn_from_frame(Pass *pass, uint32_t start, int count, bool matched, int taps, Outlook *outlook,
+                             const Results *results) {
+  SignalModel *model = pass->model;
+  Lanes errors = load_lanes(pass->errors + start), weights, echo_weights, surprises;
+  FOR_PARTS (p) {
     // Outliers count for less, as they would under a distribution with heavy tails. So does what only a match
     // could foresee.
-    float echo = guess - first;
-    float weight =
-        1 / __builtin_sqrtf(2.5f * scale * scale + TUNE(26, 0.2f) * *errors * *errors + 3 * echo * echo);
-    set_lane(&samples[i].halves[1], LANES - 1, change);
-    FOR_EACH (half, 2)
-      FOR_PARTS (p) samples[i].halves[half].f[p] = floats_within(samples[i].halves[half].f[p] * weight, 1e6f);
-    if (taps) {
-      float miss = within(*errors - echoes[ECHO_FILTER], -4 * scale, 4 * scale);
-      add_scaled(filter, errors - taps - 1, within(miss * filter_step, -most_step, most_step), taps);
-    }
-    if (!decoding && lag) {
-      float without = (error + echoed[ECHO_BEFORE] + echoed[ECHO_AT] + echoed[ECHO_AFTER]) / scale;
-      model->frames.earned += 1.44f * (__builtin_sqrtf(4 + MIN(without * without, 1e8f)) -
-                                       __builtin_sqrtf(4 + surprise * surprise));
-    }
-    if (lag || taps) {
-      weight = 1 / (scale * __builtin_sqrtf(2.5f + 0.2f * surprise * surprise));
-      FOR_EACH (e, 4) echoes[e] = within(echoes[e] * weight, -100, 100);
-      echoes_learn(predictor, echoes, within(error * weight, -100, 100));
-    }
+    Ints is_value = LANE_INDEX.i[p] < count;
+    Floats unit = 1 / (results->scales.f[p] + 1e-9f), surprise = floats_within(magnitudes(results->misses.f[p] * unit), 1e4f);
+    Floats error = floats_within(errors.f[p] * unit, 1e9f), echo = floats_within(outlook->echo.f[p] * unit, 1e9f);
+    weights.f[p] = unit * rough_inverse_root(2.5f + TUNE(26, 0.2f) * error * error + 3 * echo * echo);
+    echo_weights.f[p] = floats_if(is_value, unit * rough_inverse_root(2.5f + 0.2f * surprise * surprise));
+    surprises.f[p] = floats_within(surprise, 30);
   }
+  store_lanes(pass->series->trace.surprises + start, &surprises);
+  FOR_EACH (i, count)
+    FOR_EACH (half, 2) FOR_PARTS (p) {
+      Floats *terms = &outlook->samples[i].halves[half].f[p];
+      *terms = floats_within(*terms * weights.real[i], 1e6f);
+    }
+  if (matched && !pass->coding->decoding) model->frames.earned += match_earnings(&model->predictor, outlook, results);
+  if (taps) filter_learn((float *)(model + 1), taps, pass->errors + start, outlook, &results->scales);
+  echoes_learn(&model->predictor, outlook, &results->misses, &echo_weights, count, matched ? 0 : ECHO_FILTER, taps ? ECHOES : ECHO_FILTER);
+  predictor_learn(&model->predictor, outlook->samples, count, pass->other_count, pass->coding->options.refit, model->age);
+}
+
+INLINE void code_new_frame(Pass *pass, uint32_t start, int count, Outlook *outlook, bool decoding) {
+  SignalModel *model = pass->model;
+  uint32_t lag = model->frames.match ? model->frames.lag : 0;
+  int taps = model->predictor.filter_rest ? 0 : pass->coding->options.taps;
+  gather_echoes(&model->predictor, outlook, pass->errors + start, lag, (float *)(model + 1), taps);
+  Omens omens;
+  gather_omens(pass, start, count, lag, outlook, &omens);
+  Results results = {0};
+  code_values(pass, start, count, taps, outlook, &omens, &results, decoding);
+  spread_learn(&model->spread, &results.slopes, omens.hints, 1 / (float)(int64_t)model->age);
+  learn_from_frame(pass, start, count, lag, taps, outlook, &results);
 }
 
 // The first stage's errors, which the encoder can know ahead, as the weights change only between frames.
-static Lanes preview_errors(const Pass *pass, uint32_t start, Terms *samples) {
+static Lanes preview_errors(const Pass *pass, uint32_t start, const Outlook *outlook) {
   const SignalModel *model = pass->model;
-  Lanes errors, recent = load_lanes(pass->changes + start - FRAME);
-  float level = model->level;
+  float *changes = pass->changes + start, level = model->level;
+  Lanes errors, guesses = outlook->outside;
   FOR_EACH (i, FRAME) {
-    float change = pass->series->changes[start + i] - model->stride;
-    errors.real[i] =
-        within(change - first_guess(&model->predictor, &samples[i], recent, level), -1e17f, 1e17f);
-    lanes_push(&recent, change);
-    level = next_level(level, change);
+    changes[i] = pass->series->changes[start + i] - model->stride;
+    guesses.real[i] += model->predictor.weights.terms[0] * level;
+    level = next_level(level, changes[i]);
   }
+  for (int i = 1; i < LANES; i++) add_scaled(guesses.real, changes - LANES + i, model->predictor.weights.terms[i], LANES);
+  FOR_PARTS (p) errors.f[p] = floats_within(load_floats(changes + p * WIDTH) - guesses.f[p], 1e17f);
   return errors;
 }
 
@@ -237,7 +281,7 @@ static int choose_kind(const Pass *pass, uint32_t start, int count, int64_t cour
 }
 
 // Codes the header of a frame, and returns its kind.
-INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Terms *samples) {
+INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Outlook *outlook) {
   Coding *coding = pass->coding;
   SignalModel *model = pass->model;
   Frames *frames = &model->frames;
@@ -254,12 +298,12 @@ INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Terms *sampl
   if (kind != FRAME_NEW)
     return copy_frame(pass, start, count, kind == FRAME_BACK ? frames->lag : 0, course), kind;
 
-  gather_outside(samples, pass->others, pass->other_count, start, pass->changes + start);
+  gather_outside(&model->predictor, outlook, pass->others, pass->other_count, start, pass->changes + start);
   if (count < FRAME) return kind;
   int match = MATCH_NONE, before = frames->match;
   if (!coding->decoding) {
-    Lanes errors = preview_errors(pass, start, samples);
-    match = choose_match(frames, &errors, pass->errors + start, reach, model->spread.errors.real[5], &lag);
+    Lanes errors = preview_errors(pass, start, outlook);
+    match = choose_match(frames, &errors, pass->errors + start, reach, model->spread.means.real[SLOWEST_ERRORS], &lag);
   }
   frames->match = code_flag(coding->coder, &frames->matched[before], match != MATCH_NONE);
   if (frames->match && code_flag(coding->coder, &frames->rematched[before], match == MATCH_OTHER)) {
@@ -285,15 +329,14 @@ INLINE void code_frames(Pass *pass, FrameCounts *counts, bool decoding) {
   for (uint32_t start = 0; start < pass->series->count; start += FRAME) {
     int count = MIN(FRAME, pass->series->count - start), kind = FRAME_NEW;
     bool has_header = options->history && count >= SHORTEST_FRAME;
-    Terms samples[FRAME];
+    Outlook ahead, *outlook = &ahead;
     if (has_header) {
-      kind = code_frame_header(pass, start, count, samples);
+      kind = code_frame_header(pass, start, count, outlook);
     } else {
-      gather_outside(samples, pass->others, pass->other_count, start, pass->changes + start);
+      gather_outside(&model->predictor, outlook, pass->others, pass->other_count, start, pass->changes + start);
     }
     if (kind == FRAME_NEW) {
-      code_new_frame(pass, start, count, model->frames.match ? model->frames.lag : 0, samples, decoding);
-      predictor_learn(&model->predictor, samples, count, pass->other_count, options->refit, model->age);
+      code_new_frame(pass, start, count, outlook, decoding);
       review_filter(&model->predictor, model->frame_count);
     }
     if (has_header)

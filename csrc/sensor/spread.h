@@ -1,62 +1,65 @@
-// Predicts how large a channel's next error will be. It weighs the logarithms of recent errors at several
-// time scales against hints from the matched frame and the other channels, and learns those weights.
+// Predicts how large a channel's next error will be. It weighs the logarithms of recent errors at several time
+// scales against hints from the matched frame and the other channels, and learns those weights. That takes long,
+// so it runs one value ahead, and the very last error is only added on.
 #pragma once
 
 #include "lane_math.h"
 
-enum {
-  HINT_GUESS = 6,
-  HINT_MATCH,
-  HINT_OTHER,
-  HINT_SECOND,
-  HINT_AHEAD,
-  HINT_CHANGE,
-  HINT_JUMP,
-  HINT_LAST,
-  HINT_ONE
-};
+enum { SLOWEST_ERRORS = 5, MEAN_CHANGES, SPREAD_ONE = MEAN_CHANGES + 2 };
+enum { HINT_MATCH, HINT_OTHER, HINT_SECOND, HINT_AHEAD, HINT_JUMP, HINTS };
 
 typedef struct {
-  Lanes errors;  // running means
+  Lanes means;  // of errors and changes
   Lanes weights, inputs;
-  float base, log_base;    // a running geometric mean
-  float scale, log_scale;  // of the logistic distribution that is expected
+  float hint_weights[HINTS];
+  float of_error, of_guess;  // what the last error and the guess add
+  float log_base;            // a running geometric mean
+  float log_scale;           // for the next value
+  float error, share;        // of the last value, which the means do not hold yet
 } Spread;
 
+// Which way the weights should move, summed over a frame.
+typedef struct {
+  Lanes of_weights, of_values;
+  float of_error, of_guess;
+} SpreadSlopes;
+
 static void spread_init(Spread *spread) {
-  spread->weights = (Lanes){.real = {0.04f, 0.1f, 0.2f, 0.2f, 0.1f, [HINT_ONE] = -0.5f}};
-  spread->base = spread->scale = 1;
+  spread->weights = (Lanes){.real = {0.04f, 0.1f, 0.2f, 0.2f, 0.1f, [SPREAD_ONE] = -0.6f}};
+  spread->of_error = TUNE(42, 0.04f);
+  spread->of_guess = TUNE(43, 0.005f);
+  spread->error = spread->share = 1;
 }
 
-// `hints` holds sizes in the unit of the errors, in the lanes that have names.
-INLINE void predict_spread(Spread *spread, const Lanes *hints) {
+// Takes in the last value, and predicts for the one after the next. `youth` falls from 1 to 0.
+INLINE void advance_spread(Spread *spread, float change, float youth) {
+  static const Lanes rates = {.real = {1, 1 / 2.f, 1 / 5.f, 1 / 16.f, 1 / 64.f, 1 / 400.f, 1, 1 / 4.f}};
+  float floor = 0.25f * exp2_of(spread->log_base) + TUNE(50, 0.24f);
   Lanes products;
   FOR_PARTS (p) {
-    Floats sizes = spread->errors.f[p] + hints->f[p] + (0.25f * spread->base + 0.01f);
-    spread->inputs.f[p] = floats_within(rough_log2(sizes) - spread->log_base, 12);
+    Ints index = LANE_INDEX.i[p];
+    // An exact repeat says little about the other values.
+    Floats rate = (Floats)choose((index < 2) | (index > SLOWEST_ERRORS), rates.i[p], (Ints)(rates.f[p] * spread->share));
+    rate = (Floats)ints_max((Ints)rate, (Ints)floats(youth));
+    Floats size = (Floats)choose(index <= SLOWEST_ERRORS, (Ints)floats(spread->error), (Ints)floats(magnitude(change)));
+    spread->means.f[p] += rate * (size + 1e-3f - spread->means.f[p]);
+    Floats input = floats_within(rough_log2(spread->means.f[p] + floor) - spread->log_base, 12);
+    spread->inputs.i[p] = choose(index < SPREAD_ONE, (Ints)input, (index == SPREAD_ONE) & (Ints)floats(1));
+    products.f[p] = spread->inputs.f[p] * spread->weights.f[p];
   }
-  set_lane(&spread->inputs, HINT_ONE, 1);
-  FOR_PARTS (p) products.f[p] = spread->inputs.f[p] * spread->weights.f[p];
-  spread->log_scale = within(spread->log_base + lanes_sum(&products), -4, 58);
-  spread->scale = exp2_of(spread->log_scale);
+  spread->log_scale = spread->log_base + lanes_sum(&products);
+  float rate = MAX(spread->share * TUNE(4, 0.0156f), youth);
+  spread->log_base += rate * (rough_log2(floats(spread->error + floor))[0] - spread->log_base);
 }
 
-// `slope` is that of the error's log-likelihood. `share` is how far the error came from the distribution
-// and not from an exact repeat, and `youth` falls from 1 to 0.
-INLINE void spread_learn(Spread *spread, float error, float slope, float share, float youth) {
-  static const Lanes rates = {.real = {1, 1 / 2.f, 1 / 5.f, 1 / 16.f, 1 / 64.f, 1 / 400.f}};
-  float step =
-      share * within(slope, -1, TUNE(0, 2.5f)) * (TUNE(1, 0.0008f) + TUNE(2, 0.01f) * __builtin_sqrtf(youth));
-  error = youth > 0.3f ? error : MIN(error, TUNE(3, 48) * MAX(spread->scale, spread->base));
-  FOR_PARTS (p) {
-    Ints index = LANE_INDEX.i[p];
-    Floats rate = (Floats)choose(index < 2, rates.i[p], (Ints)(rates.f[p] * share));
-    rate += floats_if(index < HINT_GUESS, (1 - rate) * youth);
-
-    spread->errors.f[p] += rate * (error + 1e-3f - spread->errors.f[p]);
-    spread->weights.f[p] = floats_within(spread->weights.f[p] + spread->inputs.f[p] * step, 4);
+static void spread_learn(Spread *spread, const SpreadSlopes *slopes, const Lanes *hints, float youth) {
+  float rate = TUNE(1, 0.0008f) + TUNE(2, 0.01f) * __builtin_sqrtf(youth);
+  FOR_PARTS (p)
+    spread->weights.f[p] = floats_within(spread->weights.f[p] + floats_within(slopes->of_weights.f[p] * rate, TUNE(44, 0.03f)), 4);
+  FOR_EACH (i, HINTS) {
+    float step = within(rate * dot(hints[i].real, slopes->of_values.real, LANES), -0.05f, 0.05f);
+    spread->hint_weights[i] = within(spread->hint_weights[i] + step, -4, 4);
   }
-  float rate = MAX(share * TUNE(4, 1 / 16.f), youth);
-  spread->log_base += rate * (log2_of(error + 0.25f * spread->base + 0.02f) - spread->log_base);
-  spread->base = exp2_of(spread->log_base);
+  spread->of_error = within(spread->of_error * (1 + TUNE(45, 8) * rate * slopes->of_error), 0.001f, 0.5f);
+  spread->of_guess = within(spread->of_guess * (1 + TUNE(45, 8) * rate * slopes->of_guess), 1e-7f, 1);
 }
