@@ -16,7 +16,7 @@ typedef struct {
 } Tolerance;
 
 // The spacing is 0 if exact coding on the `natural` grid does as well.
-static Tolerance find_tolerance(const Coding *coding, const Grid *natural, double error, double largest,
+OUTLINE Tolerance find_tolerance(const Coding *coding, const Grid *natural, double error, double largest,
                                 int fineness) {
   Tolerance tolerance = {0};
   int size = coding->float_size;
@@ -138,7 +138,7 @@ typedef struct {
   bool copies;
 } Tactic;
 
-static void follow_tactic(const Coding *coding, const Tolerance *tolerance, Tactic tactic,
+OUTLINE void follow_tactic(const Coding *coding, const Tolerance *tolerance, Tactic tactic,
                           Latitude *latitude) {
   find_latitude(coding, tolerance, latitude);
   memset(latitude->lags, 0, (latitude->count / FRAME + 1) * sizeof *latitude->lags);

@@ -81,7 +81,7 @@ INLINE uint32_t recall_count(const Channel *channel) { return piece_size(channel
 
 INLINE int cache_bits_of(const Channel *channel) { return bit_length(channel->details.cache_mask); }
 
-static void move_to_grid(Channel *channel, const Grid *grid) {
+OUTLINE void move_to_grid(Channel *channel, const Grid *grid) {
   if (same_grid(&channel->grid, grid)) return;
   index_near(grid, grid_point(&channel->grid, channel->index) - grid->offset, &channel->index);
   FOR_EACH (i, recall_count(channel)) {
@@ -92,7 +92,7 @@ static void move_to_grid(Channel *channel, const Grid *grid) {
   channel->grid = *grid;
 }
 
-INLINE Details details_on(const Channel *channel, const Grid *grid) {
+OUTLINE Details details_on(const Channel *channel, const Grid *grid) {
   if (same_grid(&channel->grid, grid)) return channel->details;
   Details details = {0};
   index_near(grid, grid_point(&channel->grid, channel->index) - grid->offset, &details.index);
@@ -102,7 +102,7 @@ INLINE Details details_on(const Channel *channel, const Grid *grid) {
 
 static void code_plan(Coding *coding, Channels *channels, Channel *channel, Plan *plan) {
   bool changed = !same_grid(&plan->grid, &channel->grid) || plan->cache_bits != cache_bits_of(channel);
-  if (!code_flag(coding->coder, &channels->new_grid[!channel->count], changed)) return;
+  if (!code_decision(coding, &channels->new_grid[!channel->count], changed)) return;
   code_grid(coding, &plan->grid);
   int bits = code_at_most(coding, ABOUT_PLAN, 9, plan->cache_bits, MOST_CACHE_BITS);
   Details details = details_on(channel, &plan->grid);
@@ -157,7 +157,7 @@ static int scout_references(Coding *coding, const Channels *channels, Channel *c
 static void code_references(Coding *coding, Channels *channels, Channel *channel, uint32_t id) {
   uint32_t chosen[MOST_REFERENCES] = {0};
   int count = coding->decoding ? 0 : scout_references(coding, channels, channel, chosen);
-  if (!code_flag(coding->coder, &channels->new_references[!channel->count], count >= 0)) return;
+  if (!code_decision(coding, &channels->new_references[!channel->count], count >= 0)) return;
   channel->reference_count = code_at_most(coding, ABOUT_PLAN, 10, count, coding->options.references);
   FOR_EACH (i, channel->reference_count)
     channel->references[i] = id - code_signed(coding, ABOUT_PLAN, 11, (int32_t)(id - chosen[i]));
@@ -218,7 +218,7 @@ static void open_series(Coding *coding, Channel *channel, const Batch *batch) {
 }
 
 // An encoder has filled in the batch's indices. Returns how many values were strays.
-static uint32_t code_channel(Coding *coding, Channels *channels, Channel *channel, Batch *batch, Plan *plan,
+OUTLINE uint32_t code_channel(Coding *coding, Channels *channels, Channel *channel, Batch *batch, Plan *plan,
                              FrameCounts *frames) {
   Series *series = &channel->series;
   code_plan(coding, channels, channel, plan);
@@ -252,7 +252,7 @@ static uint32_t code_channel(Coding *coding, Channels *channels, Channel *channe
 
   if (!batch->numbers) return 0;
   require(channel->grid.float_size || !coding->float_size);
-  if (!code_flag(coding->coder, &channel->is_pure, plan->pure))
+  if (!code_decision(coding, &channel->is_pure, plan->pure))
     return code_details(coding, &channel->grid, &channel->details, batch->id, batch->indices, batch->numbers,
                         batch->count);
   if (coding->decoding)

@@ -21,34 +21,34 @@ typedef struct {
   NumberTrust trust[TOPICS];
 } Coding;
 
+// For what is decided once a block or a frame, where the size of the code counts for more than its speed.
+OUTLINE bool code_decision(Coding *coding, Flag *flag, bool bit) { return code_flag(coding->coder, flag, bit); }
+
 // Whether the stream can afford something that it could do without.
 INLINE bool has_room(const Coding *coding, size_t size) {
   return coding->heap.size + size + coding->options.state / 32 <= coding->options.state;
 }
 
 // The encoder's choice, if there is room for it.
-INLINE void *new_if_chosen(Coding *coding, Flag *flag, bool wanted, size_t size) {
-  if (!code_flag(coding->coder, flag, wanted && has_room(coding, size))) return NULL;
+OUTLINE void *new_if_chosen(Coding *coding, Flag *flag, bool wanted, size_t size) {
+  if (!code_decision(coding, flag, wanted && has_room(coding, size))) return NULL;
   require(has_room(coding, size));
   return heap_new(&coding->heap, size);
 }
 
-INLINE uint64_t code_count(Coding *coding, int topic, uint32_t context, uint64_t count) {
-  return code_number(coding->coder, coding->nodes, &coding->trust[topic], hash_pair(topic, context), count);
-}
 
-INLINE uint32_t code_at_most(Coding *coding, int topic, uint32_t context, uint32_t count, size_t limit) {
+OUTLINE uint32_t code_at_most(Coding *coding, int topic, uint32_t context, uint32_t count, size_t limit) {
   return code_up_to(coding->coder, coding->nodes, &coding->trust[topic], hash_pair(topic, context), count,
                     limit);
 }
 
 // A symbol below 16.
-INLINE int code_choice(Coding *coding, int topic, uint32_t context, int symbol) {
+OUTLINE int code_choice(Coding *coding, int topic, uint32_t context, int symbol) {
   context = hash_pair(hash_pair(topic, context), 1);
   return code_nibble(coding->coder, coding->nodes, coding->trust[topic].depth, context, symbol);
 }
 
-INLINE uint64_t code_bits(Coder *coder, uint64_t value, int bits) {
+OUTLINE uint64_t code_bits(Coder *coder, uint64_t value, int bits) {
   uint64_t coded = 0;
   for (int part; bits; bits -= part) {
     part = MIN(bits, 20);
@@ -64,7 +64,7 @@ INLINE uint32_t code_below(Coder *coder, uint32_t value, uint32_t total, bool de
   coder_narrow(coder, unit * value, unit, decoding);
   return value;
 }
-INLINE uint64_t code_uniform(Coder *coder, uint64_t value, uint64_t total) {
+OUTLINE uint64_t code_uniform(Coder *coder, uint64_t value, uint64_t total) {
   int low_bits = MAX(bit_length(total) - 20, 0);
   uint64_t high = code_below(coder, value >> low_bits, ((total - 1) >> low_bits) + 1, coder->decoding);
   return high << low_bits | code_bits(coder, value, low_bits);

@@ -27,7 +27,7 @@ static uint32_t *sort_by_device(Scratch *scratch, const Vocabulary *vocabulary, 
   return order;
 }
 
-static uint32_t *deal_cells(Scratch *scratch, const Layout *layout, const uint32_t *slots, uint32_t count,
+OUTLINE uint32_t *deal_cells(Scratch *scratch, const Layout *layout, const uint32_t *slots, uint32_t count,
                             const uint32_t *order) {
   // Labels go to one spare place at the end.
   uint32_t *dealt = TAKE(scratch, uint32_t, layout->starts[layout->count] + 1);
@@ -43,7 +43,7 @@ static uint32_t *deal_cells(Scratch *scratch, const Layout *layout, const uint32
 }
 
 // `key` is a column plus 1, or 0.
-static Layout lay_out(Scratch *scratch, Vocabulary *vocabulary, const Cells *cells, uint32_t key) {
+OUTLINE Layout lay_out(Scratch *scratch, Vocabulary *vocabulary, const Cells *cells, uint32_t key) {
   uint32_t most = MIN(cells->count, vocabulary->column_count), *slots = TAKE(scratch, uint32_t, cells->count);
   Layout layout = {.ids = TAKE(scratch, uint32_t, most), .starts = TAKE_ZEROS(scratch, uint32_t, most + 2)};
   if (key) layout.devices = TAKE_ZEROS(scratch, uint32_t, cells->row_count);

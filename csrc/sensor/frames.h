@@ -34,7 +34,7 @@ INLINE int code_frame_kind(Coder *coder, Frames *frames, int kind) {
 }
 
 
-INLINE uint32_t code_lag(Coder *coder, uint32_t lag, uint32_t reach) {
+OUTLINE uint32_t code_lag(Coder *coder, uint32_t lag, uint32_t reach) {
   require(reach > FRAME);
   return FRAME + 1 + code_uniform(coder, lag - FRAME - 1, reach - FRAME);
 }

@@ -24,7 +24,7 @@ typedef struct {
 
 enum { GRID_DIGITS = 18, MOST_NUDGE = 7, MOST_CACHE_BITS = 16 };
 
-static Grid plain_grid(int exponent, int64_t multiple, int64_t remainder) {
+OUTLINE Grid plain_grid(int exponent, int64_t multiple, int64_t remainder) {
   return (Grid){.is_decimal = true,
                 .digits = GRID_DIGITS,
                 .exponent = exponent,
@@ -34,14 +34,14 @@ static Grid plain_grid(int exponent, int64_t multiple, int64_t remainder) {
                 .offset = times_ten_to(remainder, exponent)};
 }
 
-static bool same_grid(const Grid *a, const Grid *b) {
+OUTLINE bool same_grid(const Grid *a, const Grid *b) {
   return a->kind == b->kind && a->is_decimal == b->is_decimal && a->digits == b->digits &&
          a->float_size == b->float_size && a->printed == b->printed && a->exponent == b->exponent &&
          a->multiple == b->multiple && a->remainder == b->remainder && a->step == b->step &&
          a->offset == b->offset;
 }
 
-static void code_grid(Coding *coding, Grid *grid) {
+OUTLINE void code_grid(Coding *coding, Grid *grid) {
   Grid coded = {.kind = code_at_most(coding, ABOUT_PLAN, 0, grid->kind, GRID_LOOSE)};
   int kind = coded.kind, size = code_at_most(coding, ABOUT_PLAN, 1, bit_length(grid->float_size >> 1), 3);
   coded.is_decimal = kind == GRID_PLAIN || code_at_most(coding, ABOUT_PLAN, 2, grid->is_decimal, 1);
@@ -91,7 +91,7 @@ INLINE int64_t count_at(const Grid *grid, double x, int exponent) {
   return grid->is_decimal ? rounded(times_ten_to(x, -exponent)) : ordinal_of(x, grid->float_size);
 }
 
-INLINE Spot spot_at(const Grid *grid, int64_t index, double point) {
+OUTLINE Spot spot_at(const Grid *grid, int64_t index, double point) {
   Spot spot = {.exponent = grid->exponent};
   if (grid->kind == GRID_PLAIN) return spot.nearest = index * grid->multiple + grid->remainder, spot;
   if (!is_finite(point)) point = 0;
@@ -120,7 +120,7 @@ INLINE int64_t ordinal_at(const Grid *grid, int float_size, int64_t count, int e
 }
 
 // `nudge` is in the last bit of a float, which careless arithmetic or parsing moves.
-INLINE Number number_at(const Grid *grid, int float_size, int64_t count, int exponent, int nudge) {
+static inline Number number_at(const Grid *grid, int float_size, int64_t count, int exponent, int nudge) {
   if (!grid->float_size) return decimal(count, exponent);
   int64_t ordinal = ordinal_at(grid, float_size, count, exponent) + nudge;
   if (float_size) return (Number){.digits = ordinal_bits(ordinal, float_size)};
@@ -156,7 +156,7 @@ INLINE void details_follow(Details *details, const Grid *grid, int float_size, i
 
 // Gives each number the index of its nearest point, or else the index before.
 // Returns whether all are known to be their points' own numbers.
-static bool find_indices(const Grid *grid, Details details, int float_size, const Number *numbers,
+OUTLINE bool find_indices(const Grid *grid, Details details, int float_size, const Number *numbers,
                          uint32_t count, int64_t *indices) {
   bool drifts = grid->kind == GRID_DRIFTING, whole = grid->kind == GRID_PLAIN && !grid->float_size,
        pure = !drifts;
@@ -187,7 +187,7 @@ typedef struct {
   int64_t count;
 } Detail;
 
-INLINE Detail find_detail(const Grid *grid, int float_size, Spot spot, Number number) {
+static inline Detail find_detail(const Grid *grid, int float_size, Spot spot, Number number) {
   Detail detail = {.kind = DETAIL_STRAY}, stray = detail;
   if (!grid->float_size) {
     if (!count_units(number, spot.exponent, &detail.count)) return stray;
@@ -227,8 +227,8 @@ static uint32_t code_details(Coding *coding, const Grid *grid, Details *details,
   context = hash_pair(context, grid->kind);
   FOR_EACH (i, count) {
     int64_t index = indices[i];
-    Number number = numbers[i],
-           *cached = details->cache ? &details->cache[index & details->cache_mask] : &details->last;
+    Number number = coding->decoding ? (Number){0} : numbers[i];
+    Number *cached = details->cache ? &details->cache[index & details->cache_mask] : &details->last;
     uint32_t tag = 2 * index + 1;
     double point = point_after(grid, details, index);
     bool known = cached->tag == tag;

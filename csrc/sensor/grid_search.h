@@ -14,7 +14,7 @@ typedef struct {
   int distinct;  // of `sorted`
 } Sample;
 
-static void sort_doubles(double *values, int count) {
+OUTLINE void sort_doubles(double *values, int count) {
   static const int gaps[] = {132, 57, 23, 10, 4, 1};
   FOR_EACH (pass, 6)
     for (int gap = gaps[pass], i = gap, j; i < count; i++) {
@@ -24,7 +24,7 @@ static void sort_doubles(double *values, int count) {
     }
 }
 
-static void add_to_sample(Sample *sample, int float_size, const Number *numbers, uint32_t count) {
+OUTLINE void add_to_sample(Sample *sample, int float_size, const Number *numbers, uint32_t count) {
   int stretches = (SAMPLE_SIZE - sample->count) / SAMPLE_STRETCH;
   uint32_t at = 0;
   FOR_EACH (stretch, stretches) {
@@ -48,7 +48,7 @@ static void sort_sample(Sample *sample) {
 static uint64_t common_divisor(uint64_t a, uint64_t b) { return b ? common_divisor(b, a % b) : a; }
 
 // The coarsest plain grid that holds all these counts of a unit. A few values prove no multiple.
-static Grid grid_of_counts(const int64_t *counts, uint32_t count, int exponent) {
+OUTLINE Grid grid_of_counts(const int64_t *counts, uint32_t count, int exponent) {
   uint64_t multiple = 0;
   uint32_t changes = 0;
   for (uint32_t i = 1; i < count && multiple != 1; i++) {
@@ -76,7 +76,7 @@ typedef struct {
   Grid grids[MOST_PROPOSALS];
 } Proposals;
 
-static void propose(Proposals *proposals, Grid grid) {
+OUTLINE void propose(Proposals *proposals, Grid grid) {
   if (proposals->count < MOST_PROPOSALS && grid.step > 1e-300 && grid.step < 1e300 && is_finite(grid.offset))
     proposals->grids[proposals->count++] = grid;
 }
@@ -100,7 +100,7 @@ static double fit_step(const double *distances, int count, double *step) {
 }
 
 // The largest step that fits, or 0. The shortest distance may be several steps, or noise.
-static double find_step(double *distances, int count, double least) {
+OUTLINE double find_step(double *distances, int count, double least) {
   sort_doubles(distances, count);
   double best = 0;
   static const int percents[] = {0, 4, 15};
@@ -161,7 +161,7 @@ static double binary_step(const Sample *sample, double unit) {
 }
 
 // `shape` says how points are rounded, and `unit` is the coarsest that this gives in the sample.
-static void propose_steps(Proposals *proposals, int float_size, Grid shape, double unit, bool loose) {
+OUTLINE void propose_steps(Proposals *proposals, int float_size, Grid shape, double unit, bool loose) {
   const Sample *sample = proposals->sample;
   double distances[SAMPLE_SIZE];
   FOR_EACH (i, sample->distinct - 1) distances[i] = sample->sorted[i + 1] - sample->sorted[i];
@@ -196,7 +196,7 @@ static void propose_steps(Proposals *proposals, int float_size, Grid shape, doub
 }
 
 // For values that are these decimals, or the floats made from them.
-static void propose_decimal(Proposals *proposals, int float_size, const Number *decimals, int count,
+OUTLINE void propose_decimal(Proposals *proposals, int float_size, const Number *decimals, int count,
                             Grid shape) {
   int exponents[SAMPLE_SIZE], finest = MOST_EXPONENT, order = -MOST_EXPONENT, digits = 1, used = 0;
   FOR_EACH (i, count) {
@@ -228,7 +228,7 @@ static void propose_decimal(Proposals *proposals, int float_size, const Number *
     propose_steps(proposals, float_size, shape, times_ten_to(1, coarsest), coarsest > finest || digits > 9);
 }
 
-static void propose_binary(Proposals *proposals, int float_size, int printed_digits) {
+OUTLINE void propose_binary(Proposals *proposals, int float_size, int printed_digits) {
   const Sample *sample = proposals->sample;
   Number decimals[SAMPLE_SIZE];
   int size = float_size ? float_size : 8, singles = 0;

@@ -23,7 +23,7 @@ typedef struct {
 INLINE bool is_blank(uint8_t byte) { return byte == ' ' || byte == '\t' || byte == '\r'; }
 
 // The closing quote of the string whose text starts at `at`, or else the end of the line.
-static const uint8_t *string_end(const uint8_t *at, const uint8_t *end) {
+OUTLINE const uint8_t *string_end(const uint8_t *at, const uint8_t *end) {
   while (at < end && *at != '"' && *at != '\n') at += 1 + (*at == '\\' && at + 1 < end && at[1] != '\n');
   return at;
 }
@@ -34,7 +34,7 @@ static uint32_t last_step(const Path *path) {
   return at;
 }
 
-static void name_last_step(Path *path, const uint8_t *name, size_t size) {
+OUTLINE void name_last_step(Path *path, const uint8_t *name, size_t size) {
   path->size = last_step(path) + 1;
   FOR_EACH (i, MIN(size, MOST_STEP)) path->bytes[path->size++] = MAX(name[i], ' ');
 }

@@ -101,8 +101,16 @@ static int encode(Model *model, Span chunk, Place place, Encoded *encoded) {
   RETURN_STATUS_OF(code_chunk(model, chunk, place, (Span){0}); *encoded = encoded_by(model));
 }
 
+// A model that failed was left half-changed, and so decodes nothing more.
+static void decode_chunk(Model *model, Span payload, size_t size) {
+  require(!model->is_broken);
+  model->is_broken = true;
+  code_chunk(model, (Span){NULL, size}, (Place){0}, (Span){payload.size ? payload.data : (const uint8_t *)"", payload.size});
+  model->is_broken = false;
+}
+
 static int decode(Model *model, Span payload, size_t size, Span *chunk) {
-  RETURN_STATUS_OF(code_chunk(model, (Span){NULL, size}, (Place){0}, payload);
+  RETURN_STATUS_OF(decode_chunk(model, payload, size);
                    *chunk = span_of(&model->call.content));
 }
 

@@ -19,7 +19,7 @@ typedef struct {
 } Moments;
 
 // Of samples that are already scaled by their weight.
-INLINE void moments_of(Moments *restrict moments, const Terms *restrict samples, int count) {
+OUTLINE void moments_of(Moments *restrict moments, const Terms *restrict samples, int count) {
   enum { ROWS = 8 / PARTS };
   for (int row = 0; row < LANES; row += ROWS) {
     Lanes sums[ROWS][3] = {0};

@@ -29,6 +29,7 @@ struct Model {
   Map errors;  // by the hash of a name
   Flag forgets, is_full, ends_chunk;
   FrameCounts frames;
+  bool is_broken;
   // These last for one call, in the scratch pool.
   struct {
     Buffer payload, content, anomalies, trial, readings, roles, column_names, device_names;
@@ -51,7 +52,7 @@ static void start_afresh(Model *model) {
 static void end_block(Model *model, bool is_last) {
   Coding *coding = &model->coding;
   bool too_large = coding->heap.size > coding->options.state + (is_last ? 0 : WORKING_STATE);
-  if (code_flag(coding->coder, &model->forgets, too_large)) return start_afresh(model);
+  if (code_decision(coding, &model->forgets, too_large)) return start_afresh(model);
   require(!too_large);
 }
 

@@ -17,7 +17,7 @@ static Span last_name(Span path) {
 }
 
 // A label without its quotes and separator.
-static Span label_of(const Vocabulary *vocabulary, uint32_t id) {
+OUTLINE Span label_of(const Vocabulary *vocabulary, uint32_t id) {
   const Word *word = &vocabulary->words[id];
   const uint8_t *at = word_text(vocabulary, word), *end = at + text_size(word);
   if (is_json(path_of(vocabulary, &vocabulary->columns[word->column]))) {
@@ -33,7 +33,7 @@ static Span label_of(const Vocabulary *vocabulary, uint32_t id) {
 }
 
 // Writes a path with dots, and returns its size. A step with no name is left out.
-static size_t dotted(Span path, uint8_t *out) {
+OUTLINE size_t dotted(Span path, uint8_t *out) {
   size_t size = 0;
   FOR_EACH (i, path.size) {
     uint8_t byte = path.data[i];
@@ -45,7 +45,7 @@ static size_t dotted(Span path, uint8_t *out) {
   return size;
 }
 
-static void spell_name(char *out, size_t room, Span path, Span title) {
+OUTLINE void spell_name(char *out, size_t room, Span path, Span title) {
   uint8_t name[sizeof(Path)];
   if (!title.size) title = (Span){name, dotted(path, name)};
   size_t size = MIN(title.size, room - 1);

@@ -66,7 +66,7 @@ INLINE Number decimal(int64_t count, int exponent) {
   return (Number){.digits = absolute(count), .exponent = exponent, .negative = count < 0};
 }
 
-INLINE Number without_zeros(Number number) {
+OUTLINE Number without_zeros(Number number) {
   if (!number.digits) return (Number){0};
   for (; number.digits % 10 == 0; number.exponent++) number.digits /= 10;
   return number;
@@ -138,7 +138,7 @@ INLINE double number_value(Number number, int float_size) {
 
 // `x` as printf rounds it to `digits` digits or, with 0, as the shortest decimal that reads back as `x`.
 // It is 0 for sizes that 128 bits cannot work out.
-static Number printed(double x, int digits) {
+OUTLINE Number printed(double x, int digits) {
   int order = decimal_order(x), twos = (int)(bits_of(x) >> 52 & 2047) - 1075;
   uint64_t mantissa = (bits_of(x) & ((1ull << 52) - 1)) | 1ull << 52;
   for (int shown = digits ? digits : 15;; shown++) {
@@ -156,7 +156,7 @@ static Number printed(double x, int digits) {
 }
 
 // Finds the double that is `printed` as this decimal.
-static bool read_back(Number number, int digits, double *x) {
+OUTLINE bool read_back(Number number, int digits, double *x) {
   int64_t near = ordinal_of(number_value(number, 0), 8);
   FOR_EACH (attempt, 5) {
     *x = ordinal_value(near + unzigzag(attempt), 8);

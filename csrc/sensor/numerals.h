@@ -125,7 +125,7 @@ INLINE uint8_t *write_spread(uint8_t *out, uint64_t spread, int count) {
   return out + count;
 }
 
-INLINE uint8_t *write_digits(uint8_t *out, uint64_t value, int count) {
+static inline uint8_t *write_digits(uint8_t *out, uint64_t value, int count) {
   for (; UNLIKELY(count > 24); count--) *out++ = '0';
   if (count > 16) out = write_spread(out, spread_digits(value / TENS[16]), count - 16);
   if (count > 8) out = write_spread(out, spread_digits(value / TENS[8] % TENS[8]), MIN(count - 8, 8));
@@ -133,7 +133,7 @@ INLINE uint8_t *write_digits(uint8_t *out, uint64_t value, int count) {
 }
 
 // Writes a fraction of `places` digits, less the zeros at its end that the style does not ask for.
-INLINE uint8_t *write_fraction(uint8_t *out, Style style, uint64_t fraction, int places) {
+static inline uint8_t *write_fraction(uint8_t *out, Style style, uint64_t fraction, int places) {
   *out = point_of(style);
   uint8_t *end = write_digits(out + 1, fraction, places), *least = out + 1 + style.decimals;
   while (end < least) *end++ = '0';

@@ -16,10 +16,10 @@ typedef struct {
   Terms fits[MEMORIES], weights;  // the last is a blend of the two
   float echo_products[ECHOES], echo_squares[ECHOES], echo_weights[ECHOES];
   float blend_product, blend_square, blend;
-  float filter_energy;
+  
   uint32_t unfitted[MEMORIES];  // samples since each fit
   uint32_t filter_rest;         // frames for which the long filter stays off, as it did not help
-  float filter_gain;
+  
 } Predictor;
 
 // What is known of a frame before its first value, and then what its values teach.
@@ -30,7 +30,7 @@ typedef struct {
 } Outlook;
 
 // The inputs that are known for a whole frame ahead: other channels, then older changes of this one.
-INLINE void gather_outside(const Predictor *predictor, Outlook *outlook, const Trace *others, int other_count,
+OUTLINE void gather_outside(const Predictor *predictor, Outlook *outlook, const Trace *others, int other_count,
                            uint32_t at, const float *changes) {
   Lanes inputs[LANES], rows[LANES], sum = {0};
   int count = 0;
@@ -167,7 +167,7 @@ static void echoes_learn(Predictor *predictor, const Outlook *outlook, const Lan
 // One step of normalised least mean squares for each value of a frame.
 static void filter_learn(float *filter, int taps, const float *errors, const Outlook *outlook, const Lanes *scales) {
   const float *inputs = errors - taps - 1;
-  float rate = TUNE(23, 0.02f) / (dot(inputs, inputs, taps) + 1), limit = 0.1f * __builtin_sqrtf(rate);
+  float rate = (TUNE(23, 0.015f) + taps * 1e-4f) / (dot(inputs, inputs, taps) + 1), limit = 0.1f * __builtin_sqrtf(rate);
   Lanes steps = load_lanes(errors);
   FOR_PARTS (p) {
     Floats miss = steps.f[p] - outlook->echoes[ECHO_FILTER].f[p];

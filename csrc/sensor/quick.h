@@ -47,7 +47,11 @@ INLINE uint64_t code_token(Coder *coder, QuickTable *table, uint32_t *level, uin
   if (token < SMALL_TOKENS) return token;
   if (UNLIKELY(token == QUICK_TOKENS - 1)) return code_bits(coder, value, 64);
   bits = token / 2 - 5;
-  return (uint64_t)(2 + token % 2) << bits | code_bits(coder, value, bits);
+  uint64_t high = (uint64_t)(2 + token % 2) << bits;
+  if (UNLIKELY(bits > 20)) return high | code_bits(coder, value, bits);
+  uint32_t low = decoding ? coder_peek(coder, bits) : value & ((1 << bits) - 1);
+  code_interval(coder, low, 1, bits, decoding);
+  return high | low;
 }
 
 // Spans of a long series take turns, each with its own range coder, so that none waits for its last symbol.
@@ -172,7 +176,7 @@ static void code_quickly(Coding *coding, QuickTable *table, Quick *quick, Series
     }
     return;
   }
-  if (code_flag(coder, &quick->still,
+  if (code_decision(coding, &quick->still,
                 !decoding && !memcmp(changes + 1, changes + 2, (count - 2) * sizeof *changes))) {
     FOR_EACH (i, 2)
       quick->last_change = changes[i] =
@@ -196,7 +200,7 @@ static void code_quickly(Coding *coding, QuickTable *table, Quick *quick, Series
       apply_fit(fit = steady, others, 0, changes, errors, count, outside, false);
     fitted = MIN(cost, steady_cost) < plain_cost;
   }
-  fitted = code_flag(coder, &quick->fitted, fitted);
+  fitted = code_decision(coding, &quick->fitted, fitted);
   FOR_EACH (i, fitted ? QUICK_TERMS : 0) fit.weights[i] = code_signed(coding, ABOUT_PLAN, 17, fit.weights[i]);
   if (!fitted) errors = changes;
   decoding ? code_errors(coding, table, quick, errors, count, true)

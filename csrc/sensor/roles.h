@@ -6,7 +6,7 @@
 
 INLINE bool is_letter(uint8_t byte) { return (uint8_t)((byte | 32) - 'a') < 26; }
 
-static bool is_among(const char *words, const uint8_t *word, size_t size) {
+OUTLINE bool is_among(const char *words, const uint8_t *word, size_t size) {
   char wanted[16] = " ";
   if (size > sizeof wanted - 3) return false;
   FOR_EACH (i, size) wanted[i + 1] = word[i] | 32;

@@ -108,7 +108,7 @@ static void code_samples(Model *model, Span chunk, Place place) {
     uint32_t most = MIN((chunk.size - rows.offset) / row_size, usual);
     rows.is_signal = rows.offset + row_size <= place.signal_end;
     rows.count = rows.is_signal ? MIN(most, (place.signal_end - rows.offset) / row_size) : most;
-    if (code_flag(coding->coder, &model->is_full, rows.count == most)) {
+    if (code_decision(coding, &model->is_full, rows.count == most)) {
       rows.count = most;
     } else {
       rows.count = code_at_most(coding, ABOUT_BLOCK, 1, rows.count - 1, most - 1) + 1;

@@ -139,7 +139,7 @@ static Plan plan_exactly(Coding *coding, const Channels *channels, Channel *chan
   return (Plan){*grid, pure, bits, NULL};
 }
 
-static double *values_of(Coding *coding, const Batch *batch) {
+OUTLINE double *values_of(Coding *coding, const Batch *batch) {
   double *values = TAKE(&coding->scratch, double, batch->count);
   bool is_unsigned = coding->options.form == FORM_UNSIGNED;
   if (batch->numbers)

@@ -31,7 +31,7 @@ typedef struct {
   Trace trace;
 } Series;
 
-INLINE float *padded_floats(Scratch *scratch, uint32_t count) {
+OUTLINE float *padded_floats(Scratch *scratch, uint32_t count) {
   float *values = TAKE(scratch, float, count + 2 * FRAME) + FRAME;
   memset(values - FRAME, 0, FRAME * sizeof(float));
   memset(values + count, 0, FRAME * sizeof(float));
@@ -56,7 +56,7 @@ INLINE bool can_align(const Series *other, const Series *series) {
 }
 
 // The trace of `other`, which may be NULL, at the rows of `series`. `places` has a zero for each row.
-static Trace trace_beside(Scratch *scratch, const Series *other, const Series *series, uint32_t *places) {
+OUTLINE Trace trace_beside(Scratch *scratch, const Series *other, const Series *series, uint32_t *places) {
   if (other && same_rows(other, series)) return other->trace;
   Trace trace = new_trace(scratch, series->count);
   bool usable = other && can_align(other, series);

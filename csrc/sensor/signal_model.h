@@ -24,6 +24,8 @@ typedef struct {
   bool has_fallen, steady;
 } SignalModel;
 
+enum { FILTER_DELAY = 128, FILTER_TRIAL = 2048 };  // in frames
+
 typedef struct {
   uint64_t all, unsent;
 } FrameCounts;
@@ -37,6 +39,7 @@ INLINE size_t signal_size(const SensorOptions *options) {
 }
 
 static void signal_init(SignalModel *model) {
+  model->predictor.filter_rest = FILTER_DELAY;
   spread_init(&model->spread);
   distribution_init(&model->distribution);
 }
@@ -127,7 +130,7 @@ INLINE void code_values(Pass *pass, uint32_t start, int count, int taps, Outlook
   Series series = *pass->series;
   Window window = open_window(&model->predictor, pass->changes + start, pass->errors + start);
   float youth = 1 / (float)(int64_t)(model->age + count / 2 + 1);
-  Expectation expected = {.rate = TUNE(6, 0.016f) + TUNE(7, 1.0f) * __builtin_sqrtf(youth),
+  Expectation expected = {.rate = TUNE(6, 0.008f) + TUNE(7, 0.9f) * __builtin_sqrtf(youth),
                           .pace = TUNE(8, 0.004f) + youth / 2,
                           .context = pass->context};
   FOR_EACH (i, count) {
@@ -217,7 +220,7 @@ static void learn_from_frame(Pass *pass, uint32_t start, int count, bool matched
   predictor_learn(&model->predictor, outlook->samples, count, pass->other_count, pass->coding->options.refit, model->age);
 }
 
-INLINE void code_new_frame(Pass *pass, uint32_t start, int count, Outlook *outlook, bool decoding) {
+static void code_new_frame(Pass *pass, uint32_t start, int count, Outlook *outlook) {
   SignalModel *model = pass->model;
   uint32_t lag = model->frames.match ? model->frames.lag : 0;
   int taps = model->predictor.filter_rest ? 0 : pass->coding->options.taps;
@@ -225,7 +228,7 @@ INLINE void code_new_frame(Pass *pass, uint32_t start, int count, Outlook *outlo
   Omens omens;
   gather_omens(pass, start, count, lag, outlook, &omens);
   Results results = {0};
-  code_values(pass, start, count, taps, outlook, &omens, &results, decoding);
+  pass->coding->decoding ? code_values(pass, start, count, taps, outlook, &omens, &results, true) : code_values(pass, start, count, taps, outlook, &omens, &results, false);
   spread_learn(&model->spread, &results.slopes, omens.hints, 1 / (float)(int64_t)model->age);
   learn_from_frame(pass, start, count, lag, taps, outlook, &results);
 }
@@ -291,7 +294,7 @@ INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Outlook *out
                              coding->decoding ? 0 : choose_kind(pass, start, count, course, &lag));
   frames->silence = kind == FRAME_NEW ? 0 : frames->silence + 1;
   if (kind == FRAME_BACK) {
-    if (code_flag(coding->coder, &frames->moved[frames->silence > 1], lag != frames->lag))
+    if (code_decision(coding, &frames->moved[frames->silence > 1], lag != frames->lag))
       frames->lag = code_lag(coding->coder, lag, reach);
     require(frames->lag && frames->lag <= start + KEPT_CHANGES);
   }
@@ -305,8 +308,8 @@ INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Outlook *out
     Lanes errors = preview_errors(pass, start, outlook);
     match = choose_match(frames, &errors, pass->errors + start, reach, model->spread.means.real[SLOWEST_ERRORS], &lag);
   }
-  frames->match = code_flag(coding->coder, &frames->matched[before], match != MATCH_NONE);
-  if (frames->match && code_flag(coding->coder, &frames->rematched[before], match == MATCH_OTHER)) {
+  frames->match = code_decision(coding, &frames->matched[before], match != MATCH_NONE);
+  if (frames->match && code_decision(coding, &frames->rematched[before], match == MATCH_OTHER)) {
     frames->match = MATCH_OTHER;
     frames->lag = code_lag(coding->coder, lag, reach);
   }
@@ -317,13 +320,13 @@ INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Outlook *out
 INLINE void review_filter(Predictor *predictor, uint64_t frame_count) {
   if (predictor->filter_rest) {
     predictor->filter_rest--;
-  } else if (frame_count % 512 == 511 &&
+  } else if (frame_count % FILTER_TRIAL == FILTER_TRIAL - 1 &&
              predictor->echo_products[ECHO_FILTER] * predictor->echo_weights[ECHO_FILTER] < TUNE(27, 0.5f)) {
-    predictor->filter_rest = 2048;
+    predictor->filter_rest = 3 * FILTER_TRIAL;
   }
 }
 
-INLINE void code_frames(Pass *pass, FrameCounts *counts, bool decoding) {
+static void code_frames(Pass *pass, FrameCounts *counts) {
   SignalModel *model = pass->model;
   const SensorOptions *options = &pass->coding->options;
   for (uint32_t start = 0; start < pass->series->count; start += FRAME) {
@@ -336,7 +339,7 @@ INLINE void code_frames(Pass *pass, FrameCounts *counts, bool decoding) {
       gather_outside(&model->predictor, outlook, pass->others, pass->other_count, start, pass->changes + start);
     }
     if (kind == FRAME_NEW) {
-      code_new_frame(pass, start, count, outlook, decoding);
+      code_new_frame(pass, start, count, outlook);
       review_filter(&model->predictor, model->frame_count);
     }
     if (has_header)
@@ -359,7 +362,7 @@ static void code_signal(Coding *coding, SignalModel *model, Series *series, cons
   FOR_EACH (i, kept) errors[i] = (uint32_t)history[i] << 16;
   Pass pass = {
       coding, model, series, others, other_count, context, changes + KEPT_CHANGES, (float *)errors + kept};
-  coding->decoding ? code_frames(&pass, counts, true) : code_frames(&pass, counts, false);
+  code_frames(&pass, counts);
   series->trace.changes[-1] = pass.changes[-1];
   memcpy(model->changes, changes + series->count, sizeof model->changes);
   FOR_EACH (i, kept) history[i] = (errors + series->count)[i] >> 16;

@@ -25,7 +25,7 @@ static void turns_init(Turns *turns) {
 }
 
 // In the order of reversed bits, which serves for comparing.
-static void find_magnitudes(const Turns *turns, const double *samples, double *magnitudes) {
+OUTLINE void find_magnitudes(const Turns *turns, const double *samples, double *magnitudes) {
   double real[WINDOW], imaginary[WINDOW] = {0};
   FOR_EACH (i, WINDOW) real[i] = samples[i] * (1 - turns->cosines[i]) / 2;
   for (int half = WINDOW / 2; half; half /= 2)

@@ -3,6 +3,16 @@
 
 #include "common/memory.h"
 
+// A sanitizer is told which parts of a slab are in use.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define FENCE_IN(data, size) (ASAN_UNPOISON_MEMORY_REGION(data, size), ASAN_POISON_MEMORY_REGION(data + size, FENCE))
+enum { FENCE = 64 };
+#else
+#define FENCE_IN(data, size) (void)0
+enum { FENCE = 0 };
+#endif
+
 enum { ALIGNMENT = 64 };
 
 INLINE size_t aligned(size_t size) { return (size + ALIGNMENT - 1) & -(size_t)ALIGNMENT; }
@@ -32,7 +42,7 @@ OUTLINE void *heap_new(Heap *heap, size_t size) {
 
 INLINE size_t piece_size(const void *data) { return data ? ((const Piece *)data - 1)->size : 0; }
 
-static void heap_drop(Heap *heap, void *data) {
+OUTLINE void heap_drop(Heap *heap, void *data) {
   if (!data) return;
   Piece *piece = (Piece *)data - 1;
   if ((*piece->link = piece->next)) piece->next->link = piece->link;
@@ -45,9 +55,9 @@ static void heap_clear(Heap *heap) {
 }
 
 // Lengthens an array, which may be NULL, with zeros.
-INLINE void *heap_fit(Heap *heap, void *data, size_t size) {
+OUTLINE void *heap_fit(Heap *heap, void *data, size_t size) {
   size_t held = piece_size(data);
-  if (LIKELY(size <= held)) return data;
+  if (size <= held) return data;
   size_t step =
       (size_t)1 << MAX(bit_length(size) - 2, 0);  // a decoder then never holds more than its encoder
   void *moved = heap_new(heap, (size + step - 1) & -step);
@@ -90,7 +100,7 @@ INLINE const uint64_t *map_find(const Map *map, uint64_t key) {
   return map->slots[slot].key ? &map->slots[slot].value : NULL;
 }
 
-static void map_put(Heap *heap, Map *map, uint64_t key, uint64_t value) {
+OUTLINE void map_put(Heap *heap, Map *map, uint64_t key, uint64_t value) {
   if (4 * (uint64_t)map->count >= 3 * (uint64_t)map->capacity) {
     Map larger = {.capacity = MAX(2 * map->capacity, 16)};
     FIT(heap, larger.slots, larger.capacity);
@@ -118,15 +128,17 @@ typedef struct {
 } Scratch;
 
 // Not zeroed.
-static void *scratch_take(Scratch *scratch, size_t size) {
+OUTLINE void *scratch_take(Scratch *scratch, size_t size) {
   enum { FIRST_SLAB = 32 << 10 };
   ScratchTop *top = &scratch->top;
-  size = aligned(size);
-  while (top->used + size > (size_t)FIRST_SLAB << top->slab) *top = (ScratchTop){top->slab + 1, 0};
+  size_t room = aligned(size + FENCE);
+  while (top->used + room > (size_t)FIRST_SLAB << top->slab) *top = (ScratchTop){top->slab + 1, 0};
   uint8_t **slab = &scratch->slabs[top->slab];
   if (!*slab) *slab = pool_add(&scratch->pool, aligned_alloc(ALIGNMENT, (size_t)FIRST_SLAB << top->slab), 0);
-  top->used += size;
-  return *slab + top->used - size;
+  uint8_t *data = *slab + top->used;
+  top->used += room;
+  FENCE_IN(data, size);
+  return data;
 }
 
 #define TAKE(scratch, Type, count) ((Type *)scratch_take(scratch, (size_t)(count) * sizeof(Type)))

@@ -51,12 +51,12 @@ static const uint32_t *code_device_use(Model *model, Channel *channel, const Tex
     channel->recall_key = key;
   }
   bool fits = device_count <= recall_count(channel) || has_room(coding, 2 * device_count * sizeof(Recall));
-  if (!code_flag(coding->coder, &channel->is_tracked, fits)) return layout->cells + start;
+  if (!code_decision(coding, &channel->is_tracked, fits)) return layout->cells + start;
   require(device_count <= recall_count(channel) || coding->heap.size < coding->options.state + WORKING_STATE);
   FIT(&coding->heap, channel->recalls, device_count);
   bool gains = !coding->decoding && gains_by_key(&coding->heap, channel->scout, vocabulary, &block->cells,
                                                  layout, slot, device_count);
-  batch->keyed = code_flag(coding->coder, &channel->is_keyed, gains);
+  batch->keyed = code_decision(coding, &channel->is_keyed, gains);
 
   const uint32_t *cells = (batch->keyed ? layout->sorted : layout->cells) + start;
   uint32_t *devices = TAKE(&coding->scratch, uint32_t, batch->count),
@@ -160,7 +160,7 @@ static void code_text_block(Model *model, TextBlock *block, size_t *budget, size
   code_words(coding, vocabulary, &learned->words, &block->cells, budget);
   uint32_t key =
       coding->decoding ? 0 : choose_key(vocabulary, learned->key, learned->rows + block->cells.row_count);
-  if (code_flag(coding->coder, &learned->new_key, key != learned->key))
+  if (code_decision(coding, &learned->new_key, key != learned->key))
     learned->key = code_at_most(coding, ABOUT_BLOCK, 2, key, vocabulary->column_count);
   require(!learned->key || vocabulary->columns[learned->key - 1].word_count < MOST_DEVICES);
   block->layout = lay_out(&coding->scratch, vocabulary, &block->cells, learned->key);
@@ -220,7 +220,7 @@ static void encode_text(Model *model, Span chunk, Place place) {
     code_cell_count(model, block.cells.count, chunk.size);
     code_text_block(model, &block, &budget, SIZE_MAX);
     scratch->top = top;
-    end_block(model, code_flag(coding->coder, &model->ends_chunk, (at = after) == end));
+    end_block(model, code_decision(coding, &model->ends_chunk, (at = after) == end));
   }
 }
 
@@ -234,7 +234,7 @@ static void decode_text(Model *model, size_t size) {
     code_text_block(model, &block, &budget,
                     size + (coding->options.lossy ? (size - cells_left) * MOST_GROWTH : 0));
     coding->scratch.top = top;
-    ended = code_flag(coding->coder, &model->ends_chunk, false);
+    ended = code_decision(coding, &model->ends_chunk, false);
   }
   require(coding->options.lossy || model->call.content.size == size);
 }

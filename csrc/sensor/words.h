@@ -51,7 +51,7 @@ INLINE int letter_class(uint8_t letter) {
   return is_digit(letter) ? 0 : (uint8_t)(letter - 'a') < 26 ? 1 : (uint8_t)(letter - 'A') < 26 ? 2 : 3;
 }
 
-static void code_letters(Coding *coding, uint8_t *letters, size_t count, uint8_t before) {
+OUTLINE void code_letters(Coding *coding, uint8_t *letters, size_t count, uint8_t before) {
   FOR_EACH (i, count) {
     int high = code_choice(coding, ABOUT_SPELLING, letter_class(before), letters[i] >> 4);
     before = high << 4 | code_choice(coding, ABOUT_SPELLING, 4 + high, letters[i] & 15);
@@ -59,9 +59,9 @@ static void code_letters(Coding *coding, uint8_t *letters, size_t count, uint8_t
   }
 }
 
-static uint32_t code_column(Coding *coding, Vocabulary *vocabulary, WordModel *model, Flag *is_new,
+OUTLINE uint32_t code_column(Coding *coding, Vocabulary *vocabulary, WordModel *model, Flag *is_new,
                             uint32_t column) {
-  if (!code_flag(coding->coder, is_new, column == model->columns))
+  if (!code_decision(coding, is_new, column == model->columns))
     return code_at_most(coding, ABOUT_WORD, 0, column, model->columns - 1);
   require(model->columns < MOST_COLUMNS);
   if (coding->decoding) add_column(&coding->heap, vocabulary);
@@ -105,10 +105,10 @@ OUTLINE void code_new_word(Coding *coding, Vocabulary *vocabulary, WordModel *mo
   code_letters(coding, spelling + like.head, added, like.head ? spelling[like.head - 1] : 0);
 
   uint32_t usual_next = vocabulary->words[vocabulary->columns[word.column].last].next;
-  word.next = !first && code_flag(coding->coder, &model->next_as_before, word.next == usual_next)
+  word.next = !first && code_decision(coding, &model->next_as_before, word.next == usual_next)
                   ? usual_next
                   : code_column(coding, vocabulary, model, &model->next_is_new[0], word.next);
-  word.owner = code_flag(coding->coder, &model->owns, word.owner == word.column)
+  word.owner = code_decision(coding, &model->owns, word.owner == word.column)
                    ? word.column
                    : code_column(coding, vocabulary, model, &model->next_is_new[1], word.owner);
   if (coding->decoding) add_word(&coding->heap, vocabulary, word);

@@ -91,10 +91,10 @@ class SensorOptions(Options, frozen=True):
 PRESETS: dict[Level, SensorOptions] = {
     "fast": SensorOptions(refit=0, references=2, taps=0, history=0, anomaly_bits=0, segment_size=16 << 20),
     "default": SensorOptions(
-        refit=32, references=5, taps=256, history=1024, anomaly_bits=12, segment_size=32 << 20
+        refit=32, references=5, taps=128, history=1024, anomaly_bits=12, segment_size=32 << 20
     ),
     "max": SensorOptions(
-        refit=16, references=5, taps=512, history=16384, anomaly_bits=12, segment_size=128 << 20
+        refit=16, references=5, taps=512, history=4096, anomaly_bits=12, segment_size=128 << 20
     ),
 }
 
