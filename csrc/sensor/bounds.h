@@ -152,7 +152,7 @@ OUTLINE void follow_tactic(const Coding *coding, const Tolerance *tolerance, Tac
 // Fills the latitude's indices and lags. `tactic` is the last one, and is updated.
 static Tolerance choose_points(Coding *coding, const Grid *natural, double error, Tactic *tactic,
                                Latitude *latitude) {
-  const Tactic tactics[] = {{COARSEST, false}, {TUNE(36, 6), false}, {TUNE(37, 8), false}, {12, true}};
+  const Tactic tactics[] = {{COARSEST, false}, {6, false}, {8, false}, {12, true}};
   const SensorOptions *options = &coding->options;
   bool matches = options->history && !options->spectral;
   double largest = 0;
@@ -168,9 +168,9 @@ static Tolerance choose_points(Coding *coding, const Grid *natural, double error
     Tolerance tolerance = find_tolerance(coding, natural, error, largest, tactics[i].fineness);
     if (!tolerance.spacing) continue;
     follow_tactic(coding, &tolerance, tactics[i], latitude);
-    float bits = estimate_bits(latitude) * (i ? TUNE(31, 1.2f) : 1) *
-                 (tactics[i].fineness == last.fineness ? TUNE(32, 0.95f) : 1);
-    if (TUNE(34, -1) >= 0) bits = i != TUNE(34, -1);
+    float bits = estimate_bits(latitude) * (i ? 1.2f : 1) *
+                 (tactics[i].fineness == last.fineness ? 0.95f : 1);
+    
     if (!i || bits < least) least = bits, *tactic = tactics[i];
   }
   Tolerance tolerance = find_tolerance(coding, natural, error, largest, tactic->fineness);

@@ -1,9 +1,9 @@
 // Codes one channel's values in one block: its plan, the changes of its grid index, and then the details.
 #pragma once
 
-#include "grid.h"
+#include "details.h"
 #include "quick.h"
-#include "signal_model.h"
+#include "signal_frames.h"
 
 // What a channel was at for one device.
 typedef struct {
@@ -37,6 +37,7 @@ typedef struct {
   Channel **all;
   uint32_t count;
   QuickTable *shared;
+  bool is_shared_in_use;
   Flag new_grid[2], new_references[2], new_model[2];
   // Of the current block.
   uint64_t block;
@@ -70,11 +71,18 @@ static Channel *channel_at(Coding *coding, Channels *channels, uint32_t id) {
 }
 
 static void begin_block(Coding *coding, Channels *channels, uint32_t count, uint32_t row_count) {
-  if (!channels->shared) quick_table_init(channels->shared = heap_new(&coding->heap, sizeof(QuickTable)));
+  if (!channels->is_shared_in_use) heap_drop(&coding->heap, channels->shared), channels->shared = NULL;
+  channels->is_shared_in_use = false;
   channels->block++;
   channels->coded = TAKE(&coding->scratch, uint32_t, channels->waiting = count);
   channels->coded_count = 0;
   channels->places = TAKE_ZEROS(&coding->scratch, uint32_t, row_count);
+}
+
+static QuickTable *shared_table(Coding *coding, Channels *channels) {
+  if (!channels->shared) quick_table_init(channels->shared = heap_new(&coding->heap, sizeof(QuickTable)));
+  channels->is_shared_in_use = true;
+  return channels->shared;
 }
 
 INLINE uint32_t recall_count(const Channel *channel) { return piece_size(channel->recalls) / sizeof(Recall); }
@@ -177,7 +185,7 @@ static void code_model_choice(Coding *coding, Channels *channels, Channel *chann
   void *model = new_if_chosen(coding, &channels->new_model[!channel->count], wanted,
                               adaptive ? signal_size(&coding->options) : sizeof(QuickTable));
   if (model && adaptive) signal_init(channel->signal = model);
-  if (model && !adaptive) channel->table = memcpy(model, channels->shared, sizeof(QuickTable));
+  if (model && !adaptive) channel->table = memcpy(model, shared_table(coding, channels), sizeof(QuickTable));
 }
 
 static void code_changes(Coding *coding, Channels *channels, Channel *channel, uint32_t id,
@@ -193,7 +201,7 @@ static void code_changes(Coding *coding, Channels *channels, Channel *channel, u
   if (channel->signal) {
     code_signal(coding, channel->signal, series, others, channel->reference_count, id, frames);
   } else {
-    code_quickly(coding, modelled ? channel->table : channels->shared, &channel->quick, series, others,
+    code_quickly(coding, modelled ? channel->table : shared_table(coding, channels), &channel->quick, series, others,
                  channel->reference_count);
     FOR_EACH (i, modelled ? series->count : 0) series->trace.changes[i] = series->changes[i];
   }
@@ -230,22 +238,7 @@ OUTLINE uint32_t code_channel(Coding *coding, Channels *channels, Channel *chann
                     QUICK_TAPS;
   if (batch->keyed) series->jumps = find_jumps(&coding->scratch, channel, batch);
   if (!coding->decoding) link_changes(channel, batch, series->changes, false);
-#ifdef TUNING
-  long at0 = coding->coder->at - coding->coder->output->data;
-#endif
   code_changes(coding, channels, channel, batch->id, frames);
-#ifdef TUNING
-  if (TUNE(63, 0) && !coding->decoding) {
-    Grid g = channel->grid;
-    long at = coding->coder->at - coding->coder->output->data;
-    printf(
-        "@%ld ch %u n %u keyed %d bytes %ld pure %d cache %d kind %d dec %d e %d dig %d fs %d step %.9g off "
-        "%g refs %d\n",
-        at0, batch->id, batch->count, batch->keyed, at - at0, plan->pure, plan->cache_bits, g.kind,
-        g.is_decimal, g.exponent, g.digits, g.float_size, g.step, g.offset, channel->reference_count);
-  }
-#endif
-  //
   if (coding->decoding) link_changes(channel, batch, series->changes, true);
   channel->count += batch->count;
   channels->waiting--;
@@ -253,7 +246,7 @@ OUTLINE uint32_t code_channel(Coding *coding, Channels *channels, Channel *chann
   if (!batch->numbers) return 0;
   require(channel->grid.float_size || !coding->float_size);
   if (!code_decision(coding, &channel->is_pure, plan->pure))
-    return code_details(coding, &channel->grid, &channel->details, batch->id, batch->indices, batch->numbers,
+    return code_details(coding, channel->grid, &channel->details, batch->id, batch->indices, batch->numbers,
                         batch->count);
   if (coding->decoding)
     numbers_from_points(&channel->grid, coding->float_size, batch->indices, batch->numbers, batch->count);

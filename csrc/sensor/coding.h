@@ -4,6 +4,7 @@
 #include "common/adaptive.h"
 #include "common/lanes.h"
 #include "numbers.h"
+#include "plain_bits.h"
 #include "storage.h"
 
 // The kinds of number that go through the shared table.
@@ -17,6 +18,7 @@ typedef struct {
   Scratch scratch;
   LaneCoders lanes;
   Coder *coder;  // the first lane's, which codes all but long runs at the fast level
+  PlainBits plain;
   NodeTable nodes;
   NumberTrust trust[TOPICS];
 } Coding;

@@ -43,7 +43,7 @@ typedef struct {
 } Outcome;
 
 static void distribution_init(Distribution *distribution) {
-  FOR_LANES (i) distribution->excess.real[i] = i >= FIRST_EXACT ? 0.03f : i % LAST_BIN ? TUNE(5, 3e-4f) : TUNE(46, 2e-3f);
+  FOR_LANES (i) distribution->excess.real[i] = i >= FIRST_EXACT ? 0.03f : i % LAST_BIN ? 3e-4f : 2e-3f;
 }
 
 // Codes which of a bin's values it is. `taken` has those of the exact symbols, which it cannot be.
@@ -106,7 +106,7 @@ INLINE void lay_symbols(const Distribution *distribution, const Expectation *exp
     places[i] = ((int32_t)MAX(MIN(distance, NOWHERE - 1), -NOWHERE) & ~repeated) | (NOWHERE & repeated);
     symbols->taken[i] = UNLIKELY(symbols->shift) ? NOWHERE : places[i];
   }
-  float inverse = 1 / scale, area = MAX(4.1f * scale, TUNE(47, 1));
+  float inverse = 1 / scale, area = MAX(4.1f * scale, 1);
   Floats peak = bell_fall(floats(magnitude(fraction) * inverse));
   FOR_PARTS (p) {
     Ints index = LANE_INDEX.i[p], is_exact = index >= FIRST_EXACT;
@@ -137,7 +137,7 @@ INLINE void lay_symbols(const Distribution *distribution, const Expectation *exp
 INLINE Outcome distribution_learn(Distribution *distribution, const Expectation *expected, const Symbols *symbols,
                                   int symbol, float unit) {
   Outcome outcome = {symbol, symbols->stretches.real[symbol] - 1, 1};
-  if (expected->scale < TUNE(48, 1.4f)) {  // the bell then covers too few values for its area to follow its scale
+  if (expected->scale < 1.4f) {  // the bell then covers too few values for its area to follow its scale
     float usual = dot(symbols->stretches.real, symbols->of_bell.real, LANES) / (lanes_sum(&symbols->of_bell) + 1e-30f);
     outcome.slope = symbols->stretches.real[symbol] - usual;
   }

@@ -76,24 +76,24 @@ static uint32_t closest_lag(const Lanes *frame, const float *now, uint32_t reach
 // errors.
 static int choose_match(Frames *frames, const Lanes *errors, const float *now, uint32_t reach, float usual,
                         uint32_t *lag) {
-  const float gain = TUNE(17, 0.7f), noise = FRAME * (TUNE(18, 0.5f) * usual * usual + TUNE(19, 0.06f));
+  const float gain = 0.7f, noise = FRAME * (0.5f * usual * usual + 0.06f);
   float energy = energy_of(*errors);
   // Sizes in bits, but for a constant.
   float alone = FRAME / 2 * log2_of(energy + noise), same = alone + 99;
   if (frames->lag) same = FRAME / 2 * log2_of(squared_distance(errors, now - frames->lag, gain) + noise);
-  same += frames->match ? TUNE(20, -3.f) : TUNE(21, 6.f);
-  float cost = log2_of(reach) + 3, price = cost + TUNE(22, 3.f) + frames->surcharge, best = MIN(alone, same);
+  same += frames->match ? -3.f : 6.f;
+  float cost = log2_of(reach) + 3, price = cost + 3.f + frames->surcharge, best = MIN(alone, same);
   int match = same < alone ? MATCH_SAME : MATCH_NONE;
   if (reach < FRAME + LANES || best - FRAME / 2 * log2_of(noise) < price) return match;
   if (frames->wait && energy < 8 * noise) return frames->wait--, match;
   *lag = closest_lag(errors, now, reach);
   if (FRAME / 2 * log2_of(squared_distance(errors, now - *lag, gain) + noise) + price < best) {
     frames->surcharge = within(
-        frames->surcharge + TUNE(28, 0.05f) * within(cost * TUNE(29, 0.8f) - frames->earned, -30, 30), 0, 60);
+        frames->surcharge + 0.05f * within(cost * 0.8f - frames->earned, -30, 30), 0, 60);
     frames->earned = frames->patience = 0;
     return MATCH_OTHER;
   }
-  frames->surcharge *= TUNE(35, 0.998f);
+  frames->surcharge *= 0.998f;
   frames->wait = (frames->patience = MIN(frames->patience + 1, 128)) / 8;
   return match;
 }

@@ -1,5 +1,5 @@
 // A channel's values lie on or near a grid. A value is the index of its grid point, which the signal models
-// code, and then its detail: what it takes to get from that point to the very digits or bits.
+// code, and then its detail.
 #pragma once
 
 #include "coding.h"
@@ -91,7 +91,7 @@ INLINE int64_t count_at(const Grid *grid, double x, int exponent) {
   return grid->is_decimal ? rounded(times_ten_to(x, -exponent)) : ordinal_of(x, grid->float_size);
 }
 
-OUTLINE Spot spot_at(const Grid *grid, int64_t index, double point) {
+INLINE Spot spot_at(const Grid *grid, int64_t index, double point) {
   Spot spot = {.exponent = grid->exponent};
   if (grid->kind == GRID_PLAIN) return spot.nearest = index * grid->multiple + grid->remainder, spot;
   if (!is_finite(point)) point = 0;
@@ -120,164 +120,15 @@ INLINE int64_t ordinal_at(const Grid *grid, int float_size, int64_t count, int e
 }
 
 // `nudge` is in the last bit of a float, which careless arithmetic or parsing moves.
-static inline Number number_at(const Grid *grid, int float_size, int64_t count, int exponent, int nudge) {
+INLINE Number number_at(const Grid *grid, int float_size, int64_t count, int exponent, int nudge) {
   if (!grid->float_size) return decimal(count, exponent);
   int64_t ordinal = ordinal_at(grid, float_size, count, exponent) + nudge;
   if (float_size) return (Number){.digits = ordinal_bits(ordinal, float_size)};
   return printed(ordinal_value(ordinal, 8), grid->printed);
 }
 
-INLINE Number number_on(const Grid *grid, int float_size, int64_t index, double point) {
+OUTLINE Number number_on(const Grid *grid, int float_size, int64_t index, double point) {
   Spot spot = spot_at(grid, index, point);
   return number_at(grid, float_size, spot.nearest, spot.exponent, 0);
 }
 
-// Starts zeroed.
-typedef struct {
-  Number *cache;  // the last value at each point, by the low bits of its index
-  uint32_t cache_mask;
-  Number stray;   // the last value that no point led to
-  Number last;    // the cache of a channel that has none
-  int64_t index;  // of the last value
-  double value;
-} Details;
-
-INLINE double point_after(const Grid *grid, const Details *details, int64_t index) {
-  if (grid->kind != GRID_DRIFTING) return grid_point(grid, index);
-  return details->value + (double)(index - details->index) * grid->step;
-}
-
-INLINE void details_follow(Details *details, const Grid *grid, int float_size, int64_t index, Number number) {
-  details->index = index;
-  if (grid->kind != GRID_DRIFTING) return;
-  double value = number_value(number, float_size);
-  if (is_finite(value)) details->value = value;
-}
-
-// Gives each number the index of its nearest point, or else the index before.
-// Returns whether all are known to be their points' own numbers.
-OUTLINE bool find_indices(const Grid *grid, Details details, int float_size, const Number *numbers,
-                         uint32_t count, int64_t *indices) {
-  bool drifts = grid->kind == GRID_DRIFTING, whole = grid->kind == GRID_PLAIN && !grid->float_size,
-       pure = !drifts;
-  int64_t multiple = grid->multiple, remainder = grid->remainder;
-  FOR_EACH (i, count) {
-    int64_t index;
-    if (whole && LIKELY(count_units(numbers[i], grid->exponent, &index))) {
-      if (multiple > 1) {
-        int64_t units = index;
-        index = (units - remainder) / multiple;
-        pure &= index * multiple + remainder == units;
-      }
-      details.index = indices[i] = index;
-      continue;
-    }
-    double distance = number_value(numbers[i], float_size) - (drifts ? details.value : grid->offset);
-    indices[i] = index = index_near(grid, distance, &index) ? index + drifts * details.index : details.index;
-    pure = pure && same_number(number_on(grid, float_size, index, grid_point(grid, index)), numbers[i]);
-    details_follow(&details, grid, float_size, index, numbers[i]);
-  }
-  return pure;
-}
-
-enum { DETAIL_NONE, DETAIL_CACHED, DETAIL_NEAR, DETAIL_NUDGED, DETAIL_STRAY_AGAIN, DETAIL_STRAY };
-
-typedef struct {
-  int kind, nudge;
-  int64_t count;
-} Detail;
-
-static inline Detail find_detail(const Grid *grid, int float_size, Spot spot, Number number) {
-  Detail detail = {.kind = DETAIL_STRAY}, stray = detail;
-  if (!grid->float_size) {
-    if (!count_units(number, spot.exponent, &detail.count)) return stray;
-  } else {
-    double x = number_value(number, float_size);
-    if (!is_finite(x) || (!float_size && x && !read_back(number, grid->printed, &x))) return stray;
-    detail.count = count_at(grid, x, spot.exponent);
-    int64_t nudge = ordinal_of(x, float_size ? float_size : 8) -
-                    ordinal_at(grid, float_size, detail.count, spot.exponent);
-    if (absolute(nudge) > MOST_NUDGE) return stray;
-    detail.nudge = nudge;
-    if (!float_size && !x && number.digits) return stray;
-  }
-  bool is_nearest =
-      detail.count == spot.nearest && (grid->kind != GRID_LOOSE || spot.choices < 2 || !spot.nearest);
-  if (is_nearest && !detail.nudge) return (Detail){.kind = DETAIL_NONE};
-  if (grid->kind == GRID_LOOSE && (uint64_t)(detail.count - spot.lowest) >= spot.choices) return stray;
-  detail.kind = detail.nudge ? DETAIL_NUDGED : DETAIL_NEAR;
-  return detail;
-}
-
-OUTLINE Number code_stray(Coding *coding, uint32_t context, Number number) {
-  if (coding->float_size)
-    return (Number){.digits = code_bits(coding->coder, number.digits, 8 * coding->float_size)};
-  uint32_t head = code_at_most(coding, ABOUT_DETAIL, context, 2 * zigzag(number.exponent) + number.negative,
-                               4 * MOST_EXPONENT);
-  uint64_t digits = code_by_length(coding, ABOUT_DETAIL, context + 1, number.digits);
-  return (Number){.digits = digits, .exponent = unzigzag(head >> 1), .negative = head & 1 && digits};
-}
-
-// `context` is the channel's. Returns how many values were strays.
-static uint32_t code_details(Coding *coding, const Grid *grid, Details *details, uint32_t context,
-                             const int64_t *indices, Number *numbers, uint32_t count) {
-  int float_size = coding->float_size;
-  uint32_t strays = 0;
-  bool was_stray = false;
-  context = hash_pair(context, grid->kind);
-  FOR_EACH (i, count) {
-    int64_t index = indices[i];
-    Number number = coding->decoding ? (Number){0} : numbers[i];
-    Number *cached = details->cache ? &details->cache[index & details->cache_mask] : &details->last;
-    uint32_t tag = 2 * index + 1;
-    double point = point_after(grid, details, index);
-    bool known = cached->tag == tag;
-    Spot spot = {0};
-    Detail detail = {.kind = DETAIL_CACHED};
-    if (!coding->decoding && !(known && same_number(*cached, number))) {
-      detail = find_detail(grid, float_size, spot = spot_at(grid, index, point), number);
-      if (detail.kind == DETAIL_STRAY && same_number(details->stray, number))
-        detail.kind = DETAIL_STRAY_AGAIN;
-    }
-    int kind = code_choice(coding, ABOUT_DETAIL,
-                           context + known + (known && index == details->index) + 3 * was_stray, detail.kind);
-    if (coding->decoding && kind != DETAIL_CACHED) spot = spot_at(grid, index, point);
-    if (kind == DETAIL_CACHED) {
-      number = *cached;
-    } else if (kind >= DETAIL_STRAY_AGAIN) {
-      if (kind == DETAIL_STRAY) details->stray = code_stray(coding, context + 6, number), strays++;
-      number = details->stray;
-    } else {
-      if (kind == DETAIL_NONE) {
-        detail.count = spot.nearest;
-      } else if (grid->kind == GRID_LOOSE) {
-        require(spot.choices);
-        detail.count = spot.lowest + code_uniform(coding->coder, detail.count - spot.lowest, spot.choices);
-      } else {
-        uint32_t about = context + 8 + 2 * (uint8_t)spot.exponent + (kind == DETAIL_NUDGED);
-        detail.count = spot.nearest + code_signed(coding, ABOUT_DETAIL, about, detail.count - spot.nearest);
-      }
-      if (kind == DETAIL_NUDGED)
-        detail.nudge = code_choice(coding, ABOUT_DETAIL, context - 1, detail.nudge + 8) - 8;
-      if (coding->decoding) number = number_at(grid, float_size, detail.count, spot.exponent, detail.nudge);
-    }
-    was_stray = kind >= DETAIL_STRAY_AGAIN;
-    // Both directions must work from the same spelling of the same value.
-    if (grid->kind == GRID_DRIFTING && !float_size) number = without_zeros(number);
-    details_follow(details, grid, float_size, index, number);
-    numbers[i] = number;
-    if (kind != DETAIL_STRAY_AGAIN) *cached = number, cached->tag = tag;
-  }
-  return strays;
-}
-
-// For values that need no detail.
-static void numbers_from_points(const Grid *grid, int float_size, const int64_t *indices, Number *numbers,
-                                uint32_t count) {
-  if (grid->kind == GRID_PLAIN && !grid->float_size) {
-    Grid plain = *grid;
-    FOR_EACH (i, count) numbers[i] = decimal(indices[i] * plain.multiple + plain.remainder, plain.exponent);
-    return;
-  }
-  FOR_EACH (i, count) numbers[i] = number_on(grid, float_size, indices[i], grid_point(grid, indices[i]));
-}

@@ -1,7 +1,7 @@
 // Finds the grid that a channel's values came from. It proposes a few, and codes a sample on each.
 #pragma once
 
-#include "grid.h"
+#include "details.h"
 #include "lane_math.h"
 
 enum { SAMPLE_SIZE = 512, SAMPLE_STRETCH = 32, MOST_PROPOSALS = 24 };
@@ -187,7 +187,7 @@ OUTLINE void propose_steps(Proposals *proposals, int float_size, Grid shape, dou
   bool recurring = sample->distinct < sample->count - sample->count / 32;
   double usual = sample->count > 1 ? distances[sample->count / 2 - 1] : size_of(sample->values[0]);
   FOR_EACH (attempt, 1 + recurring) {
-    double step = MAX(unit, attempt ? small_gap / 16 : usual * 0x1p-15);
+    double step = MAX(unit, attempt ? small_gap / 16 : usual * 0x1p-19);
     shape.kind = GRID_LOOSE;
     shape.step = shape.is_decimal ? times_ten_to(1, decimal_order(step * 1.001) - 1)
                                   : double_of(bits_of(step) >> 52 << 52);
@@ -273,12 +273,12 @@ static Appraisal appraise(Coding *coding, const Sample *sample, Grid grid, Buffe
     trial->nodes = (NodeTable){TAKE_ZEROS(scratch, Node, TRIAL_NODES), TRIAL_NODES - 1};
     details = (Details){TAKE_ZEROS(scratch, Number, TRIAL_CACHE), .cache_mask = TRIAL_CACHE - 1};
     Number *numbers = memcpy(TAKE(scratch, Number, SAMPLE_SIZE), sample->numbers, sizeof sample->numbers);
-    code_details(trial, &grid, &details, 0, indices, numbers, sample->count);
+    code_details(trial, grid, &details, 0, indices, numbers, sample->count);
     coder_close(&coder);
     bits += 8 * output->size;
   }
   scratch->top = top;
-  bool recurs = sample->distinct < sample->count - sample->count / 100 && grid.kind != GRID_DRIFTING;
+  bool recurs = sample->distinct < sample->count - sample->count / 100 && grid.kind != GRID_DRIFTING ;
   return (Appraisal){grid, bits / sample->count,
                      !pure && recurs && 32 * output->size > (size_t)sample->count};
 }
@@ -308,12 +308,6 @@ static Appraisal find_grid(Coding *coding, Sample *sample, Grid current, Buffer 
     if (i && same_grid(&proposals.grids[i], &proposals.grids[0])) continue;
     Appraisal next = appraise(coding, sample, proposals.grids[i], output);
     if (!i && current.step && sample->count > 64) next.bits -= 0.15f;  // a change upsets the models
-#ifdef TUNING
-    if (TUNE(63, 0) > 1)
-      printf("   try kind %d dec %d e %d dig %d fs %d step %.9g off %g: %.2f\n", next.grid.kind,
-             next.grid.is_decimal, next.grid.exponent, next.grid.digits, next.grid.float_size, next.grid.step,
-             next.grid.offset, next.bits);
-#endif
     if (!i || next.bits < best.bits) best = next;
   }
   return best;

@@ -49,6 +49,7 @@ OUTLINE void code_chunk(Model *model, Span chunk, Place place, Span payload) {
   buffer_resize(pool, &model->call.content, 0);
   coding->decoding = !chunk.data;
   bool has_lanes = !coding->options.refit && chunk.size >= LANES_FROM_SIZE;
+  if (has_lanes) coding->plain = plain_bits_open(&stream);
   lanes_open(&coding->lanes, pool, stream, has_lanes ? (QUICK_LANES - 1) * SYMBOLS_PER_LANE : 0);
   if (coding->options.form != FORM_TEXT) {
     code_samples(model, chunk, place);
@@ -57,6 +58,7 @@ OUTLINE void code_chunk(Model *model, Span chunk, Place place, Span payload) {
   } else {
     encode_text(model, chunk, place);
   }
+  if (has_lanes) plain_bits_close(&coding->plain, stream);
   lanes_close(&coding->lanes, stream);
 }
 

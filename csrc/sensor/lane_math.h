@@ -3,23 +3,6 @@
 
 #include "common/vector.h"
 
-#ifdef TUNING
-#include <stdio.h>
-#include <stdlib.h>
-static float tune_value(int i, float usual) {
-  static float values[64];
-  static bool known[64];
-  if (!known[i]) {
-    char name[8] = {'T', '0' + i / 10, '0' + i % 10};
-    values[i] = getenv(name) ? atof(getenv(name)) : usual;
-    known[i] = true;
-  }
-  return values[i];
-}
-#define TUNE(i, usual) tune_value(i, usual)
-#else
-#define TUNE(i, usual) (usual)
-#endif
 
 typedef float Quad __attribute__((vector_size(16)));
 

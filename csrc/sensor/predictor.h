@@ -11,11 +11,24 @@ enum { SHORT_MEMORY, LONG_MEMORY, MEMORIES, KEPT_CHANGES = 64 };
 // The inputs of the second stage.
 enum { ECHO_BEFORE, ECHO_AT, ECHO_AFTER, ECHO_FILTER, ECHOES };
 
+// A running estimate of the factor that best turns one quantity into another.
+typedef struct {
+  float product, square;
+} Ratio;
+
+// `doubt` holds the result towards 0.
+INLINE float update_ratio(Ratio *ratio, const Lanes *inputs, const Lanes *targets, float kept, float doubt) {
+  ratio->product = ratio->product * kept + dot(inputs->real, targets->real, LANES) + 1e-9f;
+  ratio->square = ratio->square * kept + dot(inputs->real, inputs->real, LANES) + 1e-9f;
+  return ratio->product / (ratio->square + doubt);
+}
+
 typedef struct {
   Moments moments[MEMORIES];
   Terms fits[MEMORIES], weights;  // the last is a blend of the two
-  float echo_products[ECHOES], echo_squares[ECHOES], echo_weights[ECHOES];
-  float blend_product, blend_square, blend;
+  Ratio echo_ratios[ECHOES];
+  float echo_weights[ECHOES];
+  Ratio blend, worth;  // how far towards the short memory to go, and how far to trust the result
   
   uint32_t unfitted[MEMORIES];  // samples since each fit
   uint32_t filter_rest;         // frames for which the long filter stays off, as it did not help
@@ -103,14 +116,14 @@ INLINE void near_echo(const Predictor *predictor, Outlook *outlook, int place, W
 
 INLINE void push_change(Window *window, float change) { lanes_push(&window->recent, window->last = change); }
 
-INLINE float next_level(float level, float change) { return (level + change) * TUNE(9, 0.99f) + 1e-9f; }
+INLINE float next_level(float level, float change) { return (level + change) * 0.99f + 1e-9f; }
 
 static void fit_predictor(Predictor *predictor, int memory, int other_count) {
   Terms doubts;
   int outside = 2 * other_count + 2 * MIN(other_count, 2);
   FOR_LANES (i) {
-    doubts.terms[i] = TUNE(10, 0.25f) * (i ? LANES - i : 2);
-    doubts.terms[LANES + i] = i < outside ? TUNE(11, 0.75f) : TUNE(10, 0.25f) * (LANES + i - outside);
+    doubts.terms[i] = 0.25f * (i ? LANES - i : 2);
+    doubts.terms[LANES + i] = i < outside ? 0.75f : 0.25f * (LANES + i - outside);
   }
   solve_moments(&predictor->moments[memory], &doubts, &predictor->fits[memory]);
   predictor->unfitted[memory] = 0;
@@ -119,32 +132,29 @@ static void fit_predictor(Predictor *predictor, int memory, int other_count) {
 // Learns from a frame's samples, each with its target and scaled by its weight. `age` counts all before.
 static void predictor_learn(Predictor *predictor, const Terms *samples, int count, int other_count,
                             uint32_t refit, uint64_t age) {
-  Terms apart;
-  FOR_EACH (i, TERMS)
-    apart.terms[i] = predictor->fits[SHORT_MEMORY].terms[i] - predictor->fits[LONG_MEMORY].terms[i];
+  // These samples are new to both fits, and so show what each is worth.
+  Lanes targets = {0}, steady = {0}, apart = {0}, misses;
+  FOR_EACH (i, count) {
+    targets.real[i] = samples[i].terms[TARGET];
+    steady.real[i] = within(dot(samples[i].terms, predictor->fits[LONG_MEMORY].terms, TERMS), -1e6f, 1e6f);
+    apart.real[i] = within(dot(samples[i].terms, predictor->fits[SHORT_MEMORY].terms, TERMS) - steady.real[i], -100, 100);
+  }
+  FOR_PARTS (p) misses.f[p] = floats_within(targets.f[p] - steady.f[p], 100);
+  float blend = within(update_ratio(&predictor->blend, &apart, &misses, 1 - count * 0.002f, 1), 0, 1);
+  float worth = within(update_ratio(&predictor->worth, &steady, &targets, 1 - count * 0.02f, 1.f), 0, 1);
+  if (worth > 0.85f || age > 1000) worth = 1;
+
   Moments more;
   moments_of(&more, samples, count);
-  float product = 0, square = 0;
-  FOR_EACH (i, count) {
-    float difference = within(dot(samples[i].terms, apart.terms, TERMS), -100, 100);
-    float error = samples[i].terms[TARGET] - dot(samples[i].terms, predictor->fits[LONG_MEMORY].terms, TERMS);
-    product += difference * within(error, -100, 100);
-    square += difference * difference;
-  }
-  float kept = 1 - count * TUNE(12, 0.002f);
-  predictor->blend_product = predictor->blend_product * kept + product + 1e-12f;
-  predictor->blend_square = predictor->blend_square * kept + square + 1e-12f;
-  float blend = within(predictor->blend_product / (predictor->blend_square + 1), 0, 1);
-
-  moments_add(&predictor->moments[SHORT_MEMORY], &more, 1 - count * TUNE(13, 0.008f));
-  moments_add(&predictor->moments[LONG_MEMORY], &more, 1 - count * TUNE(14, 0.00008f));
-  uint32_t waits[MEMORIES] = {blend > TUNE(15, 0.3f) ? refit : 4 * refit, 16 * refit};
+  moments_add(&predictor->moments[SHORT_MEMORY], &more, 1 - count * 0.008f);
+  moments_add(&predictor->moments[LONG_MEMORY], &more, 1 - count * 0.00008f);
+  uint32_t waits[MEMORIES] = {blend > 0.3f ? refit : 4 * refit, 16 * refit};
   FOR_EACH (memory, MEMORIES)
     if ((predictor->unfitted[memory] += count) >= MIN(waits[memory], age / 8))
       fit_predictor(predictor, memory, other_count);
   FOR_EACH (i, TERMS) {
-    float steady = predictor->fits[LONG_MEMORY].terms[i];
-    predictor->weights.terms[i] = steady + blend * (predictor->fits[SHORT_MEMORY].terms[i] - steady);
+    float weight = predictor->fits[LONG_MEMORY].terms[i];
+    predictor->weights.terms[i] = worth * (weight + blend * (predictor->fits[SHORT_MEMORY].terms[i] - weight));
   }
 }
 
@@ -157,17 +167,15 @@ static void echoes_learn(Predictor *predictor, const Outlook *outlook, const Lan
       inputs.f[p] = floats_within(outlook->echoes[i].f[p] * weights->f[p], 100);
       errors.f[p] = floats_within(misses->f[p] * weights->f[p], 100) + inputs.f[p] * predictor->echo_weights[i];
     }
-    float kept = 1 - count * TUNE(16, 0.00025f);
-    predictor->echo_products[i] = predictor->echo_products[i] * kept + dot(inputs.real, errors.real, LANES) + 1e-9f;
-    predictor->echo_squares[i] = predictor->echo_squares[i] * kept + dot(inputs.real, inputs.real, LANES) + 1e-9f;
-    predictor->echo_weights[i] = within(predictor->echo_products[i] / (predictor->echo_squares[i] + 20), -4, 4);
+    float weight = update_ratio(&predictor->echo_ratios[i], &inputs, &errors, 1 - count * 0.00025f, 20);
+    predictor->echo_weights[i] = within(weight, -4, 4);
   }
 }
 
 // One step of normalised least mean squares for each value of a frame.
 static void filter_learn(float *filter, int taps, const float *errors, const Outlook *outlook, const Lanes *scales) {
   const float *inputs = errors - taps - 1;
-  float rate = (TUNE(23, 0.015f) + taps * 1e-4f) / (dot(inputs, inputs, taps) + 1), limit = 0.1f * __builtin_sqrtf(rate);
+  float rate = (0.015f + taps * 1e-4f) / (dot(inputs, inputs, taps) + 1), limit = 0.1f * __builtin_sqrtf(rate);
   Lanes steps = load_lanes(errors);
   FOR_PARTS (p) {
     Floats miss = steps.f[p] - outlook->echoes[ECHO_FILTER].f[p];

@@ -44,7 +44,7 @@ static int scout_references(Coding *coding, const Channels *channels, Channel *c
   if (measurable) count = choose_references(&coding->scratch, series, candidates, found, most, picks);
   FOR_EACH (i, count) chosen[i] = ids[picks[i]];
   // A neighbour tells at least when things get lively.
-  int least = MIN(most, !coding->options.refit ? 0 : measurable ? TUNE(33, 2) : MOST_REFERENCES);
+  int least = MIN(most, !coding->options.refit ? 0 : measurable ? 2 : MOST_REFERENCES);
   for (int i = 0; i < found && count < least; i++) {
     bool taken = false;
     FOR_EACH (j, count) taken |= chosen[j] == ids[i];
@@ -98,10 +98,10 @@ static void remember_numbers(Scout *scout, const Batch *batch) {
   }
 }
 
-// What the channels still to come may need.
+// What the channels still to come in the first block may need.
 INLINE size_t room_promised(const Coding *coding, const Channels *channels) {
-  size_t each = coding->options.refit ? signal_size(&coding->options) + 2048 : sizeof(QuickTable) + 2048;
-  return MIN(channels->waiting * each, coding->options.state / 2);
+  size_t each = 2048 + (coding->options.refit ? signal_size(&coding->options) : sizeof(QuickTable));
+  return channels->block > 1 ? 0 : MIN(channels->waiting * each, coding->options.state / 2);
 }
 
 static int affordable_cache_bits(const Coding *coding, const Channels *channels, const Channel *channel,

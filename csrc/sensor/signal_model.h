@@ -130,8 +130,8 @@ INLINE void code_values(Pass *pass, uint32_t start, int count, int taps, Outlook
   Series series = *pass->series;
   Window window = open_window(&model->predictor, pass->changes + start, pass->errors + start);
   float youth = 1 / (float)(int64_t)(model->age + count / 2 + 1);
-  Expectation expected = {.rate = TUNE(6, 0.008f) + TUNE(7, 0.9f) * __builtin_sqrtf(youth),
-                          .pace = TUNE(8, 0.004f) + youth / 2,
+  Expectation expected = {.rate = 0.008f + 0.7f * __builtin_sqrtf(youth),
+                          .pace = 0.004f + youth / 2,
                           .context = pass->context};
   FOR_EACH (i, count) {
     uint32_t at = start + i;
@@ -146,7 +146,7 @@ INLINE void code_values(Pass *pass, uint32_t start, int count, int taps, Outlook
     if (taps) near_echo(&model->predictor, outlook, i, &window, pass->errors + at, (float *)(model + 1) + taps - LANES);
     float first = first_guess(&model->predictor, outlook, i, &window, model->level);
     float guess = expected.guess = within(first + outlook->echo.real[i], -4e18f, 4e18f);
-    float log_scale = within(spread->log_scale + omens->widening.real[i], -TUNE(49, 2.05f), 58), usual = exp2_of(log_scale);
+    float log_scale = within(spread->log_scale + omens->widening.real[i], -2.05f, 58), usual = exp2_of(log_scale);
     float for_error = spread->of_error * spread->error, for_guess = spread->of_guess * magnitude(guess);
     float scale = expected.scale = usual + for_error + for_guess;
     Lanes inputs = spread->inputs;
@@ -157,7 +157,7 @@ INLINE void code_values(Pass *pass, uint32_t start, int count, int taps, Outlook
     choose_rows(model, count == FRAME ? i : 0, expected.rows);
     expected.rows[4] = omens->rows.lane[i];
     expected.rows[5] = BY_SCALE + (jump ? 11 + jump : (int)within(1.5f * log_scale + 5, 0, 11));
-    expected.rows[6] = BY_GUESS + (int)within(guess * (1 / MAX(TUNE(51, 0.6f) * usual, TUNE(52, 0.1f))) + 6.5f, 0, 12);
+    expected.rows[6] = BY_GUESS + (int)within(guess * (1 / MAX(0.6f * usual, 0.1f)) + 6.5f, 0, 12);
     int64_t coded = decoding ? 0 : series.changes[at];
     Outcome outcome = code_change(pass->coding, &model->distribution, &expected, &coded, decoding);
     model->symbol = outcome.symbol;
@@ -167,14 +167,14 @@ INLINE void code_values(Pass *pass, uint32_t start, int count, int taps, Outlook
     spread->error = magnitude(miss);
     spread->share = outcome.share;
     // A leap to another level says nothing about what follows, so the channel's own history leaves it out.
-    float leap = TUNE(41, 40) * (scale + spread->means.real[SLOWEST_ERRORS] + 0.5f);
+    float leap = 40 * (scale + spread->means.real[SLOWEST_ERRORS] + 0.5f);
     if (UNLIKELY(spread->error > leap && model->age > 4)) spread->error = leap, change = first = model->level = 0;
     push_change(&window, pass->changes[at] = outlook->samples[i].terms[TARGET] = change);
     pass->errors[at] = within(change - first, -1e17f, 1e17f);
 
-    results->scales.real[i] = scale + TUNE(24, 0.3f);
+    results->scales.real[i] = scale + 0.3f;
     results->misses.real[i] = miss;
-    float slope = outcome.share * MIN(outcome.slope, TUNE(0, 5.0f)) / scale;
+    float slope = outcome.share * MIN(outcome.slope, 5.f) / scale;
     SpreadSlopes *slopes = &results->slopes;
     add_scaled(slopes->of_weights.real, inputs.real, slopes->of_values.real[i] = slope * usual, LANES);
     slopes->of_error += slope * for_error;
@@ -204,7 +204,7 @@ static void learn_from_frame(Pass *pass, uint32_t start, int count, bool matched
     Ints is_value = LANE_INDEX.i[p] < count;
     Floats unit = 1 / (results->scales.f[p] + 1e-9f), surprise = floats_within(magnitudes(results->misses.f[p] * unit), 1e4f);
     Floats error = floats_within(errors.f[p] * unit, 1e9f), echo = floats_within(outlook->echo.f[p] * unit, 1e9f);
-    weights.f[p] = unit * rough_inverse_root(2.5f + TUNE(26, 0.2f) * error * error + 3 * echo * echo);
+    weights.f[p] = unit * rough_inverse_root(2.5f + 0.2f * error * error + 3 * echo * echo);
     echo_weights.f[p] = floats_if(is_value, unit * rough_inverse_root(2.5f + 0.2f * surprise * surprise));
     surprises.f[p] = floats_within(surprise, 30);
   }
@@ -233,137 +233,3 @@ static void code_new_frame(Pass *pass, uint32_t start, int count, Outlook *outlo
   learn_from_frame(pass, start, count, lag, taps, outlook, &results);
 }
 
-// The first stage's errors, which the encoder can know ahead, as the weights change only between frames.
-static Lanes preview_errors(const Pass *pass, uint32_t start, const Outlook *outlook) {
-  const SignalModel *model = pass->model;
-  float *changes = pass->changes + start, level = model->level;
-  Lanes errors, guesses = outlook->outside;
-  FOR_EACH (i, FRAME) {
-    changes[i] = pass->series->changes[start + i] - model->stride;
-    guesses.real[i] += model->predictor.weights.terms[0] * level;
-    level = next_level(level, changes[i]);
-  }
-  for (int i = 1; i < LANES; i++) add_scaled(guesses.real, changes - LANES + i, model->predictor.weights.terms[i], LANES);
-  FOR_PARTS (p) errors.f[p] = floats_within(load_floats(changes + p * WIDTH) - guesses.f[p], 1e17f);
-  return errors;
-}
-
-// What a repeated frame has at `at`: the change `lag` back or, with no lag, the channel's steady course.
-INLINE int64_t repeated_change(const Pass *pass, uint32_t at, uint32_t lag, int64_t course) {
-  return lag ? pass->model->stride + rounded(pass->changes[(int)at - (int)lag]) : course;
-}
-
-static bool repeats(const Pass *pass, uint32_t start, int count, uint32_t lag, int64_t course) {
-  FOR_EACH (i, count)
-    if (pass->series->changes[start + i] != repeated_change(pass, start + i, lag, course)) return false;
-  return true;
-}
-
-static void copy_frame(Pass *pass, uint32_t start, int count, uint32_t lag, int64_t course) {
-  Series *series = pass->series;
-  for (uint32_t at = start; at < start + count; at++) {
-    series->trace.levels[at] = pass->model->level;
-    series->trace.surprises[at] = 0;
-    series->trace.changes[at] = pass->changes[at] =
-        follow_change(pass->model, series->changes[at] = repeated_change(pass, at, lag, course));
-    pass->errors[at] = lag ? pass->errors[(int)at - (int)lag] : 0;
-  }
-}
-
-// A copy pays for a new lag, or for breaking a run of new frames, only if it holds a few moves.
-static int choose_kind(const Pass *pass, uint32_t start, int count, int64_t course, uint32_t *lag) {
-  const Frames *frames = &pass->model->frames;
-  const Series *series = pass->series;
-  uint32_t credit = pass->coding->options.credit, moves = 0;
-  if (credit && frames->silence >= credit) return FRAME_NEW;
-  if (repeats(pass, start, count, 0, course)) return FRAME_REPEAT;
-  if (series->lags && series->lags[start / FRAME]) *lag = series->lags[start / FRAME];
-  if (!*lag || *lag > start + KEPT_CHANGES || !repeats(pass, start, count, *lag, 0)) return FRAME_NEW;
-  FOR_EACH (i, count) moves += series->changes[start + i] != 0;
-  return moves > (*lag == frames->lag ? 1u : 3u) || frames->silence ? FRAME_BACK : FRAME_NEW;
-}
-
-// Codes the header of a frame, and returns its kind.
-INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Outlook *outlook) {
-  Coding *coding = pass->coding;
-  SignalModel *model = pass->model;
-  Frames *frames = &model->frames;
-  uint32_t reach = MIN((uint32_t)coding->options.history, model->frame_count * FRAME), lag = frames->lag;
-  int64_t course = model->steady ? model->last_change : 0;
-  int kind = code_frame_kind(coding->coder, frames,
-                             coding->decoding ? 0 : choose_kind(pass, start, count, course, &lag));
-  frames->silence = kind == FRAME_NEW ? 0 : frames->silence + 1;
-  if (kind == FRAME_BACK) {
-    if (code_decision(coding, &frames->moved[frames->silence > 1], lag != frames->lag))
-      frames->lag = code_lag(coding->coder, lag, reach);
-    require(frames->lag && frames->lag <= start + KEPT_CHANGES);
-  }
-  if (kind != FRAME_NEW)
-    return copy_frame(pass, start, count, kind == FRAME_BACK ? frames->lag : 0, course), kind;
-
-  gather_outside(&model->predictor, outlook, pass->others, pass->other_count, start, pass->changes + start);
-  if (count < FRAME) return kind;
-  int match = MATCH_NONE, before = frames->match;
-  if (!coding->decoding) {
-    Lanes errors = preview_errors(pass, start, outlook);
-    match = choose_match(frames, &errors, pass->errors + start, reach, model->spread.means.real[SLOWEST_ERRORS], &lag);
-  }
-  frames->match = code_decision(coding, &frames->matched[before], match != MATCH_NONE);
-  if (frames->match && code_decision(coding, &frames->rematched[before], match == MATCH_OTHER)) {
-    frames->match = MATCH_OTHER;
-    frames->lag = code_lag(coding->coder, lag, reach);
-  }
-  return kind;
-}
-
-// The long filter is tried now and then, and stays on while it helps.
-INLINE void review_filter(Predictor *predictor, uint64_t frame_count) {
-  if (predictor->filter_rest) {
-    predictor->filter_rest--;
-  } else if (frame_count % FILTER_TRIAL == FILTER_TRIAL - 1 &&
-             predictor->echo_products[ECHO_FILTER] * predictor->echo_weights[ECHO_FILTER] < TUNE(27, 0.5f)) {
-    predictor->filter_rest = 3 * FILTER_TRIAL;
-  }
-}
-
-static void code_frames(Pass *pass, FrameCounts *counts) {
-  SignalModel *model = pass->model;
-  const SensorOptions *options = &pass->coding->options;
-  for (uint32_t start = 0; start < pass->series->count; start += FRAME) {
-    int count = MIN(FRAME, pass->series->count - start), kind = FRAME_NEW;
-    bool has_header = options->history && count >= SHORTEST_FRAME;
-    Outlook ahead, *outlook = &ahead;
-    if (has_header) {
-      kind = code_frame_header(pass, start, count, outlook);
-    } else {
-      gather_outside(&model->predictor, outlook, pass->others, pass->other_count, start, pass->changes + start);
-    }
-    if (kind == FRAME_NEW) {
-      code_new_frame(pass, start, count, outlook);
-      review_filter(&model->predictor, model->frame_count);
-    }
-    if (has_header)
-      forecaster_learn(&model->frames.forecaster, kind,
-                       MIN(energy_of(load_lanes(pass->changes + start)) / count, 1e30f));
-    model->frame_count++;
-    counts->all++;
-    counts->unsent += kind != FRAME_NEW;
-  }
-}
-
-// Fills the series' trace.
-static void code_signal(Coding *coding, SignalModel *model, Series *series, const Trace *others,
-                        int other_count, uint32_t context, FrameCounts *counts) {
-  int kept = kept_errors(&coding->options);
-  uint16_t *restrict history = (uint16_t *)((float *)(model + 1) + coding->options.taps);
-  float *changes = padded_floats(&coding->scratch, KEPT_CHANGES + series->count);
-  uint32_t *errors = (uint32_t *)padded_floats(&coding->scratch, kept + series->count);
-  memcpy(changes, model->changes, sizeof model->changes);
-  FOR_EACH (i, kept) errors[i] = (uint32_t)history[i] << 16;
-  Pass pass = {
-      coding, model, series, others, other_count, context, changes + KEPT_CHANGES, (float *)errors + kept};
-  code_frames(&pass, counts);
-  series->trace.changes[-1] = pass.changes[-1];
-  memcpy(model->changes, changes + series->count, sizeof model->changes);
-  FOR_EACH (i, kept) history[i] = (errors + series->count)[i] >> 16;
-}

@@ -26,15 +26,15 @@ typedef struct {
 
 static void spread_init(Spread *spread) {
   spread->weights = (Lanes){.real = {0.04f, 0.1f, 0.2f, 0.2f, 0.1f, [SPREAD_ONE] = -0.6f}};
-  spread->of_error = TUNE(42, 0.04f);
-  spread->of_guess = TUNE(43, 0.005f);
+  spread->of_error = 0.04f;
+  spread->of_guess = 0.005f;
   spread->error = spread->share = 1;
 }
 
 // Takes in the last value, and predicts for the one after the next. `youth` falls from 1 to 0.
 INLINE void advance_spread(Spread *spread, float change, float youth) {
   static const Lanes rates = {.real = {1, 1 / 2.f, 1 / 5.f, 1 / 16.f, 1 / 64.f, 1 / 400.f, 1, 1 / 4.f}};
-  float floor = 0.25f * exp2_of(spread->log_base) + TUNE(50, 0.24f);
+  float floor = 0.25f * exp2_of(spread->log_base) + 0.24f;
   Lanes products;
   FOR_PARTS (p) {
     Ints index = LANE_INDEX.i[p];
@@ -48,18 +48,18 @@ INLINE void advance_spread(Spread *spread, float change, float youth) {
     products.f[p] = spread->inputs.f[p] * spread->weights.f[p];
   }
   spread->log_scale = spread->log_base + lanes_sum(&products);
-  float rate = MAX(spread->share * TUNE(4, 0.0156f), youth);
+  float rate = MAX(spread->share * 0.0156f, youth);
   spread->log_base += rate * (rough_log2(floats(spread->error + floor))[0] - spread->log_base);
 }
 
 static void spread_learn(Spread *spread, const SpreadSlopes *slopes, const Lanes *hints, float youth) {
-  float rate = TUNE(1, 0.0008f) + TUNE(2, 0.01f) * __builtin_sqrtf(youth);
+  float rate = 0.0008f + 0.01f * __builtin_sqrtf(youth);
   FOR_PARTS (p)
-    spread->weights.f[p] = floats_within(spread->weights.f[p] + floats_within(slopes->of_weights.f[p] * rate, TUNE(44, 0.03f)), 4);
+    spread->weights.f[p] = floats_within(spread->weights.f[p] + floats_within(slopes->of_weights.f[p] * rate, 0.03f), 4);
   FOR_EACH (i, HINTS) {
     float step = within(rate * dot(hints[i].real, slopes->of_values.real, LANES), -0.05f, 0.05f);
     spread->hint_weights[i] = within(spread->hint_weights[i] + step, -4, 4);
   }
-  spread->of_error = within(spread->of_error * (1 + TUNE(45, 8) * rate * slopes->of_error), 0.001f, 0.5f);
-  spread->of_guess = within(spread->of_guess * (1 + TUNE(45, 8) * rate * slopes->of_guess), 1e-7f, 1);
+  spread->of_error = within(spread->of_error * (1 + 8 * rate * slopes->of_error), 0.001f, 0.5f);
+  spread->of_guess = within(spread->of_guess * (1 + 8 * rate * slopes->of_guess), 1e-7f, 1);
 }

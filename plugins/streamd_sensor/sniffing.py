@@ -6,8 +6,8 @@ from collections import Counter
 from typing import NamedTuple
 
 _SEPARATORS = (";", "\t", "|", ",", " ")
-_LINES = 48
-_PROBE_SIZE = 6000
+_LINES = 20
+_PROBE_SIZE = 3000
 _DIGIT = re.compile(r"\d")
 _DECIMAL = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{1,4})?"
 _DATE = r"(?:\d{1,4}[-/ ])?(?:[A-Za-z]{3}[-/ ] ?){0,2}\d[-\d/.:T ]{4,30}(?:Z|[-+][\d:]+| ?[A-Z]{2,4})?"

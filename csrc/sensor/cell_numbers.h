@@ -1,0 +1,75 @@
+// Finds the number in a cell, if it has one, and how it is spelled.
+#pragma once
+
+#include "vocabulary.h"
+
+enum { MOST_PREFIX = 64, MOST_UNIT = 16 };
+
+// A cell taken apart. Its value lies between any quotes.
+typedef struct {
+  const uint8_t *start, *value, *value_end, *end;
+  uint32_t next;
+  bool unsure, holds_commas;
+} Cell;
+
+// Where the cell's number lies, and how it is spelled.
+typedef struct {
+  Style style;
+  uint8_t pattern[MOST_PATTERN];
+  const uint8_t *start, *end;
+} Numeral;
+
+static bool find_date(Cell cell, const uint8_t *at, Numeral *numeral, Number *number) {
+  Style *style = &numeral->style;
+  if (style->kind != CELL_DATE) *style = (Style){.kind = CELL_DATE};
+  numeral->start = at;
+  FOR_EACH (attempt, 3) {
+    if (attempt) style->pattern = find_pattern(at, cell.value_end, attempt == 2, numeral->pattern);
+    if (!style->pattern) continue;
+    numeral->end = read_date(at, cell.value_end, numeral->pattern, style, true, number);
+    if (!numeral->end) continue;
+    if (cell.value_end - numeral->end > 1 && *numeral->end == ',' && is_digit(numeral->end[1])) {
+      style->marks ^= STYLE_COMMA;
+      numeral->end = read_date(at, cell.value_end, numeral->pattern, style, true, number);
+    }
+    const uint8_t *rest = numeral->end;  // may be a zone, but no more fields
+    if (rest && (rest == cell.value_end || (!is_digit(*rest) && *rest != '.' && *rest != ':'))) return true;
+  }
+  return false;
+}
+
+static bool find_decimal(Cell cell, const uint8_t *at, Numeral *numeral, Number *number) {
+  Style *style = &numeral->style;
+  if (style->kind != CELL_DECIMAL) *style = (Style){.kind = CELL_DECIMAL, .width = 1};
+  if (at > cell.value && at[-1] == '.') at--;
+  if (at > cell.value && (at[-1] == '-' || at[-1] == '+')) at--;
+  if (at > cell.value && at[-1] != '=' && at[-1] != ' ' && at[-1] != '$') return false;
+  const uint8_t *point = at + (*at == '-' || *at == '+');
+  while (point < cell.value_end && is_digit(*point)) point++;
+  uint8_t mark = point < cell.value_end ? *point : 0;
+  if (mark == ',') style->marks |= STYLE_COMMA;
+  if (mark == '.' || !cell.holds_commas) style->marks &= ~STYLE_COMMA;
+  numeral->start = at;
+  numeral->end = read_decimal(at, cell.value_end, style, true, number);
+  if (!numeral->end || cell.value_end - numeral->end > MOST_UNIT) return false;
+  for (at = numeral->end; at < cell.value_end; at++)
+    if (is_digit(*at) && (at == numeral->end || (at[-1] | 32) != 'm'))
+      return false;  // but m2 and m3 are units
+  return true;
+}
+
+// Starts from the style of the column's last number, which keeps its words few, or with other `decimals`.
+static bool find_numeral(const Vocabulary *vocabulary, const Column *column, Cell cell, int decimals,
+                         Numeral *numeral, Number *number) {
+  const uint8_t *at = cell.value;
+  while (at < cell.value_end && !is_digit(*at) && at - cell.start < MOST_PREFIX) at++;
+  if (at >= cell.value_end || at - cell.start >= MOST_PREFIX || column->labels_only) return false;
+  const Word *last = &vocabulary->words[column->last_number];
+  numeral->style = last->style;
+  if (decimals >= 0) numeral->style.decimals = decimals;
+  if (find_decimal(cell, at, numeral, number)) return true;
+  numeral->style = last->style;
+  memcpy(numeral->pattern, word_text(vocabulary, last) + last->style.prefix, last->style.pattern);
+  return find_date(cell, at, numeral, number);
+}
+

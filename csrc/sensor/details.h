@@ -1,0 +1,177 @@
+// Codes what it takes to get from a grid point to a value's very digits or bits. That is mostly nothing, or the
+// same as the last time at that point. A value that no point leads to is a stray, and is sent whole.
+#pragma once
+
+#include "grid.h"
+
+// Starts zeroed.
+typedef struct {
+  Number *cache;  // the last value at each point, by the low bits of its index
+  uint32_t cache_mask;
+  Number stray;   // the last value that no point led to
+  Number last;    // the cache of a channel that has none
+  int64_t index;  // of the last value
+  double value;
+} Details;
+
+INLINE double point_after(const Grid *grid, const Details *details, int64_t index) {
+  if (grid->kind != GRID_DRIFTING) return grid_point(grid, index);
+  return details->value + (double)(index - details->index) * grid->step;
+}
+
+INLINE void details_follow(Details *details, const Grid *grid, int float_size, int64_t index, Number number) {
+  details->index = index;
+  if (grid->kind != GRID_DRIFTING) return;
+  double value = number_value(number, float_size);
+  if (is_finite(value)) details->value = value;
+}
+
+// Gives each number the index of its nearest point, or else the index before.
+// Returns whether all are known to be their points' own numbers.
+OUTLINE bool find_indices(const Grid *given, Details details, int float_size, const Number *numbers,
+                         uint32_t count, int64_t *indices) {
+  const Grid copy = *given, *grid = &copy;  // which no store can alias
+  bool drifts = grid->kind == GRID_DRIFTING, whole = grid->kind == GRID_PLAIN && !grid->float_size,
+       pure = !drifts;
+  int64_t multiple = grid->multiple, remainder = grid->remainder;
+  FOR_EACH (i, count) {
+    int64_t index;
+    if (whole && LIKELY(count_units(numbers[i], grid->exponent, &index))) {
+      if (multiple > 1) {
+        int64_t units = index;
+        index = (units - remainder) / multiple;
+        pure &= index * multiple + remainder == units;
+      }
+      details.index = indices[i] = index;
+      continue;
+    }
+    double distance = number_value(numbers[i], float_size) - (drifts ? details.value : grid->offset);
+    indices[i] = index = index_near(grid, distance, &index) ? index + drifts * details.index : details.index;
+    pure = pure && same_number(number_on(grid, float_size, index, grid_point(grid, index)), numbers[i]);
+    details_follow(&details, grid, float_size, index, numbers[i]);
+  }
+  return pure;
+}
+
+enum { DETAIL_NONE, DETAIL_CACHED, DETAIL_NEAR, DETAIL_NUDGED, DETAIL_STRAY_AGAIN, DETAIL_STRAY, DETAIL_SHORT };
+
+typedef struct {
+  int kind, nudge;
+  int64_t count;
+} Detail;
+
+// The commonest details have symbols of their own: a nudge of up to 2, or a count that is off by up to 3.
+static const int8_t SHORT_COUNTS[16] = {[DETAIL_SHORT + 4] = -1, 1, -2, 2, -3, 3};
+static const int8_t SHORT_NUDGES[16] = {[DETAIL_SHORT] = -1, 1, -2, 2};
+
+INLINE int short_kind(Detail detail, Spot spot) {
+  uint64_t count = zigzag(detail.count - spot.nearest), nudge = zigzag(detail.nudge);
+  if (!count & (nudge <= 4)) return (DETAIL_SHORT - 1 + nudge) & -(nudge > 0);
+  return !nudge && count <= 6 ? DETAIL_SHORT + 3 + (int)count : detail.kind;
+}
+
+INLINE Detail find_detail(const Grid *grid, int float_size, Spot spot, Number number) {
+  Detail detail = {.kind = DETAIL_STRAY}, stray = detail;
+  if (!grid->float_size) {
+    if (!count_units(number, spot.exponent, &detail.count)) return stray;
+  } else {
+    double x = number_value(number, float_size);
+    if (!is_finite(x) || (!float_size && x && !read_back(number, grid->printed, &x))) return stray;
+    detail.count = count_at(grid, x, spot.exponent);
+    int64_t nudge = ordinal_of(x, float_size ? float_size : 8) -
+                    ordinal_at(grid, float_size, detail.count, spot.exponent);
+    if (absolute(nudge) > MOST_NUDGE) return stray;
+    detail.nudge = nudge;
+    if (!float_size && !x && number.digits) return stray;
+  }
+  detail.kind = DETAIL_NEAR + (detail.nudge != 0);
+  // On a loose grid the nearest count is no likelier than the others, unless it is 0.
+  if (grid->kind != GRID_LOOSE || (detail.count == spot.nearest && (spot.choices < 2 || !spot.nearest))) {
+    detail.kind = short_kind(detail, spot);
+    if (grid->kind != GRID_LOOSE || detail.kind != DETAIL_NUDGED) return detail;
+  }
+  return (uint64_t)(detail.count - spot.lowest) < spot.choices ? detail : stray;
+}
+
+OUTLINE Number code_stray(Coding *coding, uint32_t context, Number number) {
+  if (coding->float_size)
+    return (Number){.digits = code_bits(coding->coder, number.digits, 8 * coding->float_size)};
+  uint32_t head = code_at_most(coding, ABOUT_DETAIL, context, 2 * zigzag(number.exponent) + number.negative,
+                               4 * MOST_EXPONENT);
+  uint64_t digits = code_by_length(coding, ABOUT_DETAIL, context + 1, number.digits);
+  return (Number){.digits = digits, .exponent = unzigzag(head >> 1), .negative = head & 1 && digits};
+}
+
+OUTLINE Detail code_long_detail(Coding *coding, const Grid *grid, uint32_t context, Spot spot, Detail detail) {
+  if (grid->kind == GRID_LOOSE) {
+    require(spot.choices);
+    detail.count = spot.lowest + code_uniform(coding->coder, detail.count - spot.lowest, spot.choices);
+  } else {
+    uint32_t about = context + 8 + 2 * (uint8_t)spot.exponent + (detail.kind == DETAIL_NUDGED);
+    detail.count = spot.nearest + code_signed(coding, ABOUT_DETAIL, about, detail.count - spot.nearest);
+  }
+  if (detail.kind == DETAIL_NUDGED) detail.nudge = code_choice(coding, ABOUT_DETAIL, context - 1, detail.nudge + 8) - 8;
+  return detail;
+}
+
+// `context` is the channel's. Returns how many values were strays.
+OUTLINE uint32_t code_details(Coding *coding, Grid grid, Details *kept, uint32_t context, const int64_t *indices,
+                              Number *numbers, uint32_t count) {
+  Details details = *kept;
+  int float_size = coding->float_size;
+  uint32_t strays = 0, contexts[6];
+  bool was_stray = false, decoding = coding->decoding;
+  context = hash_pair(context, grid.kind);
+  FOR_EACH (i, 6) contexts[i] = hash_pair(context, i);
+  FOR_EACH (i, count) {
+    int64_t index = indices[i];
+    Number number = decoding ? (Number){0} : numbers[i];
+    Number *cached = details.cache ? &details.cache[index & details.cache_mask] : &kept->last;
+    uint32_t tag = 2 * index + 1;
+    double point = point_after(&grid, &details, index);
+    bool known = cached->tag == tag;
+    Spot spot = {0};
+    Detail detail = {.kind = DETAIL_CACHED};
+    if (!decoding && !(known && same_number(*cached, number))) {
+      detail = find_detail(&grid, float_size, spot = spot_at(&grid, index, point), number);
+      if (detail.kind == DETAIL_STRAY && same_number(details.stray, number)) detail.kind = DETAIL_STRAY_AGAIN;
+    }
+    uint32_t about = contexts[known + (known & (index == details.index)) + 3 * was_stray];
+    int kind = detail.kind = code_nibble(coding->coder, coding->nodes, coding->trust[ABOUT_DETAIL].depth, about, detail.kind);
+    was_stray = kind == DETAIL_STRAY_AGAIN || kind == DETAIL_STRAY;
+    if (kind == DETAIL_CACHED) {
+      number = *cached;
+    } else if (UNLIKELY(was_stray)) {
+      if (kind == DETAIL_STRAY) details.stray = code_stray(coding, context + 6, number), strays++;
+      number = details.stray;
+    } else {
+      if (decoding) spot = spot_at(&grid, index, point);
+      if (kind == DETAIL_NEAR || kind == DETAIL_NUDGED) {
+        detail = code_long_detail(coding, &grid, context, spot, detail);
+      } else {
+        detail = (Detail){.count = spot.nearest + SHORT_COUNTS[kind], .nudge = SHORT_NUDGES[kind]};
+      }
+      if (decoding) number = number_at(&grid, float_size, detail.count, spot.exponent, detail.nudge);
+    }
+    // Both directions must work from the same spelling of the same value.
+    if (grid.kind == GRID_DRIFTING && !float_size) number = without_zeros(number);
+    details_follow(&details, &grid, float_size, index, number);
+    numbers[i] = number;
+    number.tag = tag;
+    if (kind != DETAIL_STRAY_AGAIN) *cached = number;
+  }
+  details.last = kept->last;
+  *kept = details;
+  return strays;
+}
+
+// For values that need no detail.
+static void numbers_from_points(const Grid *grid, int float_size, const int64_t *indices, Number *numbers,
+                                uint32_t count) {
+  if (grid->kind == GRID_PLAIN && !grid->float_size) {
+    Grid plain = *grid;
+    FOR_EACH (i, count) numbers[i] = decimal(indices[i] * plain.multiple + plain.remainder, plain.exponent);
+    return;
+  }
+  FOR_EACH (i, count) numbers[i] = number_on(grid, float_size, indices[i], grid_point(grid, indices[i]));
+}
