@@ -25,11 +25,13 @@ typedef struct {
   uint64_t first_row;  // samples: how many rows came before
 } Place;
 
+enum { TITLE_SIZE = 64 };
+
 typedef struct {
   size_t offset;
   uint32_t length;
   float score;
-  char channel[64];
+  char channel[TITLE_SIZE];
 } Anomaly;
 
 // The model holds these until `tidy`.
@@ -58,6 +60,9 @@ typedef struct {
   void (*release)(void *model);
   // `name` is a column's number from 1, or a JSON key or dotted path.
   int (*set_error)(Model *model, Span name, double error);
+
+  // The header of CSV, with zeros that fill each title up to TITLE_SIZE.
+  int (*set_titles)(Model *model, Span titles);
 
   int (*encode)(Model *model, Span chunk, Place place, Encoded *encoded);
   // `size` is that of the chunk that was encoded.

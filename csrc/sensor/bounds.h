@@ -17,7 +17,7 @@ typedef struct {
 
 // The spacing is 0 if exact coding on the `natural` grid does as well.
 OUTLINE Tolerance find_tolerance(const Coding *coding, const Grid *natural, double error, double largest,
-                                int fineness) {
+                                 int fineness) {
   Tolerance tolerance = {0};
   int size = coding->float_size;
   if (size) {
@@ -139,7 +139,7 @@ typedef struct {
 } Tactic;
 
 OUTLINE void follow_tactic(const Coding *coding, const Tolerance *tolerance, Tactic tactic,
-                          Latitude *latitude) {
+                           Latitude *latitude) {
   find_latitude(coding, tolerance, latitude);
   memset(latitude->lags, 0, (latitude->count / FRAME + 1) * sizeof *latitude->lags);
   if (tactic.copies) {
@@ -152,7 +152,7 @@ OUTLINE void follow_tactic(const Coding *coding, const Tolerance *tolerance, Tac
 // Fills the latitude's indices and lags. `tactic` is the last one, and is updated.
 static Tolerance choose_points(Coding *coding, const Grid *natural, double error, Tactic *tactic,
                                Latitude *latitude) {
-  const Tactic tactics[] = {{COARSEST, false}, {6, false}, {8, false}, {12, true}};
+  static const Tactic tactics[] = {{COARSEST, false}, {6, false}, {8, false}, {12, true}};
   const SensorOptions *options = &coding->options;
   bool matches = options->history && !options->spectral;
   double largest = 0;
@@ -168,9 +168,11 @@ static Tolerance choose_points(Coding *coding, const Grid *natural, double error
     Tolerance tolerance = find_tolerance(coding, natural, error, largest, tactics[i].fineness);
     if (!tolerance.spacing) continue;
     follow_tactic(coding, &tolerance, tactics[i], latitude);
-    float bits = estimate_bits(latitude) * (i ? 1.2f : 1) *
-                 (tactics[i].fineness == last.fineness ? 0.95f : 1);
-    
+    // The signal model gains most on the nearest points, which keep the signal's shape, and dislikes a
+    // change.
+    float bits =
+        estimate_bits(latitude) * (i ? 1.2f : 1) * (tactics[i].fineness == last.fineness ? 0.95f : 1);
+
     if (!i || bits < least) least = bits, *tactic = tactics[i];
   }
   Tolerance tolerance = find_tolerance(coding, natural, error, largest, tactic->fineness);

@@ -22,6 +22,11 @@ typedef struct {
 static bool find_date(Cell cell, const uint8_t *at, Numeral *numeral, Number *number) {
   Style *style = &numeral->style;
   if (style->kind != CELL_DATE) *style = (Style){.kind = CELL_DATE};
+  for (const uint8_t *letter = at; letter > cell.value && at - letter < 12;)
+    if (month_named(--letter, at)) {
+      at = letter;
+      break;
+    }
   numeral->start = at;
   FOR_EACH (attempt, 3) {
     if (attempt) style->pattern = find_pattern(at, cell.value_end, attempt == 2, numeral->pattern);
@@ -38,17 +43,35 @@ static bool find_date(Cell cell, const uint8_t *at, Numeral *numeral, Number *nu
   return false;
 }
 
+// One comma or point ahead of three digits is a decimal mark, unless the column has shown otherwise.
+static void find_marks(Cell cell, const uint8_t *first, Style *style) {
+  const uint8_t *end = cell.value_end, *at = first;
+  while (at < end && is_digit(*at)) at++;
+  uint8_t mark = at < end ? *at : 0;
+  uint64_t digits = 0;
+  const uint8_t *after = mark && strchr(",.' ", mark) ? read_groups(first, at, end, mark, &digits) : at;
+  if (after && after > at &&
+      (mark == style->group || after > at + 4 || !strchr(",.", mark) ||
+       (end - after > 1 && *after == ',' + '.' - mark))) {
+    *style = (Style){
+        .kind = CELL_DECIMAL, .marks = style->marks, .group = mark, .width = 1, .decimals = style->decimals};
+    mark = strchr(",.", mark) ? ',' + '.' - mark : after < end ? *after : 0;
+  } else if (mark == style->group || !read_groups(first, at, at, 0, &digits) ||
+             (style->group == ',' && !cell.holds_commas)) {
+    style->group = 0;
+  }
+  if (mark == ',') style->marks |= STYLE_COMMA;
+  if (mark == '.' || !cell.holds_commas) style->marks &= ~STYLE_COMMA;
+}
+
 static bool find_decimal(Cell cell, const uint8_t *at, Numeral *numeral, Number *number) {
   Style *style = &numeral->style;
   if (style->kind != CELL_DECIMAL) *style = (Style){.kind = CELL_DECIMAL, .width = 1};
   if (at > cell.value && at[-1] == '.') at--;
   if (at > cell.value && (at[-1] == '-' || at[-1] == '+')) at--;
+  if (month_named(cell.value, at)) return false;
   if (at > cell.value && at[-1] != '=' && at[-1] != ' ' && at[-1] != '$') return false;
-  const uint8_t *point = at + (*at == '-' || *at == '+');
-  while (point < cell.value_end && is_digit(*point)) point++;
-  uint8_t mark = point < cell.value_end ? *point : 0;
-  if (mark == ',') style->marks |= STYLE_COMMA;
-  if (mark == '.' || !cell.holds_commas) style->marks &= ~STYLE_COMMA;
+  find_marks(cell, at + (*at == '-' || *at == '+'), style);
   numeral->start = at;
   numeral->end = read_decimal(at, cell.value_end, style, true, number);
   if (!numeral->end || cell.value_end - numeral->end > MOST_UNIT) return false;
@@ -72,4 +95,3 @@ static bool find_numeral(const Vocabulary *vocabulary, const Column *column, Cel
   memcpy(numeral->pattern, word_text(vocabulary, last) + last->style.prefix, last->style.pattern);
   return find_date(cell, at, numeral, number);
 }
-

@@ -201,8 +201,8 @@ static void code_changes(Coding *coding, Channels *channels, Channel *channel, u
   if (channel->signal) {
     code_signal(coding, channel->signal, series, others, channel->reference_count, id, frames);
   } else {
-    code_quickly(coding, modelled ? channel->table : shared_table(coding, channels), &channel->quick, series, others,
-                 channel->reference_count);
+    code_quickly(coding, modelled ? channel->table : shared_table(coding, channels), &channel->quick, series,
+                 others, channel->reference_count);
     FOR_EACH (i, modelled ? series->count : 0) series->trace.changes[i] = series->changes[i];
   }
   if (!modelled) return;
@@ -227,7 +227,7 @@ static void open_series(Coding *coding, Channel *channel, const Batch *batch) {
 
 // An encoder has filled in the batch's indices. Returns how many values were strays.
 OUTLINE uint32_t code_channel(Coding *coding, Channels *channels, Channel *channel, Batch *batch, Plan *plan,
-                             FrameCounts *frames) {
+                              FrameCounts *frames) {
   Series *series = &channel->series;
   code_plan(coding, channels, channel, plan);
   if (!channel->count)

@@ -24,7 +24,9 @@ typedef struct {
 } Coding;
 
 // For what is decided once a block or a frame, where the size of the code counts for more than its speed.
-OUTLINE bool code_decision(Coding *coding, Flag *flag, bool bit) { return code_flag(coding->coder, flag, bit); }
+OUTLINE bool code_decision(Coding *coding, Flag *flag, bool bit) {
+  return code_flag(coding->coder, flag, bit);
+}
 
 // Whether the stream can afford something that it could do without.
 INLINE bool has_room(const Coding *coding, size_t size) {
@@ -37,7 +39,6 @@ OUTLINE void *new_if_chosen(Coding *coding, Flag *flag, bool wanted, size_t size
   require(has_room(coding, size));
   return heap_new(&coding->heap, size);
 }
-
 
 OUTLINE uint32_t code_at_most(Coding *coding, int topic, uint32_t context, uint32_t count, size_t limit) {
   return code_up_to(coding->coder, coding->nodes, &coding->trust[topic], hash_pair(topic, context), count,

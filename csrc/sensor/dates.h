@@ -1,13 +1,22 @@
 // Reads and writes dates and times of day as seconds since 1970. A pattern is the text itself, with one byte
-// in place of each field. Month names and zones stay in the cell's word.
+// in place of each field. Zones stay in the cell's word.
 #pragma once
 
 #include "numerals.h"
 
-enum { YEAR, MONTH, DAY, HOUR, MINUTE, SECOND, DATE_FIELDS };
+enum { YEAR, MONTH, DAY, HOUR, MINUTE, SECOND, DATE_FIELDS, MONTH_NAME = DATE_FIELDS };
 
 // A field's byte is DATE_FIELD and its kind. A short year has two digits; any other short field has no zero.
 enum { DATE_FIELD = 0x80, DATE_SHORT = 0x08, MOST_PATTERN = 32, SECONDS_A_DAY = 86400 };
+
+static const char MONTHS[] = "JanFebMarAprMayJunJulAugSepOctNovDec";
+
+// From 1, or 0 if there is none at `at`.
+OUTLINE int month_named(const uint8_t *at, const uint8_t *end) {
+  FOR_EACH (month, end - at >= 3 ? 12 : 0)
+    if (!memcmp(at, MONTHS + 3 * month, 3)) return month + 1;
+  return 0;
+}
 
 INLINE int days_since_1970(int year, int month, int day) {
   year -= month <= 2;
@@ -44,6 +53,11 @@ INLINE const uint8_t *read_date(const uint8_t *at, const uint8_t *end, const uin
       if (UNLIKELY(*at++ != part)) return NULL;
       continue;
     }
+    if (UNLIKELY(part == (DATE_FIELD | MONTH_NAME))) {
+      if (!(fields[MONTH] = month_named(at, end))) return NULL;
+      at += 3;
+      continue;
+    }
     int width = part == (DATE_FIELD | YEAR) ? 4 : 2;
     if (part > (DATE_FIELD | DATE_SHORT | YEAR) && (end - at < 2 || *at == '0' || !is_digit(at[1])))
       width = 1;
@@ -76,25 +90,31 @@ INLINE const uint8_t *read_date(const uint8_t *at, const uint8_t *end, const uin
 // month ahead of the day, where the year is not first.
 static int find_pattern(const uint8_t *at, const uint8_t *end, bool swapped, uint8_t *pattern) {
   int places[DATE_FIELDS], widths[DATE_FIELDS], count = 0, size = 0, clock = -1;
-  while (count < DATE_FIELDS && size < MOST_PATTERN - 8) {
+  bool is_named = false;
+  while (count < DATE_FIELDS && size < MOST_PATTERN - 10) {
+    for (int gap = 0; gap < 9 && at < end && !is_digit(*at) && *at >= ' ' && *at < DATE_FIELD; gap++) {
+      bool is_month = !is_named && count < 2 && month_named(at, end);
+      pattern[size++] = is_month ? DATE_FIELD | MONTH_NAME : *at;
+      at += is_month ? 3 : 1;
+      is_named |= is_month;
+    }
     const uint8_t *first = at;
     while (at < end && is_digit(*at) && at - first < 5) at++;
     if (at == first || at - first > 4 || at - first == 3) break;
     widths[count] = at - first;
     places[count++] = size++;
-    if (clock < 0 && end - at > 3 && *at == ':' && widths[count - 1] <= 2) clock = count - 1;
+    if (clock < 0 && end - at > 2 && *at == ':' && widths[count - 1] <= 2) clock = count - 1;
     if (clock >= 0 && (at == end || *at != ':' || count == clock + 3)) break;
-    for (int gap = 0; gap < 5 && at < end && !is_digit(*at); gap++) {
-      if (*at < ' ' || *at >= DATE_FIELD) break;
-      pattern[size++] = *at++;
-    }
   }
   if (clock > 3 || count == clock + 1) clock = -1;
-  // Without a time of day, only the usual marks tell a date from an identifier.
-  if (clock < 0 && (count < 3 || places[2] != 4 || pattern[1] != pattern[3] || !strchr("-/. ", pattern[1])))
-    return 0;
-  int dated = clock < 0 ? 3 : clock;
-  if (clock < 0) count = 3;
+  int dated = clock < 0 ? 3 - is_named : clock;
+  if (clock < 0) {
+    // Without a time of day, only a month's name or the usual marks tell a date from an identifier.
+    if (count < dated) return 0;
+    if (!is_named && (places[2] != 4 || pattern[1] != pattern[3] || !strchr("-/. ", pattern[1]))) return 0;
+    count = dated;
+  }
+  if (is_named && dated > 2) return 0;
   static const uint8_t orders[][3] = {
       {DAY, YEAR, 0}, {DAY, MONTH, YEAR}, {MONTH, DAY, YEAR}, {YEAR, MONTH, DAY}, {YEAR, DAY, 0}};
   const uint8_t *order = orders[widths[0] == 4 ? 3 + (dated < 3) : dated < 3 ? 0 : 1 + swapped];
@@ -123,6 +143,10 @@ INLINE uint8_t *write_date(uint8_t *out, const uint8_t *pattern, Style style, Nu
     uint8_t part = pattern[i];
     if (part < DATE_FIELD) {
       *out++ = part;
+      continue;
+    }
+    if (UNLIKELY(part == (DATE_FIELD | MONTH_NAME))) {
+      out = (uint8_t *)memcpy(out, MONTHS + 3 * (fields[MONTH] - 1), 3) + 3;
       continue;
     }
     uint32_t value = fields[part & 7];

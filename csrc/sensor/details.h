@@ -1,5 +1,5 @@
-// Codes what it takes to get from a grid point to a value's very digits or bits. That is mostly nothing, or the
-// same as the last time at that point. A value that no point leads to is a stray, and is sent whole.
+// Codes what it takes to get from a grid point to a value's very digits or bits. That is mostly nothing, or
+// the same as the last time at that point. A value that no point leads to is a stray, and is sent whole.
 #pragma once
 
 #include "grid.h"
@@ -29,7 +29,7 @@ INLINE void details_follow(Details *details, const Grid *grid, int float_size, i
 // Gives each number the index of its nearest point, or else the index before.
 // Returns whether all are known to be their points' own numbers.
 OUTLINE bool find_indices(const Grid *given, Details details, int float_size, const Number *numbers,
-                         uint32_t count, int64_t *indices) {
+                          uint32_t count, int64_t *indices) {
   const Grid copy = *given, *grid = &copy;  // which no store can alias
   bool drifts = grid->kind == GRID_DRIFTING, whole = grid->kind == GRID_PLAIN && !grid->float_size,
        pure = !drifts;
@@ -53,7 +53,15 @@ OUTLINE bool find_indices(const Grid *given, Details details, int float_size, co
   return pure;
 }
 
-enum { DETAIL_NONE, DETAIL_CACHED, DETAIL_NEAR, DETAIL_NUDGED, DETAIL_STRAY_AGAIN, DETAIL_STRAY, DETAIL_SHORT };
+enum {
+  DETAIL_NONE,
+  DETAIL_CACHED,
+  DETAIL_NEAR,
+  DETAIL_NUDGED,
+  DETAIL_STRAY_AGAIN,
+  DETAIL_STRAY,
+  DETAIL_SHORT
+};
 
 typedef struct {
   int kind, nudge;
@@ -102,7 +110,8 @@ OUTLINE Number code_stray(Coding *coding, uint32_t context, Number number) {
   return (Number){.digits = digits, .exponent = unzigzag(head >> 1), .negative = head & 1 && digits};
 }
 
-OUTLINE Detail code_long_detail(Coding *coding, const Grid *grid, uint32_t context, Spot spot, Detail detail) {
+OUTLINE Detail code_long_detail(Coding *coding, const Grid *grid, uint32_t context, Spot spot,
+                                Detail detail) {
   if (grid->kind == GRID_LOOSE) {
     require(spot.choices);
     detail.count = spot.lowest + code_uniform(coding->coder, detail.count - spot.lowest, spot.choices);
@@ -110,13 +119,14 @@ OUTLINE Detail code_long_detail(Coding *coding, const Grid *grid, uint32_t conte
     uint32_t about = context + 8 + 2 * (uint8_t)spot.exponent + (detail.kind == DETAIL_NUDGED);
     detail.count = spot.nearest + code_signed(coding, ABOUT_DETAIL, about, detail.count - spot.nearest);
   }
-  if (detail.kind == DETAIL_NUDGED) detail.nudge = code_choice(coding, ABOUT_DETAIL, context - 1, detail.nudge + 8) - 8;
+  if (detail.kind == DETAIL_NUDGED)
+    detail.nudge = code_choice(coding, ABOUT_DETAIL, context - 1, detail.nudge + 8) - 8;
   return detail;
 }
 
 // `context` is the channel's. Returns how many values were strays.
-OUTLINE uint32_t code_details(Coding *coding, Grid grid, Details *kept, uint32_t context, const int64_t *indices,
-                              Number *numbers, uint32_t count) {
+OUTLINE uint32_t code_details(Coding *coding, Grid grid, Details *kept, uint32_t context,
+                              const int64_t *indices, Number *numbers, uint32_t count) {
   Details details = *kept;
   int float_size = coding->float_size;
   uint32_t strays = 0, contexts[6];
@@ -137,7 +147,8 @@ OUTLINE uint32_t code_details(Coding *coding, Grid grid, Details *kept, uint32_t
       if (detail.kind == DETAIL_STRAY && same_number(details.stray, number)) detail.kind = DETAIL_STRAY_AGAIN;
     }
     uint32_t about = contexts[known + (known & (index == details.index)) + 3 * was_stray];
-    int kind = detail.kind = code_nibble(coding->coder, coding->nodes, coding->trust[ABOUT_DETAIL].depth, about, detail.kind);
+    int kind = detail.kind =
+        code_nibble(coding->coder, coding->nodes, coding->trust[ABOUT_DETAIL].depth, about, detail.kind);
     was_stray = kind == DETAIL_STRAY_AGAIN || kind == DETAIL_STRAY;
     if (kind == DETAIL_CACHED) {
       number = *cached;

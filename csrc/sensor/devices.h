@@ -28,7 +28,7 @@ static uint32_t *sort_by_device(Scratch *scratch, const Vocabulary *vocabulary, 
 }
 
 OUTLINE uint32_t *deal_cells(Scratch *scratch, const Layout *layout, const uint32_t *slots, uint32_t count,
-                            const uint32_t *order) {
+                             const uint32_t *order) {
   // Labels go to one spare place at the end.
   uint32_t *dealt = TAKE(scratch, uint32_t, layout->starts[layout->count] + 1);
   uint32_t *next = TAKE(scratch, uint32_t, layout->count + 1);

@@ -25,7 +25,7 @@ enum {
 
 typedef struct {
   Lanes offsets[CONTEXT_ROWS];  // to the logarithm of each symbol's chance
-  Lanes excess;                 // the chance beyond what the bell gives. That of the exact symbols is learned.
+  Lanes excess;  // the chance beyond what the bell gives. That of the exact symbols is learned.
 } Distribution;
 
 typedef struct {
@@ -39,7 +39,8 @@ typedef struct {
 
 typedef struct {
   int symbol;
-  float slope, share;  // how much likelier a larger scale would have made it, and how far it came from the bell
+  float slope,
+      share;  // how much likelier a larger scale would have made it, and how far it came from the bell
 } Outcome;
 
 static void distribution_init(Distribution *distribution) {
@@ -82,10 +83,12 @@ INLINE Floats bell_bend(Floats z) { return (Floats)at_most((Ints)z, ((Ints)float
 INLINE Floats bell_fall(Floats z) { return bell_bend(z) * 0.3f * (z + z - bell_bend(z)); }
 
 INLINE void lay_symbols(const Distribution *distribution, const Expectation *expected, Symbols *symbols) {
-  // How far the near and the far edge of each bin lie from the centre: in scales, but at least so many values.
-  // The outer bins go on without end, but weigh as much as this.
-  static const Lanes NEAR = {.real = {7.5f, 4.8f, 3.3f, 2.2f, 1.25f, .4f, .4f, .4f, 1.25f, 2.2f, 3.3f, 4.8f, 7.5f}};
-  static const Lanes FAR = {.real = {9, 7.5f, 4.8f, 3.3f, 2.2f, 1.25f, .4f, 1.25f, 2.2f, 3.3f, 4.8f, 7.5f, 9}};
+  // How far the near and the far edge of each bin lie from the centre: in scales, but at least so many
+  // values. The outer bins go on without end, but weigh as much as this.
+  static const Lanes NEAR = {
+      .real = {7.5f, 4.8f, 3.3f, 2.2f, 1.25f, .4f, .4f, .4f, 1.25f, 2.2f, 3.3f, 4.8f, 7.5f}};
+  static const Lanes FAR = {
+      .real = {9, 7.5f, 4.8f, 3.3f, 2.2f, 1.25f, .4f, 1.25f, 2.2f, 3.3f, 4.8f, 7.5f, 9}};
   static const Lanes LEAST_NEAR = {.lane = {5, 4, 3, 2, 1, 0, 0, 0, 1, 2, 3, 4, 5}};
   static const Lanes LEAST_FAR = {.lane = {9, 5, 4, 3, 2, 1, 0, 1, 2, 3, 4, 5, 9}};
 
@@ -111,7 +114,8 @@ INLINE void lay_symbols(const Distribution *distribution, const Expectation *exp
   FOR_PARTS (p) {
     Ints index = LANE_INDEX.i[p], is_exact = index >= FIRST_EXACT;
     Floats offset = distribution->offsets[expected->rows[0]].f[p];
-    _Pragma("GCC unroll 8") for (int c = 1; c < CONTEXTS; c++) offset += distribution->offsets[expected->rows[c]].f[p];
+    _Pragma("GCC unroll 8") for (int c = 1; c < CONTEXTS; c++) offset +=
+        distribution->offsets[expected->rows[c]].f[p];
     Floats bent = quick_exp2(floats_within(offset, 30));
 
     Ints near = ints_max(to_ints(NEAR.f[p] * scale), LEAST_NEAR.i[p]);
@@ -119,14 +123,17 @@ INLINE void lay_symbols(const Distribution *distribution, const Expectation *exp
     Ints low = choose(index <= CENTRE_BIN, -far, near + 1), high = choose(index < CENTRE_BIN, -near - 1, far);
     Ints width = high - low + 1;
     FOR_EACH (i, EXACTS) width += (low <= symbols->taken[i]) & (high >= symbols->taken[i]);
-    Ints exact = choose(index == FIRST_EXACT, ints(places[0]), choose(index == FIRST_EXACT + 1, ints(places[1]), ints(places[2])));
+    Ints exact = choose(index == FIRST_EXACT, ints(places[0]),
+                        choose(index == FIRST_EXACT + 1, ints(places[1]), ints(places[2])));
     symbols->lows.i[p] = choose(is_exact, exact, low);
     symbols->highs.i[p] = high;
     symbols->widths.i[p] = width;
 
-    Floats z = magnitudes(to_floats(choose(is_exact, exact + exact, low + high)) - 2 * fraction) * (0.5f * inverse);
+    Floats z =
+        magnitudes(to_floats(choose(is_exact, exact + exact, low + high)) - 2 * fraction) * (0.5f * inverse);
     Ints is_used = choose(is_exact, exact != NOWHERE, width > 0);
-    Floats values = floats_if(is_used, (Floats)choose(is_exact, (Ints)floats(density), (Ints)to_floats(width))) * bent;
+    Floats values =
+        floats_if(is_used, (Floats)choose(is_exact, (Ints)floats(density), (Ints)to_floats(width))) * bent;
     Floats excess = floats_if(is_used, distribution->excess.f[p] * area) * bent;
     symbols->of_bell.f[p] = quick_exp2(floats_within(peak - bell_fall(z), 50)) * values;
     symbols->weights.f[p] = symbols->of_bell.f[p] + excess;
@@ -134,21 +141,24 @@ INLINE void lay_symbols(const Distribution *distribution, const Expectation *exp
   }
 }
 
-INLINE Outcome distribution_learn(Distribution *distribution, const Expectation *expected, const Symbols *symbols,
-                                  int symbol, float unit) {
+INLINE Outcome distribution_learn(Distribution *distribution, const Expectation *expected,
+                                  const Symbols *symbols, int symbol, float unit) {
   Outcome outcome = {symbol, symbols->stretches.real[symbol] - 1, 1};
   if (expected->scale < 1.4f) {  // the bell then covers too few values for its area to follow its scale
-    float usual = dot(symbols->stretches.real, symbols->of_bell.real, LANES) / (lanes_sum(&symbols->of_bell) + 1e-30f);
+    float usual =
+        dot(symbols->stretches.real, symbols->of_bell.real, LANES) / (lanes_sum(&symbols->of_bell) + 1e-30f);
     outcome.slope = symbols->stretches.real[symbol] - usual;
   }
-  if (symbol >= FIRST_EXACT) outcome.share = symbols->of_bell.real[symbol] / (symbols->weights.real[symbol] + 1e-30f);
+  if (symbol >= FIRST_EXACT)
+    outcome.share = symbols->of_bell.real[symbol] / (symbols->weights.real[symbol] + 1e-30f);
   FOR_PARTS (p) {
     Ints hit = LANE_INDEX.i[p] == symbol;
     Floats step = floats_if(hit, floats(expected->rate)) - symbols->weights.f[p] * (unit * expected->rate);
     _Pragma("GCC unroll 8") FOR_EACH (c, CONTEXTS) distribution->offsets[expected->rows[c]].f[p] += step;
     Floats *excess = &distribution->excess.f[p];
     Ints is_offered = (LANE_INDEX.i[p] >= FIRST_EXACT) & (symbols->lows.i[p] != NOWHERE);
-    *excess += floats_if(is_offered, (floats_if(hit, floats(1 - outcome.share)) + 1e-6f - *excess) * expected->pace);
+    *excess +=
+        floats_if(is_offered, (floats_if(hit, floats(1 - outcome.share)) + 1e-6f - *excess) * expected->pace);
   }
   return outcome;
 }
@@ -161,29 +171,37 @@ INLINE Outcome code_change(Coding *coding, Distribution *distribution, const Exp
   lay_symbols(distribution, expected, &symbols);
   float unit = 1 / lanes_sum(&symbols.weights);
   Lanes sizes, ends;
-  FOR_PARTS (p) ends.i[p] = sizes.i[p] = to_ints(symbols.weights.f[p] * (float)((1 << CHANCE_BITS) - 64) * unit) + 1;
+  FOR_PARTS (p)
+    ends.i[p] = sizes.i[p] = to_ints(symbols.weights.f[p] * (float)((1 << CHANCE_BITS) - 64) * unit) + 1;
   lanes_accumulate(&ends);
 
   int64_t distance = decoding ? 0 : (*change - symbols.centre) >> symbols.shift;
   if (!decoding) point = MAX(MIN(distance, NOWHERE), -NOWHERE);
   uint32_t passed = 0;
-  FOR_PARTS (p) passed |= element_bits(decoding ? ends.i[p] <= point : symbols.highs.i[p] < point) << p * WIDTH;
+  FOR_PARTS (p)
+    passed |= element_bits(decoding ? ends.i[p] <= point : symbols.highs.i[p] < point) << p * WIDTH;
   int symbol = __builtin_popcount(passed & ((1 << (decoding ? LANES - 1 : LAST_BIN)) - 1));
-  for (int i = decoding ? -1 : EXACTS - 1; i >= 0; i--) symbol = *change == expected->exacts[i] ? FIRST_EXACT + i : symbol;
+  for (int i = decoding ? -1 : EXACTS - 1; i >= 0; i--)
+    symbol = *change == expected->exacts[i] ? FIRST_EXACT + i : symbol;
   code_interval(coder, ends.lane[symbol] - sizes.lane[symbol], sizes.lane[symbol], CHANCE_BITS, decoding);
 
   if (symbol >= FIRST_EXACT) {
     if (decoding) *change = expected->exacts[symbol - FIRST_EXACT];
   } else {
     if (UNLIKELY(symbol == 0)) {
-      distance = symbols.highs.lane[0] - code_tail(coding, expected->context, expected->scale, symbols.shift, symbols.highs.lane[0] - distance);
+      distance = symbols.highs.lane[0] - code_tail(coding, expected->context, expected->scale, symbols.shift,
+                                                   symbols.highs.lane[0] - distance);
     } else if (UNLIKELY(symbol == LAST_BIN)) {
-      distance = symbols.lows.lane[LAST_BIN] + code_tail(coding, expected->context, expected->scale, symbols.shift, distance - symbols.lows.lane[LAST_BIN]);
+      distance =
+          symbols.lows.lane[LAST_BIN] + code_tail(coding, expected->context, expected->scale, symbols.shift,
+                                                  distance - symbols.lows.lane[LAST_BIN]);
     } else {
-      distance = code_within_bin(coder, symbols.lows.lane[symbol], symbols.widths.lane[symbol], symbols.taken, point, decoding);
+      distance = code_within_bin(coder, symbols.lows.lane[symbol], symbols.widths.lane[symbol], symbols.taken,
+                                 point, decoding);
     }
     if (UNLIKELY(symbols.shift))
-      distance = (uint64_t)distance << symbols.shift | code_bits(coder, decoding ? 0 : *change - symbols.centre, symbols.shift);
+      distance = (uint64_t)distance << symbols.shift |
+                 code_bits(coder, decoding ? 0 : *change - symbols.centre, symbols.shift);
     if (decoding) *change = symbols.centre + distance;
   }
   return distribution_learn(distribution, expected, &symbols, symbol, unit);

@@ -33,7 +33,6 @@ INLINE int code_frame_kind(Coder *coder, Frames *frames, int kind) {
   return code_flag(coder, &frames->earlier[step], kind == FRAME_BACK) ? FRAME_BACK : FRAME_REPEAT;
 }
 
-
 OUTLINE uint32_t code_lag(Coder *coder, uint32_t lag, uint32_t reach) {
   require(reach > FRAME);
   return FRAME + 1 + code_uniform(coder, lag - FRAME - 1, reach - FRAME);
@@ -88,8 +87,8 @@ static int choose_match(Frames *frames, const Lanes *errors, const float *now, u
   if (frames->wait && energy < 8 * noise) return frames->wait--, match;
   *lag = closest_lag(errors, now, reach);
   if (FRAME / 2 * log2_of(squared_distance(errors, now - *lag, gain) + noise) + price < best) {
-    frames->surcharge = within(
-        frames->surcharge + 0.05f * within(cost * 0.8f - frames->earned, -30, 30), 0, 60);
+    frames->surcharge =
+        within(frames->surcharge + 0.05f * within(cost * 0.8f - frames->earned, -30, 30), 0, 60);
     frames->earned = frames->patience = 0;
     return MATCH_OTHER;
   }

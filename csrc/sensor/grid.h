@@ -131,4 +131,3 @@ OUTLINE Number number_on(const Grid *grid, int float_size, int64_t index, double
   Spot spot = spot_at(grid, index, point);
   return number_at(grid, float_size, spot.nearest, spot.exponent, 0);
 }
-

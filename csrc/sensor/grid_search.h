@@ -197,7 +197,7 @@ OUTLINE void propose_steps(Proposals *proposals, int float_size, Grid shape, dou
 
 // For values that are these decimals, or the floats made from them.
 OUTLINE void propose_decimal(Proposals *proposals, int float_size, const Number *decimals, int count,
-                            Grid shape) {
+                             Grid shape) {
   int exponents[SAMPLE_SIZE], finest = MOST_EXPONENT, order = -MOST_EXPONENT, digits = 1, used = 0;
   FOR_EACH (i, count) {
     if (!decimals[i].digits) continue;
@@ -278,7 +278,7 @@ static Appraisal appraise(Coding *coding, const Sample *sample, Grid grid, Buffe
     bits += 8 * output->size;
   }
   scratch->top = top;
-  bool recurs = sample->distinct < sample->count - sample->count / 100 && grid.kind != GRID_DRIFTING ;
+  bool recurs = sample->distinct < sample->count - sample->count / 100 && grid.kind != GRID_DRIFTING;
   return (Appraisal){grid, bits / sample->count,
                      !pure && recurs && 32 * output->size > (size_t)sample->count};
 }

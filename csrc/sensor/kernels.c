@@ -20,14 +20,14 @@ static size_t tidy(Model *model) {
   coding->scratch = (Scratch){0};
   memset(coding->lanes.outputs, 0, sizeof coding->lanes.outputs);
   memset(&model->call, 0, sizeof model->call);
-  return sizeof *model + coding->heap.size + model->lasting.size;
+  return sizeof *model + coding->heap.size + model->names.heap.size;
 }
 
 static void release(void *object) {
   Model *model = object;
   tidy(model);
   heap_clear(&model->coding.heap);
-  heap_clear(&model->lasting);
+  heap_clear(&model->names.heap);
   object_free(model);
 }
 
@@ -78,7 +78,7 @@ static Table table_of(Model *model, Span text) {
     uint8_t role = channels->all[id] ? role_of(&channels->all[id]->scout->habits) : 0;
     buffer_append(&model->coding.scratch.pool, &model->call.roles, &role, 1);
     append_name(model, &model->call.column_names, path_of(vocabulary, &vocabulary->columns[id]),
-                title_of(vocabulary, id));
+                title_of(&model->names, path_of(vocabulary, &vocabulary->columns[id])));
   }
   FOR_EACH (id, vocabulary->word_count)
     append_name(model, &model->call.device_names, (Span){0}, label_of(vocabulary, id));
@@ -91,7 +91,12 @@ static int new_model(Model **model, const SensorOptions *options) {
 }
 
 static int set_error(Model *model, Span name, double error) {
-  RETURN_STATUS_OF(map_put(&model->lasting, &model->errors, hash_span(name), bits_of(error)));
+  RETURN_STATUS_OF(map_put(&model->names.heap, &model->names.errors, hash_span(name), bits_of(error)));
+}
+
+static int set_titles(Model *model, Span titles) {
+  RETURN_STATUS_OF(
+      memcpy(FIT(&model->names.heap, model->names.titles, titles.size), titles.data, titles.size));
 }
 
 static Encoded encoded_by(const Model *model) {
@@ -107,13 +112,13 @@ static int encode(Model *model, Span chunk, Place place, Encoded *encoded) {
 static void decode_chunk(Model *model, Span payload, size_t size) {
   require(!model->is_broken);
   model->is_broken = true;
-  code_chunk(model, (Span){NULL, size}, (Place){0}, (Span){payload.size ? payload.data : (const uint8_t *)"", payload.size});
+  code_chunk(model, (Span){NULL, size}, (Place){0},
+             (Span){payload.size ? payload.data : (const uint8_t *)"", payload.size});
   model->is_broken = false;
 }
 
 static int decode(Model *model, Span payload, size_t size, Span *chunk) {
-  RETURN_STATUS_OF(decode_chunk(model, payload, size);
-                   *chunk = span_of(&model->call.content));
+  RETURN_STATUS_OF(decode_chunk(model, payload, size); *chunk = span_of(&model->call.content));
 }
 
 static int read_table(Model *model, Span text, Table *table) {
@@ -127,5 +132,5 @@ static int judge(Span normal, Span values, float threshold, void *verdicts, size
 }
 
 const SensorKernels FOR_THIS_PATH(sensor_kernels) = {
-    new_model, release, set_error, encode, decode, read_table, tidy, role_of_name, judge,
+    new_model, release, set_error, set_titles, encode, decode, read_table, tidy, role_of_name, judge,
 };

@@ -3,7 +3,6 @@
 
 #include "common/vector.h"
 
-
 typedef float Quad __attribute__((vector_size(16)));
 
 INLINE float magnitude(float x) { return __builtin_fabsf(x); }

@@ -25,8 +25,7 @@ struct Model {
   Coding coding;
   Learned learned;
   Parser parser;
-  Heap lasting;
-  Map errors;  // by the hash of a name
+  Names names;
   Flag forgets, is_full, ends_chunk;
   FrameCounts frames;
   bool is_broken;
@@ -57,11 +56,11 @@ static void end_block(Model *model, bool is_last) {
 }
 
 // The encoder's part of a channel. `path` is as a column has it.
-static Scout *scout_of(Model *model, Channel *channel, Span path, Span title) {
+static Scout *scout_of(Model *model, Channel *channel, Span path) {
   if (channel->scout) return channel->scout;
   Scout *scout = channel->scout = heap_new(&model->coding.heap, sizeof(Scout));
-  scout->habits.named_role = role_of_name(title.size ? title : last_name(path));
-  scout->error = find_error(&model->errors, path, scout->habits.named_role);
+  scout->habits.named_role = role_of_name(is_json(path) ? last_name(path) : title_of(&model->names, path));
+  scout->error = find_error(&model->names.errors, path, scout->habits.named_role);
   return scout;
 }
 
@@ -87,8 +86,8 @@ static void encode_batch(Model *model, Channel *channel, Batch *batch, const dou
   alarms->count = watched ? find_alarms(coding, channels, scout, batch, values, alarms->alarms) : 0;
 }
 
-static void report_anomaly(Model *model, Verdict alarm, size_t offset, Span path, Span title) {
+static void report_anomaly(Model *model, Verdict alarm, size_t offset, Span path) {
   Anomaly anomaly = {.offset = offset, .length = alarm.length, .score = alarm.score};
-  spell_name(anomaly.channel, sizeof anomaly.channel, path, title);
+  spell_name(anomaly.channel, sizeof anomaly.channel, path, title_of(&model->names, path));
   buffer_append(&model->coding.scratch.pool, &model->call.anomalies, &anomaly, sizeof anomaly);
 }

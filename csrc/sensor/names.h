@@ -4,7 +4,22 @@
 #include "parse.h"
 #include "roles.h"
 
+// What an encoder has been told. It outlasts all that is learned.
+typedef struct {
+  Heap heap;
+  Map errors;    // by the hash of a name
+  char *titles;  // of the CSV columns, each in TITLE_SIZE bytes
+} Names;
+
 INLINE bool is_json(Span path) { return path.size && path.data[0] <= STEP_SHARED; }
+
+static Span title_of(const Names *names, Span path) {
+  uint64_t number = 0;
+  read_digits(path.data, path.data + path.size, &number);
+  if (number - 1 >= piece_size(names->titles) / TITLE_SIZE) return (Span){0};
+  const char *title = names->titles + (number - 1) * TITLE_SIZE;
+  return (Span){(const uint8_t *)title, strnlen(title, TITLE_SIZE)};
+}
 
 static Span last_name(Span path) {
   size_t end = path.size;

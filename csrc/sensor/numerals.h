@@ -12,6 +12,7 @@ typedef struct {
   uint8_t prefix;   // the word's bytes ahead of the number
   uint8_t pattern;  // those that stand for a date
   uint8_t marks;
+  uint8_t group;                            // the mark between thousands, or 0
   uint8_t width, decimals, exponent_width;  // the fewest digits of each part
 } Style;
 
@@ -49,6 +50,16 @@ OUTLINE bool too_many_digits(const uint8_t *at, const uint8_t *end) {
   return count > MOST_DIGITS;
 }
 
+// Reads on from the first digits, which end at `at`. Returns NULL if they are too many for a group.
+OUTLINE const uint8_t *read_groups(const uint8_t *first, const uint8_t *at, const uint8_t *end, uint8_t mark,
+                                   uint64_t *digits) {
+  if (at - first > 3 || at == first || (at - first > 1 && *first == '0')) return NULL;
+  for (uint64_t more = *digits;
+       *first != '0' && at < end && *at == mark && read_digits(at + 1, end, &more) == at + 4; at += 4)
+    *digits = more;
+  return at;
+}
+
 OUTLINE const uint8_t *read_exponent(const uint8_t *at, const uint8_t *end, Style *style, bool adapt,
                                      Number *number) {
   if (end - at < 2 || (*at | 32) != 'e') return NULL;
@@ -78,6 +89,11 @@ INLINE const uint8_t *read_decimal(const uint8_t *at, const uint8_t *end, Style 
   uint64_t digits = 0;
   const uint8_t *first = at + (minus | plus);
   at = read_digits(first, end, &digits);
+  if (UNLIKELY(style->group)) {
+    uint64_t grouped = digits;
+    if (!(at = read_groups(first, at, end, style->group, &grouped))) return NULL;
+    digits = grouped;
+  }
   size_t width = at - first, decimals = 0;
   if (end - at >= 2 && *at == point_of(*style) && is_digit(at[1])) {
     at = read_digits(at + 1, end, &digits);
@@ -150,7 +166,12 @@ OUTLINE uint8_t *write_any_decimal(uint8_t *out, Style style, Number number) {
   uint64_t whole = places > MOST_DIGITS ? 0 : number.digits / TENS[places];
   uint64_t fraction = number.digits - whole * TENS[MIN(places, MOST_DIGITS)];
   int width = MAX(count_digits(whole), MAX(style.width - zeros, !fraction && !style.decimals));
+  uint8_t *first = out;
   out = write_digits(write_digits(out, whole, width), 0, zeros);
+  for (uint8_t *group = out - 3; style.group && group > first; group -= 3) {
+    memmove(group + 1, group, out++ - group);
+    *group = style.group;
+  }
   out = write_fraction(out, style, fraction, places);
   if (!style.exponent_width) return out;
   *out++ = style.marks & STYLE_CAPITAL ? 'E' : 'e';
@@ -164,7 +185,7 @@ INLINE uint8_t *write_decimal(uint8_t *out, Style style, Number number) {
   out += minus | (style.marks & STYLE_PLUS);
   unsigned places = -number.exponent;
   if (UNLIKELY(number.digits >= TENS[8] || (places | style.decimals) > 7 || style.width != 1 ||
-               style.exponent_width))
+               style.exponent_width | style.group))
     return write_any_decimal(out, style, number);
   uint64_t spread = spread_digits(number.digits), fraction = spread >> 8 >> (56 - 8 * places);
   int width = 8 - places - (__builtin_ctzll(spread | 1ull << (56 - 8 * places)) >> 3);

@@ -8,8 +8,6 @@
 
 enum { MOST_TEXT = 1 << 16, BARE_MARK = '/', FEWEST_BLOCK_ROWS = 64 };
 
-
-
 typedef struct {
   Coding *coding;
   Vocabulary *vocabulary;
@@ -92,7 +90,6 @@ static Cell cut_csv(Parser *parser, const Column *column, const uint8_t *at, con
     cell.next =
         column_at(parser, (Span){digits, write_digits(digits, number, count_digits(number)) - digits});
     if (cell.next == COLUMN_TEXT) cell.next = parser->column;  // the last column takes the rest of the line
-    parser->vocabulary->columns[cell.next].before = parser->column;
   }
   return cell;
 }
@@ -136,11 +133,11 @@ static uint32_t intern_word(Parser *parser, Word word) {
   return add_word(&parser->coding->heap, vocabulary, word);
 }
 
-// Whole numbers ahead of a column's first decimal comma were taken to have a point. They must stay whole.
-static void fix_points(Vocabulary *vocabulary, const Column *column) {
+// A column's numbers ahead of its first decimal comma or its first thousands may have been misread.
+static void fix_earlier(Vocabulary *vocabulary, const Column *column, Style style) {
   FOR_EACH (i, MIN(column->word_count, 64)) {
     Word *word = &vocabulary->words[column->words[i + 1]];
-    word->fixed |= !(word->style.marks & STYLE_COMMA);
+    word->fixed |= point_of(word->style) != point_of(style);
   }
 }
 
@@ -174,7 +171,6 @@ OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_
     cell = cut_csv(parser, column, at, end);
   }
   column = &vocabulary->columns[parser->column];
-  path = path_of(vocabulary, column);
   Numeral numeral;
   if (find_numeral(vocabulary, column, cell, decimals, &numeral, number)) {
     numeral.style.prefix = numeral.start - at;
@@ -198,14 +194,9 @@ OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_
 
   uint32_t id = intern_word(parser, word);
   column = &vocabulary->columns[parser->column];
-  if (style.marks & ~vocabulary->words[column->last_number].style.marks & STYLE_COMMA)
-    fix_points(vocabulary, column);
-  if (style.kind && !column->last_number) column->title = column->guess;
-  uint32_t title_before = vocabulary->columns[column->before].title;
-  path = path_of(vocabulary, column);
-  if (!column->guess && !cell.next && title_before && !vocabulary->words[title_before].next && path.size &&
-      path.data[0] > STEP_SHARED)
-    vocabulary->titles_shifted = parser->column != COLUMN_START;
+  Style before = vocabulary->words[column->last_number].style;
+  if (style.marks & ~before.marks & STYLE_COMMA || (style.group && !before.group))
+    fix_earlier(vocabulary, column, style);
   if (style.kind) column->last_number = id;
   *cursor = cell.end;
   return column->guess = id;

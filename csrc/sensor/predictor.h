@@ -29,10 +29,10 @@ typedef struct {
   Ratio echo_ratios[ECHOES];
   float echo_weights[ECHOES];
   Ratio blend, worth;  // how far towards the short memory to go, and how far to trust the result
-  
+
   uint32_t unfitted[MEMORIES];  // samples since each fit
   uint32_t filter_rest;         // frames for which the long filter stays off, as it did not help
-  
+
 } Predictor;
 
 // What is known of a frame before its first value, and then what its values teach.
@@ -43,8 +43,8 @@ typedef struct {
 } Outlook;
 
 // The inputs that are known for a whole frame ahead: other channels, then older changes of this one.
-OUTLINE void gather_outside(const Predictor *predictor, Outlook *outlook, const Trace *others, int other_count,
-                           uint32_t at, const float *changes) {
+OUTLINE void gather_outside(const Predictor *predictor, Outlook *outlook, const Trace *others,
+                            int other_count, uint32_t at, const float *changes) {
   Lanes inputs[LANES], rows[LANES], sum = {0};
   int count = 0;
   FOR_EACH (i, other_count) {
@@ -55,7 +55,8 @@ OUTLINE void gather_outside(const Predictor *predictor, Outlook *outlook, const 
     inputs[count++] = load_lanes(others[i].changes + at + 1);
   }
   for (int lag = FRAME; count < LANES - 1; lag++) inputs[count++] = load_lanes(changes - lag);
-  FOR_EACH (i, LANES - 1) FOR_PARTS (p) sum.f[p] += inputs[i].f[p] * predictor->weights.terms[LANES + i];
+  FOR_EACH (i, LANES - 1)
+    FOR_PARTS (p) sum.f[p] += inputs[i].f[p] * predictor->weights.terms[LANES + i];
   outlook->outside = sum;
   inputs[LANES - 1] = (Lanes){0};
   transpose(rows, inputs);
@@ -69,7 +70,8 @@ INLINE void gather_echoes(const Predictor *predictor, Outlook *outlook, const fl
   enum { SUMS = 4 };
   Lanes sums[SUMS] = {0};
   for (int tap = 0; tap < taps - LANES; tap += SUMS)
-    _Pragma("GCC unroll 4") FOR_EACH (i, SUMS) add_scaled(sums[i].real, errors - taps - 1 + tap + i, filter[tap + i], LANES);
+    _Pragma("GCC unroll 4") FOR_EACH (i, SUMS)
+        add_scaled(sums[i].real, errors - taps - 1 + tap + i, filter[tap + i], LANES);
   FOR_PARTS (p) {
     Floats sum = (sums[0].f[p] + sums[1].f[p]) + (sums[2].f[p] + sums[3].f[p]);
     outlook->echoes[ECHO_FILTER].f[p] = floats_if(magnitudes(sum) < 1e17f, sum);
@@ -89,16 +91,19 @@ typedef struct {
 } Window;
 
 INLINE Window open_window(const Predictor *predictor, const float *changes, const float *errors) {
-  Window window = {load_lanes(changes - FRAME), .errors = load_lanes(errors - LANES - 1), .last = changes[-1]};
+  Window window = {load_lanes(changes - FRAME), .errors = load_lanes(errors - LANES - 1),
+                   .last = changes[-1]};
   for (int i = 2; i < LANES; i++) window.older_weights.real[i] = predictor->weights.terms[i - 1];
   window.older = dot(changes - FRAME - 1, window.older_weights.real, LANES);
   return window;
 }
 
 // Also fills in the sample, where the level takes the place of the oldest change.
-INLINE float first_guess(const Predictor *predictor, Outlook *outlook, int place, Window *window, float level) {
+INLINE float first_guess(const Predictor *predictor, Outlook *outlook, int place, Window *window,
+                         float level) {
   const float *weights = predictor->weights.terms;
-  float guess = outlook->outside.real[place] + window->older + weights[LANES - 1] * window->last + weights[0] * level;
+  float guess =
+      outlook->outside.real[place] + window->older + weights[LANES - 1] * window->last + weights[0] * level;
   window->older = dot(window->recent.real, window->older_weights.real, LANES);
   outlook->samples[place].halves[0] = window->recent;
   outlook->samples[place].terms[0] = level;
@@ -106,8 +111,8 @@ INLINE float first_guess(const Predictor *predictor, Outlook *outlook, int place
 }
 
 // Completes the filter's echo. `errors` points to the value's place.
-INLINE void near_echo(const Predictor *predictor, Outlook *outlook, int place, Window *window, const float *errors,
-                      const float *last_weights) {
+INLINE void near_echo(const Predictor *predictor, Outlook *outlook, int place, Window *window,
+                      const float *errors, const float *last_weights) {
   float echo = within(dot(window->errors.real, last_weights, LANES), -1e17f, 1e17f);
   outlook->echoes[ECHO_FILTER].real[place] += echo;
   outlook->echo.real[place] += echo * predictor->echo_weights[ECHO_FILTER];
@@ -137,7 +142,8 @@ static void predictor_learn(Predictor *predictor, const Terms *samples, int coun
   FOR_EACH (i, count) {
     targets.real[i] = samples[i].terms[TARGET];
     steady.real[i] = within(dot(samples[i].terms, predictor->fits[LONG_MEMORY].terms, TERMS), -1e6f, 1e6f);
-    apart.real[i] = within(dot(samples[i].terms, predictor->fits[SHORT_MEMORY].terms, TERMS) - steady.real[i], -100, 100);
+    apart.real[i] =
+        within(dot(samples[i].terms, predictor->fits[SHORT_MEMORY].terms, TERMS) - steady.real[i], -100, 100);
   }
   FOR_PARTS (p) misses.f[p] = floats_within(targets.f[p] - steady.f[p], 100);
   float blend = within(update_ratio(&predictor->blend, &apart, &misses, 1 - count * 0.002f, 1), 0, 1);
@@ -154,18 +160,20 @@ static void predictor_learn(Predictor *predictor, const Terms *samples, int coun
       fit_predictor(predictor, memory, other_count);
   FOR_EACH (i, TERMS) {
     float weight = predictor->fits[LONG_MEMORY].terms[i];
-    predictor->weights.terms[i] = worth * (weight + blend * (predictor->fits[SHORT_MEMORY].terms[i] - weight));
+    predictor->weights.terms[i] =
+        worth * (weight + blend * (predictor->fits[SHORT_MEMORY].terms[i] - weight));
   }
 }
 
 // Each echo gets the weight that best explains what the others leave. `weights` are those of the values.
-static void echoes_learn(Predictor *predictor, const Outlook *outlook, const Lanes *misses, const Lanes *weights,
-                         int count, int first, int end) {
+static void echoes_learn(Predictor *predictor, const Outlook *outlook, const Lanes *misses,
+                         const Lanes *weights, int count, int first, int end) {
   for (int i = first; i < end; i++) {
     Lanes inputs, errors;
     FOR_PARTS (p) {
       inputs.f[p] = floats_within(outlook->echoes[i].f[p] * weights->f[p], 100);
-      errors.f[p] = floats_within(misses->f[p] * weights->f[p], 100) + inputs.f[p] * predictor->echo_weights[i];
+      errors.f[p] =
+          floats_within(misses->f[p] * weights->f[p], 100) + inputs.f[p] * predictor->echo_weights[i];
     }
     float weight = update_ratio(&predictor->echo_ratios[i], &inputs, &errors, 1 - count * 0.00025f, 20);
     predictor->echo_weights[i] = within(weight, -4, 4);
@@ -173,9 +181,11 @@ static void echoes_learn(Predictor *predictor, const Outlook *outlook, const Lan
 }
 
 // One step of normalised least mean squares for each value of a frame.
-static void filter_learn(float *filter, int taps, const float *errors, const Outlook *outlook, const Lanes *scales) {
+static void filter_learn(float *filter, int taps, const float *errors, const Outlook *outlook,
+                         const Lanes *scales) {
   const float *inputs = errors - taps - 1;
-  float rate = (0.015f + taps * 1e-4f) / (dot(inputs, inputs, taps) + 1), limit = 0.1f * __builtin_sqrtf(rate);
+  float rate = (0.015f + taps * 1e-4f) / (dot(inputs, inputs, taps) + 1),
+        limit = 0.1f * __builtin_sqrtf(rate);
   Lanes steps = load_lanes(errors);
   FOR_PARTS (p) {
     Floats miss = steps.f[p] - outlook->echoes[ECHO_FILTER].f[p];

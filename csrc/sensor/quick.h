@@ -2,12 +2,21 @@
 // coded by counts in the context of the errors before it, and then plain bits.
 #pragma once
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-function"  // only its rows are used
 #include "common/tally.h"
+#pragma GCC diagnostic pop
 #include "least_squares.h"
 #include "series.h"
 
 enum { QUICK_TAPS = 8, QUICK_REFERENCES = 2, QUICK_CONTEXTS = 28, QUICK_LANES = 4 };
-enum { SMALL_TOKENS = 16, QUICK_TOKENS = TALLY_SYMBOLS - 1, ANY_TOKEN = QUICK_TOKENS - 1, WEIGHT_BITS = 12, LONG_SERIES = 64 };
+enum {
+  SMALL_TOKENS = 16,
+  QUICK_TOKENS = TALLY_SYMBOLS - 1,
+  ANY_TOKEN = QUICK_TOKENS - 1,
+  WEIGHT_BITS = 12,
+  LONG_SERIES = 64
+};
 
 typedef struct {
   TallyRow rows[QUICK_CONTEXTS];
@@ -60,25 +69,27 @@ OUTLINE int64_t code_error(Coding *coding, QuickTable *table, Quick *quick, int6
 }
 
 // Spans of a long series take turns, each with its own range coder, so that none waits for its last symbol.
-INLINE void code_spans(Coding *coding, QuickTable *table, Quick *quick, int64_t *errors, uint32_t span, bool decoding) {
+INLINE void code_spans(Coding *coding, QuickTable *table, Quick *quick, int64_t *errors, uint32_t span,
+                       bool decoding) {
   uint32_t count = QUICK_LANES * span, levels[QUICK_LANES];
   uint8_t *tokens = TAKE(&coding->scratch, uint8_t, count);
   FOR_EACH (i, decoding ? 0 : count) tokens[i] = token_of(zigzag(errors[i]));
   FOR_EACH (lane, QUICK_LANES) levels[lane] = quick->level;
-  FOR_EACH (step, span)
-    _Pragma("GCC unroll 4") FOR_EACH (lane, QUICK_LANES) {
+  FOR_EACH (step, span) _Pragma("GCC unroll 4") FOR_EACH (lane, QUICK_LANES) {
       uint8_t *token = &tokens[lane * span + step];
       *token = code_token(&coding->lanes.coders[lane], table, &levels[lane], decoding ? 0 : *token, decoding);
     }
   quick->level = levels[QUICK_LANES - 1];
 
-  if (!decoding) buffer_reserve(&coding->scratch.pool, &coding->plain.buffer, coding->plain.used / 8 + 8 * count + 8);
+  if (!decoding)
+    buffer_reserve(&coding->scratch.pool, &coding->plain.buffer, coding->plain.used / 8 + 8 * count + 8);
   PlainBits plain = coding->plain;
   FOR_EACH (i, count) {
     if (UNLIKELY(tokens[i] == ANY_TOKEN)) {
       errors[i] = code_bits(coding->coder, decoding ? 0 : errors[i], 64);
     } else {
-      uint64_t rest = code_plain_bits(&plain, decoding ? 0 : zigzag(errors[i]), bits_after(tokens[i]), decoding);
+      uint64_t rest =
+          code_plain_bits(&plain, decoding ? 0 : zigzag(errors[i]), bits_after(tokens[i]), decoding);
       if (decoding) errors[i] = unzigzag(least_of(tokens[i]) | rest);
     }
   }
@@ -87,8 +98,11 @@ INLINE void code_spans(Coding *coding, QuickTable *table, Quick *quick, int64_t 
 
 OUTLINE void code_errors(Coding *coding, QuickTable *table, Quick *quick, int64_t *errors, uint32_t count) {
   uint32_t span = coding->lanes.count == QUICK_LANES && count >= 512 ? count / QUICK_LANES : 0;
-  if (span) coding->decoding ? code_spans(coding, table, quick, errors, span, true) : code_spans(coding, table, quick, errors, span, false);
-  for (uint32_t i = QUICK_LANES * span; i < count; i++) errors[i] = code_error(coding, table, quick, coding->decoding ? 0 : errors[i]);
+  if (span)
+    coding->decoding ? code_spans(coding, table, quick, errors, span, true)
+                     : code_spans(coding, table, quick, errors, span, false);
+  for (uint32_t i = QUICK_LANES * span; i < count; i++)
+    errors[i] = code_error(coding, table, quick, coding->decoding ? 0 : errors[i]);
 }
 
 // The inputs: the last changes, the sum of all before them, one, and the changes of other channels.
@@ -99,7 +113,8 @@ typedef struct {
 } QuickFit;
 
 // The part of each guess that does not depend on the channel's own changes.
-OUTLINE void guess_outside(const QuickFit *fit, const Trace *others, int other_count, uint32_t count, int64_t *restrict guesses) {
+OUTLINE void guess_outside(const QuickFit *fit, const Trace *others, int other_count, uint32_t count,
+                           int64_t *restrict guesses) {
   int64_t constant = fit->weights[QUICK_ONE] + (1 << (WEIGHT_BITS - 1));
   FOR_EACH (i, count) guesses[i] = constant;
   FOR_EACH (other, other_count) {
@@ -113,20 +128,24 @@ OUTLINE void guess_outside(const QuickFit *fit, const Trace *others, int other_c
 }
 
 // Turns the outside guesses into errors. The changes have QUICK_TAPS zeros ahead of them.
-OUTLINE void subtract_guesses(QuickFit fit, const int64_t *restrict changes, const int64_t *restrict sums, uint32_t count, int64_t *restrict guesses) {
+OUTLINE void subtract_guesses(QuickFit fit, const int64_t *restrict changes, const int64_t *restrict sums,
+                              uint32_t count, int64_t *restrict guesses) {
   FOR_EACH (i, count) {
     int64_t guess = guesses[i] + fit.weights[QUICK_SUM] * sums[i];
-    _Pragma("GCC unroll 8") FOR_EACH (tap, QUICK_TAPS) guess += fit.weights[tap] * (changes - QUICK_TAPS + tap)[i];
+    _Pragma("GCC unroll 8") FOR_EACH (tap, QUICK_TAPS) guess +=
+        fit.weights[tap] * (changes - QUICK_TAPS + tap)[i];
     guesses[i] = changes[i] - (guess >> WEIGHT_BITS);
   }
 }
 
 // Turns errors into changes.
-OUTLINE void add_guesses(QuickFit fit, const int64_t *restrict guesses, uint32_t count, int64_t *restrict errors) {
+OUTLINE void add_guesses(QuickFit fit, const int64_t *restrict guesses, uint32_t count,
+                         int64_t *restrict errors) {
   int64_t sum = 0, last = 0, last_weight = fit.weights[QUICK_TAPS - 1] + fit.weights[QUICK_SUM];
   FOR_EACH (i, count) {
     int64_t guess = guesses[i] + fit.weights[QUICK_SUM] * sum;
-    _Pragma("GCC unroll 8") FOR_EACH (tap, QUICK_TAPS - 1) guess += fit.weights[tap] * (errors - QUICK_TAPS + tap)[i];
+    _Pragma("GCC unroll 8") FOR_EACH (tap, QUICK_TAPS - 1) guess +=
+        fit.weights[tap] * (errors - QUICK_TAPS + tap)[i];
     __asm__("" : "+r"(guess));  // so that the last change is added last
     sum += last;
     last = errors[i] += (guess + last_weight * last) >> WEIGHT_BITS;
@@ -185,7 +204,8 @@ static uint64_t errors_cost(const int64_t *errors, uint32_t count) {
 }
 
 // Returns whether any fit beats none, and then has filled in its errors.
-static bool choose_fit(Scratch *scratch, const Series *series, const Trace *others, int other_count, QuickFit *fit, int64_t *restrict errors) {
+static bool choose_fit(Scratch *scratch, const Series *series, const Trace *others, int other_count,
+                       QuickFit *fit, int64_t *restrict errors) {
   enum { FIT_COST = 16 * 200, STEADY_COST = 16 * 60 };
   const int64_t *changes = series->changes;
   uint32_t count = series->count;
@@ -198,7 +218,8 @@ static bool choose_fit(Scratch *scratch, const Series *series, const Trace *othe
   uint64_t cost = errors_cost(errors, count) + FIT_COST;
   if (steady_cost < MIN(cost, plain_cost)) {
     *fit = (QuickFit){.weights[QUICK_TAPS - 1] = 1 << WEIGHT_BITS};
-    FOR_EACH (i, count) errors[i] = changes[i] - changes[i - 1];
+    guess_outside(fit, others, 0, count, errors);
+    subtract_guesses(*fit, changes, sums, count, errors);
   }
   return MIN(cost, steady_cost) < plain_cost;
 }
@@ -223,7 +244,7 @@ static void code_quickly(Coding *coding, QuickTable *table, Quick *quick, Series
     return;
   }
   if (code_decision(coding, &quick->still,
-                !decoding && !memcmp(changes + 1, changes + 2, (count - 2) * sizeof *changes))) {
+                    !decoding && !memcmp(changes + 1, changes + 2, (count - 2) * sizeof *changes))) {
     FOR_EACH (i, 2)
       quick->last_change = changes[i] =
           quick->last_change +
@@ -234,7 +255,9 @@ static void code_quickly(Coding *coding, QuickTable *table, Quick *quick, Series
   int64_t *guesses = TAKE_ZEROS(&coding->scratch, int64_t, count + LANES);
   other_count = MIN(other_count, QUICK_REFERENCES);
   QuickFit fit = {0};
-  bool fitted = code_decision(coding, &quick->fitted, !decoding && choose_fit(&coding->scratch, series, others, other_count, &fit, guesses));
+  bool fitted =
+      code_decision(coding, &quick->fitted,
+                    !decoding && choose_fit(&coding->scratch, series, others, other_count, &fit, guesses));
   FOR_EACH (i, fitted ? QUICK_TERMS : 0) fit.weights[i] = code_signed(coding, ABOUT_PLAN, 17, fit.weights[i]);
   code_errors(coding, table, quick, fitted && !decoding ? guesses : changes, count);
   if (decoding && fitted) {

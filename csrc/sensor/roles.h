@@ -42,7 +42,8 @@ typedef struct {
   uint64_t count, rises, falls;
   double last, lowest, highest, travel;
   bool has_fractions, has_dates;
-  bool is_alone;  // in its line
+  bool has_plain_fractions;  // that cannot be thousands, as 1,250 can
+  bool is_alone;             // in its line
   uint8_t named_role;
 } Habits;
 

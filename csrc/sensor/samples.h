@@ -53,14 +53,14 @@ static void encode_samples(Model *model, Channel *channel, Batch *batch, Rows ro
             rows.input + rows.offset + batch->id * options->sample_size, batch);
   uint8_t digits[32];
   Span path = {digits, write_digits(digits, batch->id + 1, count_digits(batch->id + 1)) - digits};
-  Scout *scout = scout_of(model, channel, path, (Span){0});
+  Scout *scout = scout_of(model, channel, path);
   double error = !rows.is_signal ? 0 : scout->error < 0 ? options->error : scout->error;
   const double *values = error || options->anomaly_bits ? values_of(coding, batch) : NULL;
   Alarms alarms;
   encode_batch(model, channel, batch, values, error, rows.first_row, &alarms);
   FOR_EACH (i, rows.is_signal ? alarms.count : 0) {
     size_t offset = rows.offset + (size_t)alarms.alarms[i].index * options->sample_size * options->channels;
-    report_anomaly(model, alarms.alarms[i], offset, path, (Span){0});
+    report_anomaly(model, alarms.alarms[i], offset, path);
   }
 }
 

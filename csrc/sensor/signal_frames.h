@@ -13,7 +13,8 @@ static Lanes preview_errors(const Pass *pass, uint32_t start, const Outlook *out
     guesses.real[i] += model->predictor.weights.terms[0] * level;
     level = next_level(level, changes[i]);
   }
-  for (int i = 1; i < LANES; i++) add_scaled(guesses.real, changes - LANES + i, model->predictor.weights.terms[i], LANES);
+  for (int i = 1; i < LANES; i++)
+    add_scaled(guesses.real, changes - LANES + i, model->predictor.weights.terms[i], LANES);
   FOR_PARTS (p) errors.f[p] = floats_within(load_floats(changes + p * WIDTH) - guesses.f[p], 1e17f);
   return errors;
 }
@@ -76,7 +77,8 @@ INLINE int code_frame_header(Pass *pass, uint32_t start, int count, Outlook *out
   int match = MATCH_NONE, before = frames->match;
   if (!coding->decoding) {
     Lanes errors = preview_errors(pass, start, outlook);
-    match = choose_match(frames, &errors, pass->errors + start, reach, model->spread.means.real[SLOWEST_ERRORS], &lag);
+    match = choose_match(frames, &errors, pass->errors + start, reach,
+                         model->spread.means.real[SLOWEST_ERRORS], &lag);
   }
   frames->match = code_decision(coding, &frames->matched[before], match != MATCH_NONE);
   if (frames->match && code_decision(coding, &frames->rematched[before], match == MATCH_OTHER)) {
@@ -106,7 +108,8 @@ static void code_frames(Pass *pass, FrameCounts *counts) {
     if (has_header) {
       kind = code_frame_header(pass, start, count, outlook);
     } else {
-      gather_outside(&model->predictor, outlook, pass->others, pass->other_count, start, pass->changes + start);
+      gather_outside(&model->predictor, outlook, pass->others, pass->other_count, start,
+                     pass->changes + start);
     }
     if (kind == FRAME_NEW) {
       code_new_frame(pass, start, count, outlook);

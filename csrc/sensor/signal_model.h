@@ -83,25 +83,31 @@ typedef struct {
   Lanes rows;      // the context that the other channels give
 } Omens;
 
-static void gather_omens(const Pass *pass, uint32_t start, int count, bool matched, const Outlook *outlook, Omens *omens) {
+static void gather_omens(const Pass *pass, uint32_t start, int count, bool matched, const Outlook *outlook,
+                         Omens *omens) {
   const Spread *spread = &pass->model->spread;
   const Trace *first = pass->others, *second = first + (pass->other_count > 1);
   memset(omens, 0, sizeof *omens);
-  FOR_EACH (i, pass->series->jumps ? count : 0) omens->hints[HINT_JUMP].real[i] = pass->series->jumps[start + i].kind;
+  FOR_EACH (i, pass->series->jumps ? count : 0)
+    omens->hints[HINT_JUMP].real[i] = pass->series->jumps[start + i].kind;
   FOR_PARTS (p) {
     uint32_t at = start + p * WIDTH;
     omens->rows.i[p] = ints(BY_OTHERS);
     if (matched) {
       const Lanes *echoes = outlook->echoes;
-      Floats size = (magnitudes(echoes[ECHO_BEFORE].f[p]) + magnitudes(echoes[ECHO_AFTER].f[p])) / 4 + magnitudes(echoes[ECHO_AT].f[p]) / 2;
-      omens->hints[HINT_MATCH].f[p] = floats_within(rough_log2(size * exp2_of(-spread->log_base) + 0.25f), 12);
+      Floats size = (magnitudes(echoes[ECHO_BEFORE].f[p]) + magnitudes(echoes[ECHO_AFTER].f[p])) / 4 +
+                    magnitudes(echoes[ECHO_AT].f[p]) / 2;
+      omens->hints[HINT_MATCH].f[p] =
+          floats_within(rough_log2(size * exp2_of(-spread->log_base) + 0.25f), 12);
     }
     if (pass->other_count) {
       Floats surprise = load_floats(first->surprises + at);
       omens->hints[HINT_OTHER].f[p] = rough_log2(surprise + 0.25f);
       omens->hints[HINT_SECOND].f[p] = rough_log2(load_floats(second->surprises + at) + 0.25f);
       omens->hints[HINT_AHEAD].f[p] = rough_log2(load_floats(first->surprises + at + 1) + 0.25f);
-      omens->rows.i[p] -= 4 * ((surprise > 0.7f) + (surprise > 3)) + 2 * (load_floats(first->changes + at) == 0) + (load_floats(second->changes + at) == 0);
+      omens->rows.i[p] -= 4 * ((surprise > 0.7f) + (surprise > 3)) +
+                          2 * (load_floats(first->changes + at) == 0) +
+                          (load_floats(second->changes + at) == 0);
     }
     FOR_EACH (i, HINTS) omens->widening.f[p] += omens->hints[i].f[p] * spread->hint_weights[i];
   }
@@ -130,9 +136,8 @@ INLINE void code_values(Pass *pass, uint32_t start, int count, int taps, Outlook
   Series series = *pass->series;
   Window window = open_window(&model->predictor, pass->changes + start, pass->errors + start);
   float youth = 1 / (float)(int64_t)(model->age + count / 2 + 1);
-  Expectation expected = {.rate = 0.008f + 0.7f * __builtin_sqrtf(youth),
-                          .pace = 0.004f + youth / 2,
-                          .context = pass->context};
+  Expectation expected = {
+      .rate = 0.008f + 0.7f * __builtin_sqrtf(youth), .pace = 0.004f + youth / 2, .context = pass->context};
   FOR_EACH (i, count) {
     uint32_t at = start + i;
     int jump = series.jumps ? series.jumps[at].kind : JUMP_NONE;
@@ -143,10 +148,13 @@ INLINE void code_values(Pass *pass, uint32_t start, int count, int taps, Outlook
       model->last_change = model->last_move = rounded(series.jumps[at].change);
     }
     series.trace.levels[at] = model->level;
-    if (taps) near_echo(&model->predictor, outlook, i, &window, pass->errors + at, (float *)(model + 1) + taps - LANES);
+    if (taps)
+      near_echo(&model->predictor, outlook, i, &window, pass->errors + at,
+                (float *)(model + 1) + taps - LANES);
     float first = first_guess(&model->predictor, outlook, i, &window, model->level);
     float guess = expected.guess = within(first + outlook->echo.real[i], -4e18f, 4e18f);
-    float log_scale = within(spread->log_scale + omens->widening.real[i], -2.05f, 58), usual = exp2_of(log_scale);
+    float log_scale = within(spread->log_scale + omens->widening.real[i], -2.05f, 58),
+          usual = exp2_of(log_scale);
     float for_error = spread->of_error * spread->error, for_guess = spread->of_guess * magnitude(guess);
     float scale = expected.scale = usual + for_error + for_guess;
     Lanes inputs = spread->inputs;
@@ -168,7 +176,8 @@ INLINE void code_values(Pass *pass, uint32_t start, int count, int taps, Outlook
     spread->share = outcome.share;
     // A leap to another level says nothing about what follows, so the channel's own history leaves it out.
     float leap = 40 * (scale + spread->means.real[SLOWEST_ERRORS] + 0.5f);
-    if (UNLIKELY(spread->error > leap && model->age > 4)) spread->error = leap, change = first = model->level = 0;
+    if (UNLIKELY(spread->error > leap && model->age > 4))
+      spread->error = leap, change = first = model->level = 0;
     push_change(&window, pass->changes[at] = outlook->samples[i].terms[TARGET] = change);
     pass->errors[at] = within(change - first, -1e17f, 1e17f);
 
@@ -187,8 +196,10 @@ static float match_earnings(const Predictor *predictor, const Outlook *outlook, 
   Lanes gains;
   FOR_PARTS (p) {
     Floats unit = 1 / (results->scales.f[p] + 1e-9f), miss = results->misses.f[p];
-    Floats without = miss + outlook->echo.f[p] - outlook->echoes[ECHO_FILTER].f[p] * predictor->echo_weights[ECHO_FILTER];
-    Floats gain = bell_fall(magnitudes(floats_within(without * unit, 1e4f))) - bell_fall(magnitudes(floats_within(miss * unit, 1e4f)));
+    Floats without =
+        miss + outlook->echo.f[p] - outlook->echoes[ECHO_FILTER].f[p] * predictor->echo_weights[ECHO_FILTER];
+    Floats gain = bell_fall(magnitudes(floats_within(without * unit, 1e4f))) -
+                  bell_fall(magnitudes(floats_within(miss * unit, 1e4f)));
     gains.f[p] = floats_if(results->scales.f[p] > 0, gain);
   }
   return lanes_sum(&gains);
@@ -202,22 +213,28 @@ static void learn_from_frame(Pass *pass, uint32_t start, int count, bool matched
     // Outliers count for less, as they would under a distribution with heavy tails. So does what only a match
     // could foresee.
     Ints is_value = LANE_INDEX.i[p] < count;
-    Floats unit = 1 / (results->scales.f[p] + 1e-9f), surprise = floats_within(magnitudes(results->misses.f[p] * unit), 1e4f);
-    Floats error = floats_within(errors.f[p] * unit, 1e9f), echo = floats_within(outlook->echo.f[p] * unit, 1e9f);
+    Floats unit = 1 / (results->scales.f[p] + 1e-9f),
+           surprise = floats_within(magnitudes(results->misses.f[p] * unit), 1e4f);
+    Floats error = floats_within(errors.f[p] * unit, 1e9f),
+           echo = floats_within(outlook->echo.f[p] * unit, 1e9f);
     weights.f[p] = unit * rough_inverse_root(2.5f + 0.2f * error * error + 3 * echo * echo);
     echo_weights.f[p] = floats_if(is_value, unit * rough_inverse_root(2.5f + 0.2f * surprise * surprise));
     surprises.f[p] = floats_within(surprise, 30);
   }
   store_lanes(pass->series->trace.surprises + start, &surprises);
   FOR_EACH (i, count)
-    FOR_EACH (half, 2) FOR_PARTS (p) {
-      Floats *terms = &outlook->samples[i].halves[half].f[p];
-      *terms = floats_within(*terms * weights.real[i], 1e6f);
-    }
-  if (matched && !pass->coding->decoding) model->frames.earned += match_earnings(&model->predictor, outlook, results);
+    FOR_EACH (half, 2)
+      FOR_PARTS (p) {
+        Floats *terms = &outlook->samples[i].halves[half].f[p];
+        *terms = floats_within(*terms * weights.real[i], 1e6f);
+      }
+  if (matched && !pass->coding->decoding)
+    model->frames.earned += match_earnings(&model->predictor, outlook, results);
   if (taps) filter_learn((float *)(model + 1), taps, pass->errors + start, outlook, &results->scales);
-  echoes_learn(&model->predictor, outlook, &results->misses, &echo_weights, count, matched ? 0 : ECHO_FILTER, taps ? ECHOES : ECHO_FILTER);
-  predictor_learn(&model->predictor, outlook->samples, count, pass->other_count, pass->coding->options.refit, model->age);
+  echoes_learn(&model->predictor, outlook, &results->misses, &echo_weights, count, matched ? 0 : ECHO_FILTER,
+               taps ? ECHOES : ECHO_FILTER);
+  predictor_learn(&model->predictor, outlook->samples, count, pass->other_count, pass->coding->options.refit,
+                  model->age);
 }
 
 static void code_new_frame(Pass *pass, uint32_t start, int count, Outlook *outlook) {
@@ -228,8 +245,8 @@ static void code_new_frame(Pass *pass, uint32_t start, int count, Outlook *outlo
   Omens omens;
   gather_omens(pass, start, count, lag, outlook, &omens);
   Results results = {0};
-  pass->coding->decoding ? code_values(pass, start, count, taps, outlook, &omens, &results, true) : code_values(pass, start, count, taps, outlook, &omens, &results, false);
+  pass->coding->decoding ? code_values(pass, start, count, taps, outlook, &omens, &results, true)
+                         : code_values(pass, start, count, taps, outlook, &omens, &results, false);
   spread_learn(&model->spread, &results.slopes, omens.hints, 1 / (float)(int64_t)model->age);
   learn_from_frame(pass, start, count, lag, taps, outlook, &results);
 }
-

@@ -1,6 +1,6 @@
-// Predicts how large a channel's next error will be. It weighs the logarithms of recent errors at several time
-// scales against hints from the matched frame and the other channels, and learns those weights. That takes long,
-// so it runs one value ahead, and the very last error is only added on.
+// Predicts how large a channel's next error will be. It weighs the logarithms of recent errors at several
+// time scales against hints from the matched frame and the other channels, and learns those weights. That
+// takes long, so it runs one value ahead, and the very last error is only added on.
 #pragma once
 
 #include "lane_math.h"
@@ -39,9 +39,11 @@ INLINE void advance_spread(Spread *spread, float change, float youth) {
   FOR_PARTS (p) {
     Ints index = LANE_INDEX.i[p];
     // An exact repeat says little about the other values.
-    Floats rate = (Floats)choose((index < 2) | (index > SLOWEST_ERRORS), rates.i[p], (Ints)(rates.f[p] * spread->share));
+    Floats rate = (Floats)choose((index < 2) | (index > SLOWEST_ERRORS), rates.i[p],
+                                 (Ints)(rates.f[p] * spread->share));
     rate = (Floats)ints_max((Ints)rate, (Ints)floats(youth));
-    Floats size = (Floats)choose(index <= SLOWEST_ERRORS, (Ints)floats(spread->error), (Ints)floats(magnitude(change)));
+    Floats size =
+        (Floats)choose(index <= SLOWEST_ERRORS, (Ints)floats(spread->error), (Ints)floats(magnitude(change)));
     spread->means.f[p] += rate * (size + 1e-3f - spread->means.f[p]);
     Floats input = floats_within(rough_log2(spread->means.f[p] + floor) - spread->log_base, 12);
     spread->inputs.i[p] = choose(index < SPREAD_ONE, (Ints)input, (index == SPREAD_ONE) & (Ints)floats(1));
@@ -55,7 +57,8 @@ INLINE void advance_spread(Spread *spread, float change, float youth) {
 static void spread_learn(Spread *spread, const SpreadSlopes *slopes, const Lanes *hints, float youth) {
   float rate = 0.0008f + 0.01f * __builtin_sqrtf(youth);
   FOR_PARTS (p)
-    spread->weights.f[p] = floats_within(spread->weights.f[p] + floats_within(slopes->of_weights.f[p] * rate, 0.03f), 4);
+    spread->weights.f[p] =
+        floats_within(spread->weights.f[p] + floats_within(slopes->of_weights.f[p] * rate, 0.03f), 4);
   FOR_EACH (i, HINTS) {
     float step = within(rate * dot(hints[i].real, slopes->of_values.real, LANES), -0.05f, 0.05f);
     spread->hint_weights[i] = within(spread->hint_weights[i] + step, -4, 4);

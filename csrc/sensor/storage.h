@@ -6,7 +6,8 @@
 // A sanitizer is told which parts of a slab are in use.
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
-#define FENCE_IN(data, size) (ASAN_UNPOISON_MEMORY_REGION(data, size), ASAN_POISON_MEMORY_REGION(data + size, FENCE))
+#define FENCE_IN(data, size) \
+  (ASAN_UNPOISON_MEMORY_REGION(data, size), ASAN_POISON_MEMORY_REGION(data + size, FENCE))
 enum { FENCE = 64 };
 #else
 #define FENCE_IN(data, size) (void)0

@@ -14,17 +14,6 @@ typedef struct {
   size_t lead;
 } TextBlock;
 
-INLINE Span title_of(const Vocabulary *vocabulary, uint32_t id) {
-  const Column *column = &vocabulary->columns[id];
-  if (column->path_size > 1 && path_of(vocabulary, column).data[1] == BARE_MARK &&
-      !is_json(path_of(vocabulary, column)))
-    column = vocabulary->columns;
-  if (is_json(path_of(vocabulary, column)) || (vocabulary->titles_shifted && id == COLUMN_START))
-    return (Span){0};
-  return label_of(vocabulary,
-                  (vocabulary->titles_shifted ? &vocabulary->columns[column->before] : column)->title);
-}
-
 INLINE bool is_leading(const TextBlock *block, uint32_t row) {
   return (size_t)(block->cells.row_starts[row] - block->chunk.data) < block->lead;
 }
@@ -97,20 +86,25 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
       habits->named_role == ROLE_IDENTIFIER) {
     values = values_of(coding, batch);
     observe(habits, values + leading, batch->count - leading);
-    for (uint32_t i = leading; i < batch->count && !habits->has_fractions; i++)
-      habits->has_fractions |= batch->numbers[i].exponent < 0;
+    for (uint32_t i = leading; i < batch->count && !habits->has_plain_fractions; i++) {
+      int exponent = batch->numbers[i].exponent;
+      bool has_comma = vocabulary->words[block->cells.words[cells[i]]].style.marks & STYLE_COMMA;
+      habits->has_fractions |= exponent < 0;
+      habits->has_plain_fractions =
+          exponent < 0 && (exponent != -3 || !has_comma || options->separator == ';');
+    }
   }
   if (model->call.keeps_readings) keep_readings(model, block, batch, values);
   FOR_EACH (i, options->lossy ? batch->count : 0)
     batch->numbers[i].fixed =
         is_leading(block, batch->rows[i]) || vocabulary->words[block->cells.words[cells[i]]].fixed;
   double error = scout->error >= 0 ? scout->error : is_surely_measured(habits) ? options->error : 0;
+  if (habits->has_fractions && !habits->has_plain_fractions) error = 0;
   Alarms alarms;
   encode_batch(model, channel, batch, values, error, 0, &alarms);
   FOR_EACH (i, alarms.count) {
     size_t offset = block->cells.row_starts[batch->rows[alarms.alarms[i].index]] - block->chunk.data;
-    report_anomaly(model, alarms.alarms[i], offset, path_of(vocabulary, &vocabulary->columns[batch->id]),
-                   title_of(vocabulary, batch->id));
+    report_anomaly(model, alarms.alarms[i], offset, path_of(vocabulary, &vocabulary->columns[batch->id]));
   }
   // Short blocks cannot show that numbers name devices, but a name can.
   if (habits->named_role == ROLE_IDENTIFIER && !model->parser.label_path &&
@@ -130,8 +124,7 @@ static void code_numbers(Model *model, TextBlock *block) {
     Batch batch = {.id = layout->ids[slot], .count = layout->starts[slot + 1] - layout->starts[slot]};
     Channel *channel = channel_at(coding, channels, batch.id);
     if (!coding->decoding && !channel->scout)
-      scout_of(model, channel, path_of(vocabulary, &vocabulary->columns[batch.id]),
-               title_of(vocabulary, batch.id));
+      scout_of(model, channel, path_of(vocabulary, &vocabulary->columns[batch.id]));
     const uint32_t *cells = code_device_use(model, channel, block, slot, &batch);
     uint32_t *rows = TAKE(scratch, uint32_t, batch.count);
     FOR_EACH (i, batch.count) rows[i] = block->cells.rows[cells[i]];

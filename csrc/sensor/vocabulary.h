@@ -29,10 +29,9 @@ typedef struct {
   uint32_t slot;  // while a block is laid out: its place among the channels, from 1
 
   // The encoder's own.
-  uint32_t path, path_size;            // in `paths`
-  uint32_t guess, last_number, title;  // words: the last parsed, the last with a number, and the header's
-  uint32_t before;                     // in CSV: the column to the left
-  uint32_t returns, relatives;         // how many labels had been seen before, or nearly
+  uint32_t path, path_size;     // in `paths`
+  uint32_t guess, last_number;  // words: the last parsed, and the last with a number
+  uint32_t returns, relatives;  // how many labels had been seen before, or nearly
   bool labels_only;
 } Column;
 
@@ -41,7 +40,6 @@ typedef struct {
   Column *columns;
   uint8_t *letters, *paths;
   uint32_t word_count, column_count, letter_count, path_count;
-  bool titles_shifted;           // R leaves out the title of the first column
   Map word_index, column_index;  // the encoder's own
 } Vocabulary;
 

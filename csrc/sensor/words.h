@@ -60,7 +60,7 @@ OUTLINE void code_letters(Coding *coding, uint8_t *letters, size_t count, uint8_
 }
 
 OUTLINE uint32_t code_column(Coding *coding, Vocabulary *vocabulary, WordModel *model, Flag *is_new,
-                            uint32_t column) {
+                             uint32_t column) {
   if (!code_decision(coding, is_new, column == model->columns))
     return code_at_most(coding, ABOUT_WORD, 0, column, model->columns - 1);
   require(model->columns < MOST_COLUMNS);

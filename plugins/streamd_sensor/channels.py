@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from streamd.sdk import StreamdError
 from streamd_sensor import fitting, kernels
 from streamd_sensor.options import PRESETS, SensorOptions, sample_type
+from streamd_sensor.sniffing import HEAD_SIZE, dialect_of
 
 Kind = Literal["measurement", "time", "identifier"]
 
 _KINDS: tuple[Kind, ...] = ("measurement", "time", "identifier", "time")
 _READING = np.dtype([("value", "f8"), ("row", "i8"), ("column", "u4"), ("device", "u4")])
-_HEAD_SIZE = 64 << 10
 
 
 class Channel(NamedTuple):
@@ -31,10 +31,10 @@ class Channel(NamedTuple):
 
 def read_channels(data: bytes, options: Mapping[str, object] | None = None) -> list[Channel]:
     """One channel for each column, or for each column and device."""
-    preset = fitting.described(PRESETS["fast"], data[:_HEAD_SIZE])
+    preset = fitting.described(PRESETS["fast"], data[:HEAD_SIZE])
     try:
         values = msgspec.structs.asdict(preset) | {"state": 1 << 22, **(options or {})}
-        settled = fitting.fitted(msgspec.convert(values, SensorOptions, strict=False), data[:_HEAD_SIZE])
+        settled = fitting.fitted(msgspec.convert(values, SensorOptions, strict=False), data[:HEAD_SIZE])
     except msgspec.ValidationError as error:
         raise StreamdError(f"bad option for the sensor codec: {error}") from error
     if not data:
@@ -61,7 +61,10 @@ def _of_samples(data: bytes, options: SensorOptions) -> list[Channel]:
 
 
 def _of_text(data: bytes, options: SensorOptions) -> list[Channel]:
-    table = kernels.Model(options).read_table(data if data.endswith(b"\n") else data + b"\n")
+    dialect, model = dialect_of(data[:HEAD_SIZE]), kernels.Model(options)
+    model.set_titles(dialect.titles)
+    line_end = b"\n" if b"\n" in data[:HEAD_SIZE] else b"\r"
+    table = model.read_table(data[dialect.start :].replace(line_end, b"\n") + b"\n")
     readings = np.frombuffer(table.readings, _READING)
     readings = readings[np.lexsort((readings["row"], readings["device"], readings["column"]))]
     turns = (np.diff(readings["column"]) != 0) | (np.diff(readings["device"]) != 0)
@@ -73,7 +76,7 @@ def _of_text(data: bytes, options: SensorOptions) -> list[Channel]:
             Channel(
                 f"channel {name}" if name.isdigit() else name,
                 _KINDS[table.roles[column]],
-                part["row"].copy(),
+                part["row"] + data.count(line_end, 0, dialect.start),
                 part["value"].copy(),
                 table.device_names[device] if device else None,
                 table.roles[column] == kernels.ROLE_DATE,

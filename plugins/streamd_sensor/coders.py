@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from streamd.sdk import Coded, Decoder, Encoder, Lesson
 from streamd_sensor.kernels import Model, Place
 from streamd_sensor.options import SensorOptions, sample_type
+from streamd_sensor.sniffing import HEAD_SIZE, dialect_of
 
 
 class SensorEncoder(Encoder):
@@ -41,6 +42,8 @@ class SensorEncoder(Encoder):
 
     def _place_of_text(self, chunk: bytes) -> Place:
         """Titles stay exact, and so does a line whose start this encoder has not seen."""
+        if not self._offset and not self._may_be_midline:
+            self.model.set_titles(dialect_of(chunk[:HEAD_SIZE]).titles[: self._options.state // 8])
         lead = max(self._options.start - self._offset, int(self._may_be_midline))
         self._may_be_midline = self._may_be_midline and b"\n" not in chunk
         return Place(lead)

@@ -1,10 +1,14 @@
 """Puts what the start of an input says into the options, since later segments do not see it."""
 
+import re
+
 from msgspec.structs import replace
 
 from streamd.sdk import StreamdError
 from streamd_sensor import containers, kernels, sniffing
 from streamd_sensor.options import LIVE_STATE, SensorOptions, named_bounds, sample_type, state_for
+
+_JSON_KEY = re.compile(rb'"[^"]{0,64}":')
 
 
 def looks_binary(data: bytes | bytearray) -> bool:
@@ -27,21 +31,22 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
         )
     if options.dtype:
         options = replace(options, dtype=str(sample_type(options.dtype)))
-        channels, has_labels = options.channels, False
-        bounds = _numbered(named_bounds(options.error), [], channels)
+        state = state_for(options, options.channels)
+        bounds = _numbered(named_bounds(options.error), [], options.channels)
     elif options.channels > 1 or (options.is_lossy and looks_binary(head)):
         raise StreamdError("the type of these samples is not known; give it, as in -O dtype=int16")
     else:
         dialect = sniffing.dialect_of(head)
         channels, bounds = dialect.columns, named_bounds(options.error)
-        has_labels = dialect.has_labels
+        keys = len(set(_JSON_KEY.findall(head))) if dialect.is_json and channels < 8 else 0
+        state = state_for(options, channels, dialect.has_labels, keys if keys > 8 else 0)
         if options.is_lossy and not dialect.is_json:
             bounds = _spared(
                 _numbered(bounds, dialect.titles, max(channels, len(dialect.titles))), dialect.titles
             )
             options = replace(options, start=options.start or dialect.start)
     if options.state == LIVE_STATE:
-        options = replace(options, state=state_for(options, channels, has_labels))
+        options = replace(options, state=state)
     return replace(options, error=_shortest(bounds))
 
 

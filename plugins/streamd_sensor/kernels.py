@@ -81,6 +81,12 @@ class Model:
         self.held = 0
         """The bytes of its state."""
 
+    def set_titles(self, titles: list[str]) -> None:
+        size = lib.TITLE_SIZE
+        packed = b"".join(title.encode(errors="replace")[:size].ljust(size, b"\0") for title in titles)
+        if packed:
+            native.check(native.kernels.set_titles(self._handle, native.span(packed)))
+
     def encode(self, chunk: bytes, place: Place) -> tuple[bytes, bytes, list[Event]]:
         """The payload, what a lossy decoder will return, and the anomalies."""
         encoded = ffi.new("Encoded *")

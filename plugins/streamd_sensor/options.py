@@ -14,7 +14,7 @@ LIVE_STATE = 244
 
 _DTYPE = re.compile(r"([<>|=]?)(?:(u?int|float)(\d+)(le|be)?|([iuf])(\d))")
 _SIZES = {"i": (1, 2, 3, 4, 8), "u": (1, 2, 3, 4, 8), "f": (2, 4, 8)}
-_MODEL_OVERHEAD = 12_000
+_MODEL_OVERHEAD = 8_800
 
 Bounds = float | str | list[float] | dict[str, float]
 
@@ -99,15 +99,15 @@ PRESETS: dict[Level, SensorOptions] = {
 }
 
 
-def state_for(options: SensorOptions, channels: int, has_labels: bool) -> int:
+def state_for(options: SensorOptions, channels: int, has_labels: bool = False, rare_keys: int = 0) -> int:
     """The kB that let so many channels have models of their own."""
     model = 27 + (2 * options.history + 4 * options.taps) / 1000
     state = LIVE_STATE if channels <= 8 and model < 31 else 2 * model * max(channels, 8)
-    return min(int(state) + 4000 * has_labels, 128_000)
+    return min(int(state) + 4000 * has_labels + 3 * rare_keys, 128_000)
 
 
 def memory_needed(options: SensorOptions, size: int) -> int:
     # A new column takes one byte of text, and its model is made at once.
     most = 100_000 + 4 * (options.history + 2 * options.taps)
-    bounds = 64 * len(named_bounds(options.error))
-    return min(1000 * options.state, 600_000 + most * size) + _MODEL_OVERHEAD - 2000 + bounds
+    names = 64 * len(named_bounds(options.error)) + 12 * options.state
+    return min(1000 * options.state, 600_000 + most * size) + names + _MODEL_OVERHEAD

@@ -5,12 +5,16 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+HEAD_SIZE = 64 << 10
+
 _SEPARATORS = (";", "\t", "|", ",", " ")
 _LINES = 20
 _PROBE_SIZE = 3000
 _DIGIT = re.compile(r"\d")
-_DECIMAL = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{1,4})?"
-_DATE = r"(?:\d{1,4}[-/ ])?(?:[A-Za-z]{3}[-/ ] ?){0,2}\d[-\d/.:T ]{4,30}(?:Z|[-+][\d:]+| ?[A-Z]{2,4})?"
+_GROUPED = r"\d{1,3}(?:(?:[,' ]\d{3})+\.|(?:[.' ]\d{3})+,)\d+"
+_DECIMAL = rf"[-+]?(?:{_GROUPED}|\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{{1,4}})?"
+_DAY_AND_MONTH = r"(?:\d{1,4}[-/ ])?(?:[A-Za-z]{3}[-/ ] ?){0,2}(?:\d\d?, )?"
+_DATE = _DAY_AND_MONTH + r"\d[-\d/.:T ]{4,30}(?:Z|[-+][\d:]+| ?[A-Z]{2,4})?"
 _NUMBER = re.compile(f"{_DECIMAL}|{_DATE}")
 _JSON_VALUE = re.compile(r'"(?:[^"\\]|\\.)*"(?:\s*:)?|[^\s,:{}\[\]"]+')
 
@@ -96,7 +100,14 @@ def dialect_of(head: bytes) -> Dialect:
     if separator == " ":  # logs and prose have words between their numbers
         is_regular = is_regular and 3 * sum(map(_count_numbers, rows)) >= 2 * sum(map(len, rows))
     fitness = numbers / (numbers + spelled) if is_regular and 2 * len(numeric) >= len(rows) and numbers else 0
-    titles, start = ([], 0) if is_json or not numeric else _header(lines, separator, numeric[0])
+    if is_json or not numeric:  # a live stream's header may come alone
+        titles, start = (
+            ([], 0)
+            if is_json or not lines
+            else (rows[0], len(head) - len(rest.encode(errors="surrogateescape")))
+        )
+    else:
+        titles, start = _header(lines, separator, max(numeric, key=_count_numbers))
     return Dialect(separator, columns, titles, start, bool(labels), is_json, fitness)
 
 
@@ -106,14 +117,14 @@ def _header(lines: list[str], separator: str, row: list[str]) -> tuple[list[str]
     size, usual = 0, _count_numbers(row[:64])
     for line in lines[:200]:
         cells = _split(line, separator)
-        is_wide = len(cells) >= len(row) - 1 and any(cells)
+        is_wide = len(cells) >= len(row) - 1 and any(cells[len(cells) // 2 :]) and any(map(str.isalnum, line))
         has_title = (
             not titles
             and bool(cells)
             and _count_numbers(cells[:1]) < _count_numbers(row[:1])
             and bool(cells[0])
         )
-        if is_wide and 2 * _count_numbers(cells[:64]) >= usual and not has_title:
+        if is_wide and 2 * _count_numbers(cells[:64]) >= (1 if titles else usual) and not has_title:
             break
         if is_wide and (not titles or len(cells) > len(titles)):
             titles = cells

@@ -2,8 +2,8 @@
 //
 //     sensor_driver OPTIONS INPUT CHUNK_SIZE DAMAGED_ROUNDS
 //
-// OPTIONS holds a SensorOptions. Writes every chunk's payload to standard output, and checks that they decode.
-// Then decodes damaged copies, which may fail but must not crash.
+// OPTIONS holds a SensorOptions. Writes every chunk's payload to standard output, and checks that they
+// decode. Then decodes damaged copies, which may fail but must not crash.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>

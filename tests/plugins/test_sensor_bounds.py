@@ -150,6 +150,13 @@ def test_decimal_commas_stay_commas():
     assert b"." not in after
 
 
+def test_what_may_be_thousands_is_not_taken_for_a_fraction():
+    text = "".join(
+        f'{row},"{value:,.0f}"\n' for row, value in enumerate(samples.walk(300, 1, 40)[:, 0] + 5000)
+    )
+    assert restored(text.encode(), error="2:0.5") == text.encode()
+
+
 def test_a_wav_keeps_its_header_and_trailer():
     signal, trailer = samples.walk(3000, 2, 30).astype("<i2"), b"LIST\x1f\0\0\0" + bytes(range(31))
     file = samples.wav(signal)

@@ -40,7 +40,13 @@ dates = st.from_regex(
     fullmatch=True,
 )
 formats = st.sampled_from(["%r", "%.3f", "%g", "%.17g", "%.18e", "%+08.2f", "%.2E"])
-cells = numerals | dates | st.builds(lambda form, x: (form % x).encode(), formats, st.floats())
+grouped = st.from_regex(rb"-?[0-9]{1,4}([,.' ][0-9]{3}){0,7}([.,][0-9]{1,3})?(e1)?", fullmatch=True)
+named = st.from_regex(
+    rb"([0-3]?[0-9][ -])?(Feb|March|Dec)[ -] ?[0-9]{1,4}(, 2031)?( 10:[0-6]0)?", fullmatch=True
+)
+cells = (
+    grouped | named | numerals | dates | st.builds(lambda form, x: (form % x).encode(), formats, st.floats())
+)
 marks = st.sampled_from([b",", b";", b"\n", b"\r\n", b'"', b" ", b'{"a":', b',"b":', b"[", b"]", b"}", b"x"])
 
 

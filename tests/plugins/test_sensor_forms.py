@@ -1,6 +1,8 @@
 """What the models find, and that the usual variants of a file cost about what the clean one does."""
 
+import datetime
 import functools
+import re
 import subprocess
 import sys
 
@@ -38,6 +40,10 @@ def with_gaps(text):
     return b"\n".join(rows)
 
 
+def grouped(cell):
+    return re.sub(r"^(\d)(\d{3}(\.|$))", r"\1,\2", cell)
+
+
 def with_changing_keys():
     objects = samples.records(ROWS)
     for each in objects[::10]:
@@ -51,6 +57,10 @@ VARIANTS = {
     "bom": lambda: b"\xef\xbb\xbf" + samples.table(ROWS),
     "decimal commas": lambda: samples.table(ROWS, ";", cell=lambda cell: cell.replace(".", ",")),
     "quoted commas": lambda: samples.table(ROWS, cell=lambda cell: '"' + cell.replace(".", ",") + '"'),
+    "thousands": lambda: samples.table(ROWS, cell=lambda cell: f'"{grouped(cell)}"'),
+    "thousands by points": lambda: samples.table(
+        ROWS, ";", cell=lambda cell: grouped(cell).translate({44: 46, 46: 44})
+    ),
     "tabs": lambda: samples.table(ROWS, "\t"),
     "bars": lambda: samples.table(ROWS, "|"),
     "spaces": lambda: samples.table(ROWS, " ", date="%Y-%m-%dT%H:%M:%SZ"),
@@ -198,6 +208,15 @@ def test_channels_have_names_kinds_and_devices():
     ]
     fleet = read_channels(samples.json_lines(samples.fleet(300, 3)))
     assert [each.device for each in fleet if each.name == "a"] == ["unit-0", "unit-1", "unit-2"]
+
+
+@pytest.mark.parametrize("date", ["%d %b %Y %H:%M:%S", "%b %d, %Y %H:%M:%S", "%Y/%m/%d %H:%M:%S"])
+def test_a_header_is_found_under_notes_and_above_units_and_gaps(date):
+    header, first, *rest = samples.table(50, ";", date=date).splitlines(keepends=True)
+    above, below = b"# Exported: 2020-12-17\nBoiler;;;\n", b";C;hPa;n\n" + first.split(b";")[0] + b";NaN;;7\n"
+    channels = {each.name: each for each in read_channels(above + header + below + b"".join(rest))}
+    assert set(channels) == set(samples.TITLES)
+    assert channels["time"].values[0] == samples.START.replace(tzinfo=datetime.UTC).timestamp()
 
 
 @pytest.mark.parametrize(("level", "reports"), [("fast", False), ("default", True), ("max", True)])
