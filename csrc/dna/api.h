@@ -81,6 +81,10 @@ typedef struct {
   // Gives one model of qualities all that another, with the same options, has learned.
   void (*copy_qualities)(Model *to, const Model *from);
 
+  // The names as lines, in place of their stream. `reads` holds them.
+  int (*titles)(Reads *reads, Span *lines);
+  int (*set_titles)(Reads *reads, Span lines);
+
   // Packs codes from 0 to 3, in whole words of 16.
   void (*pack_reference)(Span codes, uint32_t *words);
   // Fills the buckets, which start as zeros.

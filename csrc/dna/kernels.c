@@ -13,6 +13,7 @@
 #include "overlaps.h"
 #include "parse_fasta.h"
 #include "qualities.h"
+#include "titles.h"
 
 struct Model {
   Pool pool;
@@ -111,7 +112,11 @@ static int profile(Model *model, Reads *reads, Span bases, float *chances) {
 
 static void copy_qualities(Model *to, const Model *from) { qualities_copy(&to->qualities, &from->qualities); }
 
+static int titles(Reads *reads, Span *lines) { RETURN_STATUS_OF(*lines = join_titles(reads)); }
+
+static int set_titles(Reads *reads, Span lines) { RETURN_STATUS_OF(split_titles(reads, lines)); }
+
 const DnaKernels FOR_THIS_PATH(dna_kernels) = {
-    new_reads, new_model, object_free, record_ends,    parse,          encode,
-    decode,    assemble,  profile,     copy_qualities, pack_reference, index_reference,
+    new_reads, new_model, object_free,    record_ends, parse,      encode,         decode,
+    assemble,  profile,   copy_qualities, titles,      set_titles, pack_reference, index_reference,
 };

@@ -52,7 +52,7 @@ struct Reads {
   Buffer reads;        // Read
   Buffer extras;       // uint32_t, as the forms call for them
   Buffer letter_runs;  // LetterRun
-  Buffer names;        // a decoder's
+  Buffer names;        // a decoder's, or an encoder's as lines
   Buffer bases;        // one byte each, for all reads
   Buffer scores;       // likewise, as letters
   Buffer leads;        // uint32_t for each read: how many of its first bases are novel

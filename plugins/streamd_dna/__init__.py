@@ -8,7 +8,7 @@ from typing import Any
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
 from streamd_dna import kernels, payloads, sniffing
 from streamd_dna.options import DnaOptions, memory_needed
-from streamd_dna.presets import PRESETS, choices
+from streamd_dna.presets import PRESETS, choices, preset_for
 from streamd_dna.reference import Reference, load_reference
 from streamd_dna.stages import DnaDecoder, DnaEncoder
 
@@ -34,7 +34,7 @@ class Dna(Codec[DnaOptions]):
         return PRESETS["fastq"][level]
 
     def preset_for(self, level: Level, head: bytes) -> DnaOptions:
-        return PRESETS[sniffing.content_of(head) or "fastq"][level]
+        return preset_for(level, head)
 
     def tunable(self, options: DnaOptions) -> Mapping[str, Sequence[object]]:
         return choices(options.content)

@@ -52,6 +52,12 @@ class Reads:
         escaped = native.bytes_from(native.kernels.parse, self.handle, native.span(text), flaw)
         return escaped, (flaw.offset, _FLAWS[flaw.kind]) if flaw.kind else None
 
+    def titles(self) -> bytes:
+        return native.bytes_from(native.kernels.titles, self.handle)
+
+    def set_titles(self, lines: bytes) -> None:
+        native.check(native.kernels.set_titles(self.handle, native.span(lines)))
+
     def assemble(self, escaped: bytes) -> bytes:
         return native.bytes_from(native.kernels.assemble, self.handle, native.span(escaped))
 

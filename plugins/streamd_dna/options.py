@@ -46,6 +46,7 @@ class DnaOptions(Options, frozen=True):
     quality_every: Annotated[int, Meta(ge=1, le=256)]
     quality_rate: Annotated[float, Meta(ge=1e-6, le=1)]
     split_after: Annotated[int, Meta(ge=0, le=1 << 40)]
+    title_bits: Literal[0, 16, 18, 20, 22, 24]
     relative: bool
     learned_bases: Annotated[int, Meta(ge=0, le=1 << 30)]
 
@@ -68,7 +69,7 @@ def _numbers(text: str) -> list[int]:
 def c_fields(options: DnaOptions) -> dict[str, object]:
     """The members of `DnaOptions` in csrc/dna/api.h."""
     fields = msgspec.structs.asdict(options)
-    del fields["chunk_size"], fields["segment_size"], fields["split_after"]
+    del fields["chunk_size"], fields["segment_size"], fields["split_after"], fields["title_bits"]
     orders, frames = _numbers(options.orders), _numbers(options.frames)
     contexts = [[FEATURES.index(name) + 1 for name in context] for context in _contexts(options)]
     return fields | {
@@ -103,6 +104,8 @@ def memory_needed(options: DnaOptions, size: int, reference_bases: int) -> int:
     if options.content == "protein" and options.quality_units:
         index = 4 * options.expert_ways << min(options.history_bits, 5 * options.expert_seed // 2 + 1)
         total += min(1 << options.history_bits, size) + index
+    if options.title_bits:
+        total += (2 << options.title_bits) + min(size, 16 << 20)
     embedding = len(_contexts(options)) * (2 * options.quality_units + 1) << options.quality_bits
     total += (embedding + (1 << 20)) * (QUALITY_COPIES if size > options.split_after else 1)
     return (

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from streamd.sdk import Level, Subset
+from streamd_dna import sniffing
 from streamd_dna.options import Content, DnaOptions
 
 _DEFAULT = DnaOptions(
@@ -31,6 +32,7 @@ _DEFAULT = DnaOptions(
     quality_every=4,
     quality_rate=0.035,
     split_after=64 << 20,
+    title_bits=0,
     relative=False,
     learned_bases=0,
 )
@@ -137,6 +139,12 @@ _PROTEIN: dict[Level, DnaOptions] = {
 }
 
 PRESETS: dict[Content, dict[Level, DnaOptions]] = {"fastq": _FASTQ, "fasta": _FASTA, "protein": _PROTEIN}
+
+
+def preset_for(level: Level, head: bytes) -> DnaOptions:
+    content = sniffing.content_of(head) or "fastq"
+    in_words = content != "fastq" and sniffing.has_titles_in_words(head)
+    return msgspec.structs.replace(PRESETS[content][level], title_bits=22 if in_words else 0)
 
 
 def choices(content: Content) -> dict[str, Sequence[object]]:

@@ -48,6 +48,11 @@ def _is_protein_fasta(head: bytes) -> bool:
     return titles > 0 and len(letters) >= max(_SHORTEST_BARE_SEQUENCE, 50 * len(others), 4 * titles)
 
 
+def has_titles_in_words(head: bytes) -> bool:
+    """Whether FASTA titles have more different words than the fixed fields of a program's names would."""
+    return len(set(re.findall(rb"\b[a-z]{4,}\b", b"\n".join(_FASTA_TITLE.findall(head))))) >= 16
+
+
 def may_hold_fastq(data: bytes | bytearray, limit: int) -> bool:
     """Whether a line of `data[:limit]` starts with @. If none does, its records are lines."""
     starts = data.startswith((b"@", b"\xef\xbb\xbf@"))

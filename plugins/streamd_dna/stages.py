@@ -14,6 +14,7 @@ from streamd_dna import payloads
 from streamd_dna.kernels import Model, Reads, Stream
 from streamd_dna.options import QUALITY_COPIES, DnaOptions
 from streamd_dna.reference import Reference
+from streamd_dna.titles import TitleModel
 
 T = TypeVar("T")
 
@@ -29,8 +30,11 @@ class _Stages:
         if options.content == "protein" and reference is not None:
             raise StreamdError("a reference is for nucleotides, and this is protein")
         self._options = options
-        self._models = {stream: Model(stream, options, reference) for stream in Stream}
-        self._copies = deque([self._models[Stream.QUALITIES]])
+        models = {stream: Model(stream, options, reference) for stream in Stream}
+        self._copies = deque([models[Stream.QUALITIES]])
+        self._models: dict[Stream, Model | TitleModel] = {**models}
+        if options.title_bits:
+            self._models[Stream.NAMES] = TitleModel(options.title_bits)
         self._copied: Future[None] | None = None
         self._size = 0
         self._spare: deque[Reads] = deque(maxlen=4)  # fresh memory costs a page fault for every 4 kB
@@ -48,7 +52,7 @@ class _Stages:
         return self._spare.pop() if self._spare else Reads(self._options.content)
 
     def run(
-        self, tasks: Tasks, stream: Stream, code: Callable[[Model], T], after: Future[Any] | None
+        self, tasks: Tasks, stream: Stream, code: Callable[[Model | TitleModel], T], after: Future[Any] | None
     ) -> Future[T]:
         model = self._models[stream]
         copied = self._copied if stream is Stream.QUALITIES else None

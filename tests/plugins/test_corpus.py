@@ -65,6 +65,7 @@ def test_the_format_suite_comes_back_and_only_malformed_files_warn(corpus, level
         ("ecoli_MG1655.seq", 1.820),
         ("human_10M.seq", 1.620),
         ("saureus_x5.seq", 0.470),
+        ("ecoli_proteome.faa", 8 * 712_427 / 1_750_450),
         ("fly_5M.fa", 1.90 * 50 / 51),
     ],
 )

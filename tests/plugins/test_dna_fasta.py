@@ -2,6 +2,7 @@ import io
 import itertools
 import random
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -48,9 +49,10 @@ pieces = st.sampled_from([*samples.VALID.values(), b">", b"\n", b"\r", b" ", b"N
     st.integers(0, 2**32),
     st.sampled_from(LEVELS),
     st.sampled_from(["fasta", "protein"]),
+    st.sampled_from([0, 16]),
 )
-def test_any_bytes_cut_anywhere_come_back(text, seed, level, content):
-    options = PRESETS[content][level]
+def test_any_bytes_cut_anywhere_come_back(text, seed, level, content, title_bits):
+    options = msgspec.structs.replace(PRESETS[content][level], title_bits=title_bits)
     encoder, decoder = DNA.encoder(options), DNA.decoder(options)
     cuts = sorted({0, len(text), *random.Random(seed).choices(range(len(text) + 1), k=3)})
     for start, end in itertools.pairwise(cuts):
@@ -70,6 +72,16 @@ def test_the_lines_of_short_records_cost_no_more_than_their_lengths():
         costs(b"".join(record(bases, width=width) for bases in records)) for width in (60, 999)
     )
     assert wrapped["layout"] < unwrapped["layout"] + 30
+
+
+def test_titles_in_words_are_coded_as_text_and_numbered_ones_by_field():
+    rng = random.Random(0)
+    words = [samples.random_residues(4 + i % 6, i).lower() for i in range(60)]
+    phrases = [b" ".join(rng.choices(words, k=4)) for _ in range(50)]
+    described = b"".join(record(samples.BASES, b"x%d %s" % (i, rng.choice(phrases))) for i in range(2000))
+    numbered = b"".join(record(samples.BASES, b"contig_%d flag=1" % i) for i in range(2000))
+    for text, other in (described, 0), (numbered, 22):
+        assert costs(text)["names"] < 0.9 * costs(text, options={"title_bits": other})["names"]
 
 
 def test_a_long_record_is_cut_into_chunks_at_its_lines():

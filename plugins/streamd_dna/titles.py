@@ -1,0 +1,26 @@
+"""Codes names that describe a sequence in words, through the text codec's quick model."""
+
+import msgspec
+
+from streamd.sdk import DamagedError, pack_varint, unpack_varint
+from streamd_dna.kernels import Reads
+from streamd_text.coders import TextDecoder, TextEncoder
+from streamd_text.options import PRESETS
+
+
+class TitleModel:
+    """Takes the place of the model of names, in one direction."""
+
+    def __init__(self, table_bits: int) -> None:
+        options = msgspec.structs.replace(PRESETS["fast"], model="quick", table_bits=table_bits)
+        self._encoder, self._decoder = TextEncoder(options), TextDecoder(options)
+
+    def encode(self, reads: Reads) -> bytes:
+        lines = reads.titles()
+        return pack_varint(len(lines)) + (self._encoder.encode(lines).payload if lines else b"")
+
+    def decode(self, reads: Reads, payload: memoryview, size: int) -> None:
+        length, start = unpack_varint(payload)
+        if length > size + 1:
+            raise DamagedError("a dna payload has longer titles than its chunk")
+        reads.set_titles(self._decoder.decode(bytes(payload[start:]), length) if length else b"")
