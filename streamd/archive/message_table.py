@@ -59,7 +59,7 @@ def pack(
         ticks[firsts],
         steps - np.repeat(periods, counts - 1),
         np.array(sizes)[places],
-        _inverse(places) - np.argsort(sorted_times, kind="stable"),
+        _inverse(places[np.argsort(sorted_times, kind="stable")]) - np.arange(len(places)),
     ]
     planes = [_planes(column) for column in columns]
     head = msgspec.msgpack.encode([names, unit, [len(column) for column in planes]])
@@ -185,13 +185,13 @@ class Table:
     @functools.cached_property
     def order(self) -> Column:
         """The rows, as they follow each other in the stream."""
-        order = np.argsort(self.times, kind="stable") + self._column(5)
+        ranks = self._column(5) + np.arange(len(self.times))
         if (
-            not 0 <= order.min() <= order.max() < len(order)
-            or not np.bincount(order, minlength=len(order)).all()
+            not 0 <= ranks.min() <= ranks.max() < len(ranks)
+            or not np.bincount(ranks, minlength=len(ranks)).all()
         ):
             raise self._damaged()
-        return order
+        return np.argsort(self.times, kind="stable")[ranks]
 
     @functools.cached_property
     def ends(self) -> Column:
