@@ -191,7 +191,7 @@ class Table:
             or not np.bincount(ranks, minlength=len(ranks)).all()
         ):
             raise self._damaged()
-        return np.argsort(self.times, kind="stable")[ranks]
+        return np.argsort(self.times, kind="stable").take(ranks)
 
     @functools.cached_property
     def ends(self) -> Column:

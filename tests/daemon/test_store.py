@@ -103,9 +103,9 @@ def test_a_time_range_decodes_only_its_own_segment(tmp_path, monkeypatch):
 @pytest.mark.parametrize("rule", ["close_size = 10", 'close_age = "100ms"', 'close_idle = "100ms"'])
 def test_archives_close_by_size_age_and_idle_time(serve, cli, rule):
     daemon = serve(EAGER + rule)
-    daemon.post("a", b"data")
+    daemon.post("a", b"data\n")
     daemon.wait_event("archive closed")
-    assert cli("decompress", "-c", *daemon.archives()).stdout == b"data"
+    assert cli("decompress", "-c", *daemon.archives()).stdout == b"data\n"
 
 
 def test_offsets_go_on_after_closed_archives_are_deleted(serve):
