@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import itertools
+import os
 import random
 import subprocess
 import tempfile
@@ -17,6 +18,7 @@ from pathlib import Path
 import nats
 
 from crash_bench import Load, require
+from daemon_bench import HTTP, cpu_seconds
 from harness import STREAMD, Daemon, Disk, Line, free_port, nats_server, wait_for
 from streamd.store.reader import Store
 
@@ -170,6 +172,33 @@ def jetstream(folder: Path, faults: int, seed: int) -> str:
 
 def _last_payloads(daemon: Daemon) -> dict[str, bytes]:
     return {subject: payloads[-1] for subject, payloads in stored_messages(daemon).items()}
+
+
+def sizing(folder: Path, sensors: int) -> str:
+    """One daemon's CPU and memory for a backlog in JetStream, with ten values from each sensor."""
+    rng, count = random.Random(0), 10 * sensors
+    levels = [rng.uniform(10, 90) for _ in range(sensors)]
+    messages = (
+        (f"plant.{n % 4}.site{n // 1000}.sensor{n % 1000}", b"%.2f" % rng.gauss(levels[n], 0.2))
+        for _ in range(10)
+        for n in range(sensors)
+    )
+    group = '[[route]]\nmatch = "nats/*"\ngroup = "all"\nshards = 16\ntime_step = "1ms"\n'
+    with nats_server(folder) as port, Daemon(folder, HTTP + jetstream_config(port, range(4)) + group) as daemon:
+        total = 0
+        publish(port, (message for message in messages if (total := total + len(message[1]) + 1)))
+        idle = cpu_seconds(daemon.start())
+        wait_for(lambda: time.sleep(0.5) or daemon.status()["total"]["size"] == total, "all", timeout=600)
+        taking = cpu_seconds(daemon) - idle
+        daemon.process.terminate()
+        _, status, usage = os.wait4(daemon.pid, 0)
+        require(not status, daemon.log())
+    cpu, stored = usage.ru_utime + usage.ru_stime - idle, sum(path.stat().st_size for path in daemon.archives())
+    return (
+        f"{count:,} messages of {sensors:,} sensors: {count / cpu:,.0f} a CPU second ({taking:.1f} s of "
+        f"{cpu:.1f} s until all were acked), peak {usage.ru_maxrss * 1024 / 1e6:.0f} MB, "
+        f"{stored / count:.1f} bytes a message"
+    )
 
 
 def main() -> None:

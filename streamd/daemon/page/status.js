@@ -2,6 +2,7 @@
 "use strict";
 
 const REFRESH_MS = 3000;
+const SLOT_SECONDS = 10;
 const byId = (id) => document.getElementById(id);
 const show = (id, ...content) => byId(id).replaceChildren(...content);
 let timer;
@@ -26,7 +27,8 @@ function duration(seconds) {
 const ago = (time) => `${duration(Date.now() / 1000 - time)} ago`;
 const times = (ratio) => (ratio === null ? "–" : `${ratio.toFixed(1)}×`);
 
-function chart(values, unit) {
+function chart(history, uptime, unit) {
+  const values = history.slice(-Math.max(Math.floor(uptime / SLOT_SECONDS), 2));
   const shape = (tag, attributes) => {
     const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
     for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
@@ -40,11 +42,11 @@ function chart(values, unit) {
   return svg;
 }
 
-function row(stream) {
+function row(stream, uptime) {
   const [time, message] = stream.last_anomaly ?? [];
   const cells = [
     stream.name,
-    chart(stream.rates, "/s"),
+    chart(stream.rates, uptime, "/s"),
     `${bytes(stream.rate)}/s`,
     bytes(stream.size),
     times(stream.ratio),
@@ -61,18 +63,18 @@ function showState(text, kind) {
 }
 
 function render(status) {
-  const { total, problems, forwarding, streams, stream_count: count } = status;
+  const { total, problems, forwarding, streams, uptime, stream_count: count } = status;
   if (problems.some((found) => found.stops_storing)) showState("Not storing everything", "bad");
   else if (problems.length) showState("Storing, with warnings", "warn");
   else if (status.steps_down) showState("Storing, at a lower level", "warn");
   else showState("Storing", "good");
-  show("about", `version ${status.version}, up for ${duration(status.uptime)}`);
+  show("about", `version ${status.version}, up for ${duration(uptime)}`);
   show("problems", ...problems.map(({ problem, subject, cause, stops_storing }) =>
     element("li", stops_storing ? "bad" : "warn", element("b", "", problem), `: ${subject}: ${cause}`)));
   show("rate", `${bytes(total.rate)}/s`);
-  show("rate-chart", chart(total.rates, "/s"));
+  show("rate-chart", chart(total.rates, uptime, "/s"));
   show("backlog", bytes(total.backlog));
-  show("backlog-chart", chart(status.backlogs, ""));
+  show("backlog-chart", chart(status.backlogs, uptime, ""));
   show("ratio", times(total.ratio));
   show("ratio-note", `${bytes(status.packed)} stored in ${bytes(status.stored)}`);
   show("journal", `${Math.round((100 * status.journal_used) / status.journal_limit)}%`);
@@ -84,7 +86,7 @@ function render(status) {
     show("forward-note", forwarding.caught_up_at ? `caught up ${ago(forwarding.caught_up_at)}` : "not caught up yet");
   }
   show("count", streams.length < count ? `the first ${streams.length} of ${count}` : `${count}`);
-  show("rows", ...streams.map(row));
+  show("rows", ...streams.map((stream) => row(stream, uptime)));
 }
 
 async function refresh() {
