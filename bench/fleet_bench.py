@@ -18,7 +18,7 @@ from pathlib import Path
 import nats
 
 from crash_bench import Load, require
-from daemon_bench import HTTP, cpu_seconds
+from daemon_bench import cpu_seconds
 from harness import STREAMD, Daemon, Disk, Line, free_port, nats_server, wait_for
 from streamd.store.reader import Store
 
@@ -161,17 +161,17 @@ def jetstream(folder: Path, faults: int, seed: int) -> str:
         for number, daemon in enumerate(daemons):
             daemon.wait_event("partition taken", 2)
             own = {subject: payloads for subject, payloads in wanted.items() if int(subject[6]) % 3 == number}
-            last = {subject: payloads[-1] for subject, payloads in own.items()}
-            wait_for(
-                lambda d=daemon, last=last: time.sleep(0.2) or last == _last_payloads(d), "the last messages"
-            )
+            size = sum(len(payload) + 1 for payloads in own.values() for payload in payloads)
+            wait_for(lambda daemon=daemon, size=size: durable_bytes(daemon) >= size, "the last messages")
             daemon.stop()
             require(stored_messages(daemon) == own, "messages are missing, doubled or out of order")
     return f"{faults} kills, the last with a new store: each of {len(sent):,} messages once, and in order"
 
 
-def _last_payloads(daemon: Daemon) -> dict[str, bytes]:
-    return {subject: payloads[-1] for subject, payloads in stored_messages(daemon).items()}
+def durable_bytes(daemon: Daemon) -> int:
+    time.sleep(0.1)
+    with Store(daemon.store) as store:
+        return sum(row.size for row in store.journal.streams())
 
 
 def sizing(folder: Path, sensors: int) -> str:
@@ -184,11 +184,11 @@ def sizing(folder: Path, sensors: int) -> str:
         for n in range(sensors)
     )
     group = '[[route]]\nmatch = "nats/*"\ngroup = "all"\nshards = 16\ntime_step = "1ms"\n'
-    with nats_server(folder) as port, Daemon(folder, HTTP + jetstream_config(port, range(4)) + group) as daemon:
+    with nats_server(folder) as port, Daemon(folder, jetstream_config(port, range(4)) + group) as daemon:
         total = 0
         publish(port, (message for message in messages if (total := total + len(message[1]) + 1)))
         idle = cpu_seconds(daemon.start())
-        wait_for(lambda: time.sleep(0.5) or daemon.status()["total"]["size"] == total, "all", timeout=600)
+        wait_for(lambda: durable_bytes(daemon) == total, "all messages", timeout=600)
         taking = cpu_seconds(daemon) - idle
         daemon.process.terminate()
         _, status, usage = os.wait4(daemon.pid, 0)
