@@ -17,9 +17,10 @@ from pathlib import Path
 
 import nats
 
+import store_bench
 from crash_bench import Load, require
-from daemon_bench import cpu_seconds
-from harness import STREAMD, Daemon, Disk, Line, free_port, nats_server, wait_for
+from daemon_bench import cpu_seconds, stop_and_measure
+from harness import STREAMD, Daemon, Disk, Line, broker, free_port, nats_server, wait_for
 from streamd.store.reader import Store
 
 TOKEN = "a token for tests only"
@@ -162,7 +163,7 @@ def jetstream(folder: Path, faults: int, seed: int) -> str:
             daemon.wait_event("partition taken", 2)
             own = {subject: payloads for subject, payloads in wanted.items() if int(subject[6]) % 3 == number}
             size = sum(len(payload) + 1 for payloads in own.values() for payload in payloads)
-            wait_for(lambda daemon=daemon, size=size: durable_bytes(daemon) >= size, "the last messages")
+            wait_for(lambda daemon=daemon, size=size: durable_bytes(daemon) >= size, "the last messages", 300)
             daemon.stop()
             require(stored_messages(daemon) == own, "messages are missing, doubled or out of order")
     return f"{faults} kills, the last with a new store: each of {len(sent):,} messages once, and in order"
@@ -171,7 +172,8 @@ def jetstream(folder: Path, faults: int, seed: int) -> str:
 def durable_bytes(daemon: Daemon) -> int:
     time.sleep(0.1)
     with Store(daemon.store) as store:
-        return sum(row.size for row in store.journal.streams())
+        ends = "SELECT id, size FROM streams UNION ALL SELECT stream, offset + size FROM entries"
+        return sum(size for (size,) in store.journal.query(f"SELECT max(size) FROM ({ends}) GROUP BY id"))
 
 
 def sizing(folder: Path, sensors: int) -> str:
@@ -183,7 +185,8 @@ def sizing(folder: Path, sensors: int) -> str:
         for _ in range(10)
         for n in range(sensors)
     )
-    group = '[[route]]\nmatch = "nats/*"\ngroup = "all"\nshards = 16\ntime_step = "1ms"\n'
+    group = '[[route]]\nmatch = "nats/*"\ngroup = "all"\nshards = 100\ntime_step = "1ms"\n'
+    group += '[packer]\nflush_after = "1m"\n[limits]\ncommit_interval = "1s"\n'
     with nats_server(folder) as port, Daemon(folder, jetstream_config(port, range(4)) + group) as daemon:
         total = 0
         publish(port, (message for message in messages if (total := total + len(message[1]) + 1)))
@@ -201,17 +204,50 @@ def sizing(folder: Path, sensors: int) -> str:
     )
 
 
+def line_cost(folder: Path, corpus: Path, seconds: int) -> str:
+    """The bytes on the line, both ways, for the small gateway of store_bench.py."""
+    options = argparse.Namespace(shards=100, flush=60, commit=10, codec=None, time_step=None)
+    far, count = free_port(), seconds * len(store_bench.TOPICS)
+    (folder / "token").write_text(TOKEN)
+    with broker(folder) as port, Line(far) as line, Daemon(folder / "centre", CENTRE.format(far)) as centre:
+        config = store_bench.settings(options, port) + FORWARD.format(line.port).replace("50ms", "1m")
+        with Daemon(folder / "gateway", config) as gateway:
+            centre.start()
+            gateway.start().wait_event("subscribed")
+            list(store_bench.publish(port, store_bench.sensors(corpus), seconds))
+            time.sleep(1)
+            peak = stop_and_measure(gateway)
+        centre.stop()
+    with Store(centre.store) as store:
+        messages = [message for name in store.streams() for message in store.messages(name)]
+    require(len(messages) == count, "the centre lacks messages")
+    stored, peer = sum(path.stat().st_size for path in centre.archives()), store_bench.zstd_peer(messages, 60)
+    return (
+        f"{count:,} messages, each {line.carried / count:.2f} bytes on {line.connections} connection and "
+        f"{stored / count:.2f} stored; zstd -3 needs {peer / count:.2f}, a ratio of {line.carried / peer:.2f}; "
+        f"peak {peak} MB"
+    )
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__ + " Without a switch, every part runs.")
-    parts = [forwarding, jetstream]
-    for part in parts:
-        parser.add_argument(f"--{part.__name__}", action="store_true", help=part.__doc__)
+    parts = {
+        "forwarding": lambda folder: forwarding(folder, args.faults, args.seed),
+        "jetstream": lambda folder: jetstream(folder, args.faults, args.seed),
+        "sizing": lambda folder: sizing(folder, args.sensors),
+        "line": lambda folder: line_cost(folder, args.corpus, args.seconds),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--faults", type=int, default=51)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sensors", type=int, default=125_000, help="for sizing")
+    parser.add_argument("--corpus", type=Path, help="the unpacked corpus, without which line is left out")
+    parser.add_argument("--seconds", type=int, default=120, help="for line")
     args = parser.parse_args()
-    for part in [part for part in parts if getattr(args, part.__name__)] or parts:
-        with tempfile.TemporaryDirectory() as folder:
-            print(f"{part.__name__:<11}{part(Path(folder), args.faults, args.seed)}", flush=True)
+    for name in args.only or parts:
+        if name != "line" or args.corpus:
+            with tempfile.TemporaryDirectory() as folder:
+                print(f"{name:<11}{parts[name](Path(folder))}", flush=True)
 
 
 if __name__ == "__main__":
