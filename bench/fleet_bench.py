@@ -196,7 +196,10 @@ def sizing(folder: Path, sensors: int) -> str:
         daemon.process.terminate()
         _, status, usage = os.wait4(daemon.pid, 0)
         require(not status, daemon.log())
-    cpu, stored = usage.ru_utime + usage.ru_stime - idle, sum(path.stat().st_size for path in daemon.archives())
+    cpu, stored = (
+        usage.ru_utime + usage.ru_stime - idle,
+        sum(path.stat().st_size for path in daemon.archives()),
+    )
     return (
         f"{count:,} messages of {sensors:,} sensors: {count / cpu:,.0f} a CPU second ({taking:.1f} s of "
         f"{cpu:.1f} s until all were acked), peak {usage.ru_maxrss * 1024 / 1e6:.0f} MB, "
@@ -224,8 +227,8 @@ def line_cost(folder: Path, corpus: Path, seconds: int) -> str:
     stored, peer = sum(path.stat().st_size for path in centre.archives()), store_bench.zstd_peer(messages, 60)
     return (
         f"{count:,} messages, each {line.carried / count:.2f} bytes on {line.connections} connection and "
-        f"{stored / count:.2f} stored; zstd -3 needs {peer / count:.2f}, a ratio of {line.carried / peer:.2f}; "
-        f"peak {peak} MB"
+        f"{stored / count:.2f} stored; zstd -3 needs {peer / count:.2f}, "
+        f"a ratio of {line.carried / peer:.2f}; peak {peak} MB"
     )
 
 

@@ -40,6 +40,7 @@ from streamd.store.selection import Selection
 PATIENCE = "streamd.patience"
 """In a request's scope: for how many seconds its connection may be idle afterwards."""
 
+_MIN_PATIENCE = 600
 _MAX_PATIENCE = 2 * 3600
 _LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
 _MAX_READERS = 4
@@ -127,7 +128,7 @@ class HttpApp:
                 raise HTTPException(409, str(error)) from error
             except OSError as error:
                 raise _busy(error.strerror or "the store cannot be written") from error
-        request.scope[PATIENCE] = min(2 * shipment.interval, _MAX_PATIENCE)
+        request.scope[PATIENCE] = min(2 * shipment.interval + _MIN_PATIENCE, _MAX_PATIENCE)
         return Response(msgspec.msgpack.encode(receipt))
 
     async def _append(self, request: Request) -> Response:

@@ -48,6 +48,8 @@ class _Track:
     """Nothing more will come, so it is forgotten once its archive is closed."""
     urgent: bool = False
     """The journal needs its space."""
+    holding_since: float = math.inf
+    """When a turn left a partial record that no later bytes have ended."""
     retry_at: float | None = None
     queued_for: float = math.inf
 
@@ -181,9 +183,18 @@ class Packer:
         return self._journal.used >= self._config.limits.journal // 2
 
     def _pack_at(self, track: _Track) -> float:
-        feed, rules = track.feed, self._config.packer
         if self._routes.is_preparing(track.stream.name) and not track.urgent:
             return math.inf
+        return min(self._records_due_at(track), self._release_at(track))
+
+    def _release_at(self, track: _Track) -> float:
+        """Some senders never end a line."""
+        if track.holding_since == math.inf:
+            return math.inf
+        return track.holding_since + max(self._max_wait(track.stream), self._config.packer.flush_after)
+
+    def _records_due_at(self, track: _Track) -> float:
+        feed, rules = track.feed, self._config.packer
         if feed.waiting_since is None:
             return 0 if track.urgent or (track.finishing and feed.recheck_at == math.inf) else feed.recheck_at
         if track.finishing or track.urgent:
@@ -292,13 +303,16 @@ class Packer:
         track.finishing |= self._idle_at(track) <= now
         finishing = track.finishing
         # A partial record gives way to a full journal only when it is all that the stream has.
-        flush = finishing or (track.urgent and feed.waiting_since is None)
+        flush = finishing or (track.urgent and feed.waiting_since is None) or self._release_at(track) <= now
         feed.is_busy = True
         try:
             await self._check_archive(track)
             if draining or self._pack_at(track) <= now:
+                before = stream.archived
                 await self._in_thread(self._coder.pack, stream, feed, flush)
                 self._journal.archived(stream, feed.commit())
+                if not feed.is_holding or stream.archived > before or track.holding_since == math.inf:
+                    track.holding_since = now if feed.is_holding else math.inf
                 track.urgent &= feed.waiting_since is not None and self._is_pressed
                 track.cold &= not self._coder.has_model(stream)
             if finishing and feed.waiting_since is None and (draining or feed.recheck_at == math.inf):

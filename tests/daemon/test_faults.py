@@ -12,7 +12,7 @@ import pytest
 
 import crash_bench
 import streamd
-from daemon_probes import EAGER, FAULTY, HTTP, archived, headers, health, journal
+from daemon_probes import EAGER, FAULTY, HTTP, ZSTD, archived, headers, health, journal
 from harness import Disk, wait_for
 from streamd.archive.records import Parser
 
@@ -115,7 +115,7 @@ def test_a_disk_that_fills_and_is_freed(serve, tmp_path):
     disk, rng = Disk(tmp_path), random.Random(0)
     (tmp_path / "run").mkdir()
     sources = '[[listen]]\nurl = "tcp://127.0.0.1:0"\n[[watch]]\npath = "run"\npoll = "20ms"\n'
-    daemon = serve(EAGER + sources, env=disk.env)
+    daemon = serve(EAGER + ZSTD.replace("*", "[!r]*") + sources, env=disk.env)
     first, more, raw = rng.randbytes(1000), rng.randbytes(5_000_000), rng.randbytes(20_000_000)
     lines = [rng.randbytes(500).hex().encode() + b"\n" for _ in range(2)]
     (tmp_path / "run" / "0.fastq").write_bytes(lines[0])
@@ -144,12 +144,12 @@ def test_a_disk_that_fills_and_is_freed(serve, tmp_path):
 
 def test_recovery_from_a_tail_torn_at_any_record(serve, tmp_path):
     """The journal still has the bytes of the last turn, as it does when the power goes during the write."""
-    daemon = serve(EAGER)
+    daemon = serve(EAGER + ZSTD)
     daemon.post("a", b"first ")
     archived(daemon, 6)
     daemon.kill()
     synced = daemon.archives("*.part")[0].stat().st_size
-    daemon.configure(HTTP)
+    daemon.configure(HTTP + ZSTD)
     daemon.start().post("a", b"second")
     daemon.kill()
     shutil.copytree(daemon.store, tmp_path / "before", ignore=shutil.ignore_patterns("socket"))
@@ -171,7 +171,7 @@ def test_recovery_from_a_tail_torn_at_any_record(serve, tmp_path):
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove", "remove while running"])
 def test_a_damaged_open_archive_is_reported_and_storing_goes_on(serve, cli, damage):
-    daemon, second = serve(EAGER), random.Random(0).randbytes(1000)
+    daemon, second = serve(EAGER + ZSTD), random.Random(0).randbytes(1000)
     daemon.post("a", b"first ")
     archived(daemon, 6)
     daemon.post("a", second)

@@ -150,3 +150,9 @@ def test_expiry_waits_until_an_archive_is_forwarded(serve, port):
     centre = serve(CENTRE.format(port), folder="centre")
     wait_for(lambda: not gateway.archives())
     assert centre.read("site/sent") == b"one\n"
+
+
+def test_a_line_that_never_ends_is_forwarded_too(serve, centre, port, faulty):
+    gateway = serve(EAGER + FAULTY + FORWARD.format(port), folder="gateway", env=faulty)
+    gateway.post("a", b"ended\nunended")
+    wait_for(lambda: [stream["size"] for stream in centre.status()["streams"]] == [13])

@@ -114,3 +114,19 @@ def test_no_source_is_deleted_for_a_lossy_copy(serve, faulty, tmp_path):
 def test_a_missing_reference_is_named(cli, tmp_path):
     (tmp_path / "c.toml").write_text(f'store = "s"\n{HTTP}{REFERENCE}')
     assert b"the `reference`" in cli("check-config", "c.toml", code=1).stderr
+
+
+def test_the_sensor_codecs_error_bound_and_anomalies(serve):
+    rng = random.Random(0)
+    values = [20 + rng.gauss(0, 0.1) + 30 * (2500 <= row < 2520) for row in range(3000)]
+    daemon = serve(EAGER + '[[route]]\nmatch = "rounded"\ncodec = "sensor"\noptions = {error = 0.05}')
+    rows = [b"%d,%.4f\n" % (1_780_000_000 + row, value) for row, value in enumerate(values)]
+    first, second = b"time,flow\n" + b"".join(rows[:1500]), b"".join(rows[1500:])
+    daemon.post("rounded", first)
+    archived(daemon, len(first), "rounded")
+    daemon.kill()
+    assert daemon.start().post("rounded", second) == daemon.post("exact", first + second) == 200
+    assert "flow" in daemon.wait_event("anomaly", stream="exact")["message"]
+    daemon.stop()
+    stored = [float(line.split(b",")[1]) for line in daemon.read("rounded").splitlines()[1:]]
+    assert 0.01 < max(abs(a - b) for a, b in zip(stored, values, strict=True)) <= 0.0501
