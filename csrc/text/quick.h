@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
   Table slots, index;
   size_t used;
+  QuickSlot discarded;
   uint32_t word, last_word, match, length, misses;
   Lanes paths[2 * STEP_PLACES];  // by where a path leaves a step: 1 or -1 at its nodes
   Lanes weights[2][MATCH_GRADES][1 << QUICK_CONTEXTS][QUICK_INPUTS];
@@ -71,6 +72,12 @@ INLINE int quick_code_step(Quick *quick, Coder *coder, Walk *walk, const uint32_
     spot = 2 * spot + bit;
   } while (spot < STEP_PLACES && walk->node);
 
+  // A slot that has been used often only ages when another context wants it.
+  _Pragma("GCC unroll 8") FOR_EACH (i, QUICK_CONTEXTS) {
+    bool stays = !(found >> i & 1) & ((slots[i]->nodes[1] & 7) >= 2);
+    slots[i]->nodes[1] -= stays;
+    slots[i] = (QuickSlot *[]){slots[i], &quick->discarded}[stays];
+  }
   FOR_PARTS (p) {
     Floats path = quick->paths[spot].f[p];
     Ints on_path = (Ints)path != 0;

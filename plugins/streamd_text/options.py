@@ -52,7 +52,7 @@ _DEFAULT = TextOptions(
     weights="ea0dfc8c",
 )
 PRESETS: dict[Level, TextOptions] = {
-    "fast": replace(_DEFAULT, model="quick", table_bits=22, units=0, weights=""),
+    "fast": replace(_DEFAULT, model="quick", table_bits=21, units=0, weights=""),
     "default": _DEFAULT,
     "max": replace(
         _DEFAULT,
