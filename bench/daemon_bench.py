@@ -82,7 +82,7 @@ def tcp(folder: Path, scale: float) -> str:
     results = []
     for label, route, block, size in (
         ("log lines to zstd", ZSTD, b"".join(lines), 4e9),
-        ("log lines", "", b"".join(lines), 2e9),
+        ("log lines", "", b"".join(lines), 4e8),
         ("FASTQ", "", simulated_fastq(32 << 20), 2e9),
     ):
         repeats, crc = max(round(size * scale / len(block)), 1), 0

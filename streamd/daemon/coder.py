@@ -44,11 +44,12 @@ class _Model:
         self.noticed: list[Noticed] = []
         self.writer: Writer | None = None
         self.memory = 0
+        self._attached = used.attachments.attach(self.codec, self.options)[0].codec
         primed = used.attachments.model
         self._learned = sum(len(lesson.chunk) for lesson in load_model(primed)[0].lessons) if primed else 0
 
     def memory_after(self, size: int) -> int:
-        return 2 * self.codec.memory(self.options, self._learned + min(size, self.options.segment_size))
+        return 2 * self._attached.memory(self.options, self._learned + min(size, self.options.segment_size))
 
 
 class Coder:

@@ -138,6 +138,8 @@ class Monitor:
                         await connection.send(await self.status(glob.decode(errors="replace")))
             except (OSError, anyio.EndOfStream):
                 await anyio.sleep(0.1)
+            except Exception:  # storing must go on
+                log.exception("status failed")
 
 
 @contextlib.contextmanager

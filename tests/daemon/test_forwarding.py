@@ -156,3 +156,11 @@ def test_a_line_that_never_ends_is_forwarded_too(serve, centre, port, faulty):
     gateway = serve(EAGER + FAULTY + FORWARD.format(port), folder="gateway", env=faulty)
     gateway.post("a", b"ended\nunended")
     wait_for(lambda: [stream["size"] for stream in centre.status()["streams"]] == [13])
+
+
+def test_a_run_folder_is_restored_at_the_centre(serve, centre, port, tmp_path, reads, cli):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / "a.fastq").write_bytes(content := reads(10))
+    serve('[[watch]]\npath = "../run"\nsettle = "20ms"\n' + FORWARD.format(port), folder="gateway").stop()
+    cli("restore", "--store", centre.store, "site", "-o", "restored")
+    assert (tmp_path / "restored" / "site" / "run" / "a.fastq").read_bytes() == content

@@ -3,7 +3,7 @@ import weakref
 
 import anyio
 
-from streamd.daemon.config import Config
+from streamd.daemon.config import Config, Packing
 from streamd.daemon.database import Database
 from streamd.daemon.faults import Faults
 from streamd.daemon.health import Health
@@ -15,7 +15,8 @@ from streamd.store.reader import Store
 
 
 async def test_a_finished_stream_leaves_memory_and_can_be_found_again(tmp_path):
-    config, health, path = Config(store=tmp_path), Health(), layout.journal_path(tmp_path)
+    config = Config(store=tmp_path, packer=Packing(flush_after=0.1))
+    health, path = Health(), layout.journal_path(tmp_path)
     path.parent.mkdir()
     with (
         contextlib.closing(Database(path)) as database,

@@ -4,6 +4,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+import simulate
 from daemon_probes import EAGER, FAULTY, HTTP, archived, headers, health
 from harness import wait_for
 from streamd.archive.marks import Arrivals
@@ -130,3 +131,16 @@ def test_the_sensor_codecs_error_bound_and_anomalies(serve):
     daemon.stop()
     stored = [float(line.split(b",")[1]) for line in daemon.read("rounded").splitlines()[1:]]
     assert 0.01 < max(abs(a - b) for a, b in zip(stored, values, strict=True)) <= 0.0501
+
+
+def test_reads_are_coded_against_the_stores_copy_of_a_genome(serve, tmp_path):
+    genome = simulate.random_genome(200_000)
+    (tmp_path / "genome.fa").write_bytes(b">chr1\n" + bytes(b"ACGT"[code] for code in genome) + b"\n")
+    daemon = serve(HTTP + '[[route]]\nmatch = "given"\ncodec = "dna"\nreference = "genome.fa"')
+    daemon.wait_event("route ready")
+    (tmp_path / "genome.fa").unlink()
+    content = b"".join(simulate.short_reads(genome, 200))
+    assert daemon.post("given", content) == daemon.post("alone", content) == 200
+    daemon.stop()
+    alone, given = (path.stat().st_size for path in daemon.archives())
+    assert (daemon.read("given"), given < alone - 4000) == (content, True)
