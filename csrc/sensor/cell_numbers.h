@@ -28,6 +28,8 @@ static bool find_date(Cell cell, const uint8_t *at, Numeral *numeral, Number *nu
       break;
     }
   numeral->start = at;
+  uint8_t fresh[MOST_PATTERN];
+  if (find_pattern(at, cell.value_end, false, fresh) > style->pattern) style->pattern = 0;
   FOR_EACH (attempt, 3) {
     if (attempt) style->pattern = find_pattern(at, cell.value_end, attempt == 2, numeral->pattern);
     if (!style->pattern) continue;

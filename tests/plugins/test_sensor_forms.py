@@ -67,6 +67,7 @@ VARIANTS = {
     "spaces after commas": lambda: samples.table(ROWS, ", "),
     "quotes": lambda: samples.table(ROWS, cell='"{}"'.format),
     "title rows": lambda: b"Boiler 3, export 12\n\n" + samples.table(ROWS) + b"\n\nTotal,,,\n",
+    "notes": lambda: b"# Exported: 2015-09-25\n# Rate: 0.1\n" + samples.table(ROWS),
     "no final line feed": lambda: samples.table(ROWS)[:-1],
     "empty cells": lambda: with_gaps(samples.table(ROWS)),
     "empty rows": lambda: samples.table(ROWS, end="\n\n"),
