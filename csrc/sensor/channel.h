@@ -115,8 +115,8 @@ static void code_plan(Coding *coding, Channels *channels, Channel *channel, Plan
   int bits = code_at_most(coding, ABOUT_PLAN, 9, plan->cache_bits, MOST_CACHE_BITS);
   Details details = details_on(channel, &plan->grid);
   heap_drop(&coding->heap, channel->details.cache);
-  require(!bits || coding->heap.size + (sizeof(Number) << bits) <= coding->options.state);
-  details.cache = bits ? heap_new(&coding->heap, sizeof(Number) << bits) : NULL;
+  require(!bits || coding->heap.size + cache_size(&plan->grid, bits) <= coding->options.state);
+  details.cache = bits ? heap_new(&coding->heap, cache_size(&plan->grid, bits)) : NULL;
   details.cache_mask = (1 << bits) - 1;
   channel->details = details;
   move_to_grid(channel, &plan->grid);

@@ -6,13 +6,19 @@
 
 // Starts zeroed.
 typedef struct {
-  Number *cache;  // the last value at each point, by the low bits of its index
+  // By the low bits of an index: the last value at that point. A tight grid has many points, whose details
+  // are nearly all one symbol, so it keeps only a byte for each.
+  void *cache;
   uint32_t cache_mask;
   Number stray;   // the last value that no point led to
   Number last;    // the cache of a channel that has none
   int64_t index;  // of the last value
   double value;
 } Details;
+
+INLINE size_t cache_size(const Grid *grid, int bits) {
+  return (grid->kind == GRID_TIGHT ? 1 : sizeof(Number)) << bits;
+}
 
 INLINE double point_after(const Grid *grid, const Details *details, int64_t index) {
   if (grid->kind != GRID_DRIFTING) return grid_point(grid, index);
@@ -131,12 +137,14 @@ OUTLINE uint32_t code_details(Coding *coding, Grid grid, Details *kept, uint32_t
   int float_size = coding->float_size;
   uint32_t strays = 0, contexts[6];
   bool was_stray = false, decoding = coding->decoding;
+  uint8_t *symbols = grid.kind == GRID_TIGHT ? details.cache : NULL;
   context = hash_pair(context, grid.kind);
   FOR_EACH (i, 6) contexts[i] = hash_pair(context, i);
   FOR_EACH (i, count) {
     int64_t index = indices[i];
     Number number = decoding ? (Number){0} : numbers[i];
-    Number *cached = details.cache ? &details.cache[index & details.cache_mask] : &kept->last;
+    Number *cached =
+        details.cache && !symbols ? (Number *)details.cache + (index & details.cache_mask) : &kept->last;
     uint32_t tag = 2 * index + 1;
     double point = point_after(&grid, &details, index);
     bool known = cached->tag == tag;
@@ -147,8 +155,11 @@ OUTLINE uint32_t code_details(Coding *coding, Grid grid, Details *kept, uint32_t
       if (detail.kind == DETAIL_STRAY && same_number(details.stray, number)) detail.kind = DETAIL_STRAY_AGAIN;
     }
     uint32_t about = contexts[known + (known & (index == details.index)) + 3 * was_stray];
+    uint8_t *symbol = symbols ? &symbols[index & details.cache_mask] : NULL;
+    if (symbol && *symbol && !known) about = hash_pair(ABOUT_DETAIL << 16, *symbol);
     int kind = detail.kind =
         code_nibble(coding->coder, coding->nodes, coding->trust[ABOUT_DETAIL].depth, about, detail.kind);
+    if (symbol && kind != DETAIL_CACHED) *symbol = kind + 1;
     was_stray = kind == DETAIL_STRAY_AGAIN || kind == DETAIL_STRAY;
     if (kind == DETAIL_CACHED) {
       number = *cached;

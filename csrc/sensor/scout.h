@@ -104,13 +104,19 @@ INLINE size_t room_promised(const Coding *coding, const Channels *channels) {
   return channels->block > 1 ? 0 : MIN(channels->waiting * each, coding->options.state / 2);
 }
 
+// Twice as many places as there have been values, or as their points span.
 static int affordable_cache_bits(const Coding *coding, const Channels *channels, const Channel *channel,
-                                 uint32_t count) {
-  int held = cache_bits_of(channel), bits = MIN(bit_length(channel->count + count) + 1, MOST_CACHE_BITS);
+                                 const Grid *grid, const Batch *batch) {
+  int64_t lowest = channel->count ? channel->index : batch->indices[0], highest = lowest;
+  FOR_EACH (i, batch->count)
+    lowest = MIN(lowest, batch->indices[i]), highest = MAX(highest, batch->indices[i]);
+  uint64_t places = channel->count + batch->count;
+  if (batch->count >= SAMPLE_SIZE) places = MIN(places, (uint64_t)(highest - lowest));
+  int held = same_grid(grid, &channel->grid) ? cache_bits_of(channel) : 0;
+  int bits = MIN(bit_length(places) + (grid->kind != GRID_TIGHT), MOST_CACHE_BITS);
   if (held && bits < held + 3) return held;
-  while (bits > held && !has_room(coding, (sizeof(Number) << bits) * MIN(channels->waiting, 3) +
-                                              room_promised(coding, channels)))
-    bits--;
+  size_t promised = room_promised(coding, channels), sharers = MIN(channels->waiting, 3);
+  while (bits > held && !has_room(coding, cache_size(grid, bits) * sharers + promised)) bits--;
   return bits < 4 ? 0 : bits;
 }
 
@@ -134,8 +140,8 @@ static Plan plan_exactly(Coding *coding, const Channels *channels, Channel *chan
   remember_numbers(scout, batch);
   int bits = cache_bits_of(channel);
   if (due)
-    bits = scout->natural.wants_cache ? affordable_cache_bits(coding, channels, channel, batch->count) : 0;
-  if (!has_room(coding, 0) && !same_grid(grid, &channel->grid)) bits = 0;
+    bits = scout->natural.wants_cache ? affordable_cache_bits(coding, channels, channel, grid, batch) : 0;
+  if (!due && !same_grid(grid, &channel->grid)) bits = 0;
   return (Plan){*grid, pure, bits, NULL};
 }
 

@@ -74,7 +74,7 @@ class SensorOptions(Options, frozen=True):
     end: Annotated[int, Meta(ge=0, le=1 << 62)] = 0
     error: Bounds = 0
     credit: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
-    similarity: Literal["", "samples", "spectral"] = ""
+    similarity: Literal["samples", "spectral"] = "samples"
 
     def __post_init__(self) -> None:
         if self.dtype:
@@ -107,7 +107,7 @@ def state_for(options: SensorOptions, channels: int, has_labels: bool = False, r
 
 
 def memory_needed(options: SensorOptions, size: int) -> int:
-    # A new column takes one byte of text, and its model is made at once.
-    most = 100_000 + 4 * (options.history + 2 * options.taps)
+    # A column may take one byte of text, and a channel one byte of samples.
+    most = 100_000 + 4 * (options.history + options.taps)
     names = 64 * len(named_bounds(options.error)) + 12 * options.state
     return min(1000 * options.state, 600_000 + most * size) + names + _MODEL_OVERHEAD

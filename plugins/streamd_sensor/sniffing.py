@@ -10,6 +10,7 @@ HEAD_SIZE = 64 << 10
 _SEPARATORS = (";", "\t", "|", ",", " ")
 _LINES = 20
 _PROBE_SIZE = 3000
+_LONGEST_NUMBER = 64
 _DIGIT = re.compile(r"\d")
 _GROUPED = r"\d{1,3}(?:(?:[,' ]\d{3})+\.|(?:[.' ]\d{3})+,)\d+"
 _DECIMAL = rf"[-+]?(?:{_GROUPED}|\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{{1,4}})?"
@@ -45,8 +46,12 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip(' \r\t"\ufeff') for cell in cells]
 
 
+def _is_number(cell: str) -> bool:
+    return len(cell) <= _LONGEST_NUMBER and _NUMBER.fullmatch(cell) is not None
+
+
 def _count_numbers(cells: list[str]) -> int:
-    return sum(_NUMBER.fullmatch(cell) is not None for cell in cells)
+    return sum(map(_is_number, cells))
 
 
 def _last_lines(lines: list[str]) -> list[str]:
@@ -65,7 +70,7 @@ def _separator(lines: list[str]) -> str:
 
     def misfits(separator: str) -> int:
         cells = [cell for line in lines for cell in _split(line, separator)]
-        return sum(len(cell) for cell in cells if _DIGIT.search(cell) and not _NUMBER.fullmatch(cell))
+        return sum(len(cell) for cell in cells if _DIGIT.search(cell) and not _is_number(cell))
 
     common = [each for each in _SEPARATORS if 2 * sum(each in line.strip() for line in lines) > len(lines)]
     return min(common, key=misfits) if len(common) > 1 else [*common, ","][0]
@@ -86,29 +91,34 @@ def dialect_of(head: bytes) -> Dialect:
     )
 
     numeric = [row for row in rows if _count_numbers(row)]
-    cells = Counter((place, cell) for row in numeric for place, cell in enumerate(row))
-    labels = {(place, cell) for place, cell in cells if cell and not _NUMBER.fullmatch(cell)}
-    # A label is paid for once, and a number nearly every time.
-    numbers = sum(min(len(cell), 8) + 2 for _, cell in cells.keys() - labels)
-    spelled = sum(
-        len(cell) * (1 + 2 * cell.count(" "))
-        for place, cell in labels
-        if cells[place, cell] == 1 or cell.count(" ") > 1
-    )
-    widths = Counter(map(len, numeric))
-    is_regular = is_json or 4 * max(widths.values(), default=0) >= 3 * len(numeric)
-    if separator == " ":  # logs and prose have words between their numbers
-        is_regular = is_regular and 3 * sum(map(_count_numbers, rows)) >= 2 * sum(map(len, rows))
-    fitness = numbers / (numbers + spelled) if is_regular and 2 * len(numeric) >= len(rows) and numbers else 0
-    if is_json or not numeric:  # a live stream's header may come alone
-        titles, start = (
-            ([], 0)
-            if is_json or not lines
-            else (rows[0], len(head) - len(rest.encode(errors="surrogateescape")))
-        )
-    else:
+    titles: list[str] = []
+    start = 0
+    if numeric and not is_json:
         titles, start = _header(lines, separator, max(numeric, key=_count_numbers))
-    return Dialect(separator, columns, titles, start, bool(labels), is_json, fitness)
+    elif lines and not is_json:  # a live stream's header may come alone
+        titles, start = rows[0], len(head) - len(rest.encode(errors="surrogateescape"))
+    has_labels = any(cell and not _is_number(cell) for row in numeric for cell in row)
+    fitness = _share_of_numbers(numeric) if is_json or _is_table(rows, numeric, separator) else 0
+    return Dialect(separator, columns, titles, start, has_labels, is_json, fitness)
+
+
+def _is_table(rows: list[list[str]], numeric: list[list[str]], separator: str) -> bool:
+    # Logs and prose have words between their numbers.
+    if separator == " " and 3 * sum(map(_count_numbers, rows)) < 2 * sum(map(len, rows)):
+        return False
+    alike = max(Counter(map(len, numeric)).values(), default=0)
+    return 2 * len(numeric) >= len(rows) and 4 * alike >= 3 * len(numeric)
+
+
+def _share_of_numbers(rows: list[list[str]]) -> float:
+    """A number is paid for every time, and a label that comes back only once, unless it is a phrase."""
+    numbers = spelled = 0
+    for (_, cell), count in Counter(cell for row in rows for cell in enumerate(row)).items():
+        if _is_number(cell):
+            numbers += min(len(cell), 8) + 2
+        elif count == 1 or cell.count(" ") > 1:
+            spelled += len(cell) * (1 + 2 * cell.count(" "))
+    return numbers / max(numbers + spelled, 1)
 
 
 def _header(lines: list[str], separator: str, row: list[str]) -> tuple[list[str], int]:

@@ -5,6 +5,7 @@ import functools
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import sensor_samples as samples
 import streamd
 from streamd.registry import Settings, codec_for
 from streamd_sensor.channels import read_channels
+from streamd_sensor.options import SensorOptions
 
 ROWS = 2000
 
@@ -235,3 +237,11 @@ def test_an_encoder_reports_an_anomaly_at_its_row(level, reports):
 def test_compressing_text_does_not_import_numpy():
     script = "import streamd, sys; streamd.compress(b't,x\\n1,2.5\\n'); sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_manual_has_every_option_and_its_example_works():
+    page = (Path(__file__).parents[2] / "docs" / "sensors.md").read_text()
+    assert [name for name in SensorOptions.__struct_fields__ if f"`{name}`" not in page] == []
+    names = {}
+    exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert (names["restored"] == names["signal"]).all()
