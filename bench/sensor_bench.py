@@ -39,7 +39,9 @@ class Input(NamedTuple):
         return self.name.endswith((".csv", ".jsonl"))
 
     def compress(self, level: str = "default", **options: object) -> bytes:
-        return streamd.compress(self.data, level=level, options=self.options | options, threads=1)
+        return streamd.compress(
+            self.data, codec="sensor", level=level, options=self.options | options, threads=1
+        )
 
 
 def load(path: Path, rows: list[dict[str, str]]) -> Input:
@@ -195,7 +197,7 @@ def report_bounded(inputs: list[Input]) -> None:
 
 def report_live(each: Input) -> None:
     lines, archive = each.data.splitlines(keepends=True), io.BytesIO()
-    with contextlib.closing(streamd.open(archive, "wb", threads=1)) as stream:
+    with contextlib.closing(streamd.open(archive, "wb", codec="sensor", threads=1)) as stream:
         for line in lines:
             stream.write(line)
             stream.flush()

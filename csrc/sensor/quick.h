@@ -2,10 +2,7 @@
 // coded by counts in the context of the errors before it, and then plain bits.
 #pragma once
 
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wunused-function"  // only its rows are used
 #include "common/tally.h"
-#pragma GCC diagnostic pop
 #include "least_squares.h"
 #include "series.h"
 

@@ -11,6 +11,8 @@ _SEPARATORS = (";", "\t", "|", ",", " ")
 _LINES = 20
 _PROBE_SIZE = 3000
 _LONGEST_NUMBER = 64
+_LONGEST_UNIT = 16
+"""In a first message, a label up to this long is taken for a name or unit that will come back."""
 _DIGIT = re.compile(r"\d")
 _GROUPED = r"\d{1,3}(?:(?:[,' ]\d{3})+\.|(?:[.' ]\d{3})+,)\d+"
 _DECIMAL = rf"[-+]?(?:{_GROUPED}|\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{{1,4}})?"
@@ -116,7 +118,7 @@ def _share_of_numbers(rows: list[list[str]]) -> float:
     for (_, cell), count in Counter(cell for row in rows for cell in enumerate(row)).items():
         if _is_number(cell):
             numbers += min(len(cell), 8) + 2
-        elif count == 1 or cell.count(" ") > 1:
+        elif cell.count(" ") > 1 or (count == 1 and (len(rows) > 2 or len(cell) > _LONGEST_UNIT)):
             spelled += len(cell) * (1 + 2 * cell.count(" "))
     return numbers / max(numbers + spelled, 1)
 

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import re
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ import sensor_samples as samples
 import streamd
 from streamd.registry import Settings, codec_for
 from streamd_sensor.channels import read_channels
+from streamd_sensor.containers import samples_in
 from streamd_sensor.options import SensorOptions
 
 ROWS = 2000
@@ -63,6 +65,7 @@ VARIANTS = {
     "thousands by points": lambda: samples.table(
         ROWS, ";", cell=lambda cell: grouped(cell).translate({44: 46, 46: 44})
     ),
+    "units": lambda: samples.table(ROWS, cell=lambda cell: cell + " °C" * ("." in cell)),
     "tabs": lambda: samples.table(ROWS, "\t"),
     "bars": lambda: samples.table(ROWS, "|"),
     "spaces": lambda: samples.table(ROWS, " ", date="%Y-%m-%dT%H:%M:%SZ"),
@@ -160,6 +163,26 @@ def test_wav_and_npy_cost_what_their_samples_do_in_every_segment(width):
     assert size(samples.npy(signal.astype(f">u{2 ** (width - 1)}")), **cut) < plain + 500
 
 
+def riff(magic, order, *chunks):
+    body = b"".join(name + struct.pack(order + "I", size or len(data)) + data for name, size, data in chunks)
+    return magic + struct.pack(order + "I", 0) + b"WAVE" + body
+
+
+def test_the_kinds_of_wav_header_are_read():
+    floats = struct.pack("<HHIIHHHHIH14x", 0xFFFE, 3, 8000, 96000, 12, 32, 22, 32, 7, 3)
+    shorts, data = (1, 2, 8000, 32000, 4, 16), bytes(24)
+    extensible = riff(b"RIFF", "<", (b"JUNK", 3, bytes(4)), (b"fmt ", 0, floats), (b"data", 0, data))
+    assert samples_in(extensible) == ("f4", 3, 80, 104)
+    big = riff(b"RIFX", ">", (b"fmt ", 0, struct.pack(">HHIIHH", *shorts)), (b"data", 0, data))
+    assert samples_in(big) == (">i2", 2, 44, 68)
+    sizes = b"ds64", 0, struct.pack("<QQQI", 0, 1 << 33, 0, 0)
+    long = riff(
+        b"RF64", "<", sizes, (b"fmt ", 0, struct.pack("<HHIIHH", *shorts)), (b"data", 2**32 - 1, data)
+    )
+    assert samples_in(long) == ("i2", 2, 80, 80 + (1 << 33))
+    assert [size for size in range(80) if samples_in(extensible[:size])] == []
+
+
 @pytest.mark.parametrize(
     "array",
     [
@@ -193,7 +216,14 @@ def test_other_content_is_left_to_other_codecs(text):
 
 
 @pytest.mark.parametrize(
-    "head", [b"21.5\n", b"-3\n4\n", b'{"id":"a1","t":21.5,"rh":40}\n', b"t;x\r\n1;2,5\r\n"]
+    "head",
+    [
+        b"21.5\n",
+        b"-3\n4\n",
+        b'[{"n":"temperature","u":"Cel","v":21.5}]\n',
+        b'{"id":"a1","t":21.5,"rh":40}\n',
+        b"t;x\r\n1;2,5\r\n",
+    ],
 )
 def test_a_first_message_is_enough_to_claim_a_stream(head):
     assert codec_for(head).name == "sensor"
