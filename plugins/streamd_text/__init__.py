@@ -57,7 +57,7 @@ class Text(Codec[TextOptions]):
             "contexts": (4, 6, 8, 10, 16, 24, 32, 48),
             "guesses": (1, 2, 4, 7, 15),
             "mixers": (4, 8, 12),
-            "sure_bits": (6, 8, 10, 12),
+            "sure_bits": (3, 5, 8, 12),
         }
 
 

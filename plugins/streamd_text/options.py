@@ -43,13 +43,13 @@ _DEFAULT = TextOptions(
     contexts=10,
     guesses=5,
     mixers=4,
-    sure_bits=8,
+    sure_bits=5,
     units=64,
     taps=0,
     every=8,
     replay=0,
     rate=0.003,
-    weights="ea0dfc8c",
+    weights="16827215",
 )
 PRESETS: dict[Level, TextOptions] = {
     "fast": replace(_DEFAULT, model="quick", table_bits=21, units=0, weights=""),
