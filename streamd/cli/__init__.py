@@ -4,7 +4,6 @@ import os
 import pkgutil
 import signal
 import sys
-from importlib.util import find_spec
 
 import click
 
@@ -12,11 +11,8 @@ from streamd import registry
 from streamd.cli.failures import describe
 from streamd.sdk import StreamdError
 
-_COMMANDS = ["compress", "decompress", "verify", "info", "recover", "codecs"]
-_COMMANDS += ["serve", "check-config", "send", "cat", "restore"]
-_COMMANDS += [
-    name for name in ("status", "ls", "backup", "train", "tune") if find_spec(f"streamd.cli.{name}")
-]
+_COMMANDS = ["compress", "decompress", "verify", "info", "recover", "codecs", "train", "tune"]
+_COMMANDS += ["serve", "check-config", "status", "backup", "send", "ls", "cat", "restore"]
 
 
 class _Commands(click.Group):

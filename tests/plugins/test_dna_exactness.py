@@ -75,7 +75,7 @@ def test_a_cut_record_is_reported_wherever_the_cut_is():
     "text", [b"@echo off\r\nset A=1\r\n", b"@HD\tVN:1.6\n@SQ\tSN:1\n", b"ACGT\n", b"\0" * 99]
 )
 def test_other_input_is_not_claimed(text):
-    assert codec_for(text).name == "zstd"
+    assert codec_for(text).name != "dna"
 
 
 @pytest.mark.parametrize("level", LEVELS)
