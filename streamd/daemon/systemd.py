@@ -15,7 +15,7 @@ def notify(*assignments: str) -> None:
     if path := os.environ.get("NOTIFY_SOCKET"):
         try:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-                manager.setblocking(False)
+                manager.settimeout(5)  # its queue can be full for a moment while the machine boots
                 manager.sendto("\n".join(assignments).encode(), "\0" + path[1:] if path[0] == "@" else path)
         except OSError as error:
             log.warning("cannot notify the service manager", cause=str(error))
