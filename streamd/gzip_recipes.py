@@ -15,6 +15,7 @@ from streamd.gzip_files import BGZF_HEADER_SIZE, kind_of
 from streamd.sdk import DamagedError
 
 NOT_REPRODUCIBLE = "no known deflater reproduces it byte for byte"
+NO_RECIPE = "the content is that of the original .gz, but with no recipe its checksum is not"
 
 _READ_SIZE = 64 << 10
 _PIECE_SIZE = 128 << 10

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 import msgspec
@@ -180,6 +180,16 @@ Mark: TypeAlias = (
 
 def messages_among(marks: Iterable[Mark]) -> Messages | None:
     return next((mark for mark in marks if isinstance(mark, Messages)), None)
+
+
+def holds_messages(marks: Iterable[Mark]) -> bool:
+    return any(isinstance(mark, Messages) or (isinstance(mark, Arrivals) and mark.topic) for mark in marks)
+
+
+def first_time(marks: Iterable[Mark], topics: Callable[[str], bool] | None = None) -> int | None:
+    """When the first piece arrived, or the first message of those topics."""
+    pieces = (piece for mark in marks if isinstance(mark, Arrivals | Messages) for piece in mark.pieces())
+    return next((time for _, _, time, topic, _ in pieces if not topics or (topic and topics(topic))), None)
 
 
 def inner_places(marks: Iterable[Mark], start: int, end: int) -> list[int]:

@@ -1,4 +1,5 @@
 import contextlib
+import math
 from datetime import datetime
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from streamd.cli.flags import limit_flags
 from streamd.cli.streams import standard_output
 from streamd.store import query
 from streamd.store.api import record_batches, time_range
+from streamd.store.contents import first_arrival
 from streamd.store.reader import Store, is_expired
 from streamd.units import parse_moment
 
@@ -45,10 +47,11 @@ def cat(
 ) -> None:
     """Write a store's stream to standard output, or the streams, topics and files that match GLOB."""
     losses: set[tuple[str, Loss]] = set()
+    times = time_range(since, until)
 
     def report(stream: str, loss: Loss) -> None:
         if is_expired(loss):
-            if since is None:
+            if times.since < (first_arrival(store, stream) or math.inf):
                 warn(f"{stream}: the store no longer has the first {loss.end} bytes")
         elif (stream, loss) not in losses:
             losses.add((stream, loss))
@@ -59,14 +62,17 @@ def cat(
     heading = record_formats.CSV_HEADING if form == "csv" else b""
     with (
         Store(path, Limits(threads, max_memory)) as store,
-        contextlib.closing(find(store, pattern, time_range(since, until), report)) as readings,
+        contextlib.closing(find(store, pattern, times, report)) as readings,
         standard_output() as output,
     ):
+        waiting = [] if follow else query.unarchived(store, pattern)
         for reading in readings:
             output.write(heading)
             heading = b""
             for data in reading.read() if form == "raw" else map(encode, record_batches(reading)):
                 output.write(data)
                 output.flush()
+    if waiting:
+        warn(query.not_archived(waiting))
     if losses:
         raise click.exceptions.Exit(1)

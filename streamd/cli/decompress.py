@@ -8,10 +8,11 @@ from streamd.archive.limits import Limits
 from streamd.archive.marks import Mate
 from streamd.archive.reader import decode, read_records
 from streamd.attachments import Attachments
-from streamd.cli.failures import for_each
+from streamd.cli.failures import for_each, warn
 from streamd.cli.flags import attachment_flags, limit_flags, output_flags
 from streamd.cli.gzip_output import GzipOutput
 from streamd.cli.streams import STANDARD, SUFFIX, Outputs, open_input
+from streamd.gzip_recipes import NO_RECIPE
 from streamd.sdk import StreamdError
 
 
@@ -75,5 +76,7 @@ def decompress(
         for path, packer in zip(paths, packers, strict=False):
             if packer.failure:
                 raise StreamdError(f"{path or 'the output'} is written, but {packer.failure}")
+            if packer.lacks_recipe:
+                warn(f"{path or 'the output'}: {NO_RECIPE}")
 
     for_each(names, decompress_one)

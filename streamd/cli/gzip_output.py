@@ -15,6 +15,7 @@ class GzipOutput:
         self.reproduced: bytes | None = None
         """The SHA-256 of the last original that came out right."""
         self.failure: str | None = None
+        self.lacks_recipe = False
         self._sink = sink
         self._mate = mate
         self._kind: GzipKind | None = None
@@ -36,6 +37,8 @@ class GzipOutput:
             elif isinstance(mark, GzipOriginal) and mark.mate == self._mate and self._reproducer:
                 failure, self._reproducer = self._reproducer.finish(mark.sha256), None
                 self.failure, self.reproduced = self.failure or failure, None if failure else mark.sha256
+            elif isinstance(mark, GzipOriginal) and mark.mate == self._mate:
+                self.lacks_recipe = True
         if data:
             (self._reproducer or self._plain_packer()).write(data)
 

@@ -8,7 +8,7 @@ import msgspec
 
 from streamd.archive.catalog import StoredFile
 from streamd.archive.limits import Limits
-from streamd.cli.failures import printable
+from streamd.cli.failures import printable, warn
 from streamd.cli.flags import limit_flags
 from streamd.cli.manifest import Manifest, manifest_flags
 from streamd.files import natural_order
@@ -55,6 +55,7 @@ def ls(
         raise click.UsageError("--manifest and --json exclude each other")
     with Store(path, Limits(threads, max_memory)) as store:
         matches = query.everything(store) if pattern is None else query.find(store, pattern)
+        waiting = query.unarchived(store, pattern)
         checksums, rows, problems = Manifest(algorithm), [], []
         for match in matches:
             contents = Contents(store, match.stream)
@@ -72,6 +73,10 @@ def ls(
         click.echo(msgspec.json.format(msgspec.json.encode(rows)))
     elif not manifest:
         click.echo("\n".join(map(printable, _table(rows))))
+    if waiting and manifest:
+        problems.append(query.not_archived(waiting))
+    elif waiting:
+        warn(query.not_archived(waiting))
     for problem in problems:
         click.echo(printable(f"streamd: {problem}"), err=True)
     checksums.finish()

@@ -1,12 +1,11 @@
 """What a store's streams hold, found without decoding them."""
 
-import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterator
 
 from streamd.archive.catalog import Catalog, StoredFile, indexed_catalog, walked_catalog
-from streamd.archive.marks import FileCursor
+from streamd.archive.marks import FileCursor, first_time
 from streamd.archive.walker import Loss, Step, Walker
 from streamd.sdk import DamagedError
 from streamd.store import layout
@@ -15,6 +14,7 @@ from streamd.store.journal_file import JournalReader
 from streamd.store.layout import ArchiveName
 from streamd.store.names import escape
 from streamd.store.reader import Store
+from streamd.store.selection import Selection
 
 
 class Contents:
@@ -27,10 +27,15 @@ class Contents:
         self.losses: list[Loss] = []
         # Asked first: what leaves the journal meanwhile is then in the archives.
         tail = store.ask_journal(lambda journal: _journal_steps(journal, name)) or []
-        for catalog, stored, losses in _archive_catalogs(store, name):
+        for archive, descriptor in _archives(store, name):
+            indexed = indexed_catalog(descriptor)
+            catalog, losses = (
+                (indexed, []) if indexed else walked_catalog(descriptor, growing=archive.is_open)
+            )
             self.catalog.extend(catalog)
-            self.stored += stored
-            self.losses += losses
+            self.stored += os.fstat(descriptor).st_size
+            place = f"{store.path / name / str(archive)}: "
+            self.losses += [loss._replace(cause=place + loss.cause) for loss in losses if not archive.is_open]
         self.archived, end = self.catalog.size, self.catalog.end
         tail = [step for step in tail if step.offset + step.size > end]
         self.waiting = sum(step.offset + step.size - max(step.offset, end) for step in tail)
@@ -40,15 +45,13 @@ class Contents:
 
 
 def _journal_steps(journal: JournalReader, name: str) -> list[Step]:
-    """Only a group's have their marks."""
+    """A group's all have their marks. Of any other stream's, the first and the last do."""
     if (row := journal.stream(name)) is None:
         return []
     places = [place for place in journal.places(row.id, 0)[0] if place.offset + place.size > row.archived]
-    if group_of(name) is None:
-        return [Step(place.offset, place.size, []) for place in places]
-    return [
-        Step(entry.offset, len(entry.data), [entry.mark]) for entry in journal.entries(row.id, iter(places))
-    ]
+    marked = places if group_of(name) else places[:1] + places[1:][-1:]
+    marks = {entry.offset: [entry.mark] for entry in journal.entries(row.id, iter(marked))}
+    return [Step(place.offset, place.size, marks.get(place.offset, [])) for place in places]
 
 
 def _archives(store: Store, name: str) -> Iterator[tuple[ArchiveName, int]]:
@@ -61,30 +64,34 @@ def _archives(store: Store, name: str) -> Iterator[tuple[ArchiveName, int]]:
                 os.close(descriptor)
 
 
-def _archive_catalogs(store: Store, name: str) -> Iterator[tuple[Catalog, int, list[Loss]]]:
-    for archive, descriptor in _archives(store, name):
-        indexed = indexed_catalog(descriptor)
-        catalog, losses = (indexed, []) if indexed else walked_catalog(descriptor, growing=archive.is_open)
-        cause = f"{store.path / name / str(archive)}: "
-        named = [loss._replace(cause=cause + loss.cause) for loss in losses if not archive.is_open]
-        yield catalog, os.fstat(descriptor).st_size, named
+def first_arrival(store: Store, name: str, topics: Callable[[str], bool] | None = None) -> int | None:
+    """The time of the stream's first bytes, or of the first message of those topics, if it has any."""
+    selection = Selection(topics=topics)
+    tail = store.ask_journal(lambda journal: _journal_steps(journal, name)) or []
+    for step in itertools.chain(_archive_steps(store, name, topics), tail):
+        if selection.may_want(step.marks) and (time := first_time(step.marks, topics)) is not None:
+            return time
+    return None
 
 
-def holds_topic(store: Store, name: str, is_wanted: Callable[[str], bool]) -> bool:
-    """It looks no further than the first archive that has one."""
-    tail = Catalog()
-    for step in store.ask_journal(lambda journal: _journal_steps(journal, name)) or []:
-        tail.add_step(step)
-    catalogs = itertools.chain([tail], (found[0] for found in _archive_catalogs(store, name)))
-    return any(is_wanted(topic) for catalog in catalogs for topic in catalog.topics)
+def _archive_steps(store: Store, name: str, topics: Callable[[str], bool] | None = None) -> Iterator[Step]:
+    """It passes over damage, and over archives whose index has none of the topics."""
+    for _, descriptor in _archives(store, name):
+        if topics and (catalog := indexed_catalog(descriptor)) and not any(map(topics, catalog.topics)):
+            continue
+        walker = Walker(descriptor, growing=True)
+        while True:
+            try:
+                yield from walker.steps()
+                break
+            except DamagedError:
+                if not walker.skip_damage():
+                    break
 
 
 def holds_files(store: Store, name: str) -> bool:
-    for _, descriptor in _archives(store, name):
-        with contextlib.suppress(DamagedError):
-            for step in Walker(descriptor, growing=True).steps():
-                return any(isinstance(mark, FileCursor) for mark in step.marks)
-    return False
+    first = next(_archive_steps(store, name), None)
+    return first is not None and any(isinstance(mark, FileCursor) for mark in first.marks)
 
 
 def file_path(stream: str, cursor: FileCursor) -> bytes:

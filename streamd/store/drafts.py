@@ -9,7 +9,7 @@ import xxhash
 
 from streamd import files, gzip_files
 from streamd.archive.content import Content
-from streamd.archive.marks import FileCursor, GzipKind, GzipOriginal, GzipRecipe
+from streamd.archive.marks import FileCursor, GzipKind, GzipOriginal, GzipRecipe, first_time
 from streamd.archive.reader import READ_SIZE
 from streamd.gzip_recipes import Reproducer
 from streamd.store.reader import Span
@@ -27,6 +27,9 @@ class Draft:
         self.cursor: FileCursor | None = None
         self.hash = xxhash.xxh3_128()
         self.loss: str | None = None
+        self.is_partial = False
+        self.arrived = 0
+        """When its first bytes did."""
         self.original: GzipOriginal | None = None
         self.recipe: GzipRecipe | None = None
         self._gzip = gzip
@@ -41,6 +44,13 @@ class Draft:
         else:
             self._packer = self._packer or gzip_files.Packer(self._append, self._gzip)
             self._packer.write(data)
+
+    def extend(self, later: "Draft") -> None:
+        self.is_partial |= later.is_partial
+        with later.path.open("rb") as file:
+            while data := file.read(READ_SIZE):
+                self.write(data, later.loss)
+        later.path.unlink()
 
     def rest(self) -> None:
         """End the gzip member. Another write starts a new one."""
@@ -87,18 +97,20 @@ class Drafts:
         content, fresh = span
         if self._by_topic:
             topics = defaultdict(list)
-            for topic, _, data, _ in self._selection.pieces(content, fresh):
-                topics[topic].append(data)
-            for topic, pieces in topics.items():
-                self._plain(topic).write(b"".join(pieces), content.loss)
+            for topic, time, data, _ in self._selection.pieces(content, fresh):
+                topics[self._plain(topic, time)].append(data)
+            for draft, pieces in topics.items():
+                draft.write(b"".join(pieces), content.loss)
         elif any(isinstance(mark, FileCursor) for mark in content.marks):
             self._add_files(content, fresh)
         elif content.size:
-            self._plain(None).write(content.between(fresh, content.end), content.loss)
+            draft = self.plain.get(None) or self._plain(None, first_time(content.marks) or 0)
+            draft.write(content.between(fresh, content.end), content.loss)
 
-    def _plain(self, topic: str | None) -> Draft:
+    def _plain(self, topic: str | None, time: int) -> Draft:
         if topic not in self.plain:
             self.plain[topic] = Draft(next(self._paths), 0)
+            self.plain[topic].arrived = time
         return self.plain[topic]
 
     def _add_files(self, content: Content, fresh: int) -> None:

@@ -39,9 +39,10 @@ def attachments_path(store: Path) -> Path:
 
 def archives_in(folder: Path) -> list[ArchiveName]:
     """A stream's archives, oldest first."""
-    if not folder.is_dir():
+    try:
+        matches = map(_ARCHIVE.fullmatch, os.listdir(folder))  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
         return []
-    matches = (_ARCHIVE.fullmatch(path.name) for path in folder.iterdir())
     return sorted(ArchiveName(int(match[1]), int(match[2]), bool(match[3])) for match in matches if match)
 
 
@@ -55,13 +56,14 @@ def open_archive(folder: Path, name: ArchiveName) -> int | None:
 
 def archived_streams(store: Path) -> list[str]:
     names = []
-    for folder, folders, files in os.walk(store, onerror=_raise_unless_foreign):
+    for folder, folders, files in os.walk(store, onerror=_raise_unless_harmless):
         folders[:] = [name for name in folders if not name.startswith(".")]
         if folder != str(store) and any(map(_ARCHIVE.fullmatch, files)):
             names.append(Path(folder).relative_to(store).as_posix())
     return names
 
 
-def _raise_unless_foreign(error: OSError) -> None:
-    if Path(error.filename).name != "lost+found":  # a store may be a volume of its own
+def _raise_unless_harmless(error: OSError) -> None:
+    """Expiry removes folders at any time, and a store may be a volume of its own."""
+    if not isinstance(error, FileNotFoundError) and Path(error.filename).name != "lost+found":
         raise error

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import re
 import time
@@ -13,7 +14,7 @@ from streamd.archive.catalog import StoredFile
 from streamd.archive.walker import Loss
 from streamd.files import natural_order
 from streamd.sdk import StreamdError
-from streamd.store.contents import Contents, file_path, holds_files, holds_topic, latest_versions
+from streamd.store.contents import Contents, file_path, first_arrival, holds_files, latest_versions
 from streamd.store.groups import Group, group_of
 from streamd.store.journal_file import JournalReader
 from streamd.store.names import check_name, is_under
@@ -83,22 +84,41 @@ def find(store: Store, text: str, *, prefer_exact: bool = False) -> list[Match]:
     if prefer_exact and (found := _exact_matches(store, streams, text)):
         return found
     store.ask_journal(JournalReader.index)
-    pattern, found = _Pattern(text, exact=False), []
+    pattern, found, grouped = _Pattern(text, exact=False), list[Match](), list[Match]()
     for stream in streams:
         if match := pattern.match(stream):
-            if match.topics is None or holds_topic(store, stream, match.topics):
-                found.append(match)
+            (found if match.topics is None else grouped).append(match)
         elif pattern.may_match_under(stream) and holds_files(store, stream):
             files = Contents(store, stream).catalog.files.values()
             if chosen := [
                 file for file in files if pattern.matches(os.fsdecode(file_path(stream, file.cursor)))
             ]:
                 found.append(Match(stream, files=chosen))
+    found += _in_order_of_arrival(store, grouped)
     if not found:
+        if waiting := unarchived(store, text):
+            raise NoMatchError(not_archived(waiting))
         raise NoMatchError(
             store.journal_damage or f"no stream, topic or file in {store.path} matches {text!r}"
         )
     return found
+
+
+def unarchived(store: Store, text: str | None) -> list[str]:
+    """The watched files that the daemon has seen and not yet packed, of those that `text` stands for."""
+    waiting = store.ask_journal(JournalReader.unstored) or {}
+    pattern = _Pattern(text or "*", exact=False)
+    return sorted(
+        name
+        for stream, paths in waiting.items()
+        for name in map(os.fsdecode, paths)
+        if pattern.matches(stream) or pattern.matches(name)
+    )
+
+
+def not_archived(names: list[str]) -> str:
+    others = f" and {len(names) - 1} more are" if names[1:] else " is"
+    return f"{names[0]}{others} not archived yet; the daemon packs all that waits when it is stopped"
 
 
 def everything(store: Store) -> list[Match]:
@@ -111,13 +131,15 @@ def _sorted_streams(store: Store) -> list[str]:
 
 
 def _exact_matches(store: Store, streams: list[str], name: str) -> list[Match]:
-    matches = filter(None, map(_Pattern(name, exact=True).match, streams))
-    found = [
-        match for match in matches if match.topics is None or holds_topic(store, match.stream, match.topics)
-    ]
-    if len(found) > 1:  # the topic has moved between groups
-        found.sort(key=lambda match: Contents(store, match.stream).catalog.times or (time.time_ns(),))
-    return found
+    matches = list(filter(None, map(_Pattern(name, exact=True).match, streams)))
+    return _in_order_of_arrival(store, matches) if any(match.topics for match in matches) else matches
+
+
+def _in_order_of_arrival(store: Store, matches: list[Match]) -> list[Match]:
+    """A topic is in several streams if its grouping has changed. Groups without it are left out."""
+    firsts = [(first_arrival(store, match.stream, match.topics), match) for match in matches]
+    firsts.sort(key=lambda entry: math.inf if entry[0] is None else entry[0])
+    return [match for first, match in firsts if first is not None or match.topics is None]
 
 
 def readings(
@@ -127,6 +149,10 @@ def readings(
     for match in find(store, text, prefer_exact=True):
         for part in _passes(match):
             report = functools.partial(on_loss, part.stream)
+            for file in part.files or ():
+                if file.size < file.cursor.size or file.cursor.status == "cut":
+                    name = os.fsdecode(file.cursor.name)
+                    report(Loss(file.first, file.first, f"the store has only a part of {name}"))
             with contextlib.closing(Reading(store, part.stream, part.selection(times), report)) as reading:
                 yield reading
 
@@ -149,16 +175,21 @@ def followed_readings(
     store: Store, text: str, times: Selection, on_loss: Callable[[str, Loss], object]
 ) -> Generator[Reading, None, None]:
     """The same readings again and again, and those of streams that appear, until the time is over."""
+    check_name(text.rstrip("/"))
+    known = _exact_matches(store, _sorted_streams(store), text)
+    is_exact = bool(known) or not re.search(r"[*?[]", text)
     with contextlib.suppress(NoMatchError):
-        if any(match.files for match in find(store, text, prefer_exact=True)):
-            raise StreamdError(f"{text!r} matches single files, and only streams and topics can be followed")
-    is_glob = re.search(r"[*?[]", check_name(text.rstrip("/"))) and text not in store.streams()
-    pattern, followed, list_at = _Pattern(text, exact=not is_glob), dict[str, Reading](), 0.0
+        if not known:
+            known, is_exact = find(store, text), False
+    if any(match.files for match in known):
+        raise StreamdError(f"{text!r} matches single files, and only streams and topics can be followed")
+    pattern, followed, list_at = _Pattern(text, exact=is_exact), dict[str, Reading](), 0.0
     with contextlib.ExitStack() as stack:
         while True:
             if (now := time.monotonic()) >= list_at:
                 store.open_journal()
-                streams = [stream for stream in _sorted_streams(store) if stream not in followed]
+                names = dict.fromkeys([*(match.stream for match in known), *_sorted_streams(store)])
+                streams = [stream for stream in names if stream not in followed]
                 for match in filter(None, map(pattern.match, streams)):
                     report = functools.partial(on_loss, match.stream)
                     reading = Reading(store, match.stream, match.selection(times), report)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeVar
 from streamd.archive.catalog import indexed_catalog
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
-from streamd.archive.marks import Damaged
+from streamd.archive.marks import Damaged, LineCounts
 from streamd.archive.walker import Loss, Step, Walker, salvage
 from streamd.attachments import Attachments
 from streamd.sdk import DamagedError, StreamdError
@@ -23,6 +23,8 @@ from streamd.store.selection import EVERYTHING, Selection
 T = TypeVar("T")
 
 MISSING = "no archive in the store holds them"
+
+_MAX_LINE = 64 << 10
 
 
 class Span(NamedTuple):
@@ -146,6 +148,7 @@ class Reading:
         self._tail_damage: str | None = None
         self._begun: list[bytes] = []
         self._begun_to = 0
+        self._line = b""
 
     def read(self, *, exact: bool = False) -> Iterator[bytes]:
         """With `exact`, a lossy chunk is an error."""
@@ -157,8 +160,18 @@ class Reading:
                 data = b"".join([piece[2] for piece in selection.pieces(content, fresh)])
             else:
                 data = content.between(fresh, int(min(content.end, selection.stop)))
-            if data:
+            if data := self._without_repeat(content, fresh, data):
                 yield data
+
+    def _without_repeat(self, content: Content, fresh: int, data: bytes) -> bytes:
+        """A lossy chunk has only whole lines, and the start of one may have been read from the journal."""
+        begun, self._line = self._line, b""
+        if content.header is None:
+            _, end, rest = data.rpartition(b"\n")
+            self._line = (rest if end else begun + rest)[:_MAX_LINE]
+        elif begun and fresh > content.offset and any(isinstance(mark, LineCounts) for mark in content.marks):
+            return data[len(begun) :] if data.startswith(begun) else b"\n" + data
+        return data
 
     def messages(self) -> Iterator[list[Message]]:
         """A chunk's at a time."""

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,12 +12,13 @@ from pathlib import Path
 from streamd import files
 from streamd.archive.marks import FileCursor
 from streamd.archive.walker import Loss
+from streamd.gzip_recipes import NO_RECIPE
 from streamd.sdk import StreamdError
 from streamd.store.contents import Contents, file_path
 from streamd.store.drafts import Draft, Drafts
 from streamd.store.groups import group_of
 from streamd.store.journal_file import JournalReader
-from streamd.store.query import Match
+from streamd.store.query import Match, not_archived
 from streamd.store.reader import Store, is_expired
 from streamd.store.selection import EVERYTHING
 
@@ -42,22 +43,36 @@ class Restorer:
         self._warn = warn
         self._fail = fail
         self._placed: set[bytes] = set()
+        self._repacked: list[str] = []
 
     def restore(self, matches: Sequence[Match]) -> int:
         """Returns how many files were written."""
         if self._target.resolve().is_relative_to(self._store.path.resolve()):
             raise StreamdError(f"{self._target} is inside the store")
         self._target.mkdir(parents=True, exist_ok=True)
-        folders = {
-            str(parent) for match in matches for name in self._names(match) for parent in Path(name).parents
-        }
+        names = Counter(name for match in matches for name in self._names(match))
+        folders = {str(parent) for name in names for parent in Path(name).parents}
         # Asked first: a file that is archived in the meantime then shows in what is read.
         unstored = self._store.ask_journal(JournalReader.unstored) or {}
-        for match in matches:
-            with tempfile.TemporaryDirectory(dir=self._target, prefix=".streamd-") as scratch:
-                drafts = self._restore_stream(match, Path(scratch), folders)
-            if match.files is None:
-                self._report_unstored(match.stream, unstored.get(match.stream, {}), drafts.modified)
+        parts: dict[str, list[Draft]] = defaultdict(list)
+        with tempfile.TemporaryDirectory(dir=self._target, prefix=".streamd-") as scratch:
+            for match in matches:
+                drafts, group = self._read(match, Path(tempfile.mkdtemp(dir=scratch))), group_of(match.stream)
+                for topic, draft in drafts.plain.items():
+                    name = group.name_of(topic) if group and topic is not None else match.stream
+                    parts[name].append(draft)
+                    if len(parts[name]) >= names[name]:
+                        self._place_plain(name, parts.pop(name), folders)
+                self._place_files(match.stream, drafts)
+                if match.files is None:
+                    self._report_unstored(unstored.get(match.stream, {}), drafts.modified)
+            for name, left in parts.items():
+                self._place_plain(name, left, folders)
+        if self._repacked:
+            self._warn(
+                f"{self._repacked[0]}{f' and {len(self._repacked) - 1} more' * (len(self._repacked) > 1)}: "
+                f"{NO_RECIPE}"
+            )
         return len(self._placed)
 
     def _names(self, match: Match) -> list[str]:
@@ -67,17 +82,13 @@ class Restorer:
             map(group.name_of, filter(match.topics, Contents(self._store, match.stream).catalog.topics))
         )
 
-    def _report_unstored(self, name: str, seen: dict[bytes, int], restored: dict[bytes, int]) -> None:
+    def _report_unstored(self, seen: dict[bytes, int], restored: dict[bytes, int]) -> None:
         if late := sorted(path for path, at in seen.items() if path not in restored or restored[path] < at):
-            others = f" and {len(late) - 1} more are" if late[1:] else " is"
-            self._fail(
-                f"{name}: {os.fsdecode(late[0].rpartition(b'/')[2])}{others} not archived yet; "
-                "the daemon packs all that waits when it is stopped"
-            )
+            self._fail(not_archived(list(map(os.fsdecode, late))))
 
-    def _restore_stream(self, match: Match, scratch: Path, folders: set[str]) -> Drafts:
-        name, selection, group = match.stream, match.selection(EVERYTHING), group_of(match.stream)
-        drafts, losses = Drafts(scratch, selection, by_topic=group is not None), list[Loss]()
+    def _read(self, match: Match, scratch: Path) -> Drafts:
+        name, selection = match.stream, match.selection(EVERYTHING)
+        drafts, losses = Drafts(scratch, selection, by_topic=group_of(name) is not None), list[Loss]()
         for span in self._store.spans(name, selection, on_loss=losses.append):
             drafts.add(span)
         for loss in losses:
@@ -85,9 +96,18 @@ class Restorer:
                 self._warn(f"{name}: the store no longer has the first {loss.end} bytes")
             else:
                 self._fail(f"{name}: {loss}")
-        for topic, draft in drafts.plain.items():
-            own = group.name_of(topic) if group and topic is not None else name
-            self._place(draft, own.encode(), ".partial" if losses else ".stream" if own in folders else "")
+        for draft in drafts.plain.values():
+            draft.is_partial = bool(losses)
+        return drafts
+
+    def _place_plain(self, name: str, parts: list[Draft], folders: set[str]) -> None:
+        """A topic has several parts if its grouping has changed."""
+        first, *later = sorted(parts, key=lambda part: part.arrived)
+        for part in later:
+            first.extend(part)
+        self._place(first, name.encode(), ".partial" if first.is_partial else ".stream" * (name in folders))
+
+    def _place_files(self, name: str, drafts: Drafts) -> None:
         finished, by_name = drafts.finish(), defaultdict(list)
         for version in finished:
             by_name[file_path(name, version[-1][1])].append(version)
@@ -104,7 +124,6 @@ class Restorer:
         for path, versions in by_name.items():
             for number, version in enumerate(versions[:-1], 1):
                 self._place_version(path, version, f".~{number}~")
-        return drafts
 
     def _place_version(self, path: bytes, fragments: list[tuple[Draft, FileCursor]], age: str) -> None:
         for draft, cursor in fragments:
@@ -119,6 +138,8 @@ class Restorer:
                 self._warn(f"{os.fsdecode(path)} was rewritten; an earlier version{note} is in {placed}")
             elif flaw:
                 self._fail(f"{os.fsdecode(path)} is not complete: {flaw}; what there is, is in {placed}")
+            elif cursor.gzip and not (draft.recipe or draft.loss):
+                self._repacked.append(placed)
 
     def _place(self, draft: Draft, path: bytes, suffix: str) -> str | None:
         *folders, name = path.split(b"/")

@@ -11,6 +11,7 @@ import pandas
 import pytest
 
 import streamd
+from harness import wait_for
 from streamd.archive.marks import Arrivals
 from streamd.archive.walker import Walker
 from streamd.archive.writer import Writer
@@ -75,6 +76,7 @@ def test_ls_gives_sizes_and_ratios(serve, cli, run):
     daemon.start().post("waits", b"12345")
     *folders, waits = json.loads(cli("ls", *STORE, "--json").stdout)
     assert (waits["name"], waits["size"], waits["waiting"]) == ("waits", 0, 5)
+    assert waits["first"] == waits["last"] > folders[0]["last"]
     assert [(file["name"], file["size"]) for row in folders for file in row["files"]] == [
         (name, len(content)) for name, content in run.items()
     ]
@@ -103,9 +105,29 @@ def test_deleted_files_come_back_to_their_manifest(serve, cli, run, tmp_path, pr
     assert sorted(cli("ls", *STORE, "--manifest").stdout.splitlines()) == sorted(manifest)
     from_archive = cli("info", "--manifest", *daemon.archives("barcode02/*")).stdout.splitlines()
     assert sorted(from_archive) == sorted(line for line in manifest if b"barcode02" in line)
-    cli("restore", *STORE, "-o", "out")
+    [warning] = cli("restore", *STORE, "-o", "out").stderr.splitlines()
+    assert b"out/run/odd.fq.gz: the content" in warning
     restored = subprocess.check_output(["md5sum", *names], cwd=tmp_path / "out").splitlines()
     assert [line[34:] for line in restored if line not in manifest] == [b"run/odd.fq.gz"]
+
+
+def test_files_that_wait_to_be_packed_are_named(serve, cli, run, tmp_path):
+    serve(WATCH + ZSTD).stop()
+    (tmp_path / "run/barcode02/late.fq").write_bytes(b"@r\nA\n+\nI\n")
+    serve(WATCH + ZSTD + '[packer]\nflush_after = "1h"')
+    late = b"run/barcode02/late.fq is not archived yet"
+    wait_for(lambda: late in cli("ls", *STORE).stderr)
+    assert late in cli("cat", *STORE, "*/barcode02").stderr
+    assert late in cli("cat", *STORE, "*/late.fq", code=1).stderr
+    assert late in cli("ls", *STORE, "--manifest", code=1).stderr
+    assert not cli("cat", *STORE, "*/barcode01").stderr
+
+
+def test_a_gz_with_no_recipe_comes_back_with_a_warning(cli, tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"text\n"))
+    for flags in ([], ["--exact-gzip"]):
+        cli("compress", "-f", "a.gz", *flags)
+        assert (b"no recipe" in cli("decompress", "--gzip", "-c", "a.smd").stderr) == (not flags)
 
 
 def test_a_received_stream_is_restored_under_its_site(serve, cli, run, tmp_path):

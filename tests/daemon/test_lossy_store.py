@@ -1,8 +1,10 @@
 """Reading what a lossy codec has stored, and what needs a primed model."""
 
+import contextlib
 import functools
 import json
 import re
+import runpy
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +18,8 @@ from streamd.primed import Model
 from streamd.registry import Settings, codec_named
 from streamd.sdk import Lesson
 from streamd.store import layout
+from streamd.store.reader import Reading, Store
+from streamd.store.selection import EVERYTHING
 
 ROUTE = '[[route]]\nmatch = "*"\ncodec = "rounding"\n'
 HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
@@ -53,6 +57,22 @@ def test_a_time_range_of_a_lossy_stream_has_its_own_lines(serve, run, env):
     assert run(*cat).stdout == rounded(numbers(0, 900))
     assert run(*cat, "--since", times[1], "--until", times[2]).stdout == rounded(numbers(300, 300))
     assert run("recover", "-c", *daemon.archives()).stdout == rounded(numbers(0, 900))
+
+
+@pytest.mark.parametrize(("start", "followed"), [(b"1", b"1\n123\n"), (b"123.4", b"1\n123.4\n123\n")])
+def test_a_follower_never_joins_a_lines_start_to_the_whole_line(serve, env, monkeypatch, start, followed):
+    codec = runpy.run_path(Path(__file__).with_name("rounding_codec.py"))["Rounding"]()
+    monkeypatch.setattr("streamd.archive.reader.codec_to_decode", lambda *_: codec)
+    daemon = serve(HTTP + ROUTE, env=env)
+    daemon.post("a", b"1\n" + start)
+    with (
+        Store(daemon.store) as store,
+        contextlib.closing(Reading(store, "a", EVERYTHING, pytest.fail)) as reading,
+    ):
+        before = b"".join(reading.read())
+        daemon.post("a", b"123.45\n".removeprefix(start))
+        daemon.stop()
+        assert before + b"".join(reading.read()) == followed
 
 
 def test_lossy_files_are_restored_with_a_warning_and_never_deleted(serve, run, env, tmp_path):

@@ -403,8 +403,8 @@ def test_restore_names_the_files_that_are_not_archived_yet(serve, run, reads, re
         append(run / name, more)
     daemon = waiting_daemon(serve, 3)
     assert restore(code=1) == {"grows.fastq": first}
-    assert "run: grows.fastq is not archived yet" in restore.errors
-    assert "run/new: a.fastq and 1 more are not archived yet" in restore.errors
+    assert "run/grows.fastq is not archived yet" in restore.errors
+    assert "run/new/a.fastq and 1 more are not archived yet" in restore.errors
     daemon.stop()
     assert restore() == {"grows.fastq": first + more, "new/a.fastq": more, "new/b.fastq": more}
 
