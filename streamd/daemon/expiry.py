@@ -11,10 +11,13 @@ from typing import NamedTuple
 
 import anyio
 
+from streamd import files
+from streamd.archive.catalog import indexed_catalog, walked_catalog
 from streamd.daemon.config import Config
 from streamd.daemon.health import log
 from streamd.sdk import StreamdError
 from streamd.store import layout
+from streamd.store.groups import group_of
 from streamd.store.journal_file import JournalReader
 
 _MIN_INTERVAL = 1
@@ -75,9 +78,10 @@ class Expiry:
             size += stream_size
         stuck = set()
         for archive in heapq.merge(*queues):
-            route = config.route_for(archive.stream)
-            is_old = bool(route and route.max_age and now - archive.closed_at > route.max_age)
-            if archive.stream in stuck or not (is_old or size > (config.expiry.max_size or math.inf)):
+            if archive.stream in stuck:
+                continue
+            is_old = _is_old(config, archive, now - archive.closed_at)
+            if not (is_old or size > (config.expiry.max_size or math.inf)):
                 stuck.add(archive.stream)
                 continue
             try:
@@ -101,6 +105,17 @@ class Expiry:
             if may_go:
                 closed.append(_Closed(status.st_mtime, status.st_size, stream, path))
         return closed, size
+
+
+def _is_old(config: Config, archive: _Closed, age: float) -> bool:
+    """Topics that share an archive may have other routes by now, and each of those must agree."""
+    outlived = [route for route in config.route if route.max_age and age > route.max_age]
+    names = [archive.stream]
+    if outlived and (group := group_of(archive.stream)):
+        with files.opened(archive.path, os.O_RDONLY) as descriptor:
+            catalog = indexed_catalog(descriptor) or walked_catalog(descriptor, growing=False)[0]
+        names = list(map(group.name_of, catalog.topics)) or names
+    return all(config.route_for(name) in outlived for name in names)
 
 
 def _statuses(folder: Path) -> Iterator[tuple[layout.ArchiveName, Path, os.stat_result]]:

@@ -6,9 +6,12 @@ import pytest
 
 import streamd
 from harness import wait_for
+from streamd.archive.marks import Arrivals
+from streamd.archive.writer import Writer
 from streamd.daemon import config as configs
 from streamd.daemon.database import Database
 from streamd.daemon.expiry import Expiry
+from streamd.registry import Settings
 from streamd.store import layout
 
 HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
@@ -82,5 +85,58 @@ def test_a_stream_goes_on_after_its_start_has_expired(serve, cli, tmp_path):
     result = cli("cat", "--store", "store", "a")
     assert (result.stdout, b"no longer has the first 3 bytes" in result.stderr) == (b"newer", True)
     assert [record.payload for record in streamd.Store(daemon.store).records("a")] == [b"new", b"er"]
+    for since, warns in [("1970-01-02", True), ("0s", False)]:
+        assert bool(cli("cat", "--store", "store", "a", "--since", since).stderr) == warns
     cli("restore", "--store", "store", "-o", "out")
     assert (tmp_path / "out/a.partial").read_bytes() == b"newer"
+
+
+@pytest.mark.parametrize(("kept_for", "left"), [({}, 1), ({"max_age": "1000d"}, 1), ({"max_age": "8d"}, 0)])
+def test_a_group_that_is_no_longer_in_the_config_goes_by_its_topics(sweep, tmp_path, kept_for, left):
+    (folder := tmp_path / "mqtt/%group/renamed/0-of-1").mkdir(parents=True)
+    with (folder / "00000000-0.smd").open("wb") as file, Writer(file.write, Settings("zstd")) as writer:
+        writer.mark(Arrivals(0, [2, 2], [1, 1], ["debug", "plant/a"]))
+        writer.write(b"1\n2\n")
+    os.utime(folder / "00000000-0.smd", (0, time.time() - 9 * 86_400))
+    routes = [{"match": "mqtt/plant/*", "group": "plant", **kept_for}, {"match": "*", "max_age": "7d"}]
+    sweep({}, {"route": routes})
+    assert len(layout.archives_in(folder)) == left
+
+
+def test_a_folder_that_expires_during_a_listing_is_passed_over(tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    (tmp_path / "b/00000000-0.smd").touch()
+    scandir = os.scandir
+
+    def too_late(path):
+        if path.endswith("/a"):
+            (tmp_path / "a").rmdir()
+        return scandir(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", too_late)
+        assert layout.archived_streams(tmp_path) == ["b"]
+
+
+def test_a_watched_file_outlives_its_archives(serve, cli, tmp_path, reads):
+    (tmp_path / "run").mkdir()
+    (path := tmp_path / "run/a.fq").write_bytes(reads(5))
+    watch = '[[watch]]\npath = "run"\nsettle = "1ms"\n'
+    daemon = serve(watch + HTTP)
+    daemon.post("a", b"old")
+    daemon.stop()
+    daemon.configure(watch + HTTP + "[expiry]\nmax_size = 1")
+    daemon.start().wait_event("archive expired", 2)
+    daemon.kill()
+    assert not daemon.archives()
+    with path.open("ab") as file:
+        file.write(more := reads(5))
+    daemon.configure(watch + 'delete = true\ndelete_after = "1ms"\n' + HTTP)
+    assert daemon.start().post("a", b"new", offset=3) == 200
+    daemon.stop()
+    assert not daemon.events("archive damaged")
+    assert "expired" in daemon.wait_event("source kept")["cause"] and path.exists()
+    assert cli("cat", "--store", "store", "a").stdout == b"new"
+    result = cli("cat", "--store", "store", "run/a.fq", code=1)
+    assert (result.stdout, b"only a part of run/a.fq" in result.stderr) == (more, True)

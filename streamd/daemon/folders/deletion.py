@@ -25,6 +25,7 @@ class _Copy:
 
     def __init__(self) -> None:
         self.sha256 = hashlib.sha256()
+        self.size = 0
         self.is_lossy = False
         self.recipe: list[GzipRun] | None = None
 
@@ -42,6 +43,8 @@ def delete_archived(store: Path, stream: str, folder: int, states: dict[bytes, F
         try:
             if copy.is_lossy:
                 log.warning("source kept", file=path, cause="its copy is lossy")
+            elif copy.size < state.cursor.size:
+                log.error("source kept", file=path, cause="some of its archives have expired or are damaged")
             elif state.cursor.gzip and not copy.recipe:
                 log.warning("source kept", file=path, cause=NOT_REPRODUCIBLE)
             elif not _is_same(folder, name, copy):
@@ -69,6 +72,7 @@ def _archived_copies(store: Path, stream: str, states: list[FileState]) -> dict[
             for mark in content.marks:
                 if isinstance(mark, FileCursor) and (copy := copies.get(mark.version)):
                     copy.sha256.update(content.piece(mark))
+                    copy.size += mark.end - mark.at
                     copy.is_lossy |= bool(content.loss) and mark.end > mark.at
                 elif isinstance(mark, GzipRecipe) and copy:
                     copy.recipe = mark.runs
