@@ -33,6 +33,7 @@ from streamd.archive.records import Chunk, Header, Marks, frame
 from streamd.archive.writer import Writer
 from streamd.daemon import config
 from streamd.daemon.open_archive import OpenArchive
+from streamd.daemon.sources.spread import Spread
 from streamd.registry import Settings
 from streamd.store import layout
 from streamd.store.groups import Group, shard_of
@@ -47,7 +48,7 @@ topics = ["plant/#"]
 [[route]]
 match = "mqtt/plant/*"
 group = "plant"
-shards = {shards}
+{shards}
 {codec}
 {step}
 [packer]
@@ -60,7 +61,7 @@ flush_after = {flush}
 def settings(options: argparse.Namespace, port: int = 1883) -> str:
     return CONFIG.format(
         port=port,
-        shards=options.shards,
+        shards=f"shards = {options.shards}" if options.shards else "",
         flush=options.flush,
         codec=f'codec = "{options.codec}"' if options.codec else "",
         step=f'time_step = "{options.time_step}"' if options.time_step else "",
@@ -194,8 +195,12 @@ def month(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     """One topic's day out of a month. One day of its shard is coded, and repeated with later times"""
     (folder / "streamd.toml").write_text('store = "store"' + settings(options))
     [route], topic = config.load(folder / "streamd.toml").route, TOPICS[1234]
-    group = Group("mqtt", "plant", shard_of(topic, options.shards), options.shards)
-    topics = [other for other in TOPICS if shard_of(other, options.shards) == group.shard]
+    spread = Spread("mqtt", "plant", [])
+    for second in range(60):
+        spread.note(len(TOPICS), second * 10**6)
+    shards = options.shards or spread.shards
+    group = Group("mqtt", "plant", shard_of(topic, shards), shards)
+    topics = [other for other in TOPICS if shard_of(other, shards) == group.shard]
     start = datetime(2026, 5, 1, 9, tzinfo=UTC)  # so that a calendar day lies in two archives
     day = simulated_day(options, route, topics, int(start.timestamp()) * 10**6)
     *records, _ = read_records(io.BytesIO(day).read)
@@ -205,7 +210,7 @@ def month(folder: Path, options: argparse.Namespace) -> Iterator[str]:
         moved = (_moved(record, shift, number * DAY * 10**6) for record in records)
         archive.append([frame(record, position) for record in moved], position)
         archive.close()
-    for shard in set(range(options.shards)) - {group.shard}:  # they are listed, but never read
+    for shard in set(range(shards)) - {group.shard}:  # they are listed, but never read
         (other := folder / "store" / str(group._replace(shard=shard))).mkdir()
         for path in archive.folder.iterdir():
             os.link(path, other / path.name)
@@ -261,7 +266,7 @@ def main() -> None:
     parser.add_argument("corpus", type=Path, help="the unpacked corpus")
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--seconds", type=int, default=120, help="how long the gateway runs")
-    parser.add_argument("--shards", type=int, default=100)
+    parser.add_argument("--shards", type=int, help="by default the daemon chooses")
     parser.add_argument("--commit", type=int, default=10, help="commit_interval, or 0 for none")
     parser.add_argument("--flush", type=int, default=60, help="flush_after")
     parser.add_argument("--time-step", help="time_step for the gateway, such as 1ms")

@@ -18,7 +18,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from streamd.archive.marks import MAX_MARKS_SIZE, MAX_MESSAGES, LabelledPiece, Messages
-from streamd.sdk import MAX_CHUNK, DamagedError, pack_varint, unpack_varint
+from streamd.sdk import MAX_CHUNK, DamagedError, Event, pack_varint, unpack_varint
 
 Column = NDArray[np.int64]
 
@@ -40,9 +40,15 @@ class _Head(msgspec.Struct, array_like=True):
 
 
 def pack(
-    at: int, chunk: bytes, sizes: Sequence[int], times: Sequence[int], topics: Sequence[str]
+    at: int,
+    chunk: bytes,
+    sizes: Sequence[int],
+    times: Sequence[int],
+    topics: Sequence[str],
+    *,
+    shared: bool = False,
 ) -> Messages:
-    """The mark for a chunk of whole messages."""
+    """The mark for a chunk of whole messages. In a `shared` stream, other chunks may have other topics."""
     names = sorted(set(topics))
     numbers = {name: number for number, name in enumerate(names)}
     which = np.array([numbers[topic] for topic in topics])
@@ -71,7 +77,7 @@ def pack(
     packer = zstandard.ZstdCompressor(compression_params=_PACKING).compressobj(sum(map(len, blocks)))
     # Each block of a frame has its own Huffman code.
     table = [packer.compress(block) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for block in blocks]
-    by_topic = len(names) > 1 and chunk.count(b"\n") == len(sizes)
+    by_topic = (shared or len(names) > 1) and chunk.count(b"\n") == len(sizes)
     span = int(sorted_times.max()) - earliest
     return Messages(at, earliest, span, by_topic, b"".join([*table, packer.flush()]))
 
@@ -113,6 +119,23 @@ def arrange(mark: Messages, chunk: bytes, *, may_add_keys: bool) -> tuple[Messag
         run = b"".join(lines[first : first + count])
         runs += [opening, run[:-1].replace(b"\n", b"}\n" + opening), b"}\n"]
     return msgspec.structs.replace(mark, added=added), b"".join(runs)
+
+
+def placed_events(mark: Messages, given: bytes, events: Sequence[Event]) -> Iterator[Event]:
+    """Events in what `arrange` gave, at their messages' places in the chunk.
+
+    Without keys a codec takes many sensors for one, so its anomalies mean nothing.
+    """
+    table, row, counted = mark.unpacked(), 0, 0
+    for event in sorted(events, key=lambda event: event.offset):
+        row, counted = (
+            min(row + given.count(b"\n", counted, event.offset), len(table.sizes) - 1),
+            event.offset,
+        )
+        key = _key(table.topics_of(np.array([row]))[0]).decode()
+        if mark.added or event.kind != "anomaly":
+            start = int(table.ends[row] - table.sizes[row]) - mark.at
+            yield Event(event.kind, start, re.sub(rf"\A{key}(?:: |\.)", "", event.message))
 
 
 def _key(topic: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, NamedTuple, Self
@@ -11,12 +11,16 @@ import msgspec
 import xxhash
 
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart, LineCounts, Mark, inner_places, messages_among
+from streamd.archive.marks import FilePart, LineCounts, Mark, holds_messages, inner_places, messages_among
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
 from streamd.registry import HEAD_SIZE, Settings, distribution_of
 from streamd.sdk import MAX_CHUNK, Codec, Coded, Decoder, Encoder, Event, Options, StreamdError, Tasks
 
 _HASH_INTERVAL = 1 << 20
+
+
+class LossyMessagesError(StreamdError):
+    """A codec would take the line feed after each message for a part of a sample."""
 
 
 class _Pending(NamedTuple):
@@ -296,8 +300,15 @@ class Writer:
         start = self.position.offset
         if coded.restored is not None and not self.loss:
             raise StreamdError("the codec changed a chunk, although its options are not lossy")
-        for event in coded.events:
-            self._report(event, start + (event.offset if pending.given is chunk else 0), pending.files)
+        if coded.restored is not None and not coded.by_lines and holds_messages(marks):
+            raise LossyMessagesError("its bound is on samples, and cannot be kept for separate messages")
+        events: Iterable[Event] = coded.events
+        if events and (messages := messages_among(marks)) and messages.by_topic:
+            from streamd.archive.message_table import placed_events
+
+            events = placed_events(messages, pending.given, coded.events)
+        for event in events:
+            self._report(event, start + event.offset, pending.files)
         if coded.by_lines and marks:
             marks = [_line_counts(chunk, start, marks), *marks]
         if marks:

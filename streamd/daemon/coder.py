@@ -10,7 +10,7 @@ import msgspec
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Mark
 from streamd.archive.records import Position
-from streamd.archive.writer import Writer
+from streamd.archive.writer import LossyMessagesError, Writer
 from streamd.daemon.config import Config
 from streamd.daemon.events import Events, Noticed
 from streamd.daemon.faults import FALLBACK, CodecError, Faults, blaming_codec
@@ -65,6 +65,7 @@ class Coder:
         self._current: _Model | None = None
         self._codec_name = FALLBACK
         self._events = Events()
+        self._exact: set[str] = set()
         self.evicted: list[Stream] = []
 
     def has_model(self, stream: Stream) -> bool:
@@ -91,7 +92,13 @@ class Coder:
                 encoded = self._encode(stream, feed, flush)
             except CodecError as error:
                 self._undo(stream, feed)
-                self._faults.strike(stream.name, self._codec_name, str(error))
+                if isinstance(cause := error.__cause__, LossyMessagesError):
+                    self._exact.add(stream.name)
+                    log.warning(
+                        "lossy route not applied", stream=stream.name, cause=str(cause), fallback=FALLBACK
+                    )
+                else:
+                    self._faults.strike(stream.name, self._codec_name, str(error))
                 encoded = self._encode(stream, feed, flush)
             finally:
                 self._faults.done()
@@ -175,7 +182,7 @@ class Coder:
         else:
             model, name = None, asked.codec or stream.codec or codec_for(head).name
         gives_way = asked.codec is None and self._pace.is_too_slow(name)
-        if gives_way or not self._faults.allows(stream.name, name):
+        if gives_way or stream.name in self._exact or not self._faults.allows(stream.name, name):
             name, asked = FALLBACK, Settings(FALLBACK, asked.level)
             model = kept if (kept := self._models.get(stream)) and kept.asked == asked else None
         self._codec_name = name

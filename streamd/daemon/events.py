@@ -32,10 +32,8 @@ class Events:
 
     def report(self, stream: Stream, noticed: Sequence[Noticed], marks: Sequence[Mark]) -> None:
         """For chunks that are archived, so that a turn which is done again counts once."""
-        if noticed and group_of(stream.name):  # its codec takes many sensors for one
-            noticed = [entry for entry in noticed if entry[0].kind != "anomaly"]
         pieces = [
-            (end, arrived / 1e6, topic)
+            (end, arrived / 1e6, topic, isinstance(mark, Messages) and mark.by_topic)
             for mark in (marks if noticed else ())
             if isinstance(mark, Arrivals | Messages)
             for _, end, arrived, topic, _ in mark.pieces()
@@ -49,7 +47,10 @@ class Events:
                     log.warning("codec event", kind=event.kind, **fields)
                 continue
             at = bisect.bisect_right(pieces, event.offset, key=lambda piece: piece[0])
-            _, arrived, topic = pieces[at] if at < len(pieces) and not file else (0, time.time(), None)
+            is_placed = at < len(pieces) and not file
+            _, arrived, topic, by_topic = pieces[at] if is_placed else (0, time.time(), None, False)
+            if not by_topic and group_of(stream.name):  # its codec took many sensors for one
+                continue
             stream.meter.add_anomaly(
                 Anomaly(arrived, f"{topic}: {event.message}" if topic else event.message)
             )

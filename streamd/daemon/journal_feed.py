@@ -9,6 +9,7 @@ from streamd.archive.marks import Arrivals, Damaged, LabelledPiece, Mark, differ
 from streamd.daemon.feed import Cut, Cutter, Feed
 from streamd.daemon.health import log
 from streamd.daemon.stream import FileChanges, Stream
+from streamd.store.groups import group_of
 from streamd.store.journal_file import Entry, JournalReader, damaged_journal
 
 _MIN_TABLE_MESSAGES = 16
@@ -69,6 +70,7 @@ class _Tail:
         self.is_limited = False
         """More is waiting than one turn should hold."""
         self._name = stream.name
+        self._is_shared = group_of(stream.name) is not None
         self._journal = journal
         self._pieces: list[LabelledPiece] = []
         self._damaged: set[int] = set()  # the ends of pieces
@@ -105,10 +107,11 @@ class _Tail:
         start, self.offset = self.offset, self.offset + size
         count = bisect.bisect_right(self._pieces, self.offset, key=lambda piece: piece[1])
         pieces, self._pieces = self._pieces[:count], self._pieces[count:]
+        is_worth_a_table = self._is_shared or count >= _MIN_TABLE_MESSAGES
         if not pieces or pieces[-1][1] < self.offset:
             pieces.append(self._pieces[0])
-        elif pieces[0][0] == start and count >= _MIN_TABLE_MESSAGES and all(piece[3] for piece in pieces):
-            return Cut(data, [_table(start, data, pieces)])
+        elif pieces[0][0] == start and is_worth_a_table and all(piece[3] for piece in pieces):
+            return Cut(data, [_table(start, data, pieces, self._is_shared)])
         return Cut(data, list(self._marks(start, pieces)))
 
     def _marks(self, start: int, pieces: list[LabelledPiece]) -> Iterator[Mark]:
@@ -126,8 +129,8 @@ class _Tail:
             start = ends[-1]
 
 
-def _table(start: int, data: bytes, pieces: list[LabelledPiece]) -> Mark:
+def _table(start: int, data: bytes, pieces: list[LabelledPiece], shared: bool) -> Mark:
     from streamd.archive import message_table  # a daemon with no broker needs no numpy
 
     _, ends, times, topics, _ = zip(*pieces, strict=True)
-    return message_table.pack(start, data, differences(start, ends), times, topics)
+    return message_table.pack(start, data, differences(start, ends), times, topics, shared=shared)

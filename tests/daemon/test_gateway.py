@@ -1,6 +1,8 @@
 """Grouped topics, and the commit interval."""
 
 import json
+import random
+import struct
 import subprocess
 import time
 
@@ -8,6 +10,8 @@ import pytest
 
 import streamd
 from harness import STREAMD, broker, publisher, wait_for
+from streamd.daemon.sources.spread import Spread
+from streamd.store.names import escape
 from streamd.store.reader import Store
 
 STORE = ["--store", "store"]
@@ -73,7 +77,7 @@ def test_grouped_topics_read_like_any_other(serve, port, cli, tmp_path):
     assert [(topic["name"], topic["messages"]) for topic in row["topics"]] == [("mqtt/plant/5", 28)]
 
 
-def test_a_topic_stays_whole_when_its_grouping_changes(serve, port, tmp_path):
+def test_a_topic_stays_whole_when_its_grouping_changes(serve, port, cli, tmp_path):
     daemon, sent = serve(config(port, 'group = "z"')), []
     daemon.wait_event("subscribed")
     output, command = tmp_path / "followed", [STREAMD, "cat", "--store", daemon.store, "-f", "mqtt/plant/1"]
@@ -92,6 +96,103 @@ def test_a_topic_stays_whole_when_its_grouping_changes(serve, port, tmp_path):
             cat.terminate()
     daemon.stop()
     assert stored(daemon, "mqtt/plant/1") == of_topic(sent, "plant/1")
+    cli("restore", *STORE, "-o", "out")
+    assert len(list(tmp_path.glob("out/mqtt/plant/*"))) == 7
+    assert (tmp_path / "out/mqtt/plant/1").read_bytes() == expected
+
+
+def test_a_topic_that_joins_an_older_group_is_read_in_order(serve, port):
+    early = '[[route]]\nmatch = "mqtt/late"\n'
+    grouped = config(port, 'group = "g"').replace("mqtt/plant/*", "*")
+    daemon = serve(grouped.replace("[[route]]", early + "[[route]]"))
+    daemon.wait_event("subscribed")
+    publish(port, [("plant/1", b"0"), ("late", b"1")])
+    wait_for(lambda: len(stored(daemon)) == 2)
+    daemon.configure(grouped)
+    daemon.reload()
+    daemon.wait_event("reloaded")
+    publish(port, [("late", b"2")])
+    wait_for(lambda: len(stored(daemon)) == 3)
+    assert stored(daemon, "mqtt/late") == [("late", b"1"), ("late", b"2")]
+
+
+def test_a_group_spreads_with_a_lasting_rate_and_stays_so():
+    def shards(rates, streams=()):
+        spread = Spread("mqtt", "g", streams)
+        for second, rate in enumerate(rates):
+            spread.note(rate, (1_800_000_000 + second) * 10**6)
+        return spread.shards
+
+    assert [shards([rate] * 40) for rate in (20, 200, 2000, 10**6)] == [1, 10, 100, 100]
+    assert shards([5] * 40 + [20_000] * 9 + [5] * 40) == 1
+    assert shards([2000] * 40 + [1] * 100) == 100
+    assert shards([1] * 40, ["mqtt/%group/g/3-of-10", "mqtt/%group/h/0-of-100", "mqtt/g"]) == 10
+
+
+@pytest.mark.parametrize("codec", ["sensor", "text"])
+def test_any_payload_and_topic_come_back_from_a_group(serve, port, codec):
+    odd = [b"", b"\n", b"a\r\n\nb", bytes(range(256)), b'{"a":1}', b"1}", b"-0.50", b"x" * 700]
+    topics = [
+        "plant/",
+        "plant//a",
+        "plant/..",
+        "plant/a.smd",
+        "plant/[1]*",
+        "plant/\u00e9 %",
+        "plant/" + "y" * 300,
+    ]
+    sent = [*readings(0, 90), *zip(topics * 8, odd * 7, strict=True), *readings(90, 90)]
+    daemon = serve(config(port, f'group = "g"\ncodec = "{codec}"\noptions = {{chunk_size = 256}}'))
+    daemon.wait_event("subscribed")
+    publish(port, sent)
+    wait_for(lambda: len(stored(daemon)) == len(sent))
+    daemon.stop()
+    assert not daemon.events("codec fault")
+    assert stored(daemon) == sent
+    for topic in topics:
+        assert stored(daemon, escape(f"mqtt/{topic}")) == of_topic(sent, topic)
+
+
+def test_an_anomaly_in_a_group_names_its_topic(serve, port):
+    dice = random.Random(0)
+    sent = [
+        (f"plant/{n}", b"%.2f" % (dice.gauss(100 * n, 0.1) + 30 * ((n, row) == (1, 200))))
+        for row in range(240)
+        for n in (2, 1, 0)
+    ]
+    daemon = serve(config(port, 'group = "g"\ncodec = "sensor"\noptions = {anomaly_bits = 30}'))
+    daemon.wait_event("subscribed")
+    publish(port, sent)
+    wait_for(lambda: len(stored(daemon)) == len(sent))
+    daemon.stop()
+    found = daemon.events("anomaly")
+    assert {(event["topic"], event["message"][0].isdigit()) for event in found} == {("plant/1", True)}
+    assert abs(found[0]["offset"] - sum(len(payload) + 1 for _, payload in sent[:601])) < 100
+
+
+def test_a_lossy_group_keeps_its_bound_and_samples_in_messages_stay_exact(serve, port):
+    dice = random.Random(0)
+    numbers = [(f"plant/{n % 5}", b"%.4f" % dice.gauss(n % 5 * 50, 1)) for n in range(200)]
+    frames = [("wave", struct.pack("<40h", *dice.choices(range(-900, 900), k=40))) for _ in range(20)]
+    samples = '[[route]]\nmatch = "mqtt/wave"\ncodec = "sensor"\noptions = {dtype = "int16", error = 2}'
+    daemon = serve(config(port, 'group = "g"\ncodec = "sensor"\noptions = {error = 0.1}', samples))
+    daemon.wait_event("subscribed")
+    publish(port, numbers + frames)
+    wait_for(lambda: len(stored(daemon)) == 220)
+    daemon.stop()
+    assert stored(daemon, "mqtt/wave") == frames
+    assert len(daemon.events("lossy route not applied")) == 1 and not daemon.events("codec fault")
+    rounded = stored(daemon, "mqtt/plant/*")
+    assert [topic for topic, _ in rounded] == [topic for topic, _ in numbers]
+    assert 0 < max(abs(float(a[1]) - float(b[1])) for a, b in zip(rounded, numbers, strict=True)) <= 0.10001
+
+
+def test_following_a_folder_of_topics_takes_those_under_it(serve, port, cli):
+    daemon = serve(config(port, ""))
+    daemon.wait_event("subscribed")
+    publish(port, readings(0, 2))
+    wait_for(lambda: len(stored(daemon)) == 2)
+    assert cli("cat", *STORE, "-f", "mqtt/plant", "--until", "0s").stdout == b"0.5\n1.5\n"
 
 
 def test_a_commit_interval_gathers_messages_and_a_stop_stores_them(serve, port):

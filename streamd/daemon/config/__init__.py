@@ -49,12 +49,12 @@ class Route(Section, frozen=True):
     reference: Path | None = None
     model: Path | None = None
     group: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")] | None = None
-    shards: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 1
+    shards: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
     time_step: Seconds | None = None
     max_age: Seconds | None = None
 
     def _check(self) -> None:
-        if self.shards > 1 and self.group is None:
+        if self.shards and self.group is None:
             raise ValueError("`shards` needs `group`")
         if self.options and self.codec is None:
             raise ValueError("`options` needs `codec`")
@@ -148,7 +148,7 @@ class Config(Section, frozen=True):
     def _check_forwarded_groups(self) -> None:
         """A glob for grouped topics would match none of their streams."""
         for route in self.route:
-            shards = (Group(name, route.group, 0, route.shards) for name in self._own_prefixes)
+            shards = (Group(name, route.group, 0, route.shards or 1) for name in self._own_prefixes)
             if not (self.forward and route.group) or any(map(self.forward.takes, map(str, shards))):
                 continue
             if self.forward.takes(route.match) or any(
@@ -184,10 +184,8 @@ class Config(Section, frozen=True):
             raise StreamdError("each `receive` needs a token of its own")
 
     def route_for(self, stream: str) -> Route | None:
-        if (group := group_of(stream)) and group.name:
-            for route in self.route:
-                if route.group == group.name:
-                    return route
+        if group := group_of(stream):  # a glob that fits its name need not fit its topics
+            return next((route for route in self.route if group.name and route.group == group.name), None)
         return next((route for route in self.route if fnmatchcase(stream, route.match)), None)
 
 

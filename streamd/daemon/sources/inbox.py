@@ -3,13 +3,14 @@
 import functools
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from streamd.daemon.health import log
 from streamd.daemon.journal import Append, Cursor, TooManyStreamsError, WrongKindError
 from streamd.daemon.sources import Context
+from streamd.daemon.sources.spread import Spread
 from streamd.daemon.stream import Stream
-from streamd.store.groups import Group, shard_of
+from streamd.store.groups import Group, group_of, shard_of
 from streamd.store.names import escape
 
 _BATCH_MESSAGES = 2000
@@ -28,6 +29,7 @@ class Inbox:
         self._config = context.config
         self._stored_at = -math.inf
         self._messages: list[tuple[str, bytes, int]] = []
+        self._spreads: dict[str, Spread] = {}
         self._size = 0
         self._has_overflowed = False
 
@@ -58,9 +60,12 @@ class Inbox:
             self._config = self._context.config
             self._stream_name.cache_clear()
             self._time_step.cache_clear()
+            self._spreads.clear()
         batches = defaultdict(list)
         for message in self._messages:
             batches[self._stream_name(message[0])].append(message)
+        if self._spreads:
+            self._measure(batches)
         self.clear()
         if appends := [self._append(name, messages) for name, messages in batches.items()]:
             appends[-1].cursor, self._stored_at = cursor, time.monotonic()
@@ -70,7 +75,22 @@ class Inbox:
         name = escape(f"{self._name}/{topic}")
         if (route := self._config.route_for(name)) is None or route.group is None:
             return name
-        return str(Group(self._name, route.group, shard_of(topic, route.shards), route.shards))
+        shards = route.shards or self._spread(route.group).shards
+        return str(Group(self._name, route.group, shard_of(topic, shards), shards))
+
+    def _spread(self, group: str) -> Spread:
+        if group not in self._spreads:
+            self._spreads[group] = Spread(self._name, group, self._context.journal.names())
+        return self._spreads[group]
+
+    def _measure(self, batches: dict[str, list[tuple[str, bytes, int]]]) -> None:
+        counts: Counter[str | None] = Counter()
+        for name, messages in batches.items():
+            counts[group.name if (group := group_of(name)) else None] += len(messages)
+        for name, spread in self._spreads.items():
+            if counts[name] and spread.note(counts[name], self._messages[-1][2]):
+                log.info("group spread", source=self._name, group=name, shards=spread.shards)
+                self._stream_name.cache_clear()
 
     def _step_for(self, name: str) -> int:
         route = self._config.route_for(name)
