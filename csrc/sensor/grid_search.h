@@ -61,9 +61,9 @@ OUTLINE Grid grid_of_counts(const int64_t *counts, uint32_t count, int exponent)
                     counts && count ? (counts[0] % (int64_t)multiple + multiple) % multiple : 0);
 }
 
-// The decimal of up to 9 digits that a float was made from, if there is one.
+// The short decimal that a float was made from, if there is one.
 static bool short_decimal(double x, int float_size, Number *number) {
-  int order = x ? decimal_order(x) : 0, digits = float_size == 8 ? 12 : float_size == 4 ? 6 : 3;
+  int order = x ? decimal_order(x) : 0, digits = float_size == 8 ? 14 : float_size == 4 ? 6 : 3;
   int64_t count = rounded(times_ten_to(x, digits - order));
   *number = without_zeros(decimal(count, order - digits));
   double back = ordinal_value(ordinal_of(times_ten_to(count, order - digits), float_size), float_size);
