@@ -104,6 +104,7 @@ static bool gains_by_key(Heap *heap, Scout *scout, const Vocabulary *vocabulary,
     float value = rough_value(cells->numbers[cell]) + 1e-30f,
           own = values[device->rank] ? values[device->rank] : values[device->elder];
     if (own) gain += keyed_gain(value, scout->last_value, own) - 0.1f;
+    if (values[device->rank]) scout->habits.own_rises += value > own, scout->habits.own_falls += value < own;
     values[device->rank] = scout->last_value = value;
   }
   scout->keyed_gain = scout->keyed_gain * 64 / (64 + count) + gain;

@@ -87,7 +87,7 @@ static Passage follow_json(Path *path, const uint8_t *at, const uint8_t *end) {
       wants_key = true, wants_value = false;
     } else if (*at == '[') {
       path->bytes[path->size++] = is_long_array(at + 1, end) ? STEP_SHARED : STEP_INDEX;
-      if (path->bytes[path->size - 1] == STEP_INDEX) path->bytes[path->size++] = '0';
+      if (path->bytes[path->size - 1] == STEP_INDEX) path->bytes[path->size++] = '1';
       wants_key = false, wants_value = true;
     } else if (step && (*at == '}' || *at == ']')) {
       path->size = last_step(path);

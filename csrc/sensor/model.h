@@ -59,7 +59,7 @@ static void end_block(Model *model, bool is_last) {
 static Scout *scout_of(Model *model, Channel *channel, Span path) {
   if (channel->scout) return channel->scout;
   Scout *scout = channel->scout = heap_new(&model->coding.heap, sizeof(Scout));
-  scout->habits.named_role = role_of_name(is_json(path) ? last_name(path) : title_of(&model->names, path));
+  scout->habits.named_role = role_of_path(&model->names, path);
   scout->error = find_error(&model->names.errors, path, scout->habits.named_role);
   return scout;
 }

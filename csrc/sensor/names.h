@@ -31,6 +31,15 @@ static Span last_name(Span path) {
   return (Span){path.data, 0};
 }
 
+// In an array's records "t" is SenML's time. Elsewhere it is as often a temperature.
+static int role_of_path(const Names *names, Span path) {
+  if (!is_json(path)) return role_of_name(title_of(names, path));
+  Span name = last_name(path);
+  bool is_in_array = memchr(path.data, STEP_INDEX, name.data - path.data) ||
+                     memchr(path.data, STEP_SHARED, name.data - path.data);
+  return is_in_array && name.size == 1 && *name.data == 't' ? ROLE_TIME : role_of_name(name);
+}
+
 // A label without its quotes and separator.
 OUTLINE Span label_of(const Vocabulary *vocabulary, uint32_t id) {
   const Word *word = &vocabulary->words[id];

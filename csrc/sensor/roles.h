@@ -23,13 +23,14 @@ static int role_of_name(Span name) {
     if (is_digit(*word)) last = ROLE_MEASUREMENT;
     if (!is_letter(*word)) continue;
     while (at < end && is_letter(*at) && !(at[-1] >= 'a' && *at < 'a')) at++;
-    if (is_among(" timestamp datetime epoch utc ts date ", word, at - word)) role = ROLE_TIME;
+    if (is_among(" timestamp datetime epoch utc ts date uptime millis elapsed ", word, at - word))
+      role = ROLE_TIME;
     if (is_among(" id uid uuid serial seq ", word, at - word)) role = ROLE_IDENTIFIER;
     if (word == name.data && is_among(" time ", word, at - word)) role = ROLE_TIME;
     last = is_among(" time bt at year month day hour minute second ", word, at - word) ? ROLE_TIME
            : is_among(
                  " index idx sequence number nr code status state version port label class device node "
-                 "sensor station channel ",
+                 "sensor station channel room zone firmware fw ",
                  word, at - word)
                ? ROLE_IDENTIFIER
                : ROLE_MEASUREMENT;
@@ -40,9 +41,12 @@ static int role_of_name(Span name) {
 // Starts zeroed.
 typedef struct {
   uint64_t count, rises, falls;
+  uint64_t highs, lows;           // values beyond all before
+  uint64_t own_rises, own_falls;  // from the last value of the same device
   double last, lowest, highest, travel;
   bool has_fractions, has_dates;
   bool has_plain_fractions;  // that cannot be thousands, as 1,250 can
+  bool is_string;            // of JSON, as versions and part numbers are
   bool is_alone;             // in its line
   uint8_t named_role;
 } Habits;
@@ -54,6 +58,8 @@ static void observe(Habits *habits, const double *values, uint32_t count) {
     if (!seen.count++) seen.last = seen.lowest = seen.highest = value;
     seen.rises += value > seen.last;
     seen.falls += value < seen.last;
+    seen.highs += value > seen.highest;
+    seen.lows += value < seen.lowest;
     seen.travel += size_of(value - seen.last);
     seen.lowest = MIN(seen.lowest, value);
     seen.highest = MAX(seen.highest, value);
@@ -74,11 +80,17 @@ static int role_of(const Habits *habits) {
   return is_clock && !habits->is_alone ? ROLE_TIME : ROLE_MEASUREMENT;
 }
 
+// Rows that come out of order, or from devices with clocks of their own, hide that time goes one way.
+INLINE bool may_be_clock(const Habits *habits) {
+  return 6 * habits->highs > habits->count + 6 * habits->lows || habits->own_rises > 8 * habits->own_falls;
+}
+
 // Whether a bound that names no column applies. Whole numbers must wander in small steps, as no identifier
 // does.
 static bool is_surely_measured(const Habits *habits) {
   if (role_of(habits) != ROLE_MEASUREMENT || habits->lowest >= 1e9) return false;
   if (habits->is_alone) return true;
+  if (habits->is_string || may_be_clock(habits)) return false;
   if (habits->has_fractions) return goes_both_ways(habits, 8);
   return habits->count >= 32 && 4 * (habits->rises + habits->falls) > habits->count &&
          goes_both_ways(habits, 3) && 8 * habits->travel < habits->count * (habits->highest - habits->lowest);

@@ -76,6 +76,7 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
   FOR_EACH (i, batch->count) batch->numbers[i] = block->cells.numbers[cells[i]];
   const Word *last = &vocabulary->words[block->cells.words[cells[batch->count - 1]]];
   habits->has_dates |= last->style.kind == CELL_DATE;
+  habits->is_string |= last->style.prefix && is_json(path_of(vocabulary, &vocabulary->columns[batch->id]));
   habits->is_alone =
       (habits->is_alone || !habits->count) && last->column == COLUMN_START && last->next == COLUMN_START;
 

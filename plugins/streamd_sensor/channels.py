@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streamd.sdk import StreamdError
 from streamd_sensor import fitting, kernels
-from streamd_sensor.options import PRESETS, SensorOptions, sample_type
+from streamd_sensor.options import MOST_STATE, PRESETS, SensorOptions, sample_type
 from streamd_sensor.sniffing import HEAD_SIZE, dialect_of
 
 Kind = Literal["measurement", "time", "identifier"]
@@ -33,7 +33,7 @@ def read_channels(data: bytes, options: Mapping[str, object] | None = None) -> l
     """One channel for each column, or for each column and device."""
     preset = fitting.described(PRESETS["fast"], data[:HEAD_SIZE])
     try:
-        values = msgspec.structs.asdict(preset) | {"state": 1 << 22, **(options or {})}
+        values = msgspec.structs.asdict(preset) | {"state": MOST_STATE, **(options or {})}
         settled = fitting.fitted(msgspec.convert(values, SensorOptions, strict=False), data[:HEAD_SIZE])
     except msgspec.ValidationError as error:
         raise StreamdError(f"bad option for the sensor codec: {error}") from error

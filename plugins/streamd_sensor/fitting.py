@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from streamd.sdk import StreamdError
 from streamd_sensor import containers, kernels, sniffing
-from streamd_sensor.options import LIVE_STATE, SensorOptions, named_bounds, sample_type, state_for
+from streamd_sensor.options import LIVE_STATE, MOST_STATE, SensorOptions, named_bounds, sample_type, state_for
 
 _JSON_KEY = re.compile(rb'"[^"]{0,64}":')
 
@@ -40,7 +40,9 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
         channels, bounds = dialect.columns, named_bounds(options.error)
         keys = len(set(_JSON_KEY.findall(head))) if dialect.is_json and channels < 8 else 0
         state = state_for(options, channels, dialect.has_labels, keys if keys > 8 else 0)
-        if options.is_lossy and not dialect.is_json:
+        if options.is_lossy and dialect.is_json:
+            bounds = _among_keys(bounds, options, head)
+        elif options.is_lossy:
             bounds = _spared(
                 _numbered(bounds, dialect.titles, max(channels, len(dialect.titles))), dialect.titles
             )
@@ -66,6 +68,20 @@ def _numbered(bounds: dict[str, float], titles: list[str], count: int) -> dict[s
         else:
             numbered |= dict.fromkeys(numbers[name.casefold()] if name else [""], bound)
     return numbered
+
+
+def _among_keys(bounds: dict[str, float], options: SensorOptions, head: bytes) -> dict[str, float]:
+    """A misspelt name would leave its values under the overall bound."""
+    if names := [name for name in bounds if name and not name.endswith("?")]:
+        paths = kernels.Model(replace(options, error=0, state=MOST_STATE)).read_table(head).column_names
+        known = "." + ".\n.".join(paths) + "."
+        if unknown := [name for name in names if f".{name}." not in known]:
+            some = [path for path in dict.fromkeys(paths[1:]) if path][:20]
+            raise StreamdError(
+                f"`error` names {unknown[0]!r}, which the first lines lack; they have "
+                f"{', '.join(map(repr, some))}. If it comes later, write {unknown[0] + '?'!r}"
+            )
+    return bounds
 
 
 def _spared(bounds: dict[str, float], titles: list[str]) -> dict[str, float]:

@@ -76,7 +76,8 @@ class Model:
         )
         for name, error in named_bounds(options.error).items():
             if name:
-                native.check(native.kernels.set_error(self._handle, native.span(name.encode()), error))
+                key = native.span(name.removesuffix("?").encode())
+                native.check(native.kernels.set_error(self._handle, key, error))
         self.frames = self.unsent_frames = 0
         self.held = 0
         """The bytes of its state."""

@@ -11,6 +11,7 @@ from streamd.sdk import Level, Options
 MAX_CHANNELS = 1 << 16
 LIVE_STATE = 244
 """The kB that hold the models of 8 channels."""
+MOST_STATE = 1 << 22
 
 _DTYPE = re.compile(r"([<>|=]?)(?:(u?int|float)(\d+)(le|be)?|([iuf])(\d))")
 _SIZES = {"i": (1, 2, 3, 4, 8), "u": (1, 2, 3, 4, 8), "f": (2, 4, 8)}
@@ -66,7 +67,7 @@ class SensorOptions(Options, frozen=True):
     taps: Annotated[int, Meta(ge=0, le=2048, multiple_of=16)]
     history: Annotated[int, Meta(ge=0, le=32768)]
     anomaly_bits: Annotated[int, Meta(ge=0, le=1000)]
-    state: Annotated[int, Meta(ge=64, le=1 << 22)] = LIVE_STATE
+    state: Annotated[int, Meta(ge=64, le=MOST_STATE)] = LIVE_STATE
     dtype: str = ""
     channels: Annotated[int, Meta(ge=1, le=MAX_CHANNELS)] = 1
     separator: Annotated[str, Meta(pattern=r"\A[\t -!#-*,/:-@^|~]\Z")] = ","

@@ -131,6 +131,63 @@ def test_only_measurements_change(form, steps, error, bounds):
     assert all(str(row["adc"]).lstrip("-").isdigit() for row in after)
 
 
+def restored_lines(lines, by_line, error):
+    data = "".join(line + "\n" for line in lines).encode()
+    steps = [len(line) + 1 for line in lines] if by_line else [len(data)]
+    archive, text = io.BytesIO(), io.BytesIO(data)
+    with streamd.open(archive, "wb", codec="sensor", options={"error": error}) as stream:
+        for step in steps:
+            stream.write(text.read(step))
+            stream.flush()
+    return streamd.decompress(archive.getvalue()).decode().splitlines()
+
+
+@pytest.mark.parametrize("by_line", [False, True], ids=["whole", "by line"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{late:.3f},{value:.2f}",
+        "unit-{device},{own:.3f},{value:.2f}",
+        '[{{"n":"a","t":{noise:.2f},"v":{value:.2f}}}]',
+        '{{"build":"{device}.{device}5","v":{value:.2f}}}',
+    ],
+    ids=["out of order", "a clock in each device", "SenML time", "string"],
+)
+def test_times_and_labels_that_go_both_ways_stay(form, by_line):
+    noise, values = np.random.default_rng(0).normal(size=(2, 600))
+    lines = [
+        form.format(
+            late=row / 10 + noise[row] / 5,
+            device=row % 12,
+            own=row % 12 * 5 % 12 * 900 + row / 7,
+            noise=noise[row],
+            value=values[row],
+        )
+        for row in range(600)
+    ]
+    after = restored_lines(lines, by_line, 0.5)
+    assert [line.rpartition(",")[0] for line in after] == [line.rpartition(",")[0] for line in lines]
+    assert after != lines
+
+
+def test_a_json_name_must_occur_unless_it_is_said_to_come_later():
+    values = np.random.default_rng(0).normal(size=300).round(3)
+    lines = ['{"meter":{"kWh":1.5}}'] + [f'{{"rain":{value}}}' for value in values]
+    with pytest.raises(StreamdError, match=r"'kwh'.*'meter\.kWh'"):
+        restored_lines(lines, False, "0.5,kwh:0")
+    with pytest.raises(StreamdError, match=r"'rain\?'"):
+        restored_lines(lines, True, "rain:0.5")
+    after = [json.loads(line)["rain"] for line in restored_lines(lines, True, "meter:1,rain?:0.5")[1:]]
+    assert 0.1 < np.abs(values - after).max() <= 0.5
+
+
+def test_the_elements_of_a_json_array_count_from_one_as_columns_do():
+    before = samples.walk(300, 3).round(3)
+    after = restored_lines([json.dumps(row) for row in before.tolist()], False, [2, 0.1, 0])
+    distances = np.abs(before - [json.loads(line) for line in after]).max(0)
+    assert distances == pytest.approx([1.5, 0.075, 0], rel=1 / 3)
+
+
 def test_titles_and_the_inside_of_quoted_cells_stay():
     rows = [f'{value:.3f},"one\n{value:.3f},two"\n' for value in samples.walk(300)[:, 0]]
     text = ("Rate,100.25\n\nlevel,note\n" + "".join(rows)).encode()
