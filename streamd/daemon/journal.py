@@ -1,7 +1,9 @@
 """Makes appends durable: all that are waiting share one transaction and one sync."""
 
+import contextlib
 import itertools
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ from weakref import WeakValueDictionary
 import anyio
 from isal import isal_zlib
 
+from streamd import files
 from streamd.archive.marks import Arrivals, differences
 from streamd.daemon.config import Bounds
 from streamd.daemon.database import Changes, Database, EntryRow
@@ -20,6 +23,7 @@ from streamd.daemon.open_archive import OpenArchive
 from streamd.daemon.store_files import senders
 from streamd.daemon.stream import FileChanges, Stream
 from streamd.sdk import DamagedError, StreamdError
+from streamd.store import layout
 from streamd.store.journal_file import EntryPlace, JournalReader, entry_checksum, pack_arrivals
 from streamd.store.names import is_under
 
@@ -150,6 +154,14 @@ class Journal:
         self._changes.cursors[cursor.owner] = cursor.place
         self._wake.set()
 
+    async def save_cursor(self, cursor: Cursor) -> None:
+        while True:
+            self.note_cursor(cursor)
+            await (batch := self._batch).done.wait()
+            if batch.failure is None:
+                return
+            await anyio.sleep(_RETRY_INTERVAL)
+
     async def settle(self) -> None:
         """Wait for the appends under way, which go on even if their callers were cancelled."""
         for batch in (self._committing, self._batch):
@@ -157,8 +169,7 @@ class Journal:
                 await batch.done.wait()
 
     def cursor(self, owner: str) -> bytes | None:
-        rows = self._reader.query("SELECT place FROM cursors WHERE owner = ?", [owner])
-        return rows[0][0] if rows else None
+        return _cursor_in(self._reader, owner)
 
     def _save(self, stream: Stream) -> None:
         self._changes.streams[stream.id] = stream.row()
@@ -356,6 +367,23 @@ class Journal:
         for stream in dict.fromkeys(append.stream for append, _, _ in stored):
             self.live.add(stream)
             self.on_append(stream)
+
+
+def _cursor_in(reader: JournalReader, owner: str) -> bytes | None:
+    rows = reader.query("SELECT place FROM cursors WHERE owner = ?", [owner])
+    return rows[0][0] if rows else None
+
+
+def foreign_cursor(store: Path, store_id: str, owner: str) -> bytes | None:
+    """A cursor in another daemon's store. Raises if that store is not at this path."""
+    if layout.id_path(store).read_bytes().strip() != store_id.encode():
+        raise StreamdError(f"{store} is another store")
+    with contextlib.closing(JournalReader(path := layout.journal_path(store))) as reader:
+        place = _cursor_in(reader, owner)
+        # A daemon that was killed during a commit leaves it readable, but not synced.
+        with contextlib.suppress(FileNotFoundError), files.opened(Path(f"{path}-wal"), os.O_RDONLY) as log:
+            os.fsync(log)
+    return place
 
 
 def _cost(size: int) -> int:

@@ -16,6 +16,7 @@ _COUNTED_EVENTS = (
     "file incomplete",
     "file vanished before it was stored",
     "journal entry damaged",
+    "messages may be stored twice",
     "reload refused",
     "the broker lost the session",
 )

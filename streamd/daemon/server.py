@@ -60,7 +60,7 @@ async def serve(load_config: Callable[[], Config]) -> None:
         rows.has_tables()  # opens its files now, while there are descriptors to spare
         journal = Journal(store, database, rows, recover(store, database, reader), config.limits, health)
         packer = Packer(config, journal, reader, faults, health)
-        store_id, token = kept_secret(store / layout.OWN_FOLDER / "id"), kept_secret(layout.token_path(store))
+        store_id, token = kept_secret(layout.id_path(store)), kept_secret(layout.token_path(store))
         forwarder, receiver = Forwarder(config, journal, health, store_id), Receiver(store, journal, health)
         monitor = Monitor(journal, packer, forwarder, health)
         context = Context(config, journal, packer, forwarder, receiver, monitor, health, store_id, token)

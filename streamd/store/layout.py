@@ -28,6 +28,10 @@ def journal_path(store: Path) -> Path:
     return store / OWN_FOLDER / "journal.db"
 
 
+def id_path(store: Path) -> Path:
+    return store / OWN_FOLDER / "id"
+
+
 def token_path(store: Path) -> Path:
     return store / OWN_FOLDER / "token"
 

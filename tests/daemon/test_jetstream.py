@@ -1,6 +1,9 @@
+import asyncio
 import shutil
+import signal
 import time
 
+import nats
 import pytest
 
 import fleet_bench
@@ -56,6 +59,62 @@ def test_a_standby_takes_over_what_a_dead_daemon_had_not_stored(serve, port, tmp
     publish(port, [("plant.0.a", b"three")])
     holds(standby, b"two", b"three")
     holds(first, b"one")
+
+
+def on_server(port, action):
+    async def run():
+        async with await nats.connect(f"nats://127.0.0.1:{port}") as client:
+            return await action(client.jetstream())
+
+    return asyncio.run(run())
+
+
+def consumer_info(port, name):
+    return on_server(port, lambda jetstream: jetstream.consumer_info("PLANT", name))
+
+
+def deliver_to_nobody(port, name):
+    async def pull(jetstream):
+        await (await jetstream.pull_subscribe_bind(name, "PLANT")).fetch(1, timeout=30)
+
+    on_server(port, pull)
+
+
+@pytest.mark.parametrize("is_in_reach", [True, False])
+def test_a_standby_passes_over_what_a_dead_daemon_had_stored_but_not_acked(serve, port, is_in_reach):
+    config = jetstream_config(port, [0], QUICK) + ZSTD
+    first = serve(config, folder="first")
+    name = first.wait_event("partition taken")["consumer"]
+    publish(port, [("plant.0.a", b"one")])
+    holds(first, b"one")
+    first.kill()
+
+    async def forget_the_ack(jetstream):
+        settings = (await jetstream.consumer_info("PLANT", name)).config
+        await jetstream.delete_consumer("PLANT", name)
+        await jetstream.add_consumer("PLANT", settings)
+
+    on_server(port, forget_the_ack)
+    deliver_to_nobody(port, name)
+    if not is_in_reach:
+        first.store.rename(first.store.with_name("elsewhere"))
+    standby = serve(config, folder="standby")
+    publish(port, [("plant.0.a", b"two")])
+    holds(standby, *([b"two"] if is_in_reach else [b"one", b"two"]))
+    warned = [event["count"] for event in standby.events("messages may be stored twice")]
+    assert warned == ([] if is_in_reach else [1])
+
+
+def test_a_last_delivery_that_is_lost_is_read_again_before_the_server_repeats_it(serve, port):
+    daemon = serve(jetstream_config(port, [0], QUICK) + ZSTD)
+    name = daemon.wait_event("partition taken")["consumer"]
+    daemon.process.send_signal(signal.SIGSTOP)
+    wait_for(lambda: not consumer_info(port, name).num_waiting)
+    publish(port, [("plant.0.a", b"one")])
+    deliver_to_nobody(port, name)
+    daemon.process.send_signal(signal.SIGCONT)
+    holds(daemon, b"one")
+    assert consumer_info(port, name).delivered.consumer_seq == 1
 
 
 def test_a_server_that_has_lost_its_data_numbers_anew_and_nothing_is_skipped(serve, tmp_path, program):

@@ -128,7 +128,7 @@ def subjects_overlap(one: str, other: str) -> bool:
 class Nats(_Broker, frozen=True, kw_only=True):
     schemes = ("nats", 4222), ("tls", 4222)
 
-    stream: Annotated[str, msgspec.Meta(pattern=r"^[^\s.*>/\\]+$")]
+    stream: Annotated[str, msgspec.Meta(pattern=r"^[^\s.*>/\\]+\Z")]
     partitions: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     name: str = "nats"
     takeover_after: Seconds = Seconds(60)

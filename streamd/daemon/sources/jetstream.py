@@ -1,6 +1,7 @@
 """Connects to NATS, and stores those partitions of a JetStream stream that no other daemon has."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ from streamd.daemon.config import Nats
 from streamd.daemon.health import log
 from streamd.daemon.sources import UNREACHABLE, Context, Source
 from streamd.daemon.sources.inbox import Inbox
-from streamd.daemon.sources.lease import Lease
+from streamd.daemon.sources.lease import Claim, Lease
 from streamd.daemon.sources.partition import Partition
 from streamd.sdk import StreamdError
 
@@ -134,9 +135,10 @@ class JetStreamSource(Source):
         context, config = self.context, self._config
         inbox = Inbox(context, config.name)
         partition = Partition(context, config, subjects, client, inbox, self._unless_stopping)
-        lease = Lease(bucket, partition.name, context.store_id, config.takeover_after)
+        claim = Claim(context.store_id, os.fsencode(context.config.store), float(config.takeover_after))
+        lease = Lease(bucket, partition.name, claim)
         with self._unless_stopping() as waiting:
-            await lease.acquire(lambda: log.info("standing by", subjects=subjects))
+            await lease.acquire(lambda: log.info("standing by", subjects=subjects), partition.succeed)
         if not waiting.cancel_called:
             async with anyio.create_task_group() as keeping:
                 keeping.start_soon(lease.keep)

@@ -1,7 +1,7 @@
 """Lets one daemon at a time have a partition, through a key in JetStream's own store."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import anyio
 import msgspec
@@ -13,27 +13,31 @@ from streamd.sdk import StreamdError
 _RENEWALS = 4
 
 
-class _Claim(msgspec.Struct):
+class Claim(msgspec.Struct):
     store: str
+    path: bytes
+    """Where that store is, on its own machine."""
     seconds: float
 
 
 class Lease:
     """It is never given back, so that a restart does not move a partition to another store."""
 
-    def __init__(self, bucket: KeyValue, key: str, store_id: str, seconds: float) -> None:
+    def __init__(self, bucket: KeyValue, key: str, claim: Claim) -> None:
         self._bucket = bucket
         self._key = key
-        self._claim = _Claim(store_id, float(seconds))
+        self._claim = claim
         self._revision = 0
 
-    async def acquire(self, on_wait: Callable[[], object]) -> None:
+    async def acquire(
+        self, on_wait: Callable[[], object], before_taking: Callable[[Claim], Awaitable[None]]
+    ) -> None:
         """A store's own claim is an earlier process's, which has ended. Another's must have gone stale."""
         changed_at = time.monotonic()
         while True:
             try:
                 entry = await self._bucket.get(self._key)
-                holder, revision = msgspec.json.decode(entry.value or b"", type=_Claim), entry.revision or 0
+                holder, revision = msgspec.json.decode(entry.value or b"", type=Claim), entry.revision or 0
             except KeyNotFoundError as error:
                 holder, revision = self._claim, error.entry.revision if error.entry else 0
             if holder.store != self._claim.store and not self._revision:
@@ -41,6 +45,8 @@ class Lease:
             if revision != self._revision:
                 self._revision, changed_at = revision, time.monotonic()
             is_free = holder.store == self._claim.store or time.monotonic() - changed_at > holder.seconds
+            if is_free and holder.store != self._claim.store:
+                await before_taking(holder)
             if is_free and await self._renew():
                 return
             await anyio.sleep(holder.seconds / _RENEWALS)

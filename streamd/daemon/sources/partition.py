@@ -5,10 +5,12 @@ lost connection leaves, nothing is acked until what the server counts as deliver
 """
 
 import hashlib
+import os
 import re
 import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 
 import anyio
 import msgspec
@@ -19,9 +21,10 @@ from nats.js.errors import NotFoundError
 
 from streamd.daemon.config.remote import Nats, subjects_overlap
 from streamd.daemon.health import log
-from streamd.daemon.journal import Cursor
+from streamd.daemon.journal import Cursor, foreign_cursor
 from streamd.daemon.sources import Context
 from streamd.daemon.sources.inbox import Inbox
+from streamd.daemon.sources.lease import Claim
 from streamd.sdk import StreamdError
 
 _BATCH_MESSAGES = 5000
@@ -54,6 +57,7 @@ class Partition:
         self._jetstream = client.jetstream(timeout=_ANSWER_SECONDS)
         self._inbox = inbox
         self._unless_stopping = unless_stopping
+        self._pull_seconds = min(_PULL_SECONDS, config.takeover_after)
         self._is_stopping = False
         self._sequence = self._time = 0
         self._delivered = self._left = 0
@@ -62,6 +66,28 @@ class Partition:
         self._reply = ""
         self._status: dict[str, str] = {}
         self._pulled = anyio.Event()
+
+    async def succeed(self, holder: Claim) -> None:
+        """Only the last holder's journal can tell whether it had stored what it has not acked."""
+        if self._config.replay:
+            return
+        store = Path(os.fsdecode(holder.path))
+        try:
+            place = await anyio.to_thread.run_sync(foreign_cursor, store, holder.store, self.name)
+        except (OSError, ValueError, StreamdError) as error:
+            durable = await self._durable()
+            assert durable.ack_floor and durable.delivered
+            if durable.num_ack_pending:
+                log.warning(
+                    "messages may be stored twice",
+                    subjects=self._subjects,
+                    count=durable.num_ack_pending,
+                    sequences=[durable.ack_floor.stream_seq + 1, durable.delivered.stream_seq],
+                    cause=f"the last holder's store cannot be read here: {error}",
+                )
+        else:
+            if place:
+                await self._journal.save_cursor(Cursor(self.name, place))
 
     async def run(self) -> None:
         """Returns once the source stops, with all that was stored acked."""
@@ -117,7 +143,7 @@ class Partition:
             if not self._left:
                 with self._unless_stopping():
                     await anyio.sleep(self._inbox.wait)  # the messages gather on the server
-            highest, seconds = (0, ""), _LAST_PULL_SECONDS if until and not self._left else _PULL_SECONDS
+            highest, seconds = (0, ""), _LAST_PULL_SECONDS if until and not self._left else self._pull_seconds
             while messages := await self._pull(consumer.name, inbox, seconds):
                 highest = max(highest, self._take(messages))
                 if self._inbox.is_full or not (self._left and self._inbox):
@@ -126,15 +152,22 @@ class Partition:
                 place = msgspec.msgpack.encode((self._sequence, self._time))
                 await self._inbox.store(Cursor(self.name, place))
                 await self._client.request(highest[1], b"", _ANSWER_SECONDS)
+            is_exhausted = not (messages or self._is_stopping) and await self._is_exhausted(consumer.name)
             # The message with the number `until` may be gone, or another partition's.
-            if until and (highest[0] >= until or (not messages and await self._is_exhausted(consumer.name))):
+            if until and (highest[0] >= until or is_exhausted):
                 break
         await subscription.unsubscribe()
 
     async def _is_exhausted(self, name: str) -> bool:
+        """When the last deliveries went to a connection that had just died, no later one shows the gap."""
         consumer = await self._jetstream.consumer_info(self._config.stream, name)
+        if consumer.delivered.consumer_seq > self._delivered + len(self._arrived):
+            raise self._astray()
         self._left = consumer.num_pending
-        return not self._left and consumer.delivered.consumer_seq == self._delivered
+        return not (self._left or self._arrived)
+
+    def _astray(self) -> StreamdError:
+        return StreamdError(f"messages of {self._subjects} went astray, and are read again")
 
     def _take(self, messages: list[Msg]) -> tuple[int, str]:
         """Returns the highest sequence number, and the subject that acks it."""
@@ -144,7 +177,7 @@ class Partition:
             sequence, delivery, time, self._left = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
             self._delivered += 1
             if delivery != self._delivered:
-                raise StreamdError(f"messages of {self._subjects} went astray, and are read again")
+                raise self._astray()
             highest = max(highest, (sequence, message.reply))
             # A server that has lost its data gives out the same numbers again, but at later times.
             if sequence > self._sequence or time > self._time:
