@@ -14,6 +14,8 @@ from streamd.sdk import LEVELS, Codec, Level, Options, Source, StreamdError
 HEAD_SIZE = 64 << 10
 """How many leading bytes the choice of a codec looks at."""
 
+_ABOUT_TABLES = frozenset({"channels", "separator", "error"})
+
 
 def commands(own: Sequence[str] = ()) -> dict[str, str]:
     """Where to import each command that plugins add to streamd's `own`."""
@@ -26,11 +28,15 @@ def commands(own: Sequence[str] = ()) -> dict[str, str]:
 
 def command_named(name: str) -> Any:
     """A plugin's click command, or None if there is none that can be imported."""
+    import click  # the library starts faster without it
+
     if (offer := discovery.find("command", name)) is None:
         return None
     try:
-        return pkgutil.resolve_name(offer.value)
-    except Exception as error:
+        if not isinstance(command := pkgutil.resolve_name(offer.value), click.Command):
+            raise StreamdError(f"{offer.value} is not a click command")
+        return command
+    except (Exception, SystemExit) as error:
         discovery.report(f"command {name!r}", offer.distribution or "streamd", error)
         return None
 
@@ -86,17 +92,36 @@ def codec_to_decode(name: str, version: int, distribution: str | None) -> Codec[
 
 
 def codec_for(head: bytes, options: Collection[str] = ()) -> Codec[Any]:
-    """The built-in codec that best suits input which starts with `head`, of those that have these options."""
+    """The built-in codec that best suits input which starts with `head`. It must have these options."""
     built_in: list[Codec[Any]] = [
         offer.value for (kind, _), offer in discovery.built_in().items() if kind == "codec"
     ]
-    able = [codec for codec in built_in if set(options) <= set(codec.preset("default").__struct_fields__)]
-    return max(able or built_in, key=lambda codec: codec.suitability(head[:HEAD_SIZE]))
+    suitability = {codec: codec.suitability(head[:HEAD_SIZE]) for codec in built_in}
+    best = max(built_in, key=suitability.__getitem__)
+    able = [codec for codec in built_in if set(options) <= set(_option_names(codec))]
+    if best in able or not able:
+        return best
+    # Raw samples can look like anything, and a table like text. No other option chooses a codec.
+    if not head or "dtype" in options or (suitability[best] < 1 and _ABOUT_TABLES.intersection(options)):
+        return max(able, key=suitability.__getitem__)
+    lacking = next(name for name in options if name not in _option_names(best))
+    raise StreamdError(
+        f"this input suits the {best.name} codec, which has no option `{lacking}`; "
+        f"leave it out, or name the codec {' or '.join(codec.name for codec in able)}"
+    )
+
+
+def _option_names(codec: Codec[Any]) -> tuple[str, ...]:
+    preset: Options = codec.preset("default")
+    return preset.__struct_fields__
 
 
 def parse_options(codec: Codec[Any], values: Mapping[str, object]) -> Options:
     """Check a full set of option values. They may be text, as `-O` gives them."""
     kind: type[Options] = type(codec.preset("default"))
+    if unknown := [name for name in values if name not in kind.__struct_fields__]:
+        known = ", ".join(kind.__struct_fields__)
+        raise StreamdError(f"the {codec.name} codec has no option `{unknown[0]}`; there are: {known}")
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -105,7 +130,7 @@ def parse_options(codec: Codec[Any], values: Mapping[str, object]) -> Options:
 
 def name_options(codec: Codec[Any], values: Sequence[object]) -> dict[str, object]:
     """A header's option values, by name."""
-    names = type(codec.preset("default")).__struct_fields__
+    names = _option_names(codec)
     if len(values) > len(names):
         raise StreamdError(f"the archive has options that only a newer {codec.name} codec knows")
     return dict(zip(names, values, strict=False))
