@@ -1,8 +1,10 @@
 """Loads the installed plugins. A third party's that cannot be used is reported and skipped."""
 
+import contextlib
 import functools
 import logging
 import re
+import sys
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal, NamedTuple
 
@@ -52,7 +54,8 @@ def _installed() -> dict[tuple[Kind, str], Offer]:
     for entry in _entries():
         if (distribution := _distribution(entry)) is not None:
             try:
-                offers = _with_plugin(offers, entry)
+                with contextlib.redirect_stdout(sys.stderr):  # standard output may carry an archive
+                    offers = _with_plugin(offers, entry)
             except (Exception, SystemExit) as error:
                 report(f"plugin {entry.name!r}", distribution, error)
     return offers
@@ -109,6 +112,8 @@ def _checked(codec: object) -> Codec[Any]:
         raise StreamdError("its codec needs a whole number as `version` and text as `summary`")
     if not all(isinstance(codec.preset(level), Options) for level in LEVELS):
         raise StreamdError("its codec's presets are not Options")
+    if not all(isinstance(earlier, Codec) for earlier in codec.earlier_versions()):
+        raise StreamdError("its codec's `earlier_versions` are not instances of Codec")
     return codec
 
 

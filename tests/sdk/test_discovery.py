@@ -72,6 +72,7 @@ def test_plugins_that_cannot_be_used_are_reported_and_skipped(cli, installed):
         "unmarked": (RENAMED.replace("@hookimpl", ""), "registers nothing"),
         "classy": (RENAMED.replace("register(Mirror())", "register(Mirror)"), "not an instance of Codec"),
         "unversioned": (RENAMED + "del Mirror.version", "version"),
+        "ancestral": (RENAMED + "Mirror.earlier_versions = lambda self: [1]", "earlier_versions"),
         "halfway": (RENAMED + "@hookimpl\ndef register_sources(register): register(1)", "instance of Source"),
     }
     env = installed(sound=PLUGIN, **{name: source for name, (source, _) in faults.items()})
@@ -93,6 +94,13 @@ def test_built_in_codecs_run_no_third_partys_code(cli, installed):
     assert cli("decompress", input=cli("compress", input=TEXT, env=env).stdout, env=env).stdout == TEXT
 
 
+def test_what_a_plugin_prints_on_import_stays_out_of_the_data(cli, installed):
+    env = installed(chatty=PLUGIN + "print('loaded')")
+    packed = cli("compress", "--codec", "mirror", input=TEXT, env=env)
+    assert packed.stderr == b"loaded\n"
+    assert cli("decompress", input=packed.stdout, env=env).stdout == TEXT
+
+
 def test_a_command_that_clashes_or_fails_is_reported_and_skipped(cli, installed):
     hook = """
 import click
@@ -103,11 +111,13 @@ def register_commands(register):
     register("hello", "extras:hello")
     register("compress", "extras:hello")
     register("absent", "no_such_module:command")
+    register("plain", "extras:Mirror")
 """
     env = installed(extras=PLUGIN + hook)
     result = cli("--help", env=env)
     assert b"skipped the command 'compress' of extras" in result.stderr
     assert b"skipped the command 'absent' of extras" in result.stderr
+    assert b"extras:Mirror is not a click command" in result.stderr
     assert cli("hello", env=env).stdout == b"hello there\n"
 
 
