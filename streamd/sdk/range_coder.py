@@ -1,5 +1,6 @@
 """The shared range coder, for plugins in Python. Its output is the same in every release."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -35,29 +36,33 @@ class Odds:
             ffi.from_buffer("uint32_t[]", each.astype(np.uint32, "C")) for each in (table, totals)
         ]
         self._struct = ffi.new("Odds *", (*self._arrays, *table.shape, step, limit if step else _MAX_TOTAL))
+        self._lock = threading.Lock()
 
 
 class RangeCoder:
     """Encodes, or decodes a payload. One routine can serve both: each call takes values and returns them,
-    and a decoder returns what the encoder took in place of what it is given. Not for two threads at once.
+    and a decoder returns what the encoder took in place of what it is given.
     """
 
     def __init__(self, payload: bytes | None = None) -> None:
         self.decoding = payload is not None
         self._payload = (ffi.NULL, 0) if payload is None else _native.span(bytes(payload))
         self._handle = _native.create("RangeCoder", _native.kernels.new_coder, self._payload)
-        self._symbol = ffi.new("int64_t *")
+        # Calls release the GIL, and a coder or odds that two threads changed at once would wreck the heap.
+        self._lock = threading.Lock()
 
     def code(self, odds: Odds, symbol: int, context: int = 0) -> int:
-        self._symbol[0] = symbol
-        self._call(_native.kernels.code_symbols, _BAD_SYMBOL, odds._struct, self._symbol, [context], 1)
-        return int(self._symbol[0])
+        place = ffi.new("int64_t *", symbol)
+        with odds._lock:
+            self._call(_native.kernels.code_symbols, _BAD_SYMBOL, odds._struct, place, [context], 1)
+        return int(place[0])
 
     def code_array(self, odds: Odds, symbols: ArrayLike, contexts: ArrayLike = 0) -> NDArray[np.int64]:
         """As `code` on each in row-major order. The arguments are broadcast together."""
-        return self._call_on_arrays(
-            _native.kernels.code_symbols, _BAD_SYMBOL, symbols, contexts, odds._struct
-        )
+        with odds._lock:
+            return self._call_on_arrays(
+                _native.kernels.code_symbols, _BAD_SYMBOL, symbols, contexts, odds._struct
+            )
 
     def code_bits(self, values: ArrayLike, widths: ArrayLike) -> NDArray[np.int64]:
         """Numbers that nothing predicts, each in 0 to 24 bits."""
@@ -66,9 +71,10 @@ class RangeCoder:
 
     def finish(self) -> bytes:
         """An encoder's payload. It does not mark its own end, so give the decoder exactly these bytes."""
-        if self.decoding or self._handle is None:
-            raise ValueError("only an encoder can be finished, and only once")
-        handle, self._handle = self._handle, None
+        with self._lock:
+            if self.decoding or self._handle is None:
+                raise ValueError("only an encoder can be finished, and only once")
+            handle, self._handle = self._handle, None
         return _native.bytes_from(_native.kernels.finish, handle)
 
     def _call_on_arrays(
@@ -81,10 +87,11 @@ class RangeCoder:
         return both[0, ...]
 
     def _call(self, kernel: Callable[..., int], fault: str, *args: Any) -> None:
-        if self._handle is None:
-            raise ValueError("the coder is finished")
         try:
-            _native.check(kernel(self._handle, *args))
+            with self._lock:
+                if self._handle is None:
+                    raise ValueError("the coder is finished")
+                _native.check(kernel(self._handle, *args))
         except DamagedError:
             # A decoder's contexts and widths may come from what it has read.
             raise (DamagedError if self.decoding else ValueError)(fault) from None

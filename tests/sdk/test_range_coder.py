@@ -2,6 +2,7 @@ import hashlib
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -104,6 +105,18 @@ def test_other_misuse_is_refused():
     (coder := RangeCoder()).finish()
     with pytest.raises(ValueError, match="finished"):
         coder.code(Odds([1]), 0)
+
+
+def test_threads_that_share_a_coder_and_its_odds_take_turns():
+    symbols = np.random.default_rng(0).integers(0, 256, 300_000)
+
+    def payload(threads):
+        coder, odds = RangeCoder(), Odds(np.ones(256, int), step=32)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda _: coder.code_array(odds, symbols), range(8)))
+        return coder.finish()
+
+    assert payload(4) == payload(1)
 
 
 def test_importing_the_sdk_does_not_import_numpy():
