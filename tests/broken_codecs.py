@@ -202,3 +202,10 @@ class TunesLoss(Sound):
 class TunesTooFar(Sound):
     def tunable(self, options):
         return {"effort": range(1, 11)}
+
+
+class ReturnsBarePayload(Sound):
+    def encoder(self, options):
+        encoder = super().encoder(options)
+        encoder.encode = zlib.compress
+        return encoder

@@ -27,8 +27,8 @@ _MEMORY_SLACK = 64 << 10
 
 _ENCODE_ELSEWHERE = """
 import pickle, sys
-codec, options, segments = pickle.load(sys.stdin.buffer)
 output, sys.stdout = sys.stdout.buffer, sys.stderr
+codec, options, segments = pickle.load(sys.stdin.buffer)
 pickle.dump([[coded.payload for coded in map(codec.encoder(options).encode, s)] for s in segments], output)
 """
 
@@ -117,8 +117,9 @@ class _Trial:
         return b"".join(restored)
 
     def inspect(self, chunk: bytes, coded: Coded) -> None:
-        restored = _restored(chunk, coded)
+        _require(isinstance(coded, Coded), "`encode` must return a `Coded`")
         _require(isinstance(coded.payload, bytes), "a payload is not bytes")
+        restored = _restored(chunk, coded)
         _require(
             coded.restored is None or self.codec.loss(self.options), "`restored` is set without a `loss`"
         )
@@ -297,7 +298,8 @@ def _tunable_options(trial: _Trial) -> None:
     chunks = [trial.samples[0][:2000]]
     for name, choices in tunable.items():
         for index, value in enumerate(choices):
-            varied = msgspec.convert(values | {name: value}, type(trial.options))
+            with _noted(f"with -O {name}={value}, as `tune` would print it"):
+                varied = msgspec.convert(values | {name: str(value)}, type(trial.options), strict=False)
             _require(codec.loss(varied) == codec.loss(trial.options), f"{name}={value} changes what is lost")
             if index == 0 or (index == len(choices) - 1 and not isinstance(choices, Subset)):
                 with _noted(f"with {name}={value}"):

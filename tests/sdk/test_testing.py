@@ -19,6 +19,7 @@ FAULTS = [
     (broken.RepeatedRecordEnds, False, "records", "do not rise"),
     (broken.DropsCarriageReturns, False, "round_trips", "other bytes"),
     (broken.TextOnly, False, "round_trips", "UnicodeDecodeError"),
+    (broken.ReturnsBarePayload, False, "round_trips", "must return a `Coded`"),
     (broken.EventOutside, False, "round_trips", "outside its chunk"),
     (broken.SilentLoss, False, "round_trips", "without a `loss`"),
     (broken.WrongReconstruction, True, "round_trips", "other bytes"),
