@@ -59,7 +59,8 @@ class _Model:
                 self._pictures[raster.planes] = PictureModel(self._options, raster.planes)
             planes, at = _planes(content, raster), raster.end
             planes //= factor
-            planes[:] = self._pictures[raster.planes].code(coder, planes, top, self._options.error // factor)
+            error = self._options.error // factor if raster.is_certain else 0
+            planes[:] = self._pictures[raster.planes].code(coder, planes, top, error)
             planes *= factor
         self._code_bytes(coder, content[at:])
 

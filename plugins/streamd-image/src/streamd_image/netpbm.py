@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _GAP = rb"(?:\s|#[^\r\n]{0,1024}+[\r\n]){1,64}+"
 _NUMBER = rb"0{0,9}([1-9]\d{0,8})"
-_HEADER = re.compile(rb"P([56])" + 3 * (_GAP + _NUMBER) + rb"(?:\r\n|\r(?=.)|[^\S\r])", re.DOTALL)
+_HEADER = re.compile(rb"P([56])" + 3 * (_GAP + _NUMBER) + rb"([ \t]?\r?\n|\s(?=.))", re.DOTALL)
 _KEPT_TAIL = 4096
 
 
@@ -17,6 +17,8 @@ class Raster(NamedTuple):
     planes: int
     depth: int
     """The bytes of a sample."""
+    is_certain: int
+    """0 if the header may end later, so that other bytes would be a sample's high ones."""
 
     @property
     def row_size(self) -> int:
@@ -28,31 +30,30 @@ class Raster(NamedTuple):
 
 
 class Frame(NamedTuple):
-    header: bytes
+    header_size: int
     raster: Raster
 
     @property
     def start(self) -> int:
-        return self.raster.start - len(self.header)
+        return self.raster.start - self.header_size
 
     def end_in(self, data: bytes | bytearray, limit: int) -> int:
-        """A frame that a camera broke off ends where the same header comes again."""
-        again = data.find(
-            self.header, max(self.raster.start, 0), min(self.raster.end + len(self.header), limit)
-        )
-        return self.raster.end if again < 0 else again
+        """A frame that a camera broke off ends where another header comes."""
+        again = _HEADER.search(data, max(self.raster.start, 0), min(self.raster.end + _KEPT_TAIL, limit))
+        return min(again.start(), self.raster.end) if again else self.raster.end
 
 
 def next_frame(data: bytes | bytearray, at: int, limit: int) -> Frame | None:
     if (match := _HEADER.search(data, at, limit)) is None:
         return None
-    kind, width, height, top = map(int, match.groups())
-    header = bytes(match[0])
-    # One byte ends a header, so a line feed after a CR is a pixel, unless all its lines end that way.
-    if header.endswith(b"\r\n") and header.count(b"\r\n") == 1:
-        header = header[:-1]
+    kind, width, height, top = map(int, match.groups()[:4])
+    ending = match[5]
+    # One byte ends a header. The rest of its line is pixels, unless the header's other lines end that way.
+    is_certain = len(ending) == 1 or match[0].count(ending) > 1
+    start = match.end() if is_certain else match.start(5) + 1
     return Frame(
-        header, Raster(match.start() + len(header), height, width, 1 if kind == 5 else 3, 1 + (top > 255))
+        start - match.start(),
+        Raster(start, height, width, 1 if kind == 5 else 3, 1 + (top > 255), is_certain),
     )
 
 
