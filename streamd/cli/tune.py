@@ -15,11 +15,11 @@ from streamd.cli.flags import attachment_flags, codec_flags
 from streamd.cli.streams import STANDARD
 from streamd.cli.train import read_head
 from streamd.primed import load_model
-from streamd.registry import Settings
-from streamd.sdk import Level, StreamdError
+from streamd.registry import HEAD_SIZE, Settings
+from streamd.sdk import LEVELS, Level, StreamdError
 from streamd.tuning import pruning
 from streamd.tuning.genes import Genes
-from streamd.tuning.search import Search
+from streamd.tuning.search import Search, best_of
 from streamd.tuning.trials import Measure, Trials
 from streamd.units import parse_seconds, parse_size
 
@@ -100,14 +100,16 @@ def tune(
     if len(data) < _LEAST_SAMPLE:
         raise StreamdError(f"a sample needs at least {_LEAST_SAMPLE} bytes, and this has {len(data)}")
     chosen, given = Settings(codec, level, options, Attachments(reference, model)).resolve(data)
-    if reference is not None and not chosen.takes_reference:
-        raise StreamdError(f"the {chosen.name} codec takes no reference")
-    genes = Genes(chosen, given, options, max_memory)
+    attached = Attachments(reference).attach(chosen, given)[0].codec
+
+    def genes_at(level: Level) -> Genes:
+        settings = Settings(chosen.name, level, options, Attachments(reference, model))
+        return Genes(attached, settings, data[:HEAD_SIZE], max_memory)
+
+    genes = genes_at(level)
     if prune is not None and not genes.cuts(genes.start):
         raise StreamdError(f"with these options, the {chosen.name} codec has no network to prune")
-    trials = Trials(
-        Attachments(reference).attach(chosen, given)[0].codec, data, load_model(model)[0] if model else None
-    )
+    trials = Trials(attached, data, load_model(model)[0] if model else None)
     amount, is_relative = min_speed or _Speed(1, True)
     trials.split(genes.start, seconds, math.inf if is_relative else amount)
 
@@ -126,14 +128,23 @@ def tune(
         best = pruning.prune(genes, trials, start, prune, deadline - 2 * confirming_seconds, show)
     else:
         goal = amount * start.speed if is_relative else amount
-        best = Search(genes, trials, start, goal, show).run(deadline, confirming_seconds)
+        # A faster level may be another model altogether, to which no gene leads.
+        faster = [] if model else list(LEVELS[: LEVELS.index(level)])
+        best = Search(genes, trials, start, goal, show).run(deadline, confirming_seconds, bool(faster))
+        while best.speed < goal and faster:
+            genes = genes_at(faster.pop())
+            show(genes.settings.level, again := trials.on_rest(genes.start))
+            found = Search(genes, trials, again, goal, show).run(deadline, confirming_seconds, bool(faster))
+            best = best_of((best, found), goal)
         if best.speed < goal:
             raise StreamdError(
                 f"no options reached {goal / 1e6:.4g} MB/s; the fastest ran at {best.speed / 1e6:.4g} MB/s"
             )
 
     _print_result(genes, trials, start, best)
-    tuned = {name: value for name, value in genes.of(best.options).items() if value != getattr(given, name)}
+    tuned = {
+        name: value for name, value in genes.of(best.options).items() if value != getattr(genes.given, name)
+    }
     paths = {
         name: str(path.absolute()) for name, path in (("reference", reference), ("model", output)) if path
     }
@@ -146,7 +157,7 @@ def tune(
             file.write(trained.to_bytes())
         _print_settings({"codec": chosen.name, **paths}, dict(options))
     else:
-        _print_settings({"codec": chosen.name, "level": level, **paths}, {**options, **tuned})
+        _print_settings({"codec": chosen.name, "level": genes.settings.level, **paths}, {**options, **tuned})
 
 
 def _check_output(sample: str, model: Path | None, output: Path | None, force: bool) -> None:
@@ -166,7 +177,7 @@ def _print_result(genes: Genes, trials: Trials, start: Measure, best: Measure) -
     growth, gain = best.size / max(start.size, 1) - 1, best.speed / start.speed
     click.echo(f"After {len(trials.tried)} trials, on the {trials.rest_size:,} unseen bytes:")
     for name, each in (("start", start), ("tuned", best)):
-        click.echo(f"  {_row(name, each)} {genes.memory(each.options) >> 20:7} MiB")
+        click.echo(f"  {_row(name, each)} {genes.memory(each.options) / (1 << 20):9.1f} MiB")
     click.echo(f"  {growth:+.1%} in size, at {gain:.2f} times the speed\n")
 
 

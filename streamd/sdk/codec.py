@@ -28,6 +28,12 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     chunk_size: Annotated[int, msgspec.Meta(ge=1, le=MAX_CHUNK)] = 4 << 20
     segment_size: Annotated[int, msgspec.Meta(ge=1, le=1 << 40)] = 256 << 20
 
+    def __hash__(self) -> int:
+        """Options serve as keys, although one may be a list or a mapping."""
+        return hash(
+            tuple(each for each in msgspec.structs.astuple(self) if isinstance(each, int | float | str))
+        )
+
 
 class Subset(tuple[str, ...]):
     """The names of which an option holds any number, joined by commas."""
@@ -149,7 +155,7 @@ class Codec(ABC, Generic[OptionsT]):
     def tunable(self, options: OptionsT) -> Mapping[str, Sequence[object]]:
         """The values that `streamd tune` may try for an option, in rising order, or a `Subset`.
 
-        Only for options that trade size against speed or memory, and never change what is decoded.
+        Only for options that trade size against speed or memory, and never change what may be lost.
         """
         return {}
 

@@ -1,20 +1,26 @@
 """The options that a codec lets a search change, and the ways to change them."""
 
+import functools
 import random
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from streamd.registry import parse_options
+from streamd.registry import Settings, parse_options
 from streamd.sdk import Codec, Options, StreamdError, Subset
 
 
 class Genes:
     """Gives only options that the codec accepts, that lose what `start` does, and that fit `max_memory`."""
 
-    def __init__(self, codec: Codec[Any], start: Options, fixed: Collection[str], max_memory: int) -> None:
-        self.choices = {name: each for name, each in codec.tunable(start).items() if name not in fixed}
+    def __init__(self, codec: Codec[Any], settings: Settings, head: bytes, max_memory: int) -> None:
+        self.settings, self._head = settings, head
+        self.given = start = settings.resolve(head)[1]
+        self._resolved = functools.cache(self._resolve)
+        self.choices = {
+            name: each for name, each in codec.tunable(start).items() if name not in settings.options
+        }
         if not self.choices:
             raise StreamdError(f"the {codec.name} codec has no option left that may be tuned")
         self._codec, self._max_memory, self._loss = codec, max_memory, codec.loss(start)
@@ -50,8 +56,16 @@ class Genes:
         return {cut: found for cut, change in changes.items() if (found := self.changed(options, change))}
 
     def _accepted(self, options: Options, changes: Mapping[str, object]) -> Options | None:
+        return self._resolved(**{**self.of(options), **changes})
+
+    def _resolve(self, **genes: object) -> Options | None:
+        """As a command would with these after `-O`, since a codec may fit other options to them."""
         try:
-            found = parse_options(self._codec, {**msgspec.structs.asdict(options), **changes})
+            if self.settings.attachments.model is None:
+                options = {**self.settings.options, **genes}
+                found = Settings(self._codec.name, self.settings.level, options).resolve(self._head)[1]
+            else:
+                found = parse_options(self._codec, msgspec.structs.asdict(self.given) | genes)
         except StreamdError:
             return None
         return found if self._codec.loss(found) == self._loss else None

@@ -53,8 +53,8 @@ class Search:
         self._population = [self._start]
         self._goal = self._goal_after(start)
 
-    def run(self, deadline: float, confirming_seconds: float) -> Measure:
-        """The best that was confirmed, which may be the start."""
+    def run(self, deadline: float, confirming_seconds: float, may_give_up: bool) -> Measure:
+        """The best that was confirmed, which may be the start. If still too slow, it may give up halfway."""
         for preset in self._trials.presets():
             self._try(self._genes.changed(self._genes.start, self._genes.of(preset)))
         for left in range(_ROUNDS, 0, -1):
@@ -70,6 +70,9 @@ class Search:
                 self._show("on the rest", confirmed)
                 self._goal = self._goal_after(confirmed)
                 self._best = best_of(self._population, self._goal)
+            fastest = max(each.speed for each in self._confirmed.values())
+            if may_give_up and left <= _ROUNDS // 2 + 1 and fastest < self._min_speed:
+                break
         return best_of(self._confirmed.values(), self._min_speed)
 
     def _goal_after(self, confirmed: Measure) -> float:

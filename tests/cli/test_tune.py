@@ -140,6 +140,36 @@ def test_it_tries_nothing_that_loses_more_or_was_fixed_or_needs_too_much_memory(
     assert max(each.table_bits for each in toy.seen) == 22
 
 
+def test_it_goes_on_from_a_faster_level_that_no_gene_leads_to(toy, monkeypatch):
+    monkeypatch.setattr(Toy, "preset", lambda self, level: ToyOptions(units=2 if level == "fast" else 16))
+    monkeypatch.setattr(Toy, "tunable", lambda self, options: {"rate": (0.25, 1.0, 4.0)})
+    printed = route(run("--min-speed 5MB/s").stdout)
+    assert printed == {"codec": "toy", "level": "fast", "options": {"rate": 4}}
+
+
+def test_memory_counts_what_a_codec_fits_to_the_options(toy, monkeypatch):
+    def fitted(self, options, head):
+        return msgspec.structs.replace(options, table_bits=28) if options.rate > 1 else options
+
+    monkeypatch.setattr(Toy, "fitted", fitted)
+    assert tuned("--max-memory 20MiB")["rate"] == 1
+
+
+def test_memory_counts_the_reference(toy, monkeypatch):
+    (attached := Toy()).memory = lambda options, size: 1 << 30
+    monkeypatch.setattr(Toy, "takes_reference", True)
+    monkeypatch.setattr(Toy, "with_reference", lambda self, path: (attached, bytes(32)))
+    assert "at least 1024 MiB" in run("--reference sample --max-memory 20MiB", code=1).stderr
+
+
+def test_an_option_may_be_a_mapping(toy, monkeypatch):
+    class Named(ToyOptions, frozen=True):
+        names: dict[str, int] = {}  # noqa: RUF012
+
+    monkeypatch.setattr(Toy, "preset", lambda self, level: Named(names={"a": 1}))
+    assert tuned("--time 10s")["rate"] > 0.3
+
+
 def test_what_helps_only_the_part_is_not_recommended(toy):
     toy.inputs = ("lure",)
     result = run("-O units=16 -O rate=0.3 --min-speed 0.5x")
