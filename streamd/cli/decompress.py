@@ -10,7 +10,7 @@ from streamd.archive.reader import decode, read_records
 from streamd.attachments import Attachments
 from streamd.cli.failures import for_each, warn
 from streamd.cli.flags import attachment_flags, limit_flags, output_flags
-from streamd.cli.gzip_output import GzipOutput
+from streamd.cli.gzip_output import GzipOutput, original_suffix
 from streamd.cli.streams import STANDARD, SUFFIX, Outputs, open_input
 from streamd.gzip_recipes import NO_RECIPE
 from streamd.sdk import StreamdError
@@ -50,7 +50,7 @@ def decompress(
     def content_path(archive: Path) -> Path:
         if archive.suffix.lower() != SUFFIX:
             raise StreamdError(f"its name does not end in {SUFFIX}; use -o or -c")
-        return archive.with_suffix(".gz" if gzip else "")
+        return archive.with_suffix(original_suffix(archive) if gzip else "")
 
     def decompress_one(name: str) -> None:
         with open_input(name) as source, contextlib.ExitStack() as stack:

@@ -1,11 +1,27 @@
 """An archive's content on its way out as gzip."""
 
+import itertools
+import os
 from collections.abc import Callable
+from pathlib import Path
 
+from streamd import files
 from streamd.archive.content import Content
 from streamd.archive.marks import FileCursor, FilePart, GzipKind, GzipOriginal, GzipRecipe, Mate
-from streamd.gzip_files import Packer
+from streamd.archive.walker import Walker
+from streamd.gzip_files import Packer, has_gzip_name
 from streamd.gzip_recipes import Reproducer
+
+
+def original_suffix(archive: Path) -> str:
+    """It may have been .bgz or .GZ, and a manifest names the file with that."""
+    if archive.is_file():
+        with files.opened(archive, os.O_RDONLY) as descriptor:
+            for step in itertools.islice(Walker(descriptor, growing=True).steps(), 1):
+                for mark in step.marks:
+                    if isinstance(mark, FilePart) and has_gzip_name(mark.name):
+                        return "." + mark.name.rpartition(b".")[2].decode()
+    return ".gz"
 
 
 class GzipOutput:

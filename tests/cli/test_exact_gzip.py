@@ -169,3 +169,12 @@ def test_joined_archives_give_joined_originals(cli, make, tmp_path):
     )
     packed = cli("decompress", "--gzip", input=exact + other + exact).stdout
     assert packed.startswith(first) and packed.endswith(first) and gzip.decompress(packed) == READS * 3
+
+
+@pytest.mark.parametrize("name", ["calls.vcf.bgz", "READS.GZ"])
+def test_a_file_comes_back_under_the_name_in_its_manifest(cli, tmp_path, name):
+    (path := tmp_path / name).write_bytes(original := gzip.compress(b"text\n"))
+    cli("compress", "--rm", name)
+    cli("decompress", "--gzip", archive := path.with_suffix(".smd"))
+    assert path.read_bytes() == original
+    assert cli("info", "--manifest", archive).stdout.split()[1] == name.encode()
