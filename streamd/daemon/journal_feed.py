@@ -9,6 +9,7 @@ from streamd.archive.marks import Arrivals, Damaged, LabelledPiece, Mark, differ
 from streamd.daemon.feed import Cut, Cutter, Feed
 from streamd.daemon.health import log
 from streamd.daemon.stream import FileChanges, Stream
+from streamd.sdk import MAX_CHUNK
 from streamd.store.groups import group_of
 from streamd.store.journal_file import Entry, JournalReader, damaged_journal
 
@@ -44,6 +45,9 @@ class JournalFeed(Feed):
             )
         ):
             cuts.append(tail.cut(size))
+        # An archive may end here, and if it expires, the next must not start with half a message.
+        while cuts and (size := tail.rest_of_message()):
+            cuts.append(tail.cut(min(size, MAX_CHUNK)))
         self._caught_up = cutter.has_room and not tail.is_limited
         self._looking_to = tail.end if self._caught_up else tail.offset
         return cuts
@@ -80,6 +84,11 @@ class _Tail:
     def has_messages(self) -> bool:
         self.fill(0)
         return bool(self._pieces) and self._pieces[0][3] is not None
+
+    def rest_of_message(self) -> int:
+        """The bytes that are left of a message that has been cut."""
+        start, end, _, topic, _ = self._pieces[0] if self._pieces else (0, 0, 0, None, True)
+        return end - self.offset if topic is not None and start < self.offset else 0
 
     def fill(self, size: int) -> None:
         while len(self.buffer) <= size and (filled := self.offset + len(self.buffer)) < self.end:

@@ -153,6 +153,18 @@ def test_any_payload_and_topic_come_back_from_a_group(serve, port, codec):
         assert stored(daemon, escape(f"mqtt/{topic}")) == of_topic(sent, topic)
 
 
+def test_no_message_lies_in_two_archives(serve, port):
+    sent = [("plant/a", b"%d\n" % n * 350_000) for n in range(3)]
+    route = 'codec = "zstd"\noptions = {chunk_size = 100_000}'
+    daemon = serve(config(port, route, "[packer]\nclose_size = 1"))
+    daemon.wait_event("subscribed")
+    publish(port, sent)
+    wait_for(lambda: len(stored(daemon)) == len(sent))
+    daemon.stop()
+    daemon.archives()[0].unlink()
+    assert stored(daemon) == sent[2:]
+
+
 def test_an_anomaly_in_a_group_names_its_topic(serve, port):
     dice = random.Random(0)
     sent = [
