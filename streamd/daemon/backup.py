@@ -5,6 +5,7 @@ That moment is a snapshot of the journal, which says how far each stream's archi
 
 import contextlib
 import os
+import secrets
 import shutil
 from pathlib import Path
 from typing import BinaryIO
@@ -18,9 +19,13 @@ from streamd.store import layout
 from streamd.store.journal_file import JournalReader, StreamRow
 from streamd.store.layout import OWN_FOLDER, ArchiveName
 
-_OWN_FILES = ("id", "token", "*.topics", "senders/*", "attachments/[!.]*/[!.]*")
+_OWN_FILES = ("id", "token", "*.topics", "senders/*", "attachments/[!.]*/*", "received/*/[!.]*/*")
 _INDEX_SUFFIX = ".smdi"
+_TEMPORARY = ".streamd-"
 _MARKER = "backup"
+"""Holds the stamp of its store's history, and one of its own."""
+_RESTORED = "restored"
+"""Holds the stamp of the backup that a store came from, and that of the history which began there."""
 
 
 def back_up(store: Path, target: Path) -> int:
@@ -30,12 +35,13 @@ def back_up(store: Path, target: Path) -> int:
     check_version(store)
     _check_target(store, target)
     with claimed(target):
-        (target / OWN_FOLDER / _MARKER).touch(0o600)
+        _stamp(target / OWN_FOLDER / _MARKER, after=_stamps(store / OWN_FOLDER / _RESTORED))
         snapshot = target / OWN_FOLDER / "snapshot.db"
         rows = _take_snapshot(layout.journal_path(store), snapshot)
         for pattern in _OWN_FILES:
             for path in (store / OWN_FOLDER).glob(pattern):
-                if path.suffix != _INDEX_SUFFIX:  # it is built again when it is needed
+                # An index is built again when it is needed.
+                if path.suffix != _INDEX_SUFFIX and not path.name.startswith(_TEMPORARY):
                     _copy(path, target / path.relative_to(store))
         for row in rows:
             _copy_stream(row, store / row.name, target / row.name)
@@ -47,7 +53,19 @@ def back_up(store: Path, target: Path) -> int:
 
 def adopt(store: Path) -> None:
     """Once a daemon has run on a backup, it has data of its own, and no later backup may go over it."""
-    (store / OWN_FOLDER / _MARKER).unlink(missing_ok=True)
+    if (marker := store / OWN_FOLDER / _MARKER).exists():
+        _stamp(store / OWN_FOLDER / _RESTORED, after=_stamps(marker))
+        marker.unlink()
+        files.sync_folder(marker.parent)
+
+
+def _stamps(path: Path) -> list[bytes]:
+    return path.read_bytes().split() if path.exists() else [b"first"]
+
+
+def _stamp(path: Path, after: list[bytes]) -> None:
+    with files.whole_file(path, overwrite=True, mode=0o600, sync=True) as file:
+        file.write(b" ".join([*after[-1:], secrets.token_hex(8).encode()]))
 
 
 def _check_target(store: Path, target: Path) -> None:
@@ -55,8 +73,12 @@ def _check_target(store: Path, target: Path) -> None:
         raise StreamdError("a backup cannot be inside its store")
     own = target / OWN_FOLDER
     if (own / _MARKER).exists():
-        if (own / "id").exists() and (own / "id").read_bytes() != (store / OWN_FOLDER / "id").read_bytes():
+        if (id_file := layout.id_path(target)).exists() and id_file.read_bytes() != layout.id_path(
+            store
+        ).read_bytes():
             raise StreamdError(f"{target} is the backup of another store")
+        if set(_stamps(own / _MARKER)).isdisjoint(_stamps(store / OWN_FOLDER / _RESTORED)):
+            raise StreamdError(f"the store was restored from another backup than {target}; use a new folder")
     elif target.exists() and any(path.name != "lost+found" for path in target.iterdir()):
         raise StreamdError(f"{target} is neither empty nor a backup that no daemon has run on")
 

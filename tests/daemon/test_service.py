@@ -151,3 +151,22 @@ def test_a_backup_of_a_busy_store_is_restored_and_the_sender_goes_on(serve, tmp_
     assert (daemon.read("a"), daemon.token, daemon.events("archive damaged")) == (sent, token, [])
     with pytest.raises(StreamdError, match="neither empty nor a backup"):
         back_up(tmp_path / "backup", daemon.store)
+
+
+def test_a_restored_store_is_not_backed_up_over_the_history_that_it_has_left(serve, tmp_path):
+    daemon = serve(HTTP + ZSTD)
+    for name in ("monday", "tuesday"):
+        daemon.post("a", name.encode())
+        daemon.stop()
+        back_up(daemon.store, tmp_path / name)
+        daemon.start()
+    daemon.kill()
+    shutil.rmtree(daemon.store)
+    shutil.copytree(tmp_path / "monday", daemon.store)
+    daemon.start().post("a", b"again")
+    with pytest.raises(StreamdError, match="restored from another backup"):
+        back_up(daemon.store, tmp_path / "tuesday")
+    for name in ("monday", "monday", "new", "new"):
+        back_up(daemon.store, tmp_path / name)
+        with Store(tmp_path / name) as store:
+            assert b"".join(store.read("a")) == b"mondayagain"
