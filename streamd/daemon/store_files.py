@@ -9,7 +9,7 @@ from pathlib import Path
 
 from streamd import files
 from streamd.sdk import StreamdError
-from streamd.store.layout import OWN_FOLDER
+from streamd.store.layout import OWN_FOLDER, senders_path
 
 VERSION = 1
 """Raised by a release whose stores an earlier one would misread, or take for damaged."""
@@ -23,13 +23,9 @@ def check_version(store: Path) -> None:
         raise StreamdError(f"the store {store} is of version {found[:20]}, and needs a newer streamd")
 
 
-def senders_path(store: Path) -> Path:
-    return store / OWN_FOLDER / "senders"
-
-
-def senders(store: Path) -> set[str]:
-    """The streams under these names are copies of other stores'. Only forwarding may change them."""
-    return {path.name for path in senders_path(store).glob("[!.]*")}
+def senders(store: Path) -> dict[str, str]:
+    """By site, the id of the store whose copies are under that name. Only forwarding may change those."""
+    return {path.name: path.read_text(errors="replace") for path in senders_path(store).glob("[!.]*")}
 
 
 @contextlib.contextmanager

@@ -36,9 +36,19 @@ def token_path(store: Path) -> Path:
     return store / OWN_FOLDER / "token"
 
 
-def attachments_path(store: Path) -> Path:
-    """The folder with the store's copies of references and primed models."""
-    return store / OWN_FOLDER / "attachments"
+def senders_path(store: Path) -> Path:
+    """Has a file for each site that forwards here, with the id of that site's store."""
+    return store / OWN_FOLDER / "senders"
+
+
+def attachments_path(store: Path, stream: str = "") -> Path:
+    """The folder with the copies of references and primed models that a stream's archives need.
+
+    Only a codec could check a forwarded one against its hash, so a site's copies serve that site alone.
+    """
+    site = stream.partition("/")[0]
+    is_forwarded = (senders_path(store) / site).is_file()
+    return store / OWN_FOLDER / (f"received/{site}" if is_forwarded else "attachments")
 
 
 def archives_in(folder: Path) -> list[ArchiveName]:

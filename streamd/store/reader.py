@@ -298,7 +298,7 @@ class Reading:
                 descriptor,
                 growing=name.is_open,
                 limits=Limits(threads, limits.max_memory),
-                attachments=Attachments(copies=layout.attachments_path(self._store.path)),
+                attachments=Attachments(copies=layout.attachments_path(self._store.path, self.name)),
             ),
         )
         return self._walker

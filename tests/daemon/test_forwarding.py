@@ -1,3 +1,5 @@
+import hashlib
+import io
 import random
 import shutil
 
@@ -9,6 +11,7 @@ import streamd
 from daemon_probes import EAGER, FAULTY, ZSTD, archived, health
 from fleet_bench import CENTRE, FORWARD, TOKEN, archives_under
 from harness import Line, free_port, wait_for
+from streamd.attachments import Need
 from streamd.daemon.backup import back_up
 from streamd.daemon.forwarding import wire
 from streamd.daemon.forwarding.wire import Elsewhere, Failed, Piece, Place
@@ -29,8 +32,8 @@ def same(gateway, centre):
     wait_for(lambda: archives_under(gateway.store) == archives_under(centre.store / "site"), "a whole copy")
 
 
-def ship(centre, *pieces, token=TOKEN, sender="one"):
-    body = msgspec.msgpack.encode(wire.Shipment(sender, 1.0, list(pieces)))
+def ship(centre, *pieces, token=TOKEN, sender="one", upload=None):
+    body = msgspec.msgpack.encode(wire.Shipment(sender, 1.0, list(pieces), upload))
     status, answer = centre.request("POST", wire.PATH, body, {"Authorization": f"Bearer {token}"})
     return msgspec.msgpack.decode(answer, type=wire.Receipt).refusals if status == 200 else status
 
@@ -50,6 +53,51 @@ def test_the_centre_needs_no_codec_and_gets_the_references(serve, centre, port, 
         "site/sent/a/00000000-0.smd"
     ]
     assert cli("cat", "--store", centre.store, "site/sent/a", env=faulty).stdout == b"one\n"
+
+
+def test_a_sites_reference_serves_no_other_site_and_is_in_a_backup(serve, port, faulty, tmp_path, cli):
+    (tmp_path / "other").write_text(other := TOKEN[::-1])
+    (tmp_path / ".genome.fa").write_bytes(genome := b"ACGT")
+    centre = serve(CENTRE.format(port) + '[[receive]]\nname = "b"\ntoken_file = "../other"', folder="centre")
+    need, wrong = Need("reference", ".genome.fa", hashlib.sha256(genome).digest()[:16]), b"TTTT"
+    upload = wire.Upload(need, 0, wrong, wire.digest_of(io.BytesIO(wrong), len(wrong)))
+    assert ship(centre, token=other, upload=upload) == {}
+    route = FAULTY + 'reference = "../.genome.fa"\n'
+    gateway = serve(EAGER + route + FORWARD.format(port), folder="gateway", env=faulty)
+    gateway.wait_event("route ready")
+    gateway.post("a", b"one\n")
+    gateway.stop()
+    for daemon, stream in ((centre, "site/a"), (gateway, "a")):
+        back_up(daemon.store, backup := daemon.store.with_name("backup"))
+        assert cli("cat", "--store", backup, stream, env=faulty).stdout == b"one\n"
+
+
+def test_two_daemons_that_forward_to_each_other_send_nothing_back(serve, port):
+    ports = port, free_port()
+    pair = [
+        serve(
+            CENTRE.format(own) + '[packer]\nflush_after = "10ms"\n' + FORWARD.format(other), folder=str(own)
+        )
+        for own, other in (ports, ports[::-1])
+    ]
+    for name in "abc":
+        for one, other in (pair, pair[::-1]):
+            one.post(name, b"one\n")
+            wait_for(lambda other=other, name=name: other.read(f"site/{name}"))
+    assert [daemon.streams() for daemon in pair] == [[*"abc", "site/a", "site/b", "site/c"]] * 2
+
+
+def test_sites_cannot_take_the_last_of_the_disk(serve, port, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import shutil, types\n"
+        "shutil.disk_usage = lambda path: types.SimpleNamespace(total=100, free=4 + (path / 'room').exists())"
+    )
+    centre = serve(CENTRE.format(port), folder="centre", env={"PYTHONPATH": str(tmp_path)})
+    piece = Piece("a", Place(0, 0), 0, 0, streamd.compress(b"one"), closes=True)
+    assert (ship(centre, piece), centre.post("own", b"one"), health(centre)[0]) == (503, 200, 503)
+    (centre.store / "room").touch()
+    assert (ship(centre, piece), health(centre)[0]) == ({}, 200)
+    assert ship(centre, *[piece] * (wire.MAX_PIECES + 1)) == 400
 
 
 def test_one_connection_outlasts_the_idle_limit_and_the_centre_leaves_open_archives_alone(

@@ -1,9 +1,10 @@
 """The central side: checks the container's records and appends them. It runs no codec."""
 
 import copy
-import hashlib
+import errno
 import hmac
 import os
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -20,7 +21,7 @@ from streamd.daemon.forwarding.wire import Elsewhere, Failed, Lacking, Piece, Pl
 from streamd.daemon.health import Health, log
 from streamd.daemon.journal import Journal, TooManyStreamsError
 from streamd.daemon.open_archive import OpenArchive
-from streamd.daemon.store_files import kept_secret, senders, senders_path
+from streamd.daemon.store_files import kept_secret, senders
 from streamd.daemon.stream import Stream
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store import layout
@@ -30,13 +31,15 @@ UNWRITABLE = "forwarded data cannot be written"
 
 _MAX_HELD = MAX_BODY + MAX_MARKS_SIZE
 _MAX_DIGEST = 64
+_RESERVE = 0.05
 
 
 class Receiver:
     """A site's streams are under its name, which belongs to the first store that uses it."""
 
-    def __init__(self, store: Path, journal: Journal, health: Health) -> None:
+    def __init__(self, store: Path, journal: Journal, health: Health, store_id: str) -> None:
         self._store = store
+        self._store_id = store_id
         self._journal = journal
         self._health = health
         # Backups leave this out, so that senders check what a restored store has.
@@ -45,7 +48,7 @@ class Receiver:
         self._sites: dict[str, _Site] = {}
 
     def check(self, config: Config) -> None:
-        claimed, wanted = senders(self._store), {entry.name for entry in config.receive}
+        claimed, wanted = set(senders(self._store)), {entry.name for entry in config.receive}
         for name in claimed - wanted:
             if any(is_under(prefix, name) for prefix in config.prefixes):
                 raise StreamdError(f"the streams under {name!r} were forwarded here; set another `name`")
@@ -62,11 +65,14 @@ class Receiver:
     async def receive(self, name: str, shipment: wire.Shipment) -> Receipt:
         """A `StreamdError` refuses all of it."""
         site = self._sites.setdefault(name, _Site(self._store, name))
-        receipt = Receipt(hashlib.sha256(f"{self._id}/{name}".encode()).hexdigest()[:16])
+        receipt = Receipt(wire.tag_of(self._store_id) + wire.tag_of(f"{self._id}/{name}"))
         streams: dict[int, Stream] = {}
+        has_data = shipment.upload or any(piece.data for piece in shipment.pieces)
         try:
+            if has_data:
+                self._check_space()
             await anyio.to_thread.run_sync(site.claim, shipment.sender)
-            self._journal.senders.add(name)
+            self._journal.senders[name] = shipment.sender
             for index, piece in enumerate(shipment.pieces):
                 try:
                     streams[index] = self._journal.stream(_name_at(name, piece.stream), received=True)
@@ -80,9 +86,15 @@ class Receiver:
             for stream in streams.values():
                 stream.size, stream.crc = min(stream.size, stream.archived), None
                 self._journal.archived(stream, {})
-        if shipment.upload or any(piece.data for piece in shipment.pieces):
+        if has_data:
             self._health.clear(UNWRITABLE, name)
         return receipt
+
+    def _check_space(self) -> None:
+        """Sites keep what is refused, so the last of the disk is for those sources that cannot."""
+        disk = shutil.disk_usage(self._store)
+        if disk.free < (reserve := min(self._journal.bounds.journal, int(disk.total * _RESERVE))):
+            raise OSError(errno.ENOSPC, f"the store's disk has under {reserve} bytes free")
 
 
 def _name_at(site: str, stream: str) -> str:
@@ -104,7 +116,7 @@ class _Site:
         """By stream, what has arrived after its last whole chunk."""
 
     def claim(self, sender: str) -> None:
-        path = senders_path(self._store) / self._name
+        path = layout.senders_path(self._store) / self._name
         with self._lock:
             if not path.exists():
                 files.make_private_folders(path.parent)
@@ -176,13 +188,13 @@ class _Site:
         is_name = need.name not in ("", ".", "..") and not set(need.name) & {"/", "\0"}
         if not (is_name and len(need.name.encode()) < 256 and 0 < len(need.digest) <= _MAX_DIGEST):
             raise DamagedError(f"a {need.kind} has a name or a hash that is not valid")
-        return copy_path(layout.attachments_path(self._store), need)
+        return copy_path(layout.attachments_path(self._store, self._name), need)
 
     def _take_upload(self, upload: wire.Upload) -> int | None:
         if (target := self._copy_of(upload.need)).is_file():
             return None
         files.make_private_folders(target.parent)
-        partial = target.with_name(f".{self._name}")
+        partial = target.parent.with_name(f".{target.parent.name}")
         with files.opened(partial, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as descriptor:
             if (size := os.fstat(descriptor).st_size) != upload.start:
                 return size

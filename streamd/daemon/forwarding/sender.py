@@ -34,7 +34,6 @@ _FIRST_RETRY_SECONDS = 0.1
 _MAX_RETRY_SECONDS = 60
 _STUCK_SECONDS = 600
 _LAST_ROUND_SECONDS = 10
-_MAX_PIECES = 500
 
 
 class _ReceiverChangedError(Exception):
@@ -58,8 +57,7 @@ class Forwarder:
 
     def is_waiting(self, stream: str, number: int) -> bool:
         """Whether a closed archive is still to be forwarded. Any thread may ask."""
-        config = self._config
-        return config is not None and config.takes(stream) and number >= self._delivered(stream)
+        return self._takes(stream) and number >= self._delivered(stream)
 
     def summary(self) -> Forwarding | None:
         waiting = sum(outgoing.place != outgoing.end for outgoing in self._outgoing.values())
@@ -81,6 +79,13 @@ class Forwarder:
                 await self._load()
                 await (self._forward(self._config) if self._config else self._stopping.wait())
 
+    def _takes(self, stream: str) -> bool:
+        """Nothing goes back to where it came from, or two daemons would pass it to and fro for ever."""
+        if (config := self._config) is None or not config.takes(stream):
+            return False
+        origin = self._journal.senders.get(stream.partition("/")[0])
+        return origin is None or not self._receiver.startswith(wire.tag_of(origin))
+
     def _owner(self, stream: str) -> str:
         return f"{_RECEIVER}/{self._receiver}/{stream}"
 
@@ -93,7 +98,7 @@ class Forwarder:
     async def _load(self) -> None:
         self._outgoing = {}
         self._health.clear_all(STUCK)
-        for name in filter(self._config.takes, self._journal.names()) if self._config else ():
+        for name in filter(self._takes, self._journal.names()) if self._config else ():
             if (stream := self._journal.find(name)) is not None:
                 self._note(stream)
             await anyio.lowlevel.checkpoint()
@@ -102,7 +107,7 @@ class Forwarder:
         name, archive = stream.name, stream.archive
         if (outgoing := self._outgoing.get(name)) is not None:
             outgoing.synced = archive.synced
-        elif self._config and self._config.takes(name):
+        elif self._takes(name):
             outgoing = Outgoing(name, archive.folder, Place(self._delivered(name), 0), archive.synced)
             if outgoing.place > outgoing.end:  # archives and journal are not of the same age
                 outgoing.place = Place(0, 0)
@@ -168,7 +173,7 @@ class Forwarder:
             return False
         try:
             if isinstance(refusal, Lacking):
-                await self._upload(link, refusal.need)
+                await self._upload(link, outgoing.name, refusal.need)
             elif isinstance(refusal, Elsewhere):
                 await _in_thread(outgoing.go_to, refusal)
             else:
@@ -192,8 +197,8 @@ class Forwarder:
         self._health.warn(STUCK, outgoing.name, cause)
         outgoing.retry_at, outgoing.is_confirmed = time.monotonic() + seconds, False
 
-    async def _upload(self, link: "Link", need: Need) -> None:
-        path, start = copy_path(layout.attachments_path(self._store), need), 0
+    async def _upload(self, link: "Link", stream: str, need: Need) -> None:
+        path, start = copy_path(layout.attachments_path(self._store, stream), need), 0
         while True:
             upload = await _in_thread(_read_upload, path, need, start, link.size)
             if (reached := (await self._ship(link, [], upload)).uploaded) is None:
@@ -224,7 +229,7 @@ def _open_link(config: Forward) -> "Link":
 def _gather(queue: deque[Outgoing], room: int) -> tuple[dict[Outgoing, Piece], dict[Outgoing, Exception]]:
     pieces: dict[Outgoing, Piece] = {}
     failures: dict[Outgoing, Exception] = {}
-    while queue and room > 0 and len(pieces) < _MAX_PIECES:
+    while queue and room > 0 and len(pieces) < wire.MAX_PIECES:
         outgoing = queue.popleft()
         try:
             piece = pieces[outgoing] = outgoing.next_piece(room)

@@ -1,5 +1,6 @@
 """What the two sides send each other, as MessagePack in one POST and its answer."""
 
+import hashlib
 from typing import Annotated, BinaryIO, NamedTuple
 
 import msgspec
@@ -9,6 +10,7 @@ from streamd.attachments import Need
 from streamd.sdk import StreamdError
 
 PATH = "/v1/forward"
+MAX_PIECES = 500
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 60)]
 
@@ -57,7 +59,7 @@ class Upload(msgspec.Struct, array_like=True):
 class Shipment(msgspec.Struct, array_like=True):
     sender: Annotated[str, msgspec.Meta(min_length=1, max_length=100)]
     interval: Annotated[float, msgspec.Meta(ge=0)]
-    pieces: list[Piece] = []
+    pieces: Annotated[list[Piece], msgspec.Meta(max_length=MAX_PIECES)] = []
     upload: Upload | None = None
 
 
@@ -90,10 +92,15 @@ class Receipt(msgspec.Struct, array_like=True):
     """All that it does not refuse is synced, up to the last whole record."""
 
     receiver: str
+    """Starts with the `tag_of` its store. It changes when that is restored from a backup."""
     refusals: dict[int, Refusal] = {}
     """By the index of the piece."""
     uploaded: Count | None = None
     """Where the upload goes on, or None once the file is whole."""
+
+
+def tag_of(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()[:12]
 
 
 def digest_of(file: BinaryIO, size: int) -> bytes:
