@@ -25,7 +25,7 @@ demo: install
 	$(BIN)/python bench/demo.py $(if $(FILE),"$$FILE")
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
