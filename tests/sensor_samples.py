@@ -24,6 +24,12 @@ def beats(rows, noise=1.0, seed=0):
     return signal[:rows].round().astype("<i2")
 
 
+def states(rows, counts):
+    """Each channel leaps between so many values."""
+    rng = np.random.default_rng(0)
+    return np.stack([rng.choice(rng.integers(0, 1 << 30, count), rows) for count in counts], 1)
+
+
 def wav(samples, width=2):
     file = io.BytesIO()
     with wave.open(file, "wb") as writer:

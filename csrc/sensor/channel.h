@@ -2,6 +2,7 @@
 #pragma once
 
 #include "details.h"
+#include "palette.h"
 #include "quick.h"
 #include "signal_frames.h"
 
@@ -238,8 +239,9 @@ OUTLINE uint32_t code_channel(Coding *coding, Channels *channels, Channel *chann
                     QUICK_TAPS;
   if (batch->keyed) series->jumps = find_jumps(&coding->scratch, channel, batch);
   if (!coding->decoding) link_changes(channel, batch, series->changes, false);
-  code_changes(coding, channels, channel, batch->id, frames);
-  if (coding->decoding) link_changes(channel, batch, series->changes, true);
+  bool has_indices = code_by_palette(coding, batch->indices, series);
+  if (!has_indices) code_changes(coding, channels, channel, batch->id, frames);
+  if (coding->decoding) link_changes(channel, batch, series->changes, !has_indices);
   channel->count += batch->count;
   channels->waiting--;
 

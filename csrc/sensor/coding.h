@@ -21,6 +21,8 @@ typedef struct {
   PlainBits plain;
   NodeTable nodes;
   NumberTrust trust[TOPICS];
+  Flag has_palette;
+  Buffer trial;  // for what an encoder codes only to learn its size. It lasts for one call.
 } Coding;
 
 // For what is decided once a block or a frame, where the size of the code counts for more than its speed.

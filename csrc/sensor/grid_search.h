@@ -255,10 +255,11 @@ typedef struct {
 } Appraisal;
 
 // Codes the sample's details for real. An index is taken to cost the logarithm of its change.
-static Appraisal appraise(Coding *coding, const Sample *sample, Grid grid, Buffer *output) {
+static Appraisal appraise(Coding *coding, const Sample *sample, Grid grid) {
   enum { TRIAL_NODES = 32, TRIAL_CACHE = 1024 };
   Scratch *scratch = &coding->scratch;
   ScratchTop top = scratch->top;
+  Buffer *output = &coding->trial;
   int64_t indices[SAMPLE_SIZE];
   Details details = {0};
   float bits = grid.kind == GRID_PLAIN ? 0 : 32;
@@ -283,8 +284,8 @@ static Appraisal appraise(Coding *coding, const Sample *sample, Grid grid, Buffe
                      !pure && recurs && 32 * output->size > (size_t)sample->count};
 }
 
-// `current` has no step if there is none. `output` is for trials.
-static Appraisal find_grid(Coding *coding, Sample *sample, Grid current, Buffer *output) {
+// `current` has no step if there is none.
+static Appraisal find_grid(Coding *coding, Sample *sample, Grid current) {
   int float_size = coding->float_size;
   Grid fallback = plain_grid(0, 1, 0);
   fallback.float_size = float_size;
@@ -306,7 +307,7 @@ static Appraisal find_grid(Coding *coding, Sample *sample, Grid current, Buffer 
   Appraisal best = {0};
   FOR_EACH (i, proposals.count) {
     if (i && same_grid(&proposals.grids[i], &proposals.grids[0])) continue;
-    Appraisal next = appraise(coding, sample, proposals.grids[i], output);
+    Appraisal next = appraise(coding, sample, proposals.grids[i]);
     if (!i && current.step && sample->count > 64) next.bits -= 0.15f;  // a change upsets the models
     if (!i || next.bits < best.bits) best = next;
   }

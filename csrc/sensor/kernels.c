@@ -18,6 +18,7 @@ static size_t tidy(Model *model) {
   Coding *coding = &model->coding;
   object_free(&coding->scratch.pool);
   coding->scratch = (Scratch){0};
+  coding->trial = (Buffer){0};
   memset(coding->lanes.outputs, 0, sizeof coding->lanes.outputs);
   memset(&model->call, 0, sizeof model->call);
   return sizeof *model + coding->heap.size + model->names.heap.size;

@@ -31,7 +31,7 @@ struct Model {
   bool is_broken;
   // These last for one call, in the scratch pool.
   struct {
-    Buffer payload, content, anomalies, trial, readings, roles, column_names, device_names;
+    Buffer payload, content, anomalies, readings, roles, column_names, device_names;
     bool keeps_readings;
   } call;
 };
@@ -75,7 +75,7 @@ static void encode_batch(Model *model, Channel *channel, Batch *batch, const dou
   Coding *coding = &model->coding;
   Channels *channels = &model->learned.channels;
   Scout *scout = channel->scout;
-  Plan plan = plan_exactly(coding, channels, channel, batch, &model->call.trial);
+  Plan plan = plan_exactly(coding, channels, channel, batch);
   const int64_t *exact = batch->indices;
   if (error > 0) plan_within(coding, channel, batch, values, error, first_row, &plan);
   if (!batch->numbers && batch->indices == exact && plan.grid.multiple > 1)

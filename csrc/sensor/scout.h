@@ -71,7 +71,7 @@ static Grid scout_integers(Channel *channel, Batch *batch) {
   return *grid;
 }
 
-static void search_grid(Coding *coding, Channel *channel, const Batch *batch, Buffer *trial) {
+static void search_grid(Coding *coding, Channel *channel, const Batch *batch) {
   Scout *scout = channel->scout;
   Sample *sample = TAKE(&coding->scratch, Sample, 1);
   sample->count = 0;
@@ -79,7 +79,7 @@ static void search_grid(Coding *coding, Channel *channel, const Batch *batch, Bu
     add_to_sample(sample, coding->float_size, scout->recent, scout->recent_count);
   add_to_sample(sample, coding->float_size, batch->numbers, batch->count);
   Grid before = scout->natural.grid;
-  scout->natural = find_grid(coding, sample, before, trial);
+  scout->natural = find_grid(coding, sample, before);
   uint64_t total = channel->count + batch->count;
   scout->patience =
       same_grid(&before, &scout->natural.grid) ? 2 * scout->patience + batch->count : scout->patience;
@@ -121,8 +121,7 @@ static int affordable_cache_bits(const Coding *coding, const Channels *channels,
 }
 
 // Fills the batch's indices for exact coding.
-static Plan plan_exactly(Coding *coding, const Channels *channels, Channel *channel, Batch *batch,
-                         Buffer *trial) {
+static Plan plan_exactly(Coding *coding, const Channels *channels, Channel *channel, Batch *batch) {
   Scout *scout = channel->scout;
   if (!batch->numbers) return (Plan){.grid = scout_integers(channel, batch)};
   const Grid *grid = &scout->natural.grid;
@@ -133,7 +132,7 @@ static Plan plan_exactly(Coding *coding, const Channels *channels, Channel *chan
     due = !pure && (grid->kind == GRID_PLAIN || scout->had_strays) && channel->count >= scout->calm_until;
   }
   if (due) {
-    search_grid(coding, channel, batch, trial);
+    search_grid(coding, channel, batch);
     pure = find_indices(grid, details_on(channel, grid), coding->float_size, batch->numbers, batch->count,
                         batch->indices);
   }

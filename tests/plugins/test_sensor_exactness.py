@@ -156,3 +156,18 @@ def test_a_live_stream_of_eight_channels_holds_under_256_kb(form):
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(StreamdError, match=message):
         streamd.compress(samples.table(20), codec="sensor", options=options)
+
+
+@pytest.mark.parametrize("count", [3, 16, 17, 300])
+def test_a_channel_that_leaps_between_a_few_values_costs_about_its_choices(count):
+    states = samples.states(8000, [count])
+    archive = streamd.compress(states)
+    assert streamd.decompress(archive) == states.tobytes()
+    assert len(archive) < 1.1 * 1000 * np.log2(count) + 5 * count + 100
+
+
+def test_decimals_of_12_digits_are_found_behind_their_doubles():
+    values = np.random.default_rng(0).uniform(10, 20, 2000).round(10)
+    sloppy = np.where(np.arange(2000) % 3, values, np.nextafter(values, 0))
+    text = "".join(f"{value!r}\n" for value in sloppy.tolist()).encode()
+    assert len(streamd.compress(text, codec="sensor")) < 2000 * 40 / 8

@@ -27,6 +27,7 @@ def signals(dtype, scale):
 INPUTS = {
     "text": (samples.mixed_text(300), {}),
     "devices": (samples.json_lines(samples.fleet(900, 30, int)), {}),
+    "states": (samples.states(3000, [3, 40]).tobytes(), {"dtype": "i8", "channels": 2}),
     "int16": signals("i2", 1),
     "int64": signals("i8", 3.1e12),
     "float32": signals("f4", 0.0137),
