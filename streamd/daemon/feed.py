@@ -97,6 +97,8 @@ class Feed(ABC):
     recheck_at = math.inf
     """When a turn is needed although nothing arrives."""
     is_busy = False
+    holds_no_line = False
+    """What it holds is whole bodies with no line end, whose sender may never write one."""
 
     @property
     @abstractmethod

@@ -49,6 +49,7 @@ class JournalFeed(Feed):
         while cuts and (size := tail.rest_of_message()):
             cuts.append(tail.cut(min(size, MAX_CHUNK)))
         self._caught_up = cutter.has_room and not tail.is_limited
+        self.holds_no_line = self._caught_up and tail.is_bare()
         self._looking_to = tail.end if self._caught_up else tail.offset
         return cuts
 
@@ -89,6 +90,9 @@ class _Tail:
         """The bytes that are left of a message that has been cut."""
         start, end, _, topic, _ = self._pieces[0] if self._pieces else (0, 0, 0, None, True)
         return end - self.offset if topic is not None and start < self.offset else 0
+
+    def is_bare(self) -> bool:
+        return bool(self._pieces) and self._pieces[0][0] == self.offset and b"\n" not in self.buffer
 
     def fill(self, size: int) -> None:
         while len(self.buffer) <= size and (filled := self.offset + len(self.buffer)) < self.end:

@@ -191,7 +191,8 @@ class Packer:
         """Some senders never end a line."""
         if track.holding_since == math.inf:
             return math.inf
-        return track.holding_since + max(self._max_wait(track.stream), self._config.packer.flush_after)
+        longest = 0 if track.feed.holds_no_line else self._max_wait(track.stream)
+        return track.holding_since + max(longest, self._config.packer.flush_after)
 
     def _records_due_at(self, track: _Track) -> float:
         feed, rules = track.feed, self._config.packer
