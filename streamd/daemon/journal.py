@@ -29,6 +29,7 @@ from streamd.store.names import is_under
 
 FULL = "journal full"
 UNWRITABLE = "journal cannot be written"
+CROWDED = "new streams are refused"
 
 _ENTRY_OVERHEAD = 64
 _RETRY_INTERVAL = 0.25
@@ -176,7 +177,13 @@ class Journal:
         self._unsaved.add(stream)
 
     def stream(
-        self, name: str, *, watched: bool = False, received: bool = False, over_limit: bool = False
+        self,
+        name: str,
+        *,
+        watched: bool = False,
+        received: bool = False,
+        over_limit: bool = False,
+        has_fallback: bool = False,
     ) -> Stream:
         """The stream of that name, which is created if need be."""
         if self.is_received(name) != received:
@@ -186,8 +193,11 @@ class Journal:
             raise WrongKindError(
                 f"the stream {name!r} {'holds' if stream.watched else 'is not for'} watched files"
             )
-        if stream not in self.live and not (watched or over_limit) and len(self.live) >= self.bounds.streams:
-            raise TooManyStreamsError(f"there are already {self.bounds.streams} live streams")
+        if stream not in self.live and not (watched or over_limit) and self._is_crowded:
+            error = TooManyStreamsError(f"there are already {self.bounds.streams} live streams")
+            if not has_fallback:
+                self._health.report(CROWDED, "limits.streams", error)
+            raise error
         if stream is None:
             stream = Stream(next(self._stream_ids), name, watched, OpenArchive(self._store, name))
             self._streams[name] = stream
@@ -198,6 +208,10 @@ class Journal:
         if not watched:
             self.live.add(stream)
         return stream
+
+    @property
+    def _is_crowded(self) -> bool:
+        return len(self.live) >= self.bounds.streams
 
     @staticmethod
     def space_of(stream: Stream) -> int:
@@ -246,6 +260,8 @@ class Journal:
             self.live.discard(stream)
         if self.used < self.bounds.journal * 0.9:
             self._health.clear(FULL, "journal")
+        if not self._is_crowded:
+            self._health.clear(CROWDED, "limits.streams")
         self.on_archived(stream)
         self._wake.set()
 

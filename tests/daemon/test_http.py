@@ -9,12 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from daemon_probes import EAGER, HTTP, archived, health
 from harness import STREAMD, free_port, wait_for
 from streamd import StreamdError
 from streamd.client import Client
-
-HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
-EAGER = '[packer]\nflush_after = "10ms"\n'
 
 
 def get(daemon, name, **headers):
@@ -143,6 +141,7 @@ def test_limits_refuse_with_a_reason(serve):
     daemon = serve(HTTP + "[limits]\nbody = 1000\nstreams = 2")
     assert daemon.post("a", bytes(1000)) == daemon.post("b", b"x") == daemon.post("b", b"y") == 200
     assert daemon.request("POST", "/v1/streams/c", b"x") == (503, b"there are already 2 live streams\n")
+    assert health(daemon) == (503, b"new streams are refused\n")
     head = b"POST /v1/streams/a HTTP/1.1\r\nHost: localhost\r\n"
     assert answer_to(daemon, head + b"Content-Length: 1001\r\n\r\n").startswith(b"HTTP/1.1 413")
     assert daemon.request("POST", "/v1/streams/a", iter([bytes(600)] * 2))[0] == 413
@@ -191,7 +190,7 @@ async def test_the_client_over_a_unix_socket(serve, tmp_path):
 
 
 def test_send_resumes_and_refuses_another_file(serve, cli, reads):
-    daemon, content = serve(HTTP + EAGER), reads(100)
+    daemon, content = serve(EAGER), reads(100)
     url = f"http://127.0.0.1:{daemon.port('http')}/v1/streams/a"
     cli("send", url, input=content[:10_000])
     cli("send", url, input=content)
@@ -229,3 +228,20 @@ async def test_appends_from_several_tasks_are_all_stored(serve):
     async with Client(f"http://127.0.0.1:{daemon.port('http')}") as client:
         await asyncio.gather(*(client.append("a", b"20.5\n") for _ in range(10)))
     assert daemon.read("a") == b"20.5\n" * 10
+
+
+def test_bodies_with_no_line_end_are_packed_and_a_cut_line_waits(serve):
+    daemon = serve(EAGER + '[[route]]\nmatch = "*"\ncodec = "text"')
+    daemon.post("cut", b"whole\nha")
+    for count in (1, 2):
+        daemon.post("a", b'{"t": 20.5}')
+        archived(daemon, 11 * count)
+    archived(daemon, 6, "cut")
+
+
+def test_health_returns_once_there_is_room_for_a_stream(serve):
+    daemon = serve(HTTP + "[limits]\nstreams = 1")
+    assert (daemon.post("a", b"x"), daemon.post("b", b"x"), health(daemon)[0]) == (200, 503, 503)
+    daemon.configure(HTTP + '[limits]\nstreams = 1\n[packer]\nclose_idle = "10ms"')
+    daemon.reload()
+    wait_for(lambda: health(daemon)[0] == 200)

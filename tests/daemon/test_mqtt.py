@@ -117,6 +117,7 @@ def test_topics_beyond_the_limit_share_a_stream(serve, port):
     publish(port, [(f"plant/{n}", b"x") for n in range(5)])
     wait_for(lambda: len(messages(daemon)) == 5)
     daemon.stop()
+    assert not daemon.events("new streams are refused")
     assert daemon.streams() == ["mqtt/%overflow", "mqtt/plant/0", "mqtt/plant/1"]
     assert sorted(message.topic for message in messages(daemon)) == [f"plant/{n}" for n in range(5)]
 

@@ -109,7 +109,7 @@ class Inbox:
         """A message cannot be refused, so topics beyond the limit share a stream."""
         journal = self._context.journal
         try:
-            return journal.stream(name)
+            return journal.stream(name, has_fallback=True)
         except (TooManyStreamsError, WrongKindError) as error:
             stream = journal.stream(str(Group(self._name, None)), over_limit=True)
             if not self._has_overflowed:
