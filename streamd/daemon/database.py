@@ -73,6 +73,7 @@ class Database:
             "synchronous = FULL",
             "fullfsync = ON",
             "secure_delete = OFF",
+            "temp_store = MEMORY",  # or a statement of several rows copies its pages to /var/tmp
             "wal_autocheckpoint = 128",  # acks wait for a checkpoint, so each is kept small
             f"journal_size_limit = {128 << 20}",
         ):

@@ -1,8 +1,10 @@
 import contextlib
+import os
 import weakref
 
 import anyio
 
+from daemon_probes import HTTP, ZSTD
 from streamd.daemon.config import Config, Packing
 from streamd.daemon.database import Database
 from streamd.daemon.faults import Faults
@@ -48,3 +50,13 @@ async def test_a_finished_stream_leaves_memory_and_can_be_found_again(tmp_path):
             journal.stop()
     with Store(tmp_path) as store:
         assert b"".join(store.read("a")) == b"datadata"
+
+
+def test_commits_write_nothing_outside_the_store(serve, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    os.utime(scratch, (0, 0))
+    daemon = serve(HTTP + ZSTD, env={"SQLITE_TMPDIR": str(scratch)})
+    for number in range(100):
+        assert daemon.post(str(number % 3), bytes(30_000)) == 200
+    daemon.stop()
+    assert scratch.stat().st_mtime == 0
