@@ -153,21 +153,21 @@ class Settings(msgspec.Struct, frozen=True):
                 raise StreamdError(f"the {codec.name} codec takes no reference")
 
     def resolve(self, head: bytes) -> tuple[Codec[Any], Options]:
-        if self.attachments.model is not None:
-            return self._resolve_model(load_model(self.attachments.model)[0])
         head = head[:HEAD_SIZE]
+        if self.attachments.model is not None:
+            return self._resolve_model(load_model(self.attachments.model)[0], head)
         codec = codec_for(head, self.options) if self.codec is None else codec_named(self.codec)
         return codec, codec.fitted(self._applied_to(codec, codec.preset_for(self.level, head)), head)
 
     def _applied_to(self, codec: Codec[Any], options: Options) -> Options:
         return parse_options(codec, {**msgspec.structs.asdict(options), **self.options})
 
-    def _resolve_model(self, model: Model) -> tuple[Codec[Any], Options]:
+    def _resolve_model(self, model: Model, head: bytes) -> tuple[Codec[Any], Options]:
         codec = codec_named(model.codec)
         if self.codec not in (None, codec.name) or model.codec_version != codec.version:
             raise StreamdError(f"the model is for version {model.codec_version} of the {model.codec} codec")
         trained = parse_options(codec, model.options)
-        options = self._applied_to(codec, trained)
+        options = codec.refitted(self._applied_to(codec, trained), trained, head)
         for name in self.options.keys() - Options.__struct_fields__:
             if getattr(options, name) != getattr(trained, name):
                 raise StreamdError(f"the model was trained with {name}={getattr(trained, name)}")

@@ -148,6 +148,14 @@ class Codec(ABC, Generic[OptionsT]):
         """Completes the final options with what later segments need of `head`, which may be empty."""
         return options
 
+    def refitted(self, options: OptionsT, trained: OptionsT, head: bytes) -> OptionsT:
+        """As `fitted`, for a model with the options `trained`. Its lessons must keep their payloads."""
+        return options
+
+    def working_memory(self, options: OptionsT) -> int:
+        """The bytes that a coder needs beyond `memory`, only while it codes a chunk."""
+        return 0
+
     def earlier_versions(self) -> Sequence["Codec[Any]"]:
         """A codec for each earlier `version` that is still decoded. Their encoders are never asked for."""
         return ()

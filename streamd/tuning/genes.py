@@ -27,7 +27,7 @@ class Genes:
         self.start = self._within_memory(start)
 
     def memory(self, options: Options) -> int:
-        return self._codec.memory(options, options.segment_size)
+        return self._codec.memory(options, options.segment_size) + self._codec.working_memory(options)
 
     def changed(self, options: Options, changes: Mapping[str, object]) -> Options | None:
         found = self._accepted(options, changes)

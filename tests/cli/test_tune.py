@@ -155,6 +155,11 @@ def test_memory_counts_what_a_codec_fits_to_the_options(toy, monkeypatch):
     assert tuned("--max-memory 20MiB")["rate"] == 1
 
 
+def test_memory_counts_what_a_running_call_needs(toy, monkeypatch):
+    monkeypatch.setattr(Toy, "working_memory", lambda self, options: 2 << 20)
+    assert tuned("--max-memory 5MiB")["table_bits"] == 21
+
+
 def test_memory_counts_the_reference(toy, monkeypatch):
     (attached := Toy()).memory = lambda options, size: 1 << 30
     monkeypatch.setattr(Toy, "takes_reference", True)
