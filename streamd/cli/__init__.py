@@ -33,7 +33,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             # The reader has left, as `head` does: end quietly, as other filters do.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             ctx.exit(128 + signal.SIGPIPE)
         except (StreamdError, OSError, MemoryError) as error:
             click.echo(f"streamd: {describe(error)}", err=True)

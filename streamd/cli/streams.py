@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -61,6 +62,7 @@ def _progress_bar(total: int) -> Iterator[Callable[[int], object]]:
 
 def standard_output() -> BinaryIO:
     """Not `sys.stdout.buffer`: under PYTHONUNBUFFERED that is a raw file, whose writes can be short."""
+    sys.stdout = sys.stderr  # what a plugin prints must not land in the data
     return os.fdopen(1, "wb", closefd=False)
 
 

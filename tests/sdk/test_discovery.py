@@ -101,6 +101,13 @@ def test_what_a_plugin_prints_on_import_stays_out_of_the_data(cli, installed):
     assert cli("decompress", input=packed.stdout, env=env).stdout == TEXT
 
 
+def test_what_a_codec_prints_at_work_stays_out_of_the_data(cli, installed):
+    env = installed(chatty=PLUGIN.replace("): return payload", "): print('decoding'); return payload"))
+    packed = cli("compress", "--codec", "mirror", input=TEXT, env=env)
+    result = cli("decompress", input=packed.stdout, env=env)
+    assert (result.stdout, result.stderr) == (TEXT, b"decoding\n")
+
+
 def test_a_command_that_clashes_or_fails_is_reported_and_skipped(cli, installed):
     hook = """
 import click
