@@ -10,9 +10,7 @@ py = import('python').find_installation(pure: false)
 # Each folder of csrc that has kernels, and the package that its module goes into.
 native_packages = {'sdk': 'streamd.sdk'}
 foreach codec : ['dna', 'sensor', 'text']
-  if import('fs').exists('csrc' / codec / 'kernels.c')
-    native_packages += {codec: 'streamd_' + codec}
-  endif
+  native_packages += {codec: 'streamd_' + codec}
 endforeach
 
 install_subdir('streamd', install_dir: py.get_install_dir(), exclude_directories: ['__pycache__'])
