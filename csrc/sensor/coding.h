@@ -10,6 +10,9 @@
 // The kinds of number that go through the shared table.
 enum { ABOUT_BLOCK, ABOUT_WORD, ABOUT_SPELLING, ABOUT_PLAN, ABOUT_DETAIL, ABOUT_TAIL, TOPICS };
 
+// While a chunk is coded, the state may pass its limit up to this.
+enum { WORKING_STATE = 32 << 20 };
+
 typedef struct {
   SensorOptions options;
   int float_size;  // of binary samples, or 0

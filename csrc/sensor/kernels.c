@@ -37,7 +37,8 @@ static void init_model(Model **result, const SensorOptions *options) {
   model->coding.options = *options;
   model->coding.float_size = options->form == FORM_FLOAT ? options->sample_size : 0;
   model->coding.coder = model->coding.lanes.coders;
-  model->parser = (Parser){.coding = &model->coding, .vocabulary = &model->learned.vocabulary};
+  model->parser = (Parser){
+      .coding = &model->coding, .vocabulary = &model->learned.vocabulary, .spans_lines = options->lossy};
   start_afresh(model);
 }
 
@@ -71,7 +72,7 @@ static void append_name(Model *model, Buffer *names, Span path, Span title) {
 
 // Encodes the text, since that is what finds out about its columns. Devices go by their words.
 static Table table_of(Model *model, Span text) {
-  model->call.keeps_readings = true;
+  model->call.keeps_readings = model->parser.spans_lines = true;
   code_chunk(model, text, (Place){0}, (Span){0});
   const Vocabulary *vocabulary = &model->learned.vocabulary;
   const Channels *channels = &model->learned.channels;

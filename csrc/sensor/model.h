@@ -7,9 +7,6 @@
 
 enum { BLOCK_VALUES = 1 << 16, BLOCK_ROWS = 1 << 14, MOST_BLOCK_CELLS = 1 << 19 };
 
-// While a chunk is coded, the state may pass its limit up to this.
-enum { WORKING_STATE = 32 << 20 };
-
 // All that a stream has learned. It lies in the coding's heap, and is dropped when that gets too large.
 typedef struct {
   Vocabulary vocabulary;

@@ -14,6 +14,8 @@ typedef struct {
   uint32_t column;
   uint64_t label_path;  // the hash of a column whose numbers name devices
   BareRun bare;
+  bool spans_lines;  // quoted line breaks are followed. Exact coding does as well without, and survives stray
+                     // quotes.
 } Parser;
 
 INLINE Span path_of(const Vocabulary *vocabulary, const Column *column) {
@@ -28,7 +30,7 @@ static uint32_t column_at(Parser *parser, Span path) {
   uint64_t hash = hash_span(path);
   const uint64_t *known = map_find(&vocabulary->column_index, hash);
   if (known) return *known;
-  if (vocabulary->column_count == MOST_COLUMNS) return COLUMN_TEXT;
+  if (!has_room_for_column(parser->coding, vocabulary->column_count)) return COLUMN_TEXT;
   uint32_t id = add_column(heap, vocabulary);
   vocabulary->columns[id] = (Column){
       .path = vocabulary->path_count, .path_size = path.size, .labels_only = hash == parser->label_path};
@@ -67,8 +69,7 @@ static Cell cut_csv(Parser *parser, const Column *column, const uint8_t *at, con
   Cell cell = {.start = at};
   end = at + MIN(end - at, MOST_TEXT);
   while (at < end && *at == ' ') at++;
-  // Only a lossy coder must not take the rest of a broken cell for rows.
-  bool opened = at < end && *at == '"', quoted = false, spans_lines = parser->coding->options.lossy;
+  bool opened = at < end && *at == '"', quoted = false, spans_lines = parser->spans_lines;
   cell.value = at + opened;
   cell.holds_commas = opened || separator != ',';
   for (; at < end; at++) {
@@ -89,7 +90,8 @@ static Cell cut_csv(Parser *parser, const Column *column, const uint8_t *at, con
     number++;
     cell.next =
         column_at(parser, (Span){digits, write_digits(digits, number, count_digits(number)) - digits});
-    if (cell.next == COLUMN_TEXT) cell.next = parser->column;  // the last column takes the rest of the line
+    // The last column takes the rest of the line, unless that would put it under the wrong bound.
+    if (cell.next == COLUMN_TEXT) cell.next = spans_lines ? COLUMN_UNQUOTED : parser->column;
   }
   return cell;
 }

@@ -59,6 +59,11 @@ INLINE const uint8_t *word_text(const Vocabulary *vocabulary, const Word *word) 
 
 INLINE uint32_t text_size(const Word *word) { return word->size - sizeof(Style); }
 
+// A column takes about 2 kB, even without a model.
+INLINE bool has_room_for_column(const Coding *coding, uint32_t count) {
+  return count < MIN((coding->options.state + WORKING_STATE) / 2400, MOST_COLUMNS);
+}
+
 static uint32_t add_column(Heap *heap, Vocabulary *vocabulary) {
   FIT(heap, vocabulary->columns, vocabulary->column_count + 1);
   return vocabulary->column_count++;

@@ -63,7 +63,7 @@ OUTLINE uint32_t code_column(Coding *coding, Vocabulary *vocabulary, WordModel *
                              uint32_t column) {
   if (!code_decision(coding, is_new, column == model->columns))
     return code_at_most(coding, ABOUT_WORD, 0, column, model->columns - 1);
-  require(model->columns < MOST_COLUMNS);
+  require(has_room_for_column(coding, model->columns));
   if (coding->decoding) add_column(&coding->heap, vocabulary);
   return model->columns++;
 }

@@ -6,7 +6,7 @@ from typing import Any
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
 from streamd_sensor import containers, fitting, sniffing
 from streamd_sensor.coders import SensorDecoder, SensorEncoder
-from streamd_sensor.options import PRESETS, SensorOptions, memory_needed, named_bounds
+from streamd_sensor.options import PRESETS, SensorOptions, memory_needed, named_bounds, working_memory_needed
 
 _LEAST_FITNESS = 0.6
 
@@ -26,6 +26,9 @@ class Sensor(Codec[SensorOptions]):
     def fitted(self, options: SensorOptions, head: bytes) -> SensorOptions:
         return fitting.fitted(options, head)
 
+    def refitted(self, options: SensorOptions, trained: SensorOptions, head: bytes) -> SensorOptions:
+        return fitting.refitted(options, trained, head)
+
     def encoder(self, options: SensorOptions) -> Encoder:
         return SensorEncoder(options)
 
@@ -34,6 +37,9 @@ class Sensor(Codec[SensorOptions]):
 
     def memory(self, options: SensorOptions, size: int) -> int:
         return memory_needed(options, size)
+
+    def working_memory(self, options: SensorOptions) -> int:
+        return working_memory_needed(options)
 
     def loss(self, options: SensorOptions) -> str | None:
         if not options.is_lossy:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamd.sdk import StreamdError
-from streamd_sensor import fitting, kernels
+from streamd_sensor import containers, fitting, kernels
 from streamd_sensor.options import MOST_STATE, PRESETS, SensorOptions, sample_type
 from streamd_sensor.sniffing import HEAD_SIZE, dialect_of
 
@@ -54,6 +54,12 @@ def _of_samples(data: bytes, options: SensorOptions) -> list[Channel]:
         samples = np.ascontiguousarray(raw).view(f"<{kind}{size}")
     with np.errstate(invalid="ignore"):
         columns = samples.reshape(-1, options.channels).T.astype(np.float64, order="C")
+    if (
+        (found := containers.samples_in(data[:HEAD_SIZE]))
+        and columns.size
+        and not columns.shape[1] % found.runs
+    ):
+        columns = columns.reshape(options.channels * found.runs, -1)
     rows = np.arange(columns.shape[1])
     return [
         Channel(f"channel {number}", "measurement", rows, column) for number, column in enumerate(columns, 1)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from streamd.sdk import Coded, Decoder, Encoder, Lesson
 from streamd_sensor.kernels import Model, Place
 from streamd_sensor.options import SensorOptions, sample_type
@@ -22,10 +24,12 @@ class SensorEncoder(Encoder):
         self._may_be_midline = offset > 0
 
     def learn(self, lessons: Sequence[Lesson]) -> None:
-        place = self._offset, self._may_be_midline
+        kept = self._options, self._offset, self._may_be_midline
+        if span := self._options.lesson_span:
+            self._options = replace(self._options, start=span[0], end=span[1])
         self.begin(0, 0)
         super().learn(lessons)
-        self._offset, self._may_be_midline = place
+        self._options, self._offset, self._may_be_midline = kept
 
     def encode(self, chunk: bytes) -> Coded:
         place = self._place_of_samples(len(chunk)) if self._row_size else self._place_of_text(chunk)

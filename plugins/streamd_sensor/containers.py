@@ -17,9 +17,17 @@ class Samples(NamedTuple):
     channels: int
     start: int
     end: int
+    runs: int = 1
+    """How many signals lie one after the other."""
+
+
+def is_container(head: bytes) -> bool:
+    return re.match(rb"(?s)\x93NUMPY|(RIFF|RIFX|RF64)....WAVE", head) is not None
 
 
 def samples_in(head: bytes) -> Samples | None:
+    if not is_container(head):
+        return None
     try:
         samples = _npy(head) if head.startswith(b"\x93NUMPY") else _wav(head)
         if samples is None or not 0 < samples.channels <= MAX_CHANNELS:
@@ -30,15 +38,15 @@ def samples_in(head: bytes) -> Samples | None:
 
 
 def _wav(head: bytes) -> Samples | None:
-    if head[:4] not in (b"RIFF", b"RIFX", b"RF64") or head[8:12] != b"WAVE":
-        return None
     order, at, dtype, channels, long_size = ">" if head[3:4] == b"X" else "<", 12, "", 0, 0
+    (whole_size,) = struct.unpack_from(order + "I", head, 4)
     while True:
         name, size = struct.unpack_from(order + "4sI", head, at)
         at += 8
         if name == b"data":
             # A recorder that writes to a pipe cannot know the size.
-            known = size if size not in _UNKNOWN_SIZES else _NO_END
+            is_empty = not size and whole_size not in _UNKNOWN_SIZES and 8 + whole_size > at
+            known = size if is_empty or size not in _UNKNOWN_SIZES else _NO_END
             return Samples(dtype, channels, at, at + (long_size or known))
         if name == b"ds64":
             (long_size,) = struct.unpack_from("<Q", head, at + 8)
@@ -64,9 +72,12 @@ def _npy(head: bytes) -> Samples | None:
     order, letter, size = kind[1].decode(), kind[2].decode(), int(kind[3])
     sizes = [int(number) for number in re.findall(rb"\d+", shape[1])]
     end, channels = start + size * math.prod(sizes), math.prod(sizes[1:])
-    # Rows that are longer than they are many are signals, one after the other.
-    if re.search(rb"'fortran_order': *True", header) or channels > max([64, *sizes[:1]]):
-        channels = 1
+    # Rows that are longer than they are many are signals.
+    runs, is_wide = 1, channels > max([64, *sizes[:1]])
+    if re.search(rb"'fortran_order': *True", header):
+        runs, channels = (1, sizes[0]) if is_wide else (channels, 1)
+    elif is_wide:
+        runs, channels = sizes[0], 1
     if letter == "c":
         letter, size, channels = "f", size // 2, 2 * channels
-    return Samples(f"{order}{letter}{size}", channels, start, end)
+    return Samples(f"{order}{letter}{size}", channels, start, end, max(runs, 1))

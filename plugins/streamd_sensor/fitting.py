@@ -18,7 +18,9 @@ def looks_binary(data: bytes | bytearray) -> bool:
 
 def described(preset: SensorOptions, head: bytes) -> SensorOptions:
     if samples := containers.samples_in(head):
-        return replace(preset, **samples._asdict())
+        return replace(
+            preset, dtype=samples.dtype, channels=samples.channels, start=samples.start, end=samples.end
+        )
     return preset if looks_binary(head) else replace(preset, separator=sniffing.dialect_of(head).separator)
 
 
@@ -29,6 +31,8 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
         raise StreamdError(
             "similarity=spectral needs binary samples, an `error`, and the level default or max"
         )
+    if options.is_lossy and containers.is_container(head):
+        _check_container(options, containers.samples_in(head))
     if options.dtype:
         options = replace(options, dtype=str(sample_type(options.dtype)))
         state = state_for(options, options.channels)
@@ -50,6 +54,35 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
     if options.state == LIVE_STATE:
         options = replace(options, state=state)
     return replace(options, error=_shortest(bounds))
+
+
+def refitted(options: SensorOptions, trained: SensorOptions, head: bytes) -> SensorOptions:
+    """A model keeps its shape and its bounds, but where the values lie is for the input to say."""
+    if not head:  # names in `error` need an input
+        return replace(options, error=trained.error) if options.is_lossy and trained.is_lossy else options
+    is_bare = bool(trained.dtype) and not containers.samples_in(head)
+    if is_bare and trained.end and options.is_lossy:
+        raise StreamdError("the model is lossy and for WAV or NPY, which this input is not")
+    own = options if is_bare else described(replace(options, start=0, end=0), head)
+    own = fitted(own, head) if options.is_lossy else own
+    for name in ("dtype", "channels", "separator", "error") if options.is_lossy else ():
+        if getattr(own, name) != getattr(trained, name):
+            raise StreamdError(
+                f"the model was trained with {name}={getattr(trained, name)!r}, "
+                f"and this input needs {name}={getattr(own, name)!r}"
+            )
+    return replace(
+        options, error=own.error, start=own.start, end=own.end, lesson_span=(trained.start, trained.end)
+    )
+
+
+def _check_container(options: SensorOptions, samples: containers.Samples | None) -> None:
+    if samples is None and not options.start:
+        raise StreamdError(
+            "`error` needs a WAV or NPY of plain integers or floats, with a header of under 64 KiB"
+        )
+    if samples and samples.runs > 1 and any(named_bounds(options.error)):
+        raise StreamdError("this NPY's signals lie one after the other, so they can only share one `error`")
 
 
 def _numbered(bounds: dict[str, float], titles: list[str], count: int) -> dict[str, float]:

@@ -17,6 +17,7 @@ _DTYPE = re.compile(r"([<>|=]?)(?:(u?int|float)(\d+)(le|be)?|([iuf])(\d))")
 _SIZES = {"i": (1, 2, 3, 4, 8), "u": (1, 2, 3, 4, 8), "f": (2, 4, 8)}
 _MODEL_OVERHEAD = 8_800
 
+_Offset = Annotated[int, Meta(ge=0, le=1 << 62)]
 Bounds = float | str | list[float] | dict[str, float]
 
 
@@ -71,11 +72,13 @@ class SensorOptions(Options, frozen=True):
     dtype: str = ""
     channels: Annotated[int, Meta(ge=1, le=MAX_CHANNELS)] = 1
     separator: Annotated[str, Meta(pattern=r"\A[\t -!#-*,/:-@^|~]\Z")] = ","
-    start: Annotated[int, Meta(ge=0, le=1 << 62)] = 0
-    end: Annotated[int, Meta(ge=0, le=1 << 62)] = 0
+    start: _Offset = 0
+    end: _Offset = 0
     error: Bounds = 0
     credit: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
     similarity: Literal["samples", "spectral"] = "samples"
+    lesson_span: tuple[_Offset, _Offset] | None = None
+    """The `start` and `end` of a primed model's sample."""
 
     def __post_init__(self) -> None:
         if self.dtype:
@@ -112,3 +115,9 @@ def memory_needed(options: SensorOptions, size: int) -> int:
     most = 100_000 + 4 * (options.history + options.taps)
     names = 64 * len(named_bounds(options.error)) + 12 * options.state
     return min(1000 * options.state, 600_000 + most * size) + names + _MODEL_OVERHEAD
+
+
+def working_memory_needed(options: SensorOptions) -> int:
+    """Columns or channels beyond the state, a block's cells, and copies of the chunk."""
+    columns = options.channels if options.dtype else min(14_000 + options.state // 2, MAX_CHANNELS)
+    return 2800 * columns + (40 << 20) + 4 * options.chunk_size

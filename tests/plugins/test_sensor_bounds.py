@@ -223,6 +223,24 @@ def test_a_wav_keeps_its_header_and_trailer():
     assert_within(signal, np.frombuffer(after[44 : len(file)], "<i2").reshape(-1, 2), 20)
 
 
+def test_what_follows_the_header_of_an_empty_wav_is_no_signal():
+    body = samples.wav(np.zeros((0, 1), "<i2"))[8:] + b"LIST\x40\0\0\0" + bytes(range(64))
+    file = b"RIFF" + len(body).to_bytes(4, "little") + body
+    assert restored(file, error=9) == file
+
+
+@pytest.mark.parametrize(
+    ("array", "options", "cause"),
+    [
+        (np.zeros(99, "i8,f4"), {"error": 1, "dtype": "f4"}, "plain integers or floats"),
+        (np.zeros((99, 3), order="F"), {"error": "1:0.5"}, "share one"),
+    ],
+)
+def test_a_bound_that_would_reach_other_parts_of_an_npy_is_refused(array, options, cause):
+    with pytest.raises(StreamdError, match=cause):
+        streamd.compress(samples.npy(array), options=options)
+
+
 def test_binary_input_of_no_known_type_is_refused():
     with pytest.raises(StreamdError, match="dtype"):
         streamd.compress(bytes(range(256)), options={"error": 1})
@@ -280,3 +298,10 @@ def test_the_commands_say_that_an_archive_is_lossy_and_keep_the_source(cli, tmp_
     assert b"values off by up to 0.1" in cli("info", "log.csv.smd").stdout
     cli("compress", "log.csv", "-f", "--rm", "-O", "error=0.1")
     assert (tmp_path / "log.csv").exists()
+
+
+def test_cells_beyond_the_columns_that_the_state_allows_stay_exact():
+    cells = np.random.default_rng(0).normal(size=(12, 15_000)).round(3)
+    text = "".join(",".join(map(str, row)) + "\n" for row in cells.tolist()).encode()
+    after = np.loadtxt(restored(text, error="0.5,15000:0", state=64).splitlines(), delimiter=",")
+    assert_within(cells, after, np.r_[[0.5] * 14_100, [0] * 900])
