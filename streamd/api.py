@@ -108,7 +108,8 @@ def open(
 
 
 def _sample_options(view: memoryview, given: Mapping[str, object]) -> dict[str, object]:
-    letter, shape = view.format.lstrip("@=<>!"), view.shape or (1,)
+    letter, shape = view.format.lstrip("@=<>!Z"), view.shape or (1,)
+    parts = 2 if "Z" in view.format else 1  # of a complex number
     kind = (
         "f"
         if letter in ("e", "f", "d")
@@ -122,8 +123,9 @@ def _sample_options(view: memoryview, given: Mapping[str, object]) -> dict[str, 
         return {}
     columns = math.prod(shape[1:])
     # Rows that are longer than they are many are signals, one after the other.
-    channels = columns if 0 < columns <= min(max(shape[0], 64), 1 << 16) else 1
-    return {"dtype": f"{'>' * view.format.startswith(('>', '!'))}{kind}{view.itemsize}", "channels": channels}
+    channels = columns if 0 < columns <= min(max(shape[0], 64), (1 << 16) // parts) else 1
+    order = ">" * view.format.startswith((">", "!"))
+    return {"dtype": f"{order}{kind}{view.itemsize // parts}", "channels": channels * parts}
 
 
 def _attachments(*paths: AnyPath | None) -> Attachments:

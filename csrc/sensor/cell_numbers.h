@@ -51,7 +51,8 @@ static void find_marks(Cell cell, const uint8_t *first, Style *style) {
   while (at < end && is_digit(*at)) at++;
   uint8_t mark = at < end ? *at : 0;
   uint64_t digits = 0;
-  const uint8_t *after = mark && strchr(",.' ", mark) ? read_groups(first, at, end, mark, &digits) : at;
+  const uint8_t *after =
+      mark && strchr(",.' \xA0\xC2\xE2", mark) ? read_groups(first, at, end, mark, &digits) : at;
   if (after && after > at &&
       (mark == style->group || after > at + 4 || !strchr(",.", mark) ||
        (end - after > 1 && *after == ',' + '.' - mark))) {

@@ -50,12 +50,22 @@ OUTLINE bool too_many_digits(const uint8_t *at, const uint8_t *end) {
   return count > MOST_DIGITS;
 }
 
+// A no-break space in UTF-8 goes by its first byte. The text has room for three bytes.
+INLINE int spell_group(uint8_t mark, uint8_t *text) {
+  text[0] = mark, text[1] = mark == 0xC2 ? 0xA0 : 0x80, text[2] = 0xAF;
+  return mark == 0xC2 ? 2 : mark == 0xE2 ? 3 : 1;
+}
+
 // Reads on from the first digits, which end at `at`. Returns NULL if they are too many for a group.
 OUTLINE const uint8_t *read_groups(const uint8_t *first, const uint8_t *at, const uint8_t *end, uint8_t mark,
                                    uint64_t *digits) {
   if (at - first > 3 || at == first || (at - first > 1 && *first == '0')) return NULL;
+  uint8_t text[3];
+  int size = spell_group(mark, text);
   for (uint64_t more = *digits;
-       *first != '0' && at < end && *at == mark && read_digits(at + 1, end, &more) == at + 4; at += 4)
+       *first != '0' && end - at >= size + 3 && *at == mark && (size == 1 || !memcmp(at, text, size)) &&
+       read_digits(at + size, end, &more) == at + size + 3;
+       at += size + 3)
     *digits = more;
   return at;
 }
@@ -169,8 +179,11 @@ OUTLINE uint8_t *write_any_decimal(uint8_t *out, Style style, Number number) {
   uint8_t *first = out;
   out = write_digits(write_digits(out, whole, width), 0, zeros);
   for (uint8_t *group = out - 3; style.group && group > first; group -= 3) {
-    memmove(group + 1, group, out++ - group);
-    *group = style.group;
+    uint8_t text[3];
+    int size = spell_group(style.group, text);
+    memmove(group + size, group, out - group);
+    memcpy(group, text, size);
+    out += size;
   }
   out = write_fraction(out, style, fraction, places);
   if (!style.exponent_width) return out;

@@ -14,7 +14,8 @@ _LONGEST_NUMBER = 64
 _LONGEST_UNIT = 16
 """In a first message, a label up to this long is taken for a name or unit that will come back."""
 _DIGIT = re.compile(r"\d")
-_GROUPED = r"\d{1,3}(?:(?:[,' ]\d{3})+\.|(?:[.' ]\d{3})+,)\d+"
+_GAP = "' \xa0\u202f\udca0"
+_GROUPED = rf"\d{{1,3}}(?:(?:[,{_GAP}]\d{{3}})+\.|(?:[.{_GAP}]\d{{3}})+,)\d+"
 _DECIMAL = rf"[-+]?(?:{_GROUPED}|\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?(?: ?[^\d\s]{{1,4}})?"
 _DAY_AND_MONTH = r"(?:\d{1,4}[-/ ])?(?:[A-Za-z]{3}[-/ ] ?){0,2}(?:\d\d?, )?"
 _DATE = _DAY_AND_MONTH + r"\d[-\d/.:T ]{4,30}(?:Z|[-+][\d:]+| ?[A-Z]{2,4})?"
@@ -54,6 +55,10 @@ def _is_number(cell: str) -> bool:
 
 def _count_numbers(cells: list[str]) -> int:
     return sum(map(_is_number, cells))
+
+
+def _count_words(cells: list[str]) -> int:
+    return len({cell for cell in cells if cell and not _is_number(cell)})
 
 
 def _last_lines(lines: list[str]) -> list[str]:
@@ -123,11 +128,17 @@ def _share_of_numbers(rows: list[list[str]]) -> float:
     return numbers / max(numbers + spelled, 1)
 
 
+def _records(lines: list[str], separator: str) -> list[str]:
+    """The lines, joined where a quoted cell goes on for a few more."""
+    quoted = rf'(?<![^{re.escape(separator)}\n])"(?:[^"\n]|"")*+(?:\n(?:[^"\n]|"")*+){{0,4}}"'
+    return re.findall(rf"((?:{quoted}|.)*+)\n", "\n".join(lines) + "\n")
+
+
 def _header(lines: list[str], separator: str, row: list[str]) -> tuple[list[str], int]:
     """The titles of the columns, and the size of all that is ahead of the first line like `row`."""
     titles: list[str] = []
     size, usual = 0, _count_numbers(row[:64])
-    for line in lines[:200]:
+    for line in _records(lines[:200], separator):
         cells = _split(line, separator)
         is_wide = len(cells) >= len(row) - 1 and any(cells[len(cells) // 2 :]) and any(map(str.isalnum, line))
         has_title = (
@@ -138,7 +149,7 @@ def _header(lines: list[str], separator: str, row: list[str]) -> tuple[list[str]
         )
         if is_wide and 2 * _count_numbers(cells[:64]) >= (1 if titles else usual) and not has_title:
             break
-        if is_wide and (not titles or len(cells) > len(titles)):
+        if is_wide and (not titles or _count_words(cells) > _count_words(titles)):
             titles = cells
         size += len(line.encode(errors="surrogateescape")) + 1
     else:

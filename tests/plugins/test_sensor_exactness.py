@@ -40,7 +40,10 @@ dates = st.from_regex(
     fullmatch=True,
 )
 formats = st.sampled_from(["%r", "%.3f", "%g", "%.17g", "%.18e", "%+08.2f", "%.2E"])
-grouped = st.from_regex(rb"-?[0-9]{1,4}([,.' ][0-9]{3}){0,7}([.,][0-9]{1,3})?(e1)?", fullmatch=True)
+grouped = st.from_regex(
+    rb"-?[0-9]{1,4}(([,.' \xa0\xc2]|\xc2\xa0|\xe2\x80\xaf)[0-9]{3}){0,7}([.,][0-9]{1,3})?(e1)?",
+    fullmatch=True,
+)
 named = st.from_regex(
     rb"([0-3]?[0-9][ -])?(Feb|March|Dec)[ -] ?[0-9]{1,4}(, 2031)?( 10:[0-6]0)?", fullmatch=True
 )

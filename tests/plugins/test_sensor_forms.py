@@ -65,6 +65,12 @@ VARIANTS = {
     "thousands by points": lambda: samples.table(
         ROWS, ";", cell=lambda cell: grouped(cell).translate({44: 46, 46: 44})
     ),
+    "thousands by no-break spaces": lambda: samples.table(
+        ROWS, ";", cell=lambda cell: grouped(cell).translate({44: 0xA0, 46: 44})
+    ),
+    "thousands by narrow spaces": lambda: samples.table(
+        ROWS, cell=lambda cell: grouped(cell).replace(",", "\u202f")
+    ),
     "units": lambda: samples.table(ROWS, cell=lambda cell: cell + " °C" * ("." in cell)),
     "tabs": lambda: samples.table(ROWS, "\t"),
     "bars": lambda: samples.table(ROWS, "|"),
@@ -172,14 +178,14 @@ def test_the_kinds_of_wav_header_are_read():
     floats = struct.pack("<HHIIHHHHIH14x", 0xFFFE, 3, 8000, 96000, 12, 32, 22, 32, 7, 3)
     shorts, data = (1, 2, 8000, 32000, 4, 16), bytes(24)
     extensible = riff(b"RIFF", "<", (b"JUNK", 3, bytes(4)), (b"fmt ", 0, floats), (b"data", 0, data))
-    assert samples_in(extensible) == ("f4", 3, 80, 104)
+    assert samples_in(extensible) == ("f4", 3, 80, 104, 1)
     big = riff(b"RIFX", ">", (b"fmt ", 0, struct.pack(">HHIIHH", *shorts)), (b"data", 0, data))
-    assert samples_in(big) == (">i2", 2, 44, 68)
+    assert samples_in(big) == (">i2", 2, 44, 68, 1)
     sizes = b"ds64", 0, struct.pack("<QQQI", 0, 1 << 33, 0, 0)
     long = riff(
         b"RF64", "<", sizes, (b"fmt ", 0, struct.pack("<HHIIHH", *shorts)), (b"data", 2**32 - 1, data)
     )
-    assert samples_in(long) == ("i2", 2, 80, 80 + (1 << 33))
+    assert samples_in(long) == ("i2", 2, 80, 80 + (1 << 33), 1)
     assert [size for size in range(80) if samples_in(extensible[:size])] == []
 
 
@@ -250,6 +256,27 @@ def test_a_header_is_found_under_notes_and_above_units_and_gaps(date):
     channels = {each.name: each for each in read_channels(above + header + below + b"".join(rest))}
     assert set(channels) == set(samples.TITLES)
     assert channels["time"].values[0] == samples.START.replace(tzinfo=datetime.UTC).timestamp()
+
+
+def test_titles_come_from_the_fullest_header_row_and_cells_may_span_lines():
+    rows = "".join(f'{row},"two\nlines",{row % 7}.5,{row % 3}\n' for row in range(4))
+    rows += "".join(f"{row},one,{row % 7}.5,{row % 3}\n" for row in range(4, 50))
+    channels = read_channels(f'Details,,Values,\nn,note,temp,"flow\n(l/s)"\n{rows}'.encode())
+    assert [each.name for each in channels] == ["n", "temp", "flow (l/s)"]
+    assert channels[1].values.tolist() == [row % 7 + 0.5 for row in range(50)]
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("turned", [False, True])
+def test_an_npy_has_the_same_channels_in_every_layout(order, turned):
+    signals = samples.walk(200, 3)
+    file = samples.npy(np.array(signals.T if turned else signals, order=order))
+    assert [each.values.tolist() for each in read_channels(file)] == signals.T.tolist()
+
+
+def test_a_complex_array_costs_what_its_parts_do():
+    parts = samples.walk(2000, 2, 9).round()
+    assert size(parts.view(complex)) == size(parts)
 
 
 @pytest.mark.parametrize(("level", "reports"), [("fast", False), ("default", True), ("max", True)])
