@@ -163,7 +163,7 @@ def jetstream(folder: Path, faults: int, seed: int) -> str:
             daemon.wait_event("partition taken", 2)
             own = {subject: payloads for subject, payloads in wanted.items() if int(subject[6]) % 3 == number}
             size = sum(len(payload) + 1 for payloads in own.values() for payload in payloads)
-            wait_for(lambda daemon=daemon, size=size: durable_bytes(daemon) >= size, "the last messages", 300)
+            wait_for(lambda daemon=daemon, size=size: durable_bytes(daemon) >= size, "the last messages")
             daemon.stop()
             require(stored_messages(daemon) == own, "messages are missing, doubled or out of order")
     return f"{faults} kills, the last with a new store: each of {len(sent):,} messages once, and in order"

@@ -10,6 +10,7 @@ import fleet_bench
 from daemon_probes import ZSTD
 from fleet_bench import jetstream_config, publish, stored_messages
 from harness import Disk, free_port, nats_server, wait_for
+from streamd.daemon.backup import back_up
 from streamd.store.reader import Store
 
 QUICK = 'takeover_after = "1s"\n'
@@ -103,6 +104,31 @@ def test_a_standby_passes_over_what_a_dead_daemon_had_stored_but_not_acked(serve
     holds(standby, *([b"two"] if is_in_reach else [b"one", b"two"]))
     warned = [event["count"] for event in standby.events("messages may be stored twice")]
     assert warned == ([] if is_in_reach else [1])
+
+
+def test_a_store_from_a_backup_reads_again_what_it_had_acked_since(serve, port, tmp_path):
+    daemon = serve(jetstream_config(port, [0]) + ZSTD)
+    publish(port, [("plant.0.a", b"one")])
+    holds(daemon, b"one")
+    back_up(daemon.store, tmp_path / "backup")
+    publish(port, [("plant.0.a", b"two")])
+    holds(daemon, b"one", b"two")
+    daemon.stop()
+    shutil.rmtree(daemon.store)
+    (tmp_path / "backup").rename(daemon.store)
+    holds(daemon.start(), b"one", b"two")
+
+
+def test_a_partition_that_moves_away_and_back_is_stored_once(serve, port, tmp_path):
+    wanted = {"here": [], "there": []}
+    for number, folder in enumerate(["here", "there", "here"]):
+        if number == 2:  # as on another machine
+            shutil.rmtree(tmp_path / "there")
+        daemon = serve(jetstream_config(port, [0], QUICK) + ZSTD, folder=folder)
+        wanted[folder].append(payload := b"%d" % number)
+        publish(port, [("plant.0.a", payload)])
+        holds(daemon, *wanted[folder])
+        daemon.stop()
 
 
 def test_a_last_delivery_that_is_lost_is_read_again_before_the_server_repeats_it(serve, port):

@@ -68,36 +68,43 @@ class Partition:
         self._pulled = anyio.Event()
 
     async def succeed(self, holder: Claim) -> None:
-        """Only the last holder's journal can tell whether it had stored what it has not acked."""
+        """Moves the cursor past what another store has. Only its journal knows of what it has not acked."""
         if self._config.replay:
             return
-        store = Path(os.fsdecode(holder.path))
+        durable, store, place = await self._durable(), Path(os.fsdecode(holder.path)), None
+        assert durable.ack_floor and durable.delivered
+        acked = durable.ack_floor.stream_seq
         try:
             place = await anyio.to_thread.run_sync(foreign_cursor, store, holder.store, self.name)
         except (OSError, ValueError, StreamdError) as error:
-            durable = await self._durable()
-            assert durable.ack_floor and durable.delivered
             if durable.num_ack_pending:
                 log.warning(
                     "messages may be stored twice",
                     subjects=self._subjects,
                     count=durable.num_ack_pending,
-                    sequences=[durable.ack_floor.stream_seq + 1, durable.delivered.stream_seq],
+                    sequences=[acked + 1, durable.delivered.stream_seq],
                     cause=f"the last holder's store cannot be read here: {error}",
                 )
-        else:
-            if place:
-                await self._journal.save_cursor(Cursor(self.name, place))
+        sequence, time = self._saved_place() or (0, 0)
+        place = place or msgspec.msgpack.encode((max(sequence, acked), time))
+        await self._journal.save_cursor(Cursor(self.name, place))
+
+    def _saved_place(self) -> tuple[int, int] | None:
+        cursor = self._journal.cursor(self.name)
+        return msgspec.msgpack.decode(cursor, type=tuple[int, int]) if cursor else None
+
+    def _cursor(self) -> Cursor:
+        return Cursor(self.name, msgspec.msgpack.encode((self._sequence, self._time)))
 
     async def run(self) -> None:
         """Returns once the source stops, with all that was stored acked."""
         await self._journal.settle()
-        if cursor := self._journal.cursor(self.name):
-            self._sequence, self._time = msgspec.msgpack.decode(cursor)
         durable = await self._durable()
         assert durable.ack_floor and durable.delivered
-        done = durable.ack_floor.stream_seq
-        done = min(done, self._sequence) if self._config.replay else done
+        acked = durable.ack_floor.stream_seq
+        self._sequence, self._time = self._saved_place() or (0 if self._config.replay else acked, 0)
+        self._journal.note_cursor(self._cursor())
+        done = min(acked, self._sequence)  # a store from a backup is behind its own acks
         log.info("partition taken", subjects=self._subjects, consumer=self.name, after_sequence=done)
         if done < durable.delivered.stream_seq:
             again = await self._jetstream.add_consumer(
@@ -149,8 +156,7 @@ class Partition:
                 if self._inbox.is_full or not (self._left and self._inbox):
                     break
             if highest[0]:
-                place = msgspec.msgpack.encode((self._sequence, self._time))
-                await self._inbox.store(Cursor(self.name, place))
+                await self._inbox.store(self._cursor())
                 await self._client.request(highest[1], b"", _ANSWER_SECONDS)
             is_exhausted = not (messages or self._is_stopping) and await self._is_exhausted(consumer.name)
             # The message with the number `until` may be gone, or another partition's.
