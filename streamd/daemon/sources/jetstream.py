@@ -103,8 +103,10 @@ class JetStreamSource(Source):
                         partitions.start_soon(self._serve, client, bucket, subjects)
                 watching.cancel_scope.cancel()
         finally:
+            cause = self._cause  # closing reports errors of its own
             with anyio.move_on_after(2, shield=True), contextlib.suppress(NatsError, OSError):
                 await client.close()
+            self._cause = cause
 
     async def _connect(self, client: Client, **callbacks: Any) -> None:
         try:
