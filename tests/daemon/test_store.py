@@ -9,6 +9,7 @@ import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
+from daemon_probes import ZSTD
 from harness import STREAMD, wait_for
 from streamd.archive.marks import Arrivals, FileCursor
 from streamd.archive.writer import Writer
@@ -65,7 +66,7 @@ def test_follow_goes_through_the_journal_archives_and_restarts(serve, tmp_path):
 
 
 def test_reading_while_the_packer_moves_bytes_misses_none(serve):
-    daemon, expected = serve(HTTP + '[packer]\nflush_after = "1ms"\nclose_size = 400'), b""
+    daemon, expected = serve(HTTP + '[packer]\nflush_after = "1ms"\nclose_size = 400\n' + ZSTD), b""
     for number in range(300):
         daemon.post("a", line := b"line %d\n" % number)
         expected += line
