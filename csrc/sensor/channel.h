@@ -1,7 +1,7 @@
 // Codes one channel's values in one block: its plan, the changes of its grid index, and then the details.
 #pragma once
 
-#include "details.h"
+#include "distinct.h"
 #include "palette.h"
 #include "quick.h"
 #include "signal_frames.h"
@@ -248,8 +248,8 @@ OUTLINE uint32_t code_channel(Coding *coding, Channels *channels, Channel *chann
   if (!batch->numbers) return 0;
   require(channel->grid.float_size || !coding->float_size);
   if (!code_decision(coding, &channel->is_pure, plan->pure))
-    return code_details(coding, channel->grid, &channel->details, batch->id, batch->indices, batch->numbers,
-                        batch->count);
+    return code_distinct_details(coding, channel->grid, &channel->details, batch->id, batch->indices,
+                                 batch->numbers, batch->count);
   if (coding->decoding)
     numbers_from_points(&channel->grid, coding->float_size, batch->indices, batch->numbers, batch->count);
   return 0;

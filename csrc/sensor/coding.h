@@ -24,7 +24,7 @@ typedef struct {
   PlainBits plain;
   NodeTable nodes;
   NumberTrust trust[TOPICS];
-  Flag has_palette;
+  Flag has_palette, has_distinct;
   Buffer trial;  // for what an encoder codes only to learn its size. It lasts for one call.
 } Coding;
 
