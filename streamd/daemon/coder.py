@@ -68,6 +68,9 @@ class Coder:
         self._exact: set[str] = set()
         self.evicted: list[Stream] = []
 
+    def reconfigure(self, config: Config) -> None:
+        self.config, self._exact = config, set()
+
     def has_model(self, stream: Stream) -> bool:
         return stream in self._models
 
@@ -189,8 +192,20 @@ class Coder:
         if name != FALLBACK:
             self._faults.attempt(stream.name, name)
         with blaming_codec():
+            if model is None and asked.options and not self._suits(stream, asked, head):
+                return self._choose(stream, head)
             model = self._current = model or self._fitting_model(stream, name, asked, head)
         return Choice(model.codec, model.options, self._pace.turn_size(name, model.used.level))
+
+    def _suits(self, stream: Stream, asked: Settings, head: bytes) -> bool:
+        """A codec that refuses a stream's content under the route's options is not at fault."""
+        try:
+            asked.resolve(head)
+        except StreamdError as error:
+            log.warning("route not applied", stream=stream.name, cause=str(error), fallback=FALLBACK)
+            self._exact.add(stream.name)
+            return False
+        return True
 
     def _fitting_model(self, stream: Stream, name: str, asked: Settings, head: bytes) -> _Model:
         """At the level asked for, or the first below it that fits the memory budget."""

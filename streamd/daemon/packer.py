@@ -89,7 +89,8 @@ class Packer:
                 self.notify(stream)
 
     def reconfigure(self, config: Config) -> None:
-        self._config = self._coder.config = config
+        self._config = config
+        self._coder.reconfigure(config)
         self._routes.reconfigure(config)
         self._schedule_all()
 

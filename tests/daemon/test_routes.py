@@ -144,3 +144,19 @@ def test_reads_are_coded_against_the_stores_copy_of_a_genome(serve, tmp_path):
     daemon.stop()
     alone, given = (path.stat().st_size for path in daemon.archives())
     assert (daemon.read("given"), given < alone - 4000) == (content, True)
+
+
+def test_content_that_a_routes_options_do_not_suit_is_no_fault_of_the_codec(serve):
+    daemon = serve(EAGER + '[[route]]\nmatch = "*"\ncodec = "sensor"\noptions = {error = 0.05}')
+    content = random.Random(0).randbytes(2000)
+    for count in (1, 2, 3):
+        daemon.post("a", content)
+        archived(daemon, count * len(content))
+    assert "dtype" in daemon.wait_event("route not applied")["cause"]
+    assert (daemon.read("a"), daemon.events("codec fault")) == (content * 3, [])
+    daemon.configure(EAGER + '[[route]]\nmatch = "*"\ncodec = "sensor"\noptions = {dtype = "int16"}')
+    daemon.reload()
+    daemon.wait_event("reloaded")
+    daemon.post("a", content)
+    daemon.stop()
+    assert headers(daemon)[-1].codec == "sensor"
