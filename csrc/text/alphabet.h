@@ -7,7 +7,15 @@
 
 #include "common/base.h"
 
-enum { TREE_ASCII, TREE_PLAIN, TREES, NODES = TREES * 256, STEP_PLACES = 16, TREE_GROUPS = 16 };
+enum {
+  TREE_ASCII,
+  TREE_PLAIN,
+  TREES,
+  NODES = TREES * 256,
+  STEP_LEVELS = 4,
+  STEP_PLACES = 1 << STEP_LEVELS,
+  TREE_GROUPS = 16
+};
 
 // A node is named by the first rank on its right side, so a byte's bit there is `rank >= node`.
 typedef struct {

@@ -3,7 +3,10 @@
 #pragma once
 
 #include "common/vector.h"
-#include "history.h"
+#include "shape.h"
+
+// Keeps a loop from becoming gathers and inserts, which are slower than going through memory.
+#define KEEP_SCALAR() __asm__("")
 
 // State 0 has seen nothing, and later states have mostly seen more.
 typedef struct {
@@ -52,20 +55,30 @@ INLINE Bucket *bucket_of(const SlotTable *table, uint32_t hash) {
   return table_entry(&table->buckets, hash, sizeof(Bucket));
 }
 
-// A new context takes the slot that has seen least. No branch depends on the bucket, which may be far away.
-INLINE uint8_t *find_slot(SlotTable *table, uint32_t hash) {
-  Bucket *bucket = bucket_of(table, hash);
-  uint32_t best = UINT32_MAX;
-  FOR_EACH (way, WAYS) {
-    uint32_t worth = ((bucket->slots[way][1] + 1) << 2 & -(bucket->hashes[way] != hash)) | way;
-    best = MIN(best, worth);
+// A new context takes the slot that has seen least. No branch depends on a bucket, which may be far away, and
+// all are read before any is written, so that no read waits for another.
+INLINE void find_slots(SlotTable *table, const uint32_t *hashes, uint8_t **slots, int count) {
+  const Table buckets = table->buckets;
+  uint32_t choices[MOST_CONTEXTS], used = 0;
+  FOR_EACH (i, count) {
+    const Bucket *bucket = table_entry(&buckets, hashes[i], sizeof(Bucket));
+    uint32_t best = UINT32_MAX;
+    FOR_EACH (way, WAYS) {
+      uint32_t worth = ((bucket->slots[way][1] + 1) << 2 & -(bucket->hashes[way] != hashes[i])) | way;
+      best = MIN(best, worth);
+    }
+    choices[i] = best;
+    KEEP_SCALAR();
   }
-  uint8_t *slot = bucket->slots[best & 3];
-  uint64_t kept = -(uint64_t)(best < 4), states[2] = {load64(slot) & kept, load64(slot + 8) & kept};
-  memcpy(slot, states, sizeof states);
-  bucket->hashes[best & 3] = hash;
-  table->used += best >= 4;
-  return slot;
+  FOR_EACH (i, count) {
+    Bucket *bucket = table_entry(&buckets, hashes[i], sizeof(Bucket));
+    uint8_t *slot = slots[i] = bucket->slots[choices[i] & 3];
+    uint64_t kept = -(uint64_t)(choices[i] < 4), states[2] = {load64(slot) & kept, load64(slot + 8) & kept};
+    memcpy(slot, states, sizeof states);
+    bucket->hashes[choices[i] & 3] = hashes[i];
+    used += choices[i] >= 4;
+  }
+  table->used += used;
 }
 
 // Doubles the table when it is filling up. Of a slot's two copies, it frees the one that no hash leads to.

@@ -12,7 +12,7 @@ enum { PLACES = 1 << 14, LONG_REPEAT = 1024 };
 // A state means other things early in a word, late in it and in a number, and in a byte's later steps.
 enum { STAGES = 5, SITUATIONS = 2 * STAGES };
 
-// What picks the weights of each neuron, and how many sets it has.
+// What picks a set from each of the mixer's banks, and how many sets it has.
 enum {
   BY_ORDER,
   BY_MATCH,
@@ -27,7 +27,7 @@ enum {
   BY_KINDS,
   BY_SEEN
 };
-static const int SET_COUNTS[MOST_NEURONS] = {
+static const int SET_COUNTS[MOST_BANKS] = {
     [BY_ORDER] = SITUATIONS * 8,
     [BY_MATCH] = 9 * 12,
     [BY_NODE] = NODES,
@@ -42,16 +42,26 @@ static const int SET_COUNTS[MOST_NEURONS] = {
     [BY_SEEN] = 256,
 };
 
+// A decision that the mixer and the network have yet to learn from.
+typedef struct {
+  Mixing mixing;
+  float error, network;
+  int node;
+  bool bit;
+} Decision;
+
 typedef struct {
   Counts counts;
-  int32_t sure;  // a flag that leans more than this is trusted alone
-  bool has_network;
+  int32_t sure;       // a flag that leans more than this is trusted alone
+  float small_error;  // nothing learns from less
   States states;
   Shape shape;
   Guesses guesses;
   SlotTable table;
   Mixer mixer;
   Lstm lstm;
+  Decision unlearned[STEP_LEVELS];
+  int unlearned_count;
   Flag repeats, hits[256][8][4];
   Maps maps[SITUATIONS];
   Records records[PLACES];
@@ -59,18 +69,18 @@ typedef struct {
 
 static void ensemble_carry(Ensemble *ensemble, Weights *weights) {
   Counts counts = ensemble->counts;
-  uint32_t shape =
-      counts.guesses << 16 | counts.contexts << 8 | ensemble->mixer.neurons << 1 | ensemble->has_network;
+  uint32_t shape = counts.guesses << 16 | counts.contexts << 8 | counts.banks << 1 | (counts.blocks > 0);
   if (!weights_begin(weights, 'M' << 24 | shape)) return;
   mixer_carry(&ensemble->mixer, weights, SET_COUNTS);
   FOR_EACH (i, SITUATIONS) maps_carry(&ensemble->maps[i], weights, counts);
 }
 
 static void ensemble_init(Ensemble *ensemble, Pool *pool, const TextOptions *options, Weights *weights) {
-  Counts counts = ensemble->counts = (Counts){options->contexts, options->guesses};
+  Counts counts = ensemble->counts =
+      (Counts){options->contexts, options->guesses, options->mixers, options->units / LANES};
   size_t table_size = (size_t)1 << options->table_bits;
-  ensemble->has_network = options->units;
   ensemble->sure = (1 << 29) - (1 << 30 >> options->sure_bits);
+  ensemble->small_error = 0.25f / (1 << MIN(options->sure_bits, 8));
   ensemble->table.buckets = table_new(pool, table_size);
   states_init(&ensemble->states);
   shape_init(&ensemble->shape);
@@ -89,20 +99,15 @@ INLINE void locate_slots(const SlotTable *table, Counts counts, const Lanes *con
   FOR_EACH (i, counts.contexts) __builtin_prefetch(bucket_of(table, hashes->of[i]));
 }
 
-INLINE void select_for_byte(uint32_t *by, const Shape *shape) {
-  by[BY_PLACE] = hash_pair(shape->phrase << 12, MIN(shape->token_length, 3)) % SET_COUNTS[BY_PLACE];
-  by[BY_KINDS] = hash_pair(shape->kinds & 0xFFFF, 0) % SET_COUNTS[BY_KINDS];
-}
-
-INLINE void select_for_decision(uint32_t *by, const Ensemble *ensemble, const Experts *experts, uint8_t last,
-                                int situation, int node, int depth, float network) {
+INLINE void select_for_decision(uint32_t *by, const Ensemble *ensemble, Counts counts, const Experts *experts,
+                                uint8_t last, int situation, int node, int depth, float network) {
   const Shape *shape = &ensemble->shape;
   uint32_t longest = experts_vote(experts, GUESS_LONGEST), late = situation % 2;
   uint32_t length_grade = MIN(bit_length(ensemble->guesses.of[GUESS_LONGEST].length), 5);
   by[BY_ORDER] = situation * 8 + __builtin_popcount(experts->seen & 0x3F);
   by[BY_MATCH] = (longest * 3 + experts_vote(experts, GUESS_OUTLINE)) * 12 + length_grade * 2 + late;
   by[BY_NODE] = node;
-  if (ensemble->mixer.neurons <= BY_VOTES) return;
+  if (counts.banks <= BY_VOTES) return;
   by[BY_VOTES] = experts_vote(experts, GUESS_ORDER_4) * 27 + experts_vote(experts, GUESS_ORDER_16) * 9 +
                  experts_vote(experts, GUESS_PHRASE) * 3 + experts_vote(experts, GUESS_FIELD);
   by[BY_NETWORK] = MIN((int)(__builtin_fabsf(network) * 2), 23) * 2 + late;
@@ -111,12 +116,25 @@ INLINE void select_for_decision(uint32_t *by, const Ensemble *ensemble, const Ex
   by[BY_FIELD] =
       hash_pair(shape->field_index, MIN(shape->field_tokens, 7) << 16 | late << 20) % SET_COUNTS[BY_FIELD];
   by[BY_WORD] = hash_pair(shape->words[0], node) % SET_COUNTS[BY_WORD];
+  by[BY_KINDS] = hash_pair(shape->kinds & 0xFFFF, 0) % SET_COUNTS[BY_KINDS];
   by[BY_SEEN] = experts->seen >> 6 & 255;
 }
 
 // Two: for guesses that have followed this token, and for those that have strayed.
 INLINE Records *records_here(Ensemble *ensemble) {
   return &ensemble->records[(shape_place(&ensemble->shape) & -2) % PLACES];
+}
+
+// Learning waits for the end of a step. It then fills the time until the next slots arrive, and no prediction
+// has to wait for the weights that the one before it has changed.
+INLINE void learn_decisions(Ensemble *ensemble, Counts counts) {
+  FOR_EACH (i, ensemble->unlearned_count) {
+    const Decision *decision = &ensemble->unlearned[i];
+    mixer_update(&ensemble->mixer, &decision->mixing, counts.banks, 2 * expert_rows(counts), decision->error);
+    if (counts.blocks)
+      lstm_update(&ensemble->lstm, counts.blocks, decision->node, decision->network, decision->bit);
+  }
+  ensemble->unlearned_count = 0;
 }
 
 INLINE uint8_t code_with_experts(Ensemble *ensemble, Counts counts, Coder *coder, const History *history,
@@ -126,41 +144,51 @@ INLINE uint8_t code_with_experts(Ensemble *ensemble, Counts counts, Coder *coder
   Lanes contexts[MOST_CONTEXTS / LANES] = {0};
   ByExpert hashes;
   Experts experts;
-  Mixing mixing;
   int vectors = 2 * expert_rows(counts),
       stage = shape->numeric ? STAGES - 1 : MIN(bit_length(shape->token_length), STAGES - 2);
   slots_make_room(&ensemble->table);
   make_contexts(contexts, counts.contexts, history, shape, &ensemble->guesses);
-  locate_slots(&ensemble->table, counts, contexts, walk_node(&walk), &hashes);
-  select_for_byte(mixing.selectors, shape);
-  mixer_prefetch(&ensemble->mixer, &mixing, BY_PLACE, vectors);
+  uint32_t place = hash_pair(shape->phrase << 12, MIN(shape->token_length, 3)) % SET_COUNTS[BY_PLACE];
+  mixer_prefetch(&ensemble->mixer, BY_PLACE, place, vectors);
   experts_start(&experts, counts, ensemble->guesses.of, records_here(ensemble), walk.tree);
-  if (ensemble->has_network) lstm_advance(&ensemble->lstm, history, trees);  // while the slots arrive
 
-  for (int spot = 1, depth = 0; walk.node; depth++) {
-    int node = walk_node(&walk), situation = 2 * stage + (depth >= 4), here = spot;
-    FOR_EACH (i, spot == 1 ? counts.contexts : 0)
-      experts.slots[i] = find_slot(&ensemble->table, hashes.of[i]);
-    experts_predict(&experts, counts, &ensemble->maps[situation], walk.node, spot, mixing.inputs);
-    float network = ensemble->has_network ? lstm_predict(&ensemble->lstm, node) : 0;
-    Lanes *spare = &mixing.inputs[2 * context_rows(counts)];
-    spare[0].i[0] |= (LANE_INDEX.i[0] < SPARE_LANES) & (Ints)floats(network);
-    spare[1].i[0] |= (LANE_INDEX.i[0] == 0) & (Ints)floats(1.f);
-    select_for_decision(mixing.selectors, ensemble, &experts, history->recent, situation, node, depth,
-                        network);
-    mixing.final_selector = node;
+  for (int depth = 0; walk.node;) {
+    int situation = 2 * stage + (depth > 0), spot = 1;
+    Maps *maps = &ensemble->maps[situation];
+    locate_slots(&ensemble->table, counts, contexts, walk_node(&walk), &hashes);
+    experts_begin_step(&experts, counts, maps);
+    learn_decisions(ensemble, counts);
+    if (counts.blocks && !depth) lstm_advance(&ensemble->lstm, history, trees);
+    find_slots(&ensemble->table, hashes.of, experts.slots, counts.contexts);
+    for (; spot < STEP_PLACES && walk.node; depth++) {
+      int node = walk_node(&walk);
+      // Before the last decision of a step, send for the slots of both steps that may follow.
+      FOR_EACH (side, spot >= STEP_PLACES / 2 ? 2 : 0) {
+        int next = walk.tree->child[walk.node][side];
+        if (next) locate_slots(&ensemble->table, counts, contexts, walk.first_node + next, &hashes);
+      }
+      Decision *decision = &ensemble->unlearned[ensemble->unlearned_count];
+      Mixing *mixing = &decision->mixing;
+      float network = decision->network =
+          counts.blocks ? lstm_predict(&ensemble->lstm, counts.blocks, node) : 0;
+      experts_predict(&experts, counts, maps, walk.node, spot, mixing->inputs);
+      Lanes *spare = &mixing->inputs[2 * context_rows(counts)];
+      spare[0].i[0] |= (LANE_INDEX.i[0] < SPARE_LANES) & (Ints)floats(network);
+      spare[1].i[0] |= (LANE_INDEX.i[0] == 0) & (Ints)floats(1.f);
+      select_for_decision(mixing->selectors, ensemble, counts, &experts, history->recent, situation, node,
+                          depth, network);
+      mixing->selectors[BY_PLACE] = place;
+      decision->node = node;
 
-    bool bit =
-        code_with_float(coder, mixer_predict(&ensemble->mixer, &mixing, vectors), walk_bit(&walk, byte));
-    walk_down(&walk, bit);
-    spot = 2 * spot + bit;
-    if (spot >= STEP_PLACES && walk.node) {
-      spot = 1;
-      locate_slots(&ensemble->table, counts, contexts, walk_node(&walk), &hashes);
+      float chance = mixer_predict(&ensemble->mixer, mixing, counts.banks, vectors);
+      bool bit = decision->bit = code_with_float(coder, chance, walk_bit(&walk, byte));
+      decision->error = bit - chance;
+      ensemble->unlearned_count += __builtin_fabsf(decision->error) > ensemble->small_error;
+      experts_update(&experts, counts, maps, &ensemble->states, spot, bit);
+      walk_down(&walk, bit);
+      spot = 2 * spot + bit;
     }
-    mixer_update(&ensemble->mixer, &mixing, vectors, bit);
-    if (ensemble->has_network) lstm_update(&ensemble->lstm, node, network, bit);
-    experts_update(&experts, counts, &ensemble->maps[situation], &ensemble->states, here, bit);
+    experts_end_step(&experts, counts, maps);
   }
   return walk_byte(&walk);
 }
@@ -211,11 +239,12 @@ INLINE void ensemble_code_text(Ensemble *ensemble, Counts counts, Coder *coder, 
 
 OUTLINE void ensemble_code(Ensemble *ensemble, Coder *coder, History *history, const Tree *trees,
                            uint8_t *text, size_t size) {
-  const Counts counts = ensemble->counts, usual = {10, 5};  // those of `default` get a loop of their own
+  const Counts counts = ensemble->counts,
+               usual = {10, 5, 4, 4};  // those of `default` get a loop of their own
   if (counts.contexts < 1 || counts.contexts > MOST_CONTEXTS || counts.guesses < 1 ||
       counts.guesses > GUESSES)
     abort();
-  if (counts.contexts == usual.contexts && counts.guesses == usual.guesses) {
+  if (!memcmp(&counts, &usual, sizeof counts)) {
     ensemble_code_text(ensemble, usual, coder, history, trees, text, size);
   } else {
     ensemble_code_text(ensemble, counts, coder, history, trees, text, size);

@@ -15,18 +15,15 @@ enum { GUESS_ROWS = 2, MOST_EXPERT_ROWS = MOST_CONTEXTS / LANES + GUESS_ROWS };
 enum { SPARE_LANES = 2 };  // ahead of the guesses, for the network and the bias
 enum { CHANCE_BITS = 22, USES_BITS = 32 - CHANCE_BITS, MOST_USES = 255, STARTING_USES = 15 };
 
-// Keeps a loop from becoming gathers and inserts, which are slower than going through memory.
-#define KEEP_SCALAR() __asm__("")
-
 typedef struct {
-  int contexts, guesses;
+  int contexts, guesses, banks, blocks;  // the blocks are the network's
 } Counts;
 
 INLINE int context_rows(Counts counts) { return (counts.contexts + LANES - 1) / LANES; }
 INLINE int guess_rows(Counts counts) { return (SPARE_LANES + 2 * counts.guesses + LANES - 1) / LANES; }
 INLINE int expert_rows(Counts counts) { return context_rows(counts) + guess_rows(counts); }
 
-// By expert and state: a chance, above the count of its uses.
+// By expert and state: a chance, above the count of its uses. State 0 knows nothing, and its entry stays 0.
 typedef struct __attribute__((aligned(64))) {
   uint32_t of[MOST_EXPERT_ROWS * LANES][256];
 } Maps;
@@ -41,6 +38,7 @@ typedef union {
 // The experts at one byte.
 typedef struct {
   ByExpert states, entries;
+  Lanes on_path[GUESS_ROWS];    // masks of the guesses that have been right so far
   ByExpert ranks;               // of the guessed bytes
   Lanes says_zero[GUESS_ROWS];  // masks
   uint8_t *slots[MOST_CONTEXTS];
@@ -48,7 +46,7 @@ typedef struct {
 } Experts;
 
 static void maps_init(Maps *maps, const States *states, Counts counts) {
-  FOR_EACH (state, 256) {
+  for (int state = 1; state < 256; state++) {
     uint32_t zeros = states->counts[state][0], ones = states->counts[state][1];
     maps->of[0][state] = ((4 * ones + 1) << CHANCE_BITS) / (4 * (zeros + ones) + 2) << USES_BITS;
   }
@@ -70,6 +68,7 @@ static void maps_carry(Maps *maps, Weights *weights, Counts counts) {
       Quad chances = squash(quad_within(((Quad *)odds)[i], MOST_ODDS)) * (float)((1 << CHANCE_BITS) - 1);
       ((IntQuad *)entries)[i] = __builtin_convertvector(chances, IntQuad) << USES_BITS | STARTING_USES;
     }
+    maps->of[expert][0] = 0;
   }
 }
 
@@ -78,8 +77,9 @@ INLINE int first_guess_lane(Counts counts) { return context_rows(counts) * LANES
 // `placed` has the records of guesses that have followed this token, then of those that have strayed.
 INLINE void experts_start(Experts *experts, Counts counts, const Guess *guesses, const Records *placed,
                           const Tree *tree) {
-  FOR_EACH (row, expert_rows(counts))
-    experts->states.rows[row] = experts->entries.rows[row] = experts->ranks.rows[row] = (Lanes){0};
+  FOR_EACH (row, expert_rows(counts)) experts->entries.rows[row] = experts->ranks.rows[row] = (Lanes){0};
+  FOR_EACH (row, guess_rows(counts))
+    FOR_PARTS (p) experts->on_path[row].i[p] = ints(-1);
   FOR_EACH (i, counts.guesses) {
     const Guess *guess = &guesses[i];
     int lane = first_guess_lane(counts) + 2 * i;
@@ -90,24 +90,44 @@ INLINE void experts_start(Experts *experts, Counts counts, const Guess *guesses,
   }
 }
 
-// Fills two vectors of inputs for each row. `spot` is the place of `node` in the contexts' slots.
-INLINE void experts_predict(Experts *experts, Counts counts, const Maps *maps, int node, int spot,
-                            Lanes *inputs) {
-  FOR_EACH (i, counts.contexts) {
-    experts->entries.of[i] = maps->of[i][experts->states.of[i] = experts->slots[i][spot]];
-    KEEP_SCALAR();
-  }
+// A guess keeps its state for the whole byte, so its entry leaves the map only once a step.
+INLINE void experts_begin_step(Experts *experts, Counts counts, const Maps *maps) {
   for (int i = first_guess_lane(counts); i < first_guess_lane(counts) + 2 * counts.guesses; i++) {
     experts->entries.of[i] = maps->of[i][experts->states.of[i]];
     KEEP_SCALAR();
   }
+}
+
+INLINE void experts_end_step(const Experts *experts, Counts counts, Maps *maps) {
+  for (int i = first_guess_lane(counts); i < first_guess_lane(counts) + 2 * counts.guesses; i++) {
+    maps->of[i][experts->states.of[i]] = experts->entries.of[i];
+    KEEP_SCALAR();
+  }
+}
+
+INLINE uint32_t look_up_context(Experts *experts, Counts counts, const Maps *maps, int i, int spot) {
+  return i < counts.contexts ? maps->of[i][experts->states.of[i] = experts->slots[i][spot]] : 0;
+}
+
+// Fills two vectors of inputs for each row. `spot` is the place of `node` in the contexts' slots.
+INLINE void experts_predict(Experts *experts, Counts counts, const Maps *maps, int node, int spot,
+                            Lanes *inputs) {
+  FOR_EACH (row, context_rows(counts))
+    FOR_PARTS (p) {
+#define ENTRY(i, first) look_up_context(experts, counts, maps, first + i, spot)
+      experts->entries.rows[row].u[p] = (Words){EACH_ELEMENT(ENTRY, row * LANES + p * WIDTH)};
+#undef ENTRY
+    }
   experts->seen = experts->guessing = experts->guessing_one = 0;
   FOR_EACH (row, expert_rows(counts))
     FOR_PARTS (p) {
       int guess_row = row - context_rows(counts);
-      Ints live = experts->states.rows[row].i[p] != 0, flip = ints(0);
-      if (guess_row >= 0) flip = experts->says_zero[guess_row].i[p] = experts->ranks.rows[row].i[p] < node;
       Words entry = experts->entries.rows[row].u[p];
+      Ints live = entry != 0, flip = ints(0);
+      if (guess_row >= 0) {
+        live &= experts->on_path[guess_row].i[p];
+        flip = experts->says_zero[guess_row].i[p] = experts->ranks.rows[row].i[p] < node;
+      }
       Floats lean = entry_chance(entry) * (7.f / (1 << CHANCE_BITS)) - 3.5f;
       inputs[2 * row].i[p] = ((Ints)entry_odds(entry) ^ (flip & INT32_MIN)) & live;
       inputs[2 * row + 1].i[p] = ((Ints)lean ^ (flip & INT32_MIN)) & live;
@@ -125,16 +145,20 @@ INLINE uint32_t experts_vote(const Experts *experts, int guess) {
 
 INLINE void experts_update(Experts *experts, Counts counts, Maps *maps, const States *states, int spot,
                            bool bit) {
-  Lanes right[MOST_EXPERT_ROWS];
   FOR_EACH (row, expert_rows(counts))
     FOR_PARTS (p) {
       int guess_row = row - context_rows(counts);
       Words *entry = &experts->entries.rows[row].u[p];
       Ints uses = (Ints)*entry & ((1 << USES_BITS) - 1);
-      right[row].i[p] = guess_row < 0 ? ints(-bit) : ints(-bit) ^ experts->says_zero[guess_row].i[p];
-      Ints error = (right[row].i[p] & ((1 << CHANCE_BITS) - 1)) - (Ints)(*entry >> USES_BITS);
+      Ints live = *entry != 0, right = ints(-bit);
+      if (guess_row >= 0) {
+        right ^= experts->says_zero[guess_row].i[p];
+        live &= experts->on_path[guess_row].i[p];
+        experts->on_path[guess_row].i[p] &= right;
+      }
+      Ints error = (right & ((1 << CHANCE_BITS) - 1)) - (Ints)(*entry >> USES_BITS);
       Ints step = to_ints(to_floats(error) / (to_floats(uses) + 1.5f));
-      *entry += ((Words)step << USES_BITS) - (Words)(uses < MOST_USES);
+      *entry += (((Words)step << USES_BITS) - (Words)(uses < MOST_USES)) & (Words)live;
     }
   FOR_EACH (i, counts.contexts) {
     uint32_t state = experts->states.of[i];
@@ -142,10 +166,4 @@ INLINE void experts_update(Experts *experts, Counts counts, Maps *maps, const St
     experts->slots[i][spot] = states->next[bit][state];
     KEEP_SCALAR();
   }
-  for (int i = first_guess_lane(counts); i < first_guess_lane(counts) + 2 * counts.guesses; i++) {
-    maps->of[i][experts->states.of[i]] = experts->entries.of[i];
-    KEEP_SCALAR();
-  }
-  for (int row = context_rows(counts); row < expert_rows(counts); row++)
-    FOR_PARTS (p) experts->states.rows[row].i[p] &= right[row].i[p];
 }

@@ -38,9 +38,9 @@ static void code_with_network_alone(Model *model, Coder *coder, uint8_t *text, s
     lstm_advance(lstm, &model->history, model->trees);
     Walk walk = walk_start(model->trees, model->history.recent);
     while (walk.node) {
-      float odds = lstm_predict(lstm, walk_node(&walk));
+      float odds = lstm_predict(lstm, lstm->blocks, walk_node(&walk));
       bool bit = code_with_float(coder, squash((Quad){odds})[0], walk_bit(&walk, text[i]));
-      lstm_update(lstm, walk_node(&walk), odds, bit);
+      lstm_update(lstm, lstm->blocks, walk_node(&walk), odds, bit);
       walk_down(&walk, bit);
     }
     history_push(&model->history, walk_byte(&walk));

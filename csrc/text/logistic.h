@@ -33,12 +33,6 @@ INLINE Quad quad_total(Quad x) {
   return x + SHUFFLE_QUADS(x, x, 1, 0, 3, 2);
 }
 
-INLINE Quad quad_totals(const Quad x[4]) {
-  Quad ab = SHUFFLE_QUADS(x[0], x[1], 0, 1, 4, 5) + SHUFFLE_QUADS(x[0], x[1], 2, 3, 6, 7);
-  Quad cd = SHUFFLE_QUADS(x[2], x[3], 0, 1, 4, 5) + SHUFFLE_QUADS(x[2], x[3], 2, 3, 6, 7);
-  return SHUFFLE_QUADS(ab, cd, 0, 2, 4, 6) + SHUFFLE_QUADS(ab, cd, 1, 3, 5, 7);
-}
-
 INLINE Quad dot(const Lanes *a, const Lanes *b, int count) {
   Floats sums[PARTS];
   FOR_PARTS (p) sums[p] = a[0].f[p] * b[0].f[p];

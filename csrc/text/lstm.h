@@ -137,19 +137,18 @@ INLINE void lstm_activate(Lstm *lstm, Memory *memory, int row, Lanes *sums) {
     }
 }
 
-INLINE float lstm_odds(const Lstm *lstm, const Memory *memory, int node) {
-  return quad_within(quad_total(dot(lstm->output + node * lstm->blocks, memory->hidden, lstm->blocks)),
-                     MOST_ODDS)[0];
+INLINE float lstm_odds(const Lstm *lstm, const Memory *memory, int blocks, int node) {
+  return quad_within(quad_total(dot(lstm->output + node * blocks, memory->hidden, blocks)), MOST_ODDS)[0];
 }
 
 // The output layer learns at once. The error waits on the tape for the rest.
-INLINE void lstm_observe(Lstm *lstm, const Memory *memory, int row, int node, float odds, bool bit,
-                         float rate) {
+INLINE void lstm_observe(Lstm *lstm, const Memory *memory, int blocks, int row, int node, float odds,
+                         bool bit, float rate) {
   float error = bit - squash((Quad){0} + odds)[0];
   if (error * error < 1e-6f) return;
-  Lanes *weights = lstm->output + node * lstm->blocks;
-  Trace *traces = lstm->traces + row * lstm->blocks;
-  FOR_EACH (block, lstm->blocks)
+  Lanes *weights = lstm->output + node * blocks;
+  Trace *traces = lstm->traces + row * blocks;
+  FOR_EACH (block, blocks)
     FOR_PARTS (p) {
       traces[block].error.f[p] += weights[block].f[p] * error;
       weights[block].f[p] += memory->hidden[block].f[p] * (error * rate);
@@ -240,7 +239,8 @@ OUTLINE void lstm_replay(Lstm *lstm, const History *history, const Tree *trees, 
       while (walk.node) {
         bool bit = walk_bit(&walk, history_at(history, at));
         int node = walk_node(&walk);
-        lstm_observe(lstm, memory, first_row + lane, node, lstm_odds(lstm, memory, node), bit, 2 * rate);
+        float odds = lstm_odds(lstm, memory, lstm->blocks, node);
+        lstm_observe(lstm, memory, lstm->blocks, first_row + lane, node, odds, bit, 2 * rate);
         walk_down(&walk, bit);
       }
     }
@@ -272,8 +272,10 @@ OUTLINE void lstm_advance(Lstm *lstm, const History *history, const Tree *trees)
   lstm_activate(lstm, &lstm->memory, lstm->row, sums);
 }
 
-INLINE float lstm_predict(const Lstm *lstm, int node) { return lstm_odds(lstm, &lstm->memory, node); }
+INLINE float lstm_predict(const Lstm *lstm, int blocks, int node) {
+  return lstm_odds(lstm, &lstm->memory, blocks, node);
+}
 
-INLINE void lstm_update(Lstm *lstm, int node, float odds, bool bit) {
-  lstm_observe(lstm, &lstm->memory, lstm->row, node, odds, bit, 0.01f);
+INLINE void lstm_update(Lstm *lstm, int blocks, int node, float odds, bool bit) {
+  lstm_observe(lstm, &lstm->memory, blocks, lstm->row, node, odds, bit, 0.01f);
 }

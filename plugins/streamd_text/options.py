@@ -30,7 +30,7 @@ class TextOptions(Options, frozen=True):
 
     def __post_init__(self) -> None:
         if self.model == "quick" and self.units:
-            raise ValueError("the quick model has no network: `units` needs `model=mix` or `model=network`")
+            raise ValueError("`model=quick` has no network: set `units=0`, or `model=mix` to have one")
         if self.model == "network" and not self.units:
             raise ValueError("`model=network` needs `units` above 0")
 
@@ -43,13 +43,13 @@ _DEFAULT = TextOptions(
     contexts=10,
     guesses=5,
     mixers=4,
-    sure_bits=5,
+    sure_bits=4,
     units=64,
     taps=0,
-    every=8,
+    every=16,
     replay=0,
     rate=0.003,
-    weights="16827215",
+    weights="c4d98356",
 )
 PRESETS: dict[Level, TextOptions] = {
     "fast": replace(_DEFAULT, model="quick", table_bits=21, units=0, weights=""),
@@ -64,10 +64,10 @@ PRESETS: dict[Level, TextOptions] = {
         sure_bits=12,
         units=256,
         taps=256,
-        every=1,
+        every=4,
         replay=32,
         rate=0.0015,
-        weights="75f13d70",
+        weights="1eeab0f3",
     ),
 }
 
