@@ -11,11 +11,18 @@ from streamd_text.options import LONGEST_RECORD, PRESETS, TextOptions, memory_ne
 # Text has few control codes but those of layout, terminals and field separators. Noise has one in 15.
 _CONTROL = re.compile("[\x00\x02-\x06\x10-\x1a\ufffd]")
 _HEAD_SIZE = 8192
+# A byte order mark, or a run of ASCII.
+_WIDE_STARTS = {
+    "utf-32-le": rb"\xff\xfe\0\0",
+    "utf-32-be": rb"\0\0\xfe\xff",
+    "utf-16-le": rb"\xff\xfe|([\t\n\r -~]\0){16}",
+    "utf-16-be": rb"\xfe\xff|(\0[\t\n\r -~]){16}",
+}
 
 
-def _is_text(head: bytes, encoding: str) -> bool:
-    letters = head.decode(encoding, "replace")
-    return len(_CONTROL.findall(letters)) < len(letters) / 100
+def _encoding(head: bytes) -> str:
+    """Enough of it to tell control codes from parts of letters."""
+    return next((name for name, start in _WIDE_STARTS.items() if re.match(start, head)), "latin-1")
 
 
 class Text(Codec[TextOptions]):
@@ -37,9 +44,8 @@ class Text(Codec[TextOptions]):
         return memory_needed(options, size)
 
     def suitability(self, head: bytes) -> float:
-        head = head[:_HEAD_SIZE]
-        is_wide = head.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return 0.2 * _is_text(head, "utf-16" if is_wide else "latin-1")
+        letters = head[:_HEAD_SIZE].decode(_encoding(head), "replace")
+        return 0.2 * (len(_CONTROL.findall(letters)) < len(letters) / 100)
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         reach = min(limit, len(data))
@@ -48,7 +54,7 @@ class Text(Codec[TextOptions]):
     def tunable(self, options: TextOptions) -> dict[str, tuple[float, ...]]:
         if options.model == "quick":
             return {"table_bits": (19, 21, 23, 25)}
-        learning = {"every": (1, 2, 4, 8), "rate": (0.0007, 0.0015, 0.003, 0.006)}
+        learning = {"every": (1, 2, 4, 16), "rate": (0.0007, 0.0015, 0.003, 0.006)}
         if options.model == "network":
             return {"units": (32, 64, 128, 256), **learning}
         return {
@@ -57,7 +63,7 @@ class Text(Codec[TextOptions]):
             "contexts": (4, 6, 8, 10, 16, 24, 32, 48),
             "guesses": (1, 2, 4, 7, 15),
             "mixers": (4, 8, 12),
-            "sure_bits": (3, 5, 8, 12),
+            "sure_bits": (3, 4, 6, 8, 12),
         }
 
 

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 import streamd
 import text_samples as samples
+from streamd.primed import Coders, load_model
 from streamd.registry import codec_named
 from streamd.sdk import LEVELS, DamagedError, StreamdError
 from streamd.sdk.testing import check_codec
@@ -93,6 +94,21 @@ def test_every_kind_of_text_is_claimed_and_smaller_than_by_xz(kind, level, share
 
 
 @pytest.mark.parametrize(
+    ("start", "encoding"),
+    [
+        ("", "utf-16-le"),
+        ("", "utf-16-be"),
+        ("\ufeff", "utf-16-be"),
+        ("\ufeff", "utf-32-le"),
+        ("\ufeff", "utf-32-be"),
+    ],
+)
+def test_wide_text_is_chosen_by_its_content(start, encoding):
+    text = (start + samples.words(1000)).encode(encoding)
+    assert streamd.compress(text) == streamd.compress(text, codec="text")
+
+
+@pytest.mark.parametrize(
     "data",
     [
         b"",
@@ -144,6 +160,22 @@ def test_a_line_of_one_letter_longer_than_the_window(level):
     archive = streamd.compress(text, codec="text", level=level, options={"segment_size": 1 << 30})
     assert len(archive) < 1000
     assert streamd.decompress(archive) == text
+
+
+def test_a_segment_longer_than_the_window_still_finds_its_matches():
+    filler, noise = samples.log(300), random.Random(1).randbytes(1500)
+    chunks = [filler * (16_775_000 // len(filler)) + bytes(16_775_000 % len(filler)), *[noise] * 4]
+    for level in ("fast", "default"):
+        assert all(len(payload) < 200 for payload in payloads(chunks, level)[2:])
+
+
+def test_a_primed_model_shrinks_the_first_message(cli, tmp_path):
+    *earlier, message = samples.log_lines(400)
+    (tmp_path / "sample.log").write_bytes(b"".join(earlier))
+    cli("train", tmp_path / "sample.log", "-o", tmp_path / "model")
+    model, _ = load_model(tmp_path / "model")
+    primed = Coders(TEXT, PRESETS["default"], model).encoder().encode(message).payload
+    assert len(primed) < 0.25 * size(message)
 
 
 def test_a_very_long_line_is_cut_but_an_unfinished_one_waits():
