@@ -1,8 +1,12 @@
 """The text codec's figures that codecs_bench.py does not give. Sizes are of whole archives."""
 
 import argparse
+import functools
 import io
+import os
 import random
+import shutil
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +16,15 @@ import zstandard
 import streamd
 from streamd.sdk import LEVELS, Level
 
-SHAPES = {"mixed": {}, "without the network": {"units": 0}, "network alone": {"model": "network"}}
+SHAPES: dict[str, dict[str, object]] = {
+    "Mixed": {},
+    "Without the network": {"units": 0},
+    "Network alone": {"model": "network"},
+}
+RETRAINING: dict[str, dict[str, object]] = {
+    "Without retraining": {"replay": 0},
+    "Network alone, without retraining": {"model": "network", "replay": 0},
+}
 DEEPZIP = {0.0: 180_194, 0.1: 764_884}  # by the share of flipped symbols
 
 
@@ -31,11 +43,26 @@ def row(*cells: object) -> None:
     )
 
 
-def network(files: list[Path], level: Level) -> None:
-    table([f"Bytes at `{level}`", *SHAPES])
-    with ThreadPoolExecutor() as pool:
+def shapes(files: list[Path], level: Level, options: dict[str, dict[str, object]]) -> None:
+    table([f"Bytes at `{level}`", *options])
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         for path in files:
-            row(path.name, *pool.map(size, [path.read_bytes()] * 3, [level] * 3, SHAPES.values()))
+            row(path.name, *pool.map(functools.partial(size, path.read_bytes(), level), options.values()))
+
+
+def kanzi_size(path: Path) -> int | str:
+    if not shutil.which("kanzi"):
+        return "not installed"
+    command = ["kanzi", "-c", "-l", "9", "-b", "16m", "-j", "1", "-v", "0", "-i", str(path), "-o", "stdout"]
+    return len(subprocess.check_output(command))  # level 9 is TPAQX
+
+
+def levels(files: list[Path]) -> None:
+    table(["File", "Bytes", *(f"`{level}`" for level in LEVELS), "Kanzi TPAQX"])
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        sizes = {path: pool.map(functools.partial(size, path.read_bytes()), LEVELS) for path in files}
+        for path in files:
+            row(path.name, path.stat().st_size, *sizes[path], kanzi_size(path))
 
 
 def flushed_size(lines: list[bytes], level: Level) -> int:
@@ -100,15 +127,18 @@ def main() -> None:
     parser.add_argument(
         "parts",
         nargs="*",
-        help="of network, flushes, extremes, network-max and long-memory; the last two take minutes",
+        help="of network, flushes, extremes, levels, network-max and long-memory; the last 3 take minutes",
     )
     args = parser.parse_args()
     files = sorted(args.folder.iterdir())
     parts = {
-        "network": lambda: network(files, "default"),
+        "network": lambda: shapes(files, "default", SHAPES),
         "flushes": lambda: flushes([path for path in files if path.suffix == ".log"]),
         "extremes": extremes,
-        "network-max": lambda: network(files, "max"),
+        "levels": lambda: levels(files),
+        "network-max": lambda: shapes(
+            [path for path in files if path.stat().st_size < 1 << 20], "max", SHAPES | RETRAINING
+        ),
         "long-memory": long_memory,
     }
     if unknown := set(args.parts) - set(parts):
