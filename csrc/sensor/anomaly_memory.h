@@ -14,7 +14,8 @@ enum { MEMORY_TICK = 64, MEMORY_LIFETIME = 256 };  // in frames, and in ticks
 static const Lanes TRAIT_WEIGHTS = {.real = {1, 1, 0.8f, 0.7f, 0.45f, 0.55f}};
 static const float JITTER_IN_UNIT = 22, MOST_JITTERS = 200, MOST_OFFSETS = 3;  // see trait_weights
 static const float JITTER_ALLOWED = 0.9f, BEYOND_WEIGHT = 1.65f;               // see memory_match
-static const float LEAST_TOLERANCE = 0.01f, TOLERANCE_FADE = 0.04f;            // the fade is per tick
+static const float GLITCH_JITTERS = 1000;
+static const float LEAST_TOLERANCE = 0.01f, TOLERANCE_FADE = 0.04f;  // the fade is per tick
 
 // Starts zeroed.
 typedef struct {
@@ -104,10 +105,15 @@ INLINE void memory_store(FrameMemory *memory, int slot, const Lanes *frame) {
   FOR_EACH (trait, TRAITS) remembered(memory, trait)[slot] = frame->real[trait];
 }
 
+// A lone glitch, such as a reading of 65535, must not become part of the known range.
 INLINE void memory_widen(FrameMemory *memory, const Lanes *frame) {
   FOR_TRAIT_PARTS(part) {
-    memory->low.f[part] = lesser(memory->low.f[part], frame->f[part]);
-    memory->high.f[part] = greater(memory->high.f[part], frame->f[part]);
+    Floats centre = memory->centre.f[part], jitter = memory->jitter.f[part], far = GLITCH_JITTERS * jitter;
+    Ints is_glitch = (jitter > 1e-29f) & (magnitudes(frame->f[part] - centre) > far) &
+                     (magnitudes(memory->last.f[part] - centre) <= far);
+    Floats value = (Floats)choose(is_glitch, (Ints)centre, (Ints)frame->f[part]);
+    memory->low.f[part] = lesser(memory->low.f[part], value);
+    memory->high.f[part] = greater(memory->high.f[part], value);
   }
 }
 
@@ -166,7 +172,7 @@ OUTLINE void memory_tick(FrameMemory *memory) {
   memory_store(memory, stale, &moved);
   memory->gaps[stale] = memory->gaps[memory->count];
   memory->idle[stale] = memory->idle[memory->count];
-  memory->low = memory->high = recall(memory, 0);
+  memory->low = memory->high = memory->centre;
   FOR_EACH (slot, memory->count) {
     Lanes frame = recall(memory, slot);
     memory_widen(memory, &frame);

@@ -117,6 +117,13 @@ def test_a_wild_reading_does_not_hide_what_follows(wild):
     assert (found[0], found[-1]) == (1003, 5003)
 
 
+@pytest.mark.parametrize("glitch", [65535, 9.9e37])
+def test_a_glitch_does_not_hide_a_later_spike_on_its_own_side(glitch):
+    signal = noise()
+    signal[[100, 3000]] = glitch, 15
+    assert events(signal) == [103, 3003]
+
+
 def test_an_incident_is_news_again_after_a_long_time():
     signal = noise(200_000)
     signal[[2000, 4000, 190_000]] = 12
