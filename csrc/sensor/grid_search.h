@@ -264,7 +264,11 @@ static Appraisal appraise(Coding *coding, const Sample *sample, Grid grid) {
   Details details = {0};
   float bits = grid.kind == GRID_PLAIN ? 0 : 32;
   bool pure = find_indices(&grid, details, coding->float_size, sample->numbers, sample->count, indices);
-  FOR_EACH (i, sample->count - 1) bits += log2_of(absolute(indices[i + 1] - indices[i]) + 0.5f);
+  float index_bits = 0;
+  FOR_EACH (i, sample->count - 1) index_bits += log2_of(absolute(indices[i + 1] - indices[i]) + 0.5f);
+  // See palette.h.
+  bool may_be_listed = coding->options.refit && sample->count >= MAX(16 * sample->distinct, SAMPLE_SIZE / 2);
+  bits += may_be_listed ? MIN(index_bits, sample->count * (log2_of(sample->distinct) - 1)) : index_bits;
   if (!pure) {
     output->size = 0;
     Coder coder = coder_open((Stream){.pool = &scratch->pool, .output = output});

@@ -169,8 +169,23 @@ def test_a_channel_that_leaps_between_a_few_values_costs_about_its_choices(count
     assert len(archive) < 1.1 * 1000 * np.log2(count) + 5 * count + 100
 
 
+def test_round_codes_in_text_cost_about_their_choices():
+    text = "".join(
+        f"a;{code}\n" for code in np.random.default_rng(0).choice([1500, 64, 576, 9000], 4000)
+    ).encode()
+    assert len(streamd.compress(text, codec="sensor")) < 1.2 * 4000 * 2 / 8
+
+
 def test_decimals_of_12_digits_are_found_behind_their_doubles():
     values = np.random.default_rng(0).uniform(10, 20, 2000).round(10)
     sloppy = np.where(np.arange(2000) % 3, values, np.nextafter(values, 0))
     text = "".join(f"{value!r}\n" for value in sloppy.tolist()).encode()
     assert len(streamd.compress(text, codec="sensor")) < 2000 * 40 / 8
+
+
+@pytest.mark.parametrize("level", ["fast", "default"])
+def test_one_value_that_differs_from_the_others_at_its_grid_point_comes_back(level):
+    values = samples.walk(3000, 1, 2).round()[:, 0] * 0.1 * 0.0137 + 1.1
+    assert_exact(values.tobytes(), level, dtype="f8")
+    values[2000] = np.nextafter(values[1000], 9)
+    assert_exact(values.tobytes(), level, dtype="f8")
