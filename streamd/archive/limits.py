@@ -38,7 +38,8 @@ class Limits(msgspec.Struct, frozen=True):
             )
         if self.cores == 1:
             return 0
-        spare = self.max_memory - model
+        model += codec.working_memory(options)
+        spare = max(self.max_memory - model, 0)
         chunks = min(3 * min(self.cores, codec.threads) * options.chunk_size, spare // _COPIES)
         affordable = (spare - _COPIES * chunks) // (model + _COPIES * options.segment_size)
         return chunks + min((self.cores - 1) // codec.threads, affordable) * options.segment_size

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import sensor_samples as samples
 import streamd
+from streamd.archive.limits import Limits
 from streamd.registry import Settings
 from streamd.sdk import LEVELS, StreamdError
 from streamd.sdk.testing import check_codec
@@ -189,3 +190,9 @@ def test_one_value_that_differs_from_the_others_at_its_grid_point_comes_back(lev
     assert_exact(values.tobytes(), level, dtype="f8")
     values[2000] = np.nextafter(values[1000], 9)
     assert_exact(values.tobytes(), level, dtype="f8")
+
+
+def test_segments_run_together_only_if_their_working_memory_fits():
+    codec, options = Settings("sensor", options={"segment_size": 1 << 20}).resolve(b"1,2\n")
+    assert Limits(4, 60 << 20).window(codec, options) == 0
+    assert Limits(4, 600 << 20).window(codec, options) >= 3 * options.segment_size
