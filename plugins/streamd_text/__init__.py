@@ -53,7 +53,7 @@ class Text(Codec[TextOptions]):
 
     def tunable(self, options: TextOptions) -> dict[str, tuple[float, ...]]:
         if options.model == "quick":
-            return {"table_bits": (19, 21, 23, 25)}
+            return {"table_bits": (19, 20, 22, 24)}
         learning = {"every": (1, 2, 4, 16), "rate": (0.0007, 0.0015, 0.003, 0.006)}
         if options.model == "network":
             return {"units": (32, 64, 128, 256), **learning}

@@ -52,7 +52,7 @@ _DEFAULT = TextOptions(
     weights="c4d98356",
 )
 PRESETS: dict[Level, TextOptions] = {
-    "fast": replace(_DEFAULT, model="quick", table_bits=21, units=0, weights=""),
+    "fast": replace(_DEFAULT, model="quick", table_bits=20, units=0, weights=""),
     "default": _DEFAULT,
     "max": replace(
         _DEFAULT,
