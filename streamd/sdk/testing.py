@@ -230,7 +230,7 @@ def _other_process(trial: _Trial) -> None:
     segments = [trial.records(sample, 2) for sample in trial.samples]
     changed = {"PYTHONHASHSEED": "random", "STREAMD_CPU": "baseline", "PYTHONPATH": os.pathsep.join(sys.path)}
     result = subprocess.run(
-        [sys.executable, "-c", _ENCODE_ELSEWHERE],
+        [sys.executable, "-Pc", _ENCODE_ELSEWHERE],
         input=pickle.dumps((trial.codec, trial.options, segments)),
         capture_output=True,
         env=os.environ | changed,

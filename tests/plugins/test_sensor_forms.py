@@ -293,7 +293,7 @@ def test_an_encoder_reports_an_anomaly_at_its_row(level, reports):
 
 def test_compressing_text_does_not_import_numpy():
     script = "import streamd, sys; streamd.compress(b't,x\\n1,2.5\\n'); sys.exit('numpy' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-Pc", script], check=True)
 
 
 def test_the_manual_has_every_option_and_its_example_works():

@@ -50,7 +50,7 @@ def payloads(data, options):
 def payloads_on(path):
     script = "import pickle, sys\n" + PAYLOADS
     script += "pickle.dump([payloads(*case) for case in pickle.load(sys.stdin.buffer)], sys.stdout.buffer)"
-    command, environment = [sys.executable, "-c", script], os.environ | {"STREAMD_CPU": path}
+    command, environment = [sys.executable, "-Pc", script], os.environ | {"STREAMD_CPU": path}
     return pickle.loads(subprocess.check_output(command, input=pickle.dumps(SETTLED), env=environment))
 
 

@@ -244,7 +244,7 @@ print(resident("VmHWM") - before)
 @pytest.mark.parametrize(("level", "large"), [("fast", 500_000), ("default", 100_000), ("max", 30_000)])
 def test_memory_grows_with_the_input_and_stays_within_what_is_declared(level, large):
     for length in (1000, large):
-        used = int(subprocess.check_output([sys.executable, "-c", GROWTH, level, str(length)]))
+        used = int(subprocess.check_output([sys.executable, "-Pc", GROWTH, level, str(length)]))
         assert used < TEXT.memory(PRESETS[level], length)
     assert TEXT.memory(PRESETS[level], large) < 4 * used
     assert TEXT.memory(PRESETS[level], 1000) < {"fast": 6, "default": 12, "max": 36}[level] << 20

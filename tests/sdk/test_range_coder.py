@@ -28,7 +28,7 @@ sys.stdout.buffer.write(coder.finish())
 @pytest.mark.parametrize("path", ["", "baseline"])
 def test_the_output_is_frozen(path):
     run = subprocess.run(
-        [sys.executable, "-c", FROZEN_SCRIPT],
+        [sys.executable, "-Pc", FROZEN_SCRIPT],
         env=os.environ | {"STREAMD_CPU": path},
         capture_output=True,
         check=True,
@@ -121,5 +121,5 @@ def test_threads_that_share_a_coder_and_its_odds_take_turns():
 
 def test_importing_the_sdk_does_not_import_numpy():
     subprocess.run(
-        [sys.executable, "-c", "import sys, streamd.sdk; sys.exit('numpy' in sys.modules)"], check=True
+        [sys.executable, "-Pc", "import sys, streamd.sdk; sys.exit('numpy' in sys.modules)"], check=True
     )
