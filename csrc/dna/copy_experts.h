@@ -158,14 +158,19 @@ INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int l
 INLINE void recover(const CopyExperts *model, ExpertLanes *lanes, const Expert *expert, int lane) {
   enum { REACH = 12, PROOF_BASES = 6 };
   int direction = expert->direction.lane[lane];
-  uint32_t position = expert->position.word[lane], proof = (1 << 2 * PROOF_BASES) - 1;
+  uint32_t position = expert->position.word[lane];
   uint64_t around = bases_behind(history_of(model), position + REACH * direction, direction);
-  for (int i = 1; i <= 2 * REACH; i++) {
-    int shift = i % 2 ? (i + 1) / 2 : -i / 2;
-    if ((around >> 2 * (REACH - shift) ^ lanes->latest.word[lane]) & proof) continue;
-    return enlist(model, lanes, lane, position + shift * direction, direction,
-                  MIN(expert->slow.real[lane] + 0.16f, 0.95f), 0.9f, PROOF_BASES);
-  }
+  // For each shift, a bit that is set if one of the bases differs there.
+  uint64_t wrong = 1ull << 2 * REACH;
+  _Pragma("GCC unroll 8") FOR_EACH (i, PROOF_BASES) wrong |=
+      around >> 2 * i ^ (lanes->latest.word[lane] >> 2 * i & 3) * 0x5555555555555555;
+  uint64_t fits = ~(wrong | wrong >> 1) & 0x5555555555555555 >> (62 - 4 * REACH);
+  if (LIKELY(!fits)) return;
+  uint64_t further = fits & ((1ull << 2 * REACH) - 1), back = fits >> 2 * REACH;
+  int on = further ? REACH - bit_length(further) / 2 : REACH + 1;
+  int off = back ? __builtin_ctzll(back) / 2 : REACH + 1;
+  enlist(model, lanes, lane, position + (on <= off ? on : -off) * direction, direction,
+         MIN(expert->slow.real[lane] + 0.16f, 0.95f), 0.9f, PROOF_BASES);
 }
 
 INLINE void judge_experts(CopyExperts *model, ExpertLanes *lanes, const Lanes *base, const Lanes *restarts,
