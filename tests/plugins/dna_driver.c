@@ -11,6 +11,8 @@
 #include <string.h>
 
 #include "dna/api.h"
+// After the interface.
+#include "driver.h"
 
 enum { STREAMS = STREAM_QUALITIES + 1, MAX_CHUNKS = 256 };
 
@@ -23,15 +25,6 @@ static struct {
   Span text, escaped, streams[STREAMS];
 } chunks[MAX_CHUNKS];
 static int chunk_count;
-
-static void check(int ok, const char *what) {
-  if (ok) return;
-  fprintf(stderr, "failed: %s\n", what);
-  exit(1);
-}
-
-// Of the exact size, so that a sanitizer sees any read past it.
-static Span copy(Span span) { return (Span){memcpy(malloc(span.size), span.data, span.size), span.size}; }
 
 static Reads *start(Model **models) {
   Reads *reads;

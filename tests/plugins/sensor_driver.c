@@ -10,6 +10,8 @@
 #include <string.h>
 
 #include "sensor/api.h"
+// After the interface.
+#include "driver.h"
 
 enum { MAX_CHUNKS = 4096 };
 
@@ -22,15 +24,6 @@ static struct {
   Span payload, content;
 } chunks[MAX_CHUNKS];
 static int chunk_count;
-
-static void check(int ok, const char *what) {
-  if (ok) return;
-  fprintf(stderr, "failed: %s\n", what);
-  exit(1);
-}
-
-// Of the exact size, so that a sanitizer sees any read past it.
-static Span copy(Span span) { return (Span){memcpy(malloc(span.size), span.data, span.size), span.size}; }
 
 static void encode(FILE *input, size_t chunk_size) {
   Model *model;

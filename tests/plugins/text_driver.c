@@ -10,16 +10,15 @@
 #include <string.h>
 
 #include "text/api.h"
+// After the interface.
+#include "driver.h"
 
 extern const TextKernels text_kernels_tested;
-
-// Of the exact size, so that a sanitizer sees any read past it.
-static Span exact(const void *data, size_t size) { return (Span){memcpy(malloc(size), data, size), size}; }
 
 static Span read_file(const char *path) {
   static uint8_t content[4 << 20];
   FILE *file = fopen(path, "rb");
-  return exact(content, fread(content, 1, sizeof content, file));
+  return copy((Span){content, fread(content, 1, sizeof content, file)});
 }
 
 int main(int argc, char **argv) {
@@ -33,7 +32,7 @@ int main(int argc, char **argv) {
 
   Span payload, decoded;
   for (int half = 0; half < 2; half++) {
-    Span chunk = exact(text.data + half * (text.size / 2), text.size / 2);
+    Span chunk = copy((Span){text.data + half * (text.size / 2), text.size / 2});
     if (kernels->encode(encoder, chunk, &payload)) return 4;
     fwrite(payload.data, 1, payload.size, stdout);
     if (kernels->decode(decoder, payload, chunk.size, &decoded)) return 5;
@@ -43,7 +42,7 @@ int main(int argc, char **argv) {
 
   for (int round = atoi(argv[4]); round > 0; round--) {
     size_t size = rand() % 64, wanted = 1 + rand() % 100;
-    Span damaged = exact(payload.data + rand() % (payload.size - size), size);
+    Span damaged = copy((Span){payload.data + rand() % (payload.size - size), size});
     if (round % 4 == 0) memset((void *)damaged.data, round % 8 ? 0xFF : 0, size);
     if (kernels->decode(decoder, damaged, wanted, &decoded) || decoded.size != wanted) return 7;
     free((void *)damaged.data);
