@@ -1,5 +1,7 @@
 """Codes names that describe a sequence in words, through the text codec's quick model."""
 
+import functools
+
 import msgspec
 
 from streamd.sdk import DamagedError, pack_varint, unpack_varint
@@ -12,8 +14,15 @@ class TitleModel:
     """Takes the place of the model of names, in one direction."""
 
     def __init__(self, table_bits: int) -> None:
-        options = msgspec.structs.replace(PRESETS["fast"], model="quick", table_bits=table_bits)
-        self._encoder, self._decoder = TextEncoder(options), TextDecoder(options)
+        self._options = msgspec.structs.replace(PRESETS["fast"], model="quick", table_bits=table_bits)
+
+    @functools.cached_property
+    def _encoder(self) -> TextEncoder:
+        return TextEncoder(self._options)
+
+    @functools.cached_property
+    def _decoder(self) -> TextDecoder:
+        return TextDecoder(self._options)
 
     def encode(self, reads: Reads) -> bytes:
         lines = reads.titles()
