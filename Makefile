@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+SUITE ?= codecs
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
@@ -35,7 +36,7 @@ lint: install
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 
 bench: install
-	$(BIN)/python bench/codecs_bench.py "$$CORPUS" $(ARGS)
+	$(BIN)/python bench/$(SUITE)_bench.py $(if $(CORPUS),"$$CORPUS") $(ARGS)
 
 clean:
 	rm -rf build $(VENV)
