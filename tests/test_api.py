@@ -99,3 +99,23 @@ def test_a_raw_file_that_takes_a_little_at_a_time_gets_everything():
     with streamd.open(file, "wb") as archive:
         archive.write(samples.short_reads(5))
     assert streamd.decompress(file.data) == samples.short_reads(5)
+
+
+def test_a_reader_seeks_as_a_plain_file_does():
+    content = samples.short_reads(300)
+    file = io.BytesIO(b"before" + streamd.compress(content, options={"chunk_size": 9000}))
+    file.seek(6)
+    plain = io.BytesIO(content)
+    with streamd.open(file) as archive:
+        for place in [(50_000, 0), (-30_000, 1), (-10, 2), (3, 0), (20_000, 1), (0, 2), (0, 0)]:
+            assert archive.seek(*place) == plain.seek(*place)
+            assert (archive.read(100), archive.tell()) == (plain.read(100), plain.tell())
+        assert archive.read() == plain.read()
+
+
+def test_numpy_saves_to_an_archive_and_loads_from_it(tmp_path):
+    array = np.arange(60_000, dtype=np.int32).reshape(-1, 3)
+    with streamd.open(tmp_path / "x.npy.smd", "wb") as file:
+        np.save(file, array)
+    with streamd.open(tmp_path / "x.npy.smd") as file:
+        assert np.array_equal(np.load(file), array)
