@@ -11,15 +11,14 @@ from streamd_dna.options import FEATURES
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-def example(page, language):
-    return re.search(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
-
-
-def test_the_python_example(tmp_path, monkeypatch):
+def test_the_python_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(example("commands.md", "python"), names)
+    for example in re.findall("```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL):
+        exec(example, names)
     assert names["title"] == "@read\n"
+    assert names["table"].volts.tolist() == [3.31, 3.29]
+    assert names["signal"].tolist() == list(range(1000))
 
 
 def test_every_dna_option_and_feature_is_documented():
