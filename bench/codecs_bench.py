@@ -19,9 +19,12 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 import peers
+from report import print_row, print_table, rounded
 from streamd import registry
+from streamd.sdk import LEVELS
 
-LEVELS = ("fast", "default", "max")
+FIGURES = ["Size", "Encode, MB/s", "Decode, MB/s", "Peak MB", "Files changed"]
+REPEAT_BELOW = 1  # seconds; a longer run is steady enough
 LONG_READ = 511  # Spring's limit
 
 # Prints the CPU time of the command that follows.
@@ -137,63 +140,91 @@ def published_sizes(table: Path | None) -> dict[str, int]:
     return {name: min(found) for name, found in sizes.items()}
 
 
-def print_row(name: str, results: list[Result], relative: float) -> None:
+def figures(results: list[Result], relative: float) -> list[object]:
+    """What goes under `FIGURES`. Speed is over all the content."""
     content = sum(result.content for result in results) / 1e6
-    encode = content / sum(result.encode.seconds for result in results)
-    decode = content / sum(result.decode.seconds for result in results)
     memory = max(max(result.encode.memory, result.decode.memory) for result in results) / 1e6
-    size = sum(result.size for result in results)
-    changed = sum(not result.exact for result in results)
-    print(
-        f"  {name:<18}{size:>13,}{relative:>9.3f}{encode:>10.1f}{decode:>10.1f}"
-        f"{memory:>9.0f}  {f'CHANGED {changed}' if changed else 'exact'}",
-        flush=True,
+    return [
+        f"{relative:.3f}",
+        rounded(content / sum(result.encode.seconds for result in results)),
+        rounded(content / sum(result.decode.seconds for result in results)),
+        f"{memory:,.0f}",
+        sum(not result.exact for result in results),
+    ]
+
+
+def measure_tools(file: Path, args: argparse.Namespace) -> dict[str, Result]:
+    results = {}
+    for tool in tools_for(file, args):
+        try:
+            runs = [measure(tool, file)]
+            while len(runs) < args.repeat and runs[0].encode.seconds < REPEAT_BELOW:
+                runs.append(measure(tool, file))
+            results[tool.name] = fastest(runs)
+        except (subprocess.CalledProcessError, FileNotFoundError) as error:
+            if is_ours(tool.name):
+                raise
+            print(f"{tool.name} failed: {error}")
+    return results
+
+
+def is_ours(name: str) -> bool:
+    return name.startswith("streamd")
+
+
+def print_summary(results: dict[Path, dict[str, Result]], best: dict[Path, int]) -> None:
+    names = list(dict.fromkeys(name for by_tool in results.values() for name in by_tool))
+    print("\nAll files. Size is the geometric mean against the best peer on each.")
+    print_table(["Tool", *FIGURES])
+    for name in names:
+        own = {file: by_tool[name] for file, by_tool in results.items() if name in by_tool}
+        relative = geometric_mean(result.size / best[file] for file, result in own.items())
+        label = name if len(own) == len(results) else f"{name}, {len(own)} files"
+        print_row(label, *figures(list(own.values()), relative))
+    ours = list(filter(is_ours, names))
+    print_table(
+        ["File", "Best peer", *ours],
+        (
+            [file.name, f"{best[file]:,}", *(f"{by_tool[name].size:,}" for name in ours)]
+            for file, by_tool in results.items()
+        ),
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", help="a folder of uncompressed files, or one file")
-    parser.add_argument("--repeat", type=int, default=1, help="report the fastest of this many runs")
+    parser.add_argument(
+        "corpus", metavar="CORPUS", type=Path, help="a folder of uncompressed files, or one file"
+    )
+    parser.add_argument("--files", nargs="+", default=["*"], metavar="GLOB", help="take only these of them")
+    parser.add_argument("--repeat", type=int, default=1, help="take the fastest of this many short runs")
     parser.add_argument("--only", nargs="+", help="run only the tools whose names have one of these words")
     parser.add_argument("--published", type=Path, help="a TSV of peers' sizes, which then count as peers too")
     parser.add_argument("--codec", help="any installed codec, in place of the one that the content chooses")
     parser.add_argument("--api", action="store_true", help="time the Python call and not the command")
     args = parser.parse_args()
-    corpus = Path(args.corpus)
-    files = [corpus] if corpus.is_file() else sorted(path for path in corpus.rglob("*") if path.is_file())
-    if not args.corpus or not files:
+    found = {args.corpus, *(path for glob in args.files for path in args.corpus.rglob(glob))}
+    files = sorted(filter(Path.is_file, found))
+    if not files:
         parser.error("CORPUS must name a folder with files in it")
 
     published = published_sizes(args.published)
-    totals: dict[str, list[tuple[Result, float]]] = defaultdict(list)
-    print(f"  {'':<18}{'bytes':>13}{'vs best':>9}{'enc MB/s':>10}{'dec MB/s':>10}{'peak MB':>9}  round trip")
+    results, best = {}, {}
     for file in files:
-        print(f"{file.name}, {file.stat().st_size:,} bytes", flush=True)
-        results = {}
-        for tool in tools_for(file, args):
-            try:
-                results[tool.name] = fastest([measure(tool, file) for _ in range(args.repeat)])
-            except (subprocess.CalledProcessError, FileNotFoundError) as error:
-                if tool.name.startswith("streamd"):
-                    raise
-                print(f"  {tool.name:<18}failed: {error}")
-        sizes = [result.size for name, result in results.items() if not name.startswith("streamd")]
-        best = min(filter(None, [*sizes, published.get(file.name)]), default=file.stat().st_size or 1)
-        for name, result in results.items():
-            totals[name].append((result, result.size / best))
-            print_row(name, [result], result.size / best)
-
-    print("All files: the sum of sizes, the geometric mean against the best peer, and speed over all")
-    for name, rows in totals.items():
-        label = name if len(rows) == len(files) else f"{name} ({len(rows)})"
-        print_row(label, [result for result, _ in rows], geometric_mean(ratio for _, ratio in rows))
+        print(f"\n{file.name}, {file.stat().st_size:,} bytes", flush=True)
+        results[file] = by_tool = measure_tools(file, args)
+        sizes = [result.size for name, result in by_tool.items() if not is_ours(name)]
+        best[file] = min(filter(None, [*sizes, published.get(file.name)]), default=file.stat().st_size or 1)
+        print_table(["Tool", "Bytes", "Bits a byte", *FIGURES])
+        for name, result in by_tool.items():
+            bits = 8 * result.size / max(result.content, 1)
+            print_row(name, f"{result.size:,}", f"{bits:.3f}", *figures([result], result.size / best[file]))
+    if len(files) > 1:
+        print_summary(results, best)
     with tempfile.TemporaryDirectory() as folder:
         start = run([sys.executable, "-c", TIMED_COMMAND, "codecs"], Path(folder, "log"))
-    print(f"Start-up of streamd: {start.seconds * 1e3:.0f} ms, {start.memory / 1e6:.0f} MB")
-    if not all(
-        result.exact for name, rows in totals.items() if name.startswith("streamd") for result, _ in rows
-    ):
+    print(f"\nStart-up of streamd: {start.seconds * 1e3:.0f} ms, {start.memory / 1e6:.0f} MB")
+    if not all(each.exact for by_tool in results.values() for name, each in by_tool.items() if is_ours(name)):
         sys.exit("streamd changed a file")
 
 
