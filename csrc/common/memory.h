@@ -6,6 +6,10 @@
 
 #include "base.h"
 
+#ifdef SANITIZE_TABLES
+#include <sanitizer/asan_interface.h>
+#endif
+
 enum { POOL_BLOCKS = 48, HUGE_PAGE = 2 << 20 };
 
 // Vector loops may read and write this far past a buffer's end.
@@ -27,6 +31,7 @@ static inline void *pool_add(Pool *pool, void *start, size_t mapped) {
   return start;
 }
 
+#ifndef SANITIZE_TABLES
 // Zeroed memory that costs nothing until it is touched.
 static inline void *pool_table(Pool *pool, size_t size) {
   size_t alignment = size >= HUGE_PAGE ? HUGE_PAGE : 1, mapped = size + 2 * alignment;
@@ -34,9 +39,30 @@ static inline void *pool_table(Pool *pool, size_t size) {
   return (void *)(((uintptr_t)pool_add(pool, start, mapped) + alignment - 1) & -alignment);
 }
 
+static inline void table_unmap(void *start, size_t mapped) { munmap(start, mapped); }
+#else
+// AddressSanitizer does not watch mapped memory, and is slow to free large blocks of its own. So a table
+// lies between two wide guards, and the rest of its last page is poisoned.
+enum { TABLE_GUARD = 1 << 30, TABLE_PAGE = 64 << 10 };
+
+static inline void *pool_table(Pool *pool, size_t size) {
+  size_t usable = (size + TABLE_PAGE - 1) & -(size_t)TABLE_PAGE, mapped = usable + 2 * (size_t)TABLE_GUARD;
+  void *start = mmap(NULL, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
+  char *table = (char *)pool_add(pool, start, mapped) + TABLE_GUARD;
+  if (mprotect(table, usable, PROT_READ | PROT_WRITE)) give_up(STATUS_NO_MEMORY);
+  __asan_poison_memory_region(table + size, usable - size);
+  return table;
+}
+
+static inline void table_unmap(void *start, size_t mapped) {
+  __asan_unpoison_memory_region((char *)start + mapped - TABLE_GUARD - TABLE_PAGE, TABLE_PAGE);
+  munmap(start, mapped);
+}
+#endif
+
 // Says that `size` bytes of a table are about to be in use, so that large pages pay.
 static inline void table_fills(void *table, size_t size) {
-#ifdef MADV_HUGEPAGE
+#if defined MADV_HUGEPAGE && !defined SANITIZE_TABLES
   if (size >= HUGE_PAGE) madvise(table, (size + HUGE_PAGE - 1) & -(size_t)HUGE_PAGE, MADV_HUGEPAGE);
 #else
   (void)table, (void)size;
@@ -55,7 +81,7 @@ static inline void object_free(void *object) {
   Pool pool = *(Pool *)object;
   FOR_EACH (i, pool.count) {
     if (pool.blocks[i].mapped) {
-      munmap(pool.blocks[i].start, pool.blocks[i].mapped);
+      table_unmap(pool.blocks[i].start, pool.blocks[i].mapped);
     } else {
       free(pool.blocks[i].start);
     }
