@@ -9,8 +9,7 @@ typedef struct {
 } Schedule;
 
 INLINE bool schedule_step(Schedule *schedule, uint32_t youth, uint32_t every) {
-  schedule->dice =
-      schedule->dice * 1664525u + 1013904223u;  // a fixed stride would resonate with read lengths
+  next_random(&schedule->dice);  // a fixed stride would resonate with read lengths
   uint64_t stride = ++schedule->steps / youth + 1;
   bool learns = (schedule->dice >> 16) * MIN(stride, every) < 1 << 16;
   schedule->lessons += learns;

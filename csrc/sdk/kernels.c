@@ -5,6 +5,7 @@
 #include "api.h"
 #include "common/dispatch.h"
 #include "common/range_coder.h"
+#include "common/span.h"
 
 enum { MOST_BITS = 24, STRIDE = 16 };
 
@@ -85,7 +86,7 @@ static int code_bits(RangeCoder *coder, int64_t *values, const int64_t *widths, 
 
 OUTLINE Span close_coder(RangeCoder *coder) {
   coder_close(&coder->coder);
-  return (Span){coder->payload.data, coder->payload.size};
+  return span_of(&coder->payload);
 }
 
 static int finish(RangeCoder *coder, Span *payload) { RETURN_STATUS_OF(*payload = close_coder(coder)); }

@@ -6,6 +6,7 @@
 #include "api.h"
 // The models take their types from the interface.
 #include "common/dispatch.h"
+#include "common/span.h"
 #include "ensemble.h"
 #include "quick.h"
 
@@ -59,7 +60,7 @@ OUTLINE Span code_text(Model *model, Stream stream, uint8_t *text, size_t size) 
     quick_code(&model->quick, &coder, &model->history, model->trees, text, size);
   }
   coder_close(&coder);
-  return (Span){model->result.data, model->result.size};
+  return span_of(&model->result);
 }
 
 static Span encode_text(Model *model, Span text) {
@@ -91,7 +92,7 @@ static Span save_weights(Model *model) {
   } else if (model->options.units) {
     lstm_carry(&model->ensemble.lstm, &weights);
   }
-  return (Span){model->result.data, model->result.size};
+  return span_of(&model->result);
 }
 
 static int new_model(Model **model, const TextOptions *options, Span weights) {

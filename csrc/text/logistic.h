@@ -1,50 +1,8 @@
-// Chances and their log-odds in bits, and sums across lanes in an order that every CPU keeps.
+// Chances and their log-odds in bits.
 #pragma once
 
 #include "common/range_coder.h"
-#include "common/vector.h"
-
-typedef float Quad __attribute__((vector_size(16)));
-typedef int32_t IntQuad __attribute__((vector_size(16)));
-
-#ifdef __clang__
-#define SHUFFLE_QUADS(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE_QUADS(a, b, ...) __builtin_shuffle(a, b, (IntQuad){__VA_ARGS__})
-#endif
-
-// Sixteen lanes summed to four.
-INLINE Quad fold(const Floats parts[PARTS]) {
-#if VECTOR_BYTES == 16
-  return (parts[0] + parts[2]) + (parts[1] + parts[3]);
-#else
-#if VECTOR_BYTES == 64
-  __m256 half = _mm512_castps512_ps256(parts[0]) + _mm512_extractf32x8_ps(parts[0], 1);
-#else
-  __m256 half = parts[0] + parts[1];
-#endif
-  return _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
-#endif
-}
-
-// The sum, in every element.
-INLINE Quad quad_total(Quad x) {
-  x += SHUFFLE_QUADS(x, x, 2, 3, 0, 1);
-  return x + SHUFFLE_QUADS(x, x, 1, 0, 3, 2);
-}
-
-INLINE Quad dot(const Lanes *a, const Lanes *b, int count) {
-  Floats sums[PARTS];
-  FOR_PARTS (p) sums[p] = a[0].f[p] * b[0].f[p];
-  for (int i = 1; i < count; i++)
-    FOR_PARTS (p) sums[p] += a[i].f[p] * b[i].f[p];
-  return fold(sums);
-}
-
-INLINE void add_scaled(Lanes *restrict to, const Lanes *from, float factor, int count) {
-  FOR_EACH (i, count)
-    FOR_PARTS (p) to[i].f[p] += from[i].f[p] * factor;
-}
+#include "common/sums.h"
 
 // As `floats_within`.
 INLINE Quad quad_within(Quad x, float limit) {
@@ -53,6 +11,11 @@ INLINE Quad quad_within(Quad x, float limit) {
 }
 
 enum { MOST_ODDS = 18 };
+
+// The sum of `count` vectors of weighted inputs, in every element.
+INLINE Quad weighted_odds(const Lanes *weights, const Lanes *inputs, int count) {
+  return quad_within(dot_in_quad((const float *)weights, (const float *)inputs, count * LANES), MOST_ODDS);
+}
 
 // `odds` are within MOST_ODDS.
 INLINE Quad squash(Quad odds) {

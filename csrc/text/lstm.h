@@ -138,7 +138,7 @@ INLINE void lstm_activate(Lstm *lstm, Memory *memory, int row, Lanes *sums) {
 }
 
 INLINE float lstm_odds(const Lstm *lstm, const Memory *memory, int blocks, int node) {
-  return quad_within(quad_total(dot(lstm->output + node * blocks, memory->hidden, blocks)), MOST_ODDS)[0];
+  return weighted_odds(lstm->output + node * blocks, memory->hidden, blocks)[0];
 }
 
 // The output layer learns at once. The error waits on the tape for the rest.

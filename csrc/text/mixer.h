@@ -57,7 +57,7 @@ INLINE float mixer_predict(const Mixer *mixer, const Mixing *mixing, int banks, 
     _Pragma("GCC unroll 4") for (int bank = banks - 2; bank >= 0; bank--) FOR_PARTS (p) sums[i].f[p] +=
         mixer->sets[bank][mixing->selectors[bank] * vectors + i].f[p];
   }
-  return squash(quad_within(quad_total(dot(sums, mixing->inputs, vectors)), MOST_ODDS))[0];
+  return squash(weighted_odds(sums, mixing->inputs, vectors))[0];
 }
 
 INLINE void mixer_update(Mixer *mixer, const Mixing *mixing, int banks, int vectors, float error) {
@@ -65,8 +65,8 @@ INLINE void mixer_update(Mixer *mixer, const Mixing *mixing, int banks, int vect
   _Pragma("GCC unroll 4") FOR_EACH (bank, banks) {
     uint32_t set = mixing->selectors[bank];
     float *age = &mixer->ages[bank][set];
-    add_scaled(mixer->sets[bank] + set * vectors, mixing->inputs, share * (0.003f + boost / (*age + 100)),
-               vectors);
+    add_scaled((float *)(mixer->sets[bank] + set * vectors), (const float *)mixing->inputs,
+               share * (0.003f + boost / (*age + 100)), vectors * LANES);
     *age += error * error * 4;
   }
 }

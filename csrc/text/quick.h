@@ -6,6 +6,7 @@
 
 #include "alphabet.h"
 #include "common/adaptive.h"
+#include "common/ascii.h"
 #include "history.h"
 
 enum { QUICK_CONTEXTS = 4, QUICK_INPUTS = QUICK_CONTEXTS + 1, MATCH_GRADES = 8, QUICK_FLAGS = 1 << 14 };
@@ -138,7 +139,7 @@ INLINE void quick_code_text(Quick *quick, Coder *coder, History *shared, const T
       uint32_t credit = length + 12 * (__builtin_popcount(misses) < 8);
       if (agreement > credit) match = found + 1, length = MIN(agreement, FLAGGED_LENGTH - 1);
     }
-    bool in_word = (uint8_t)((byte | 32) - 'a') < 26 || byte >= 0x80 || (uint8_t)(byte - '0') < 10;
+    bool in_word = is_letter(byte) || byte >= 0x80 || is_digit(byte);
     quick->last_word = in_word || !word ? quick->last_word : word;
     word = in_word ? hash_pair(word, byte | 32) : 0;
     table_reserve(&quick->index, history.size * (size_t)4);
