@@ -4,7 +4,7 @@ import itertools
 import threading
 import zlib
 
-from streamd.sdk import Codec, Coded, DamagedError, Decoder, Encoder, Event, Options
+from streamd.sdk import Codec, Coded, DamagedError, Decoder, Encoder, Event, Options, StreamdError
 
 
 class ChainOptions(Options, frozen=True):
@@ -71,6 +71,28 @@ class Sound(Codec):
 
     def inflate(self, state, payload, size):
         return zlib.decompressobj(zdict=state.before).decompress(payload, size)
+
+
+class Refits(Sound):
+    def refitted(self, options, trained, head):
+        if head.startswith(b"refused"):
+            raise StreamdError("this input needs another model")
+        return ChainOptions(effort=trained.effort, chunk_size=len(head) + 1)
+
+
+class RefitsAway(Sound):
+    def refitted(self, options, trained, head):
+        return ChainOptions(effort=9)
+
+
+class RefusesOwnModel(Sound):
+    def refitted(self, options, trained, head):
+        raise StreamdError("no model")
+
+
+class NeedsAHead(Sound):
+    def fitted(self, options, head):
+        return ChainOptions(effort=1 + head[0] % 2)
 
 
 class LossyPreset(Sound):

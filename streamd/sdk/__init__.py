@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from streamd.sdk.codec import (
+    HEAD_SIZE,
     LEVELS,
     MAX_CHUNK,
     Codec,
@@ -20,7 +21,7 @@ from streamd.sdk.codec import (
 )
 from streamd.sdk.errors import DamagedError, InputWarning, StreamdError
 from streamd.sdk.hooks import API_VERSION, hookimpl
-from streamd.sdk.native import Native, get_include
+from streamd.sdk.native import C_FLAGS, Native, get_include
 from streamd.sdk.source import Inlet, Source, SourceOptions
 from streamd.sdk.tasks import Tasks
 from streamd.sdk.varint import pack_varint, unpack_varint
@@ -38,6 +39,8 @@ else:
 
 __all__ = [
     "API_VERSION",
+    "C_FLAGS",
+    "HEAD_SIZE",
     "LEVELS",
     "MAX_CHUNK",
     "Codec",

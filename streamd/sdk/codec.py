@@ -18,6 +18,9 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 MAX_CHUNK = 64 << 20
 """No chunk holds more content. A longer record reaches the codec in pieces."""
 
+HEAD_SIZE = 64 << 10
+"""A `head` is the start of the input: this many bytes at most, and perhaps none."""
+
 
 class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The base of every codec's options. A segment's header holds all their values, in this order.
@@ -85,7 +88,7 @@ class Encoder(ABC):
 class Decoder(ABC):
     @abstractmethod
     def decode(self, payload: bytes, size: int) -> bytes:
-        """Return the chunk, which had `size` bytes, or raise `DamagedError`."""
+        """Return the chunk, which had `size` bytes, or what was `restored` of it. Or raise `DamagedError`."""
 
     def schedule(self, tasks: Tasks, payload: bytes, size: int) -> Future[bytes]:
         return tasks.run(self.decode, payload, size, on=self)
@@ -124,6 +127,8 @@ class Codec(ABC, Generic[OptionsT]):
     threads: ClassVar[int] = 1
     """How many threads one segment can keep busy."""
     takes_reference: ClassVar[bool] = False
+    chosen_by: ClassVar[Mapping[str, float]] = {}
+    """Options that say what the input is. Once a user sets one, `suitability` counts as at least this."""
     prunable: ClassVar[Sequence[str]] = ()
     """The `tunable` options that count a network's hidden units or its inputs."""
 
@@ -149,7 +154,10 @@ class Codec(ABC, Generic[OptionsT]):
         return options
 
     def refitted(self, options: OptionsT, trained: OptionsT, head: bytes) -> OptionsT:
-        """As `fitted`, for a model with the options `trained`. Its lessons must keep their payloads."""
+        """As `fitted`, for a model with the options `trained`. Its lessons must keep their payloads.
+
+        It is called in place of `fitted`. Either refuses options with a `StreamdError`.
+        """
         return options
 
     def working_memory(self, options: OptionsT) -> int:
@@ -176,7 +184,7 @@ class Codec(ABC, Generic[OptionsT]):
         return None
 
     def suitability(self, head: bytes) -> float:
-        """How well input that starts with `head` suits this codec, from 0 to 1."""
+        """How well input that starts with `head` suits this codec, from 0 to 1. Only built-ins are asked."""
         return 0
 
     def record_ends(self, data: bytes) -> Sequence[int]:

@@ -8,6 +8,9 @@ from typing import Any
 
 from streamd.sdk.errors import DamagedError, StreamdError
 
+C_FLAGS = ("-std=gnu11", "-fno-fast-math", "-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv")
+"""With these, the headers give the same bits under gcc and clang, on every CPU."""
+
 _DAMAGED, _NO_MEMORY = 1, 2
 
 
@@ -55,8 +58,12 @@ class Native:
         """A `Span` argument that points into a buffer of bytes."""
         return self._ffi.from_buffer("uint8_t[]", data), len(data)
 
+    def bytes_of(self, span: Any) -> bytes:
+        """A copy of what a `Span` points to."""
+        return bytes(self._ffi.buffer(span.data, span.size))
+
     def bytes_from(self, kernel: Callable[..., int], *args: object) -> bytes:
         """Call a kernel whose last parameter is a `Span *`, and copy what it puts there."""
         result = self._ffi.new("Span *")
         self.check(kernel(*args, result))
-        return bytes(self._ffi.buffer(result.data, result.size))
+        return self.bytes_of(result)

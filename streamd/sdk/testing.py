@@ -16,8 +16,8 @@ from typing import Any
 
 import msgspec
 
-from streamd.sdk.codec import LEVELS, Codec, Coded, Lesson, Level, Options, Subset
-from streamd.sdk.errors import DamagedError
+from streamd.sdk.codec import HEAD_SIZE, LEVELS, Codec, Coded, Lesson, Level, Options, Subset
+from streamd.sdk.errors import DamagedError, StreamdError
 from streamd.sdk.tasks import Tasks
 
 _CUT_AT_EVERY_BYTE = 160
@@ -158,6 +158,12 @@ def _declarations(trial: _Trial) -> None:
     )
     for data in (b"", *trial.samples, *trial.foreign()):
         _require(0 <= codec.suitability(data) <= 1, "`suitability` is not from 0 to 1")
+        with (
+            _noted(f"only StreamdError may refuse the head {data[:80]!r}"),
+            contextlib.suppress(StreamdError),
+        ):
+            codec.fitted(codec.preset_for("default", data[:HEAD_SIZE]), data[:HEAD_SIZE])
+            codec.refitted(options, options, data[:HEAD_SIZE])
 
 
 def _records(trial: _Trial) -> None:
@@ -246,7 +252,17 @@ def _other_process(trial: _Trial) -> None:
 
 def _priming(trial: _Trial) -> None:
     for sample in trial.samples:
-        trial.segment(trial.records(sample, 2), trial.lessons(sample[: len(sample) // 2 + 1]))
+        chunks, lessons = trial.records(sample, 2), trial.lessons(sample[: len(sample) // 2 + 1])
+        trial.segment(chunks, lessons)
+        try:
+            refitted = trial.codec.refitted(trial.options, trial.options, sample[:HEAD_SIZE])
+        except StreamdError:
+            if sample is trial.samples[0]:  # which the options were fitted to
+                raise
+            continue
+        if refitted != trial.options:
+            with _noted("with the options that `refitted` gave"):
+                _Trial(trial.codec, refitted, [sample], None).segment(chunks, lessons)
 
 
 def _damaged_payloads(trial: _Trial) -> None:
@@ -331,11 +347,12 @@ def check_codec(
     """
     if not samples or not all(samples):
         raise ValueError("give at least one sample, and no empty one")
-    preset = codec.preset_for(level, samples[0])
+    head = samples[0][:HEAD_SIZE]
+    preset = codec.preset_for(level, head)
     resolved = msgspec.convert(
         {**msgspec.structs.asdict(preset), **(options or {})}, type(preset), strict=False
     )
-    resolved = codec.fitted(resolved, samples[0])
+    resolved = codec.fitted(resolved, head)
     for name in checks:
         check = _CHECKS[name]
         try:

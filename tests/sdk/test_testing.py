@@ -15,6 +15,7 @@ FAULTS = [
     (broken.LossyPreset, False, "declarations", "a preset is lossy"),
     (broken.UnstorableOptions, False, "declarations", "Expected `int`"),
     (broken.OwnAncestor, False, "declarations", "lower version"),
+    (broken.NeedsAHead, False, "declarations", "IndexError.*only StreamdError"),
     (broken.BoundaryPastLimit, False, "records", "past its limit"),
     (broken.RepeatedRecordEnds, False, "records", "do not rise"),
     (broken.DropsCarriageReturns, False, "round_trips", "other bytes"),
@@ -32,6 +33,8 @@ FAULTS = [
     (broken.DependsOnThread, False, "threads", "depends on the threads"),
     (broken.DependsOnHashSeed, False, "other_process", "hash seed"),
     (broken.SkipsLessons, False, "priming", "DamagedError"),
+    (broken.RefitsAway, False, "priming", "does not fit.*`refitted`"),
+    (broken.RefusesOwnModel, False, "priming", "no model"),
     (broken.LeaksErrors, False, "damaged_payloads", "only DamagedError"),
     (broken.Explodes, False, "damaged_payloads", "far more"),
     (broken.Hoards, False, "memory", "holds 10"),
@@ -49,6 +52,10 @@ def test_a_sound_codec_passes(coarse):
 def test_a_broken_codec_fails(codec, coarse, check, message):
     with pytest.raises(ConformanceError, match=f"^{check}: .*{message}"):
         check_codec(codec(), SAMPLES, options={"coarse": coarse}, is_close=within_one, checks=[check])
+
+
+def test_options_may_be_refitted_where_the_lessons_keep_their_payloads():
+    check_codec(broken.Refits(), [*SAMPLES, b"refused\n"], checks=["declarations", "priming"])
 
 
 def test_every_check_is_shown_to_fail():

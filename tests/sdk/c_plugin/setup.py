@@ -3,9 +3,7 @@ from pathlib import Path
 from cffi import FFI
 from setuptools import setup
 
-from streamd.sdk import get_include
-
-EXACT_FLAGS = "-std=gnu11 -fno-fast-math -ffp-contract=off -fno-strict-aliasing -fwrapv"
+from streamd.sdk import C_FLAGS, get_include
 
 ffi = FFI()
 ffi.cdef(Path("api.h").read_text())
@@ -15,7 +13,7 @@ ffi.set_source(
     sources=["kernels.c"],
     include_dirs=[".", get_include()],
     libraries=["m"],
-    extra_compile_args=EXACT_FLAGS.split(),
+    extra_compile_args=list(C_FLAGS),
 )
 setup(
     name="streamd-order1",
