@@ -71,7 +71,9 @@ def deep_json(size: int) -> bytes:
 
 def fresh_keys(size: int) -> bytes:
     keys = (row * 0x9E3779B97F4A7C15 % (1 << 48) for row in itertools.count(1))
-    return _joined((f'{{"{key:x}":{value:.2f}}}\n' for key, value in zip(keys, _values(), strict=False)), size)
+    return _joined(
+        (f'{{"{key:x}":{value:.2f}}}\n' for key, value in zip(keys, _values(), strict=False)), size
+    )
 
 
 def many_devices(size: int) -> bytes:

@@ -53,11 +53,19 @@ def sensor() -> Iterator[Seed]:
         (samples.npy(walk.astype("<f4")), {}),
         (samples.beats(900).tobytes(), {"dtype": "int16", "channels": 1}),
         (samples.states(100, [3, 9]).astype(">i8").tobytes(), {"dtype": "int64be", "channels": 2}),
+        (samples.table(20, date="%Y%m%dT%H%M%S"), {}),
+        ((samples.walk(600, 1, 2).round() * 0.00137 + 1.1).tobytes(), {"dtype": "float64"}),
+        (samples.states(600, [5]).astype("<u4").tobytes(), {"dtype": "uint32"}),
+        (samples.walk(300, 2).astype("<f2").tobytes(), {"dtype": "float16", "channels": 2}),
+        (b"".join(b"%d,%d.5\n" % (row % 5, row % 5 * 90 + row // 40) for row in range(300)), {}),
     ]
     for data, options in inputs:
         for level in LEVELS:
             yield Seed(data, options, level)
         yield Seed(data, options | {"error": 0.5, "credit": 0}, "default")
+    yield Seed(samples.npy(samples.packets(40)), {}, "fast")
+    yield Seed(walk.astype("<i2").tobytes(), {"dtype": "u1,f2,>i3,f8", "error": "2:0.5,3:9"}, "default")
+    yield Seed(samples.walk(2100, 1, 9).round().tobytes(), {"dtype": "float64"}, "fast")
     spectral = {"dtype": "int16", "error": 4.0, "similarity": "spectral"}
     yield Seed(samples.beats(900).tobytes(), spectral, "default")
 

@@ -108,3 +108,20 @@ def mixed_text(rows):
         f"{a!r},{float(np.float32(round(b, 2)))!r},{round(c * 16) * 0.0612:.6g}\n" for a, b, c in floats
     )
     return long.encode() + AWKWARD + json_lines(fleet(rows, 5)) + table(rows)
+
+
+def packets(rows):
+    """Records with fields of many types."""
+    fields = [("at", "M8[ms]"), ("xyz", ">i2", 3), ("volts", "f4"), ("ok", "?"), ("tag", "S2"), ("iq", "c8")]
+    array, values = np.zeros(rows, np.dtype(fields, align=True)), walk(rows, 4, 5).round()
+    array["at"] = 1_900_000_000_000 + 20 * np.arange(rows)
+    array["xyz"], array["volts"], array["ok"], array["tag"] = values[:, :3], values[:, 3] / 8, True, b"a7"
+    return array
+
+
+def prose(size, seed=0):
+    rng = np.random.default_rng(seed)
+    words = [bytes(rng.integers(97, 123, length, np.uint8)) for length in rng.integers(3, 12, 60)]
+    return b"".join(words[word] + (b" " if word % 9 else b".\n") for word in rng.integers(0, 60, size // 4))[
+        :size
+    ]

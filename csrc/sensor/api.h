@@ -18,6 +18,10 @@ typedef struct {
   double error;  // of measurements that have no bound of their own
 } SensorOptions;
 
+typedef struct {
+  uint8_t form, size, big_endian;
+} SampleType;
+
 // Where a chunk lies in its input.
 typedef struct {
   size_t lead;         // the bytes ahead of the first whole row, such as a header
@@ -61,6 +65,8 @@ typedef struct {
   // `name` is a column's number from 1, or a JSON key or dotted path.
   int (*set_error)(Model *model, Span name, double error);
 
+  // A SampleType for each channel, where they differ. Both directions need them.
+  int (*set_types)(Model *model, Span types);
   // The header of CSV, with zeros that fill each title up to TITLE_SIZE.
   int (*set_titles)(Model *model, Span titles);
 

@@ -45,6 +45,18 @@ static bool find_date(Cell cell, const uint8_t *at, Numeral *numeral, Number *nu
   return false;
 }
 
+// Digits alone are a date only until the column has had a number that is none.
+static bool find_compact_date(Cell cell, Style last, Numeral *numeral, Number *number) {
+  if (last.kind == CELL_DECIMAL) return false;
+  numeral->style = (Style){.kind = CELL_DATE,
+                           .pattern = find_compact_pattern(cell.value, cell.value_end, numeral->pattern)};
+  if (!numeral->style.pattern) return false;
+  numeral->start = cell.value;
+  numeral->end = read_date(cell.value, cell.value_end, numeral->pattern, &numeral->style, true, number);
+  return numeral->end && cell.value_end - numeral->end == (cell.value_end[-1] == 'Z') &&
+         (!numeral->style.decimals || numeral->style.pattern > SECOND);
+}
+
 // One comma or point ahead of three digits is a decimal mark, unless the column has shown otherwise.
 static void find_marks(Cell cell, const uint8_t *first, Style *style) {
   const uint8_t *end = cell.value_end, *at = first;
@@ -91,6 +103,7 @@ static bool find_numeral(const Vocabulary *vocabulary, const Column *column, Cel
   while (at < cell.value_end && !is_digit(*at) && at - cell.start < MOST_PREFIX) at++;
   if (at >= cell.value_end || at - cell.start >= MOST_PREFIX || column->labels_only) return false;
   const Word *last = &vocabulary->words[column->last_number];
+  if (find_compact_date(cell, last->style, numeral, number)) return true;
   numeral->style = last->style;
   if (decimals >= 0) numeral->style.decimals = decimals;
   if (find_decimal(cell, at, numeral, number)) return true;

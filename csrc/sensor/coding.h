@@ -3,9 +3,10 @@
 
 #include "common/adaptive.h"
 #include "common/lanes.h"
+#include "map.h"
 #include "numbers.h"
 #include "plain_bits.h"
-#include "storage.h"
+#include "scratch.h"
 
 // The kinds of number that go through the shared table.
 enum { ABOUT_BLOCK, ABOUT_WORD, ABOUT_SPELLING, ABOUT_PLAN, ABOUT_DETAIL, ABOUT_TAIL, TOPICS };

@@ -125,6 +125,18 @@ static int find_pattern(const uint8_t *at, const uint8_t *end, bool swapped, uin
   return places[count - 1] + 1;
 }
 
+// The same for 20310227, with hours and minutes or not, and seconds or not, which may follow a T.
+static int find_compact_pattern(const uint8_t *at, const uint8_t *end, uint8_t *pattern) {
+  if (end - at < 8 || (memcmp(at, "19", 2) && memcmp(at, "20", 2))) return 0;
+  int size = 0, field = YEAR;
+  for (at += 2; field < DATE_FIELDS && end - at >= 2; at += 2) {
+    if (field == HOUR && *at == 'T') pattern[size++] = *at++;
+    if (!is_digit(*at)) break;
+    pattern[size++] = DATE_FIELD | field++;
+  }
+  return field == HOUR || field >= SECOND ? size : 0;
+}
+
 INLINE uint8_t *write_date(uint8_t *out, const uint8_t *pattern, Style style, Number number) {
   uint64_t fraction = 0;
   int places = 0;

@@ -5,7 +5,7 @@
 #include "scout.h"
 #include "vocabulary.h"
 
-enum { MOST_DEVICES = 1 << 16 };
+enum { MOST_DEVICES = 1 << 20 };
 
 // The cells of each channel in a block.
 typedef struct {
@@ -75,7 +75,7 @@ static uint32_t choose_key(const Vocabulary *vocabulary, uint32_t key, uint64_t 
     if (!column->path_size || (4 * column->label_count < 3 * column->word_count && !column->labels_only) ||
         column->word_count >= MOST_DEVICES)
       continue;
-    uint64_t score = 32ull * column->returns > rows     ? column->word_count * MOST_DEVICES
+    uint64_t score = 32ull * column->returns > rows     ? (uint64_t)column->word_count * MOST_DEVICES
                      : 16ull * column->relatives > rows ? column->word_count
                                                         : 0;
     score *= 1 + (id + 1u == key);

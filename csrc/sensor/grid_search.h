@@ -14,14 +14,16 @@ typedef struct {
   int distinct;  // of `sorted`
 } Sample;
 
+// A value's place is the count of smaller ones, which takes no branch. Its equals fill the gap after it.
 OUTLINE void sort_doubles(double *values, int count) {
-  static const int gaps[] = {132, 57, 23, 10, 4, 1};
-  FOR_EACH (pass, 6)
-    for (int gap = gaps[pass], i = gap, j; i < count; i++) {
-      double value = values[i];
-      for (j = i; j >= gap && values[j - gap] > value; j -= gap) values[j] = values[j - gap];
-      values[j] = value;
-    }
+  double placed[SAMPLE_SIZE];
+  FOR_EACH (i, count) placed[i] = -__builtin_inf();
+  FOR_EACH (i, count) {
+    int64_t place = 0;
+    FOR_EACH (j, count) place += values[j] < values[i];
+    placed[place] = values[i];
+  }
+  FOR_EACH (i, count) values[i] = i ? MAX(values[i - 1], placed[i]) : placed[0];
 }
 
 OUTLINE void add_to_sample(Sample *sample, int float_size, const Number *numbers, uint32_t count) {

@@ -108,6 +108,8 @@ static Passage follow_json(Path *path, const uint8_t *at, const uint8_t *end) {
       break;
     }
   }
+  // A chunk may end between the elements of a long array.
+  if (at == end && wants_value && path->bytes[path->size - 1] == STEP_SHARED) passage.leads = LEADS_TO_VALUE;
   passage.end = at;
   return passage;
 }

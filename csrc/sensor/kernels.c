@@ -6,13 +6,12 @@
 #include "api.h"
 // The models take their types from the interface.
 #include "common/dispatch.h"
+#include "common/span.h"
 #include "samples.h"
 #include "table.h"
 
 // A lane costs a few bytes.
 enum { LANES_FROM_SIZE = 16 << 10 };
-
-static Span span_of(const Buffer *buffer) { return (Span){buffer->data, buffer->size}; }
 
 static size_t tidy(Model *model) {
   Coding *coding = &model->coding;
@@ -96,6 +95,10 @@ static int set_error(Model *model, Span name, double error) {
   RETURN_STATUS_OF(map_put(&model->names.heap, &model->names.errors, hash_span(name), bits_of(error)));
 }
 
+static int set_types(Model *model, Span types) {
+  RETURN_STATUS_OF(model->types = memcpy(heap_new(&model->names.heap, types.size), types.data, types.size));
+}
+
 static int set_titles(Model *model, Span titles) {
   RETURN_STATUS_OF(
       memcpy(FIT(&model->names.heap, model->names.titles, titles.size), titles.data, titles.size));
@@ -134,5 +137,6 @@ static int judge(Span normal, Span values, float threshold, void *verdicts, size
 }
 
 const SensorKernels FOR_THIS_PATH(sensor_kernels) = {
-    new_model, release, set_error, set_titles, encode, decode, read_table, tidy, role_of_name, judge,
+    new_model, release,    set_error, set_types,    set_titles, encode,
+    decode,    read_table, tidy,      role_of_name, judge,
 };

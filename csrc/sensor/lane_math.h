@@ -1,9 +1,7 @@
-// Arithmetic across the 16 lanes of a vector. Sums go in one fixed order at every vector width.
+// Arithmetic across the 16 lanes of a vector.
 #pragma once
 
-#include "common/vector.h"
-
-typedef float Quad __attribute__((vector_size(16)));
+#include "common/sums.h"
 
 INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 INLINE Floats magnitudes(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
@@ -11,8 +9,6 @@ INLINE float within(float x, float low, float high) {
   x = x > low ? x : low;
   return x < high ? x : high;
 }
-
-INLINE Floats load_floats(const float *at) { return (Floats)load_bytes(at); }
 
 INLINE Lanes load_lanes(const float *at) {
   Lanes lanes;
@@ -22,35 +18,6 @@ INLINE Lanes load_lanes(const float *at) {
 
 INLINE void store_lanes(float *at, const Lanes *lanes) {
   FOR_PARTS (p) store_bytes(at + p * WIDTH, (Bytes)lanes->f[p]);
-}
-
-INLINE float lanes_sum(const Lanes *x) {
-#if VECTOR_BYTES == 16
-  Quad sum = (x->f[0] + x->f[2]) + (x->f[1] + x->f[3]);
-#else
-#if VECTOR_BYTES == 64
-  __m256 halves = _mm512_castps512_ps256(x->f[0]) + _mm512_extractf32x8_ps(x->f[0], 1);
-#else
-  __m256 halves = x->f[0] + x->f[1];
-#endif
-  Quad sum = _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
-#endif
-  return (sum[0] + sum[2]) + (sum[1] + sum[3]);
-}
-
-// `count` is a multiple of LANES.
-INLINE float dot(const float *a, const float *b, int count) {
-  Lanes sum = {0};
-  for (int i = 0; i < count; i += LANES) {
-    Lanes x = load_lanes(a + i), y = load_lanes(b + i);
-    FOR_PARTS (p) sum.f[p] = i ? sum.f[p] + x.f[p] * y.f[p] : x.f[p] * y.f[p];
-  }
-  return lanes_sum(&sum);
-}
-
-INLINE void add_scaled(float *to, const float *from, float factor, int count) {
-  for (int i = 0; i < count; i += WIDTH)
-    store_bytes(to + i, (Bytes)((Floats)load_bytes(to + i) + (Floats)load_bytes(from + i) * factor));
 }
 
 // Moves every value one lane down, and puts `value` in the last.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "alerts.h"
+#include "lossy_plan.h"
 #include "names.h"
 #include "words.h"
 
@@ -23,6 +24,7 @@ struct Model {
   Learned learned;
   Parser parser;
   Names names;
+  const SampleType *types;  // of each channel, or NULL if all are as the options say
   Flag forgets, is_full, ends_chunk;
   FrameCounts frames;
   bool is_broken;

@@ -1,6 +1,7 @@
 // Reads and writes a decimal in the style of its cell.
 #pragma once
 
+#include "common/ascii.h"
 #include "numbers.h"
 
 enum { CELL_LABEL, CELL_DECIMAL, CELL_DATE };
@@ -18,7 +19,6 @@ typedef struct {
 
 enum { MOST_PLACES = 40, NUMERAL_ROOM = 256 };
 
-INLINE bool is_digit(uint8_t byte) { return (uint8_t)(byte - '0') < 10; }
 INLINE uint8_t point_of(Style style) { return style.marks & STYLE_COMMA ? ',' : '.'; }
 
 // Appends the digits at `at` to `digits`, and returns their end. Past 19 digits, `digits` wraps.

@@ -14,6 +14,7 @@ typedef struct {
   uint32_t column;
   uint64_t label_path;  // the hash of a column whose numbers name devices
   BareRun bare;
+  bool is_endless;   // the line is too long for a row, so its cells are one signal
   bool spans_lines;  // quoted line breaks are followed. Exact coding does as well without, and survives stray
                      // quotes.
 } Parser;
@@ -83,6 +84,8 @@ static Cell cut_csv(Parser *parser, const Column *column, const uint8_t *at, con
     cell.value_end = cell.value;  // the rest of the number may be in the next chunk
     cell.next = !spans_lines ? COLUMN_TEXT : quoted ? COLUMN_QUOTED : COLUMN_UNQUOTED;
     cell.unsure = true;
+  } else if (*at == separator && parser->is_endless && parser->column != COLUMN_START) {
+    cell.next = parser->column;
   } else if (*at == separator) {
     uint64_t number = 0;
     Span path = path_of(parser->vocabulary, column);
@@ -250,8 +253,9 @@ static const uint8_t *parse_cells(Parser *parser, const uint8_t *at, const uint8
     column = vocabulary->words[id].next;
     cells->words[count++] = id;
     if (column != COLUMN_START) continue;
+    parser->is_endless = false;
     cells->row_starts[++rows] = at;
-    if (count >= enough && (rows >= FEWEST_BLOCK_ROWS || 2 * count >= room)) break;
+    if (count >= enough && (rows >= 512 || count + 2 * count / rows >= room)) break;
   }
   parser->column = column;
   cells->count = count;

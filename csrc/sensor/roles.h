@@ -4,8 +4,6 @@
 
 #include "numerals.h"
 
-INLINE bool is_letter(uint8_t byte) { return (uint8_t)((byte | 32) - 'a') < 26; }
-
 OUTLINE bool is_among(const char *words, const uint8_t *word, size_t size) {
   char wanted[16] = " ";
   if (size > sizeof wanted - 3) return false;

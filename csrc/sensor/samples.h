@@ -4,8 +4,8 @@
 
 #include "model.h"
 
-INLINE void read_samples(const SensorOptions *options, int size, const uint8_t *at, Batch *batch) {
-  size_t stride = (size_t)size * options->channels;
+INLINE void read_samples(const SensorOptions *options, int size, const uint8_t *at, size_t stride,
+                         Batch *batch) {
   int spare = 64 - 8 * size;
   bool swaps = options->big_endian, is_signed = options->form == FORM_SIGNED;
   int64_t *restrict indices = batch->indices;
@@ -18,8 +18,8 @@ INLINE void read_samples(const SensorOptions *options, int size, const uint8_t *
   FOR_EACH (i, batch->numbers ? batch->count : 0) batch->numbers[i] = (Number){.digits = indices[i]};
 }
 
-INLINE void write_samples(SensorOptions options, int size, uint8_t *at, Grid grid, Batch batch) {
-  size_t stride = (size_t)size * options.channels;
+INLINE void write_samples(SensorOptions options, int size, uint8_t *at, size_t stride, Grid grid,
+                          Batch batch) {
   options.sample_size = size;
   FOR_EACH (i, batch.count) {
     uint64_t bits =
@@ -40,17 +40,16 @@ INLINE void write_samples(SensorOptions options, int size, uint8_t *at, Grid gri
 typedef struct {
   const uint8_t *input;
   uint8_t *output;
-  size_t offset;
+  size_t offset, row_size;
   uint64_t first_row;
   uint32_t count;
   bool is_signal;
 } Rows;
 
-static void encode_samples(Model *model, Channel *channel, Batch *batch, Rows rows) {
+static void encode_samples(Model *model, Channel *channel, Batch *batch, Rows rows, size_t first) {
   Coding *coding = &model->coding;
   const SensorOptions *options = &coding->options;
-  WITH_SIZE(options->sample_size, read_samples, options,
-            rows.input + rows.offset + batch->id * options->sample_size, batch);
+  WITH_SIZE(options->sample_size, read_samples, options, rows.input + first, rows.row_size, batch);
   uint8_t digits[32];
   Span path = {digits, write_digits(digits, batch->id + 1, count_digits(batch->id + 1)) - digits};
   Scout *scout = scout_of(model, channel, path);
@@ -59,18 +58,28 @@ static void encode_samples(Model *model, Channel *channel, Batch *batch, Rows ro
   Alarms alarms;
   encode_batch(model, channel, batch, values, error, rows.first_row, &alarms);
   FOR_EACH (i, rows.is_signal ? alarms.count : 0) {
-    size_t offset = rows.offset + (size_t)alarms.alarms[i].index * options->sample_size * options->channels;
+    size_t offset = rows.offset + alarms.alarms[i].index * rows.row_size;
     report_anomaly(model, alarms.alarms[i], offset, path);
   }
+}
+
+// The models ask the options for the type of the channel that they code.
+static void turn_to_type(Coding *coding, SampleType type) {
+  coding->options.form = type.form;
+  coding->options.sample_size = type.size;
+  coding->options.big_endian = type.big_endian;
+  coding->float_size = type.form == FORM_FLOAT ? type.size : 0;
 }
 
 static void code_rows(Model *model, Rows rows) {
   Coding *coding = &model->coding;
   Scratch *scratch = &coding->scratch;
   Channels *channels = &model->learned.channels;
-  int size = coding->options.sample_size;
+  size_t first = rows.offset;
   begin_block(coding, channels, coding->options.channels, 0);
   FOR_EACH (id, coding->options.channels) {
+    if (model->types) turn_to_type(coding, model->types[id]);
+    int size = coding->options.sample_size;
     Channel *channel = channel_at(coding, channels, id);
     Batch batch = {.id = id, .count = rows.count};
     open_series(coding, channel, &batch);
@@ -80,12 +89,13 @@ static void code_rows(Model *model, Rows rows) {
     if (coding->decoding) {
       code_channel(coding, channels, channel, &batch, &(Plan){0}, &model->frames);
     } else {
-      encode_samples(model, channel, &batch, rows);
+      encode_samples(model, channel, &batch, rows, first);
     }
     if (rows.output)
-      WITH_SIZE(size, write_samples, coding->options, rows.output + rows.offset + id * size, channel->grid,
+      WITH_SIZE(size, write_samples, coding->options, rows.output + first, rows.row_size, channel->grid,
                 batch);
     scratch->top = top;
+    first += size;
   }
 }
 
@@ -94,16 +104,23 @@ static void code_loose_bytes(Coding *coding, Rows rows, size_t count) {
   code_letters(coding, (rows.input ? (uint8_t *)rows.input : rows.output) + rows.offset, count, 0);
 }
 
+// Each block costs each channel some time, so many channels get larger blocks.
+static uint32_t usual_rows(int channels) {
+  uint32_t fewest = MIN(MAX((2 << 20) / channels, FEWEST_BLOCK_ROWS), 512);
+  return MIN(MAX((uint32_t)BLOCK_VALUES / channels, fewest), BLOCK_ROWS) / FRAME * FRAME;
+}
+
 static void code_samples(Model *model, Span chunk, Place place) {
   Coding *coding = &model->coding;
   const SensorOptions *options = &coding->options;
-  size_t row_size = (size_t)options->sample_size * options->channels;
-  Rows rows = {.input = chunk.data, .first_row = place.first_row};
+  size_t row_size = model->types ? 0 : (size_t)options->sample_size * options->channels;
+  FOR_EACH (id, model->types ? options->channels : 0) row_size += model->types[id].size;
+  Rows rows = {.input = chunk.data, .row_size = row_size, .first_row = place.first_row};
   if (coding->decoding || options->lossy)
     rows.output = buffer_resize(&coding->scratch.pool, &model->call.content, chunk.size);
   size_t lead = code_at_most(coding, ABOUT_BLOCK, 0, MIN(place.lead, chunk.size), chunk.size);
   code_loose_bytes(coding, rows, lead);
-  uint32_t usual = MIN(MAX(BLOCK_VALUES / options->channels, FEWEST_BLOCK_ROWS), BLOCK_ROWS) / FRAME * FRAME;
+  uint32_t usual = usual_rows(options->channels);
   for (rows.offset = lead; chunk.size - rows.offset >= row_size; rows.offset += rows.count * row_size) {
     uint32_t most = MIN((chunk.size - rows.offset) / row_size, usual);
     rows.is_signal = rows.offset + row_size <= place.signal_end;

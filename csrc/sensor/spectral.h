@@ -4,7 +4,6 @@
 #pragma once
 
 #include "numbers.h"
-#include "storage.h"
 
 enum { WINDOW = 256, HOP = WINDOW / 2, MOST_HOPS_BACK = 6 };
 

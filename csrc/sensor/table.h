@@ -1,29 +1,11 @@
 // Codes lines of text in blocks: first every cell's word, then the numbers, channel by channel.
 #pragma once
 
-#include "devices.h"
-#include "model.h"
+#include "column_encoder.h"
 
 // A lossy number may be longer than its original, but no cell by more than this.
 enum { MOST_GROWTH = 128 };
-
-typedef struct {
-  Cells cells;
-  Layout layout;
-  Span chunk;
-  size_t lead;
-} TextBlock;
-
-INLINE bool is_leading(const TextBlock *block, uint32_t row) {
-  return (size_t)(block->cells.row_starts[row] - block->chunk.data) < block->lead;
-}
-
-static void take_for_labels(Model *model, uint32_t id) {
-  Column *column = &model->learned.vocabulary.columns[id];
-  model->parser.label_path = hash_span(path_of(&model->learned.vocabulary, column));
-  column->labels_only = true;
-  column->guess = 0;
-}
+enum { LONGEST_ROW = 2 << 20 };
 
 // Settles whether the batch follows devices, and returns its cells in the order that they are coded in.
 static const uint32_t *code_device_use(Model *model, Channel *channel, const TextBlock *block, uint32_t slot,
@@ -56,62 +38,6 @@ static const uint32_t *code_device_use(Model *model, Channel *channel, const Tex
   }
   batch->devices = devices, batch->elders = elders;
   return cells;
-}
-
-static void keep_readings(Model *model, const TextBlock *block, const Batch *batch, const double *values) {
-  Reading *readings =
-      buffer_extend(&model->coding.scratch.pool, &model->call.readings, batch->count * sizeof(Reading));
-  FOR_EACH (i, batch->count)
-    readings[i] = (Reading){values[i], model->learned.rows + batch->rows[i], batch->id,
-                            batch->keyed ? block->layout.devices[batch->rows[i]] : 0};
-}
-
-static void encode_column(Model *model, Channel *channel, const TextBlock *block, const uint32_t *cells,
-                          Batch *batch) {
-  Coding *coding = &model->coding;
-  const SensorOptions *options = &coding->options;
-  const Vocabulary *vocabulary = &model->learned.vocabulary;
-  Scout *scout = channel->scout;
-  Habits *habits = &scout->habits;
-  FOR_EACH (i, batch->count) batch->numbers[i] = block->cells.numbers[cells[i]];
-  const Word *last = &vocabulary->words[block->cells.words[cells[batch->count - 1]]];
-  habits->has_dates |= last->style.kind == CELL_DATE;
-  habits->is_string |= last->style.prefix && is_json(path_of(vocabulary, &vocabulary->columns[batch->id]));
-  habits->is_alone =
-      (habits->is_alone || !habits->count) && last->column == COLUMN_START && last->next == COLUMN_START;
-
-  uint32_t leading = 0;
-  while (leading < batch->count && is_leading(block, batch->rows[leading])) leading++;
-  const double *values = NULL;
-  if (options->lossy || options->anomaly_bits || model->call.keeps_readings ||
-      habits->named_role == ROLE_IDENTIFIER) {
-    values = values_of(coding, batch);
-    observe(habits, values + leading, batch->count - leading);
-    for (uint32_t i = leading; i < batch->count && !habits->has_plain_fractions; i++) {
-      int exponent = batch->numbers[i].exponent;
-      bool has_comma = vocabulary->words[block->cells.words[cells[i]]].style.marks & STYLE_COMMA;
-      habits->has_fractions |= exponent < 0;
-      habits->has_plain_fractions =
-          exponent < 0 && (exponent != -3 || !has_comma || options->separator == ';');
-    }
-  }
-  if (model->call.keeps_readings) keep_readings(model, block, batch, values);
-  FOR_EACH (i, options->lossy ? batch->count : 0)
-    batch->numbers[i].fixed =
-        is_leading(block, batch->rows[i]) || vocabulary->words[block->cells.words[cells[i]]].fixed;
-  double error = scout->error >= 0 ? scout->error : is_surely_measured(habits) ? options->error : 0;
-  if (habits->has_fractions && !habits->has_plain_fractions) error = 0;
-  Alarms alarms;
-  encode_batch(model, channel, batch, values, error, 0, &alarms);
-  FOR_EACH (i, alarms.count) {
-    size_t offset = block->cells.row_starts[batch->rows[alarms.alarms[i].index]] - block->chunk.data;
-    report_anomaly(model, alarms.alarms[i], offset, path_of(vocabulary, &vocabulary->columns[batch->id]));
-  }
-  // Short blocks cannot show that numbers name devices, but a name can.
-  if (habits->named_role == ROLE_IDENTIFIER && !model->parser.label_path &&
-      batch->count < FEWEST_BLOCK_ROWS && !habits->has_fractions && MIN(habits->rises, habits->falls) >= 2 &&
-      habits->highest - habits->lowest < MOST_DEVICES)
-    take_for_labels(model, batch->id);
 }
 
 static void code_numbers(Model *model, TextBlock *block) {
@@ -205,6 +131,8 @@ static void encode_text(Model *model, Span chunk, Place place) {
   TextBlock block = {.cells = new_cells(scratch, room), .chunk = chunk, .lead = place.lead};
   block.cells.row_starts = TAKE(scratch, const uint8_t *, MIN(room, BLOCK_VALUES) + 2);
   for (const uint8_t *at = chunk.data, *end = at + chunk.size; at < end;) {
+    model->parser.is_endless |=
+        !coding->options.lossy && end - at > LONGEST_ROW && !memchr(at, '\n', LONGEST_ROW);
     const uint8_t *after = parse_cells(&model->parser, at, end, &block.cells, BLOCK_VALUES, room);
     if (notice_numbered_key(model, &block.cells) && !model->learned.channels.block) {
       start_afresh(model);

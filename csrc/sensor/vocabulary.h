@@ -14,9 +14,10 @@ enum { COLUMN_START, COLUMN_TEXT, COLUMN_UNQUOTED, COLUMN_QUOTED, FIXED_COLUMNS,
 typedef struct {
   uint32_t spelling, size;  // in `letters`: a Style, then the text
   uint32_t column, next;
-  uint32_t owner;  // the column whose channel takes the number
-  uint32_t rank;   // among the words of its column, from 1
-  uint32_t elder;  // the rank of an earlier word that is spelled almost the same
+  uint32_t owner;      // the column whose channel takes the number
+  uint32_t rank;       // among the words of its column, from 1
+  uint32_t elder;      // the rank of an earlier word that is spelled almost the same
+  uint32_t successor;  // the word that last took its place in the column
   Style style;
   bool fixed;   // encoder: the number is part of a word
   bool unsure;  // encoder: the next column depends on more than the word
@@ -25,7 +26,8 @@ typedef struct {
 typedef struct {
   uint32_t last;  // the word coded last
   uint32_t *words, word_count, label_count;
-  Flag repeats[8], follows[2], is_new;
+  bool succeeded;  // the last word that no follower foresaw was the successor of the one before
+  Flag repeats[8], follows[2], succeeds[2], is_new;
   uint32_t slot;  // while a block is laid out: its place among the channels, from 1
 
   // The encoder's own.

@@ -1,6 +1,6 @@
 // Codes the word of each cell. A word is expected to be its column's last, or else the one that came last
-// time after the same change earlier in the line. A new word is spelled as a change to the most similar
-// recent one.
+// time after the same change earlier in the line, or the one that last came after it, as devices report in
+// turn. A new word is spelled as a change to the most similar recent one.
 #pragma once
 
 #include "vocabulary.h"
@@ -33,16 +33,20 @@ typedef struct {
 static Likeness find_similar(const Vocabulary *vocabulary, uint32_t id) {
   const Word *word = &vocabulary->words[id];
   const uint8_t *spelling = vocabulary->letters + word->spelling;
+  uint64_t ending = load64(spelling + word->size - 8);
   Likeness best = {0};
   int best_score = -1;
   for (uint32_t reach = 0; reach < MIN(id, SIMILAR_REACH); reach++) {
     const Word *other = word - 1 - reach;
     const uint8_t *letters = vocabulary->letters + other->spelling;
     uint32_t limit = MIN(word->size, other->size), head = common_prefix(spelling, letters, limit), tail = 0;
-    if (reach > 8 && head <= sizeof(Style) && other->column == word->column) continue;
+    if (reach > 8 && head <= MAX(best.head, sizeof(Style)) &&
+        (other->column == word->column || load64(letters + other->size - 8) != ending))
+      continue;
     while (head + tail < limit && spelling[word->size - 1 - tail] == letters[other->size - 1 - tail]) tail++;
     int score = 4 * (head + tail) + 4 * (other->column == word->column) + 8 - bit_length(reach);
     if (score > best_score) best_score = score, best = (Likeness){reach, head, tail};
+    if (head == word->size) break;
   }
   return best;
 }
@@ -133,19 +137,25 @@ static uint32_t code_word(Coding *coding, Vocabulary *vocabulary, WordModel *mod
     if (foreseen) *follower = 0;
     return last;
   }
+  uint32_t successor = vocabulary->words[last].successor;
   if (foreseen && code_flag(coder, &column->follows[model->cause != 0], id == *follower)) {
     id = *follower;
     if (!model->cause) model->cause = id;
+  } else if (successor && !(foreseen && successor == *follower) &&
+             (column->succeeded = code_flag(coder, &column->succeeds[column->succeeded], id == successor))) {
+    id = *follower = model->cause = successor;
   } else if (!last || code_flag(coder, &column->is_new, id == model->words)) {
     code_new_word(coding, vocabulary, model, budget);
-    return *follower = model->cause = model->words - 1;
+    id = *follower = model->cause = model->words - 1;
+    if (last) vocabulary->words[last].successor = id;
+    return id;
   } else {
     uint32_t rank = coding->decoding ? 0 : vocabulary->words[id].rank;
     rank = code_at_most(coding, ABOUT_WORD, 16 + model->column, rank - 1, column->word_count - 1) + 1;
     id = *follower = model->cause = column->words[rank];
   }
   column->returns++;
-  return id;
+  return vocabulary->words[last].successor = id;
 }
 
 // Whether the line from cell `at` has the last word of each column.

@@ -1,12 +1,22 @@
 """The sensor codec, for signals and telemetry."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
+
+from msgspec.structs import replace
 
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
-from streamd_sensor import containers, fitting, sniffing
+from streamd_sensor import containers, escapes, fitting, sniffing
 from streamd_sensor.coders import SensorDecoder, SensorEncoder
-from streamd_sensor.options import PRESETS, SensorOptions, memory_needed, named_bounds, working_memory_needed
+from streamd_sensor.options import (
+    LONGEST_RECORD,
+    MOST_STATE,
+    PRESETS,
+    SensorOptions,
+    memory_needed,
+    named_bounds,
+    working_memory_needed,
+)
 
 _LEAST_FITNESS = 0.6
 
@@ -16,6 +26,8 @@ class Sensor(Codec[SensorOptions]):
     version = 1
     summary = "Samples, WAV, NPY, and CSV or JSON telemetry: linear prediction and matched frames"
     prunable = ("references", "taps")
+    # Raw samples can look like anything, and a table like text.
+    chosen_by: ClassVar = {"dtype": 2, "channels": 0.95, "separator": 0.95, "error": 0.95}
 
     def preset(self, level: Level) -> SensorOptions:
         return PRESETS[level]
@@ -52,10 +64,20 @@ class Sensor(Codec[SensorOptions]):
             return 0.9
         if fitting.looks_binary(head):
             return 0
-        return 0.6 if sniffing.dialect_of(head).fitness >= _LEAST_FITNESS else 0
+        dialect = sniffing.dialect_of(head)
+        if dialect.fitness < _LEAST_FITNESS:
+            return 0
+        may_repeat = dialect.labels or dialect.is_json
+        trial = replace(PRESETS["fast"], separator=dialect.separator, state=MOST_STATE)
+        return 0 if may_repeat and escapes.is_repetitive(head, trial) else 0.6
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
-        return min(len(data), limit) if fitting.looks_binary(data) else super().boundary(data, limit)
+        reach = min(len(data), limit)
+        if fitting.looks_binary(data):
+            return reach
+        if (end := super().boundary(data, limit)) or reach < LONGEST_RECORD:
+            return end
+        return max(data.rfind(mark, reach - 1000, reach) for mark in b",;\t\r") + 1 or reach
 
     def tunable(self, options: SensorOptions) -> Mapping[str, Sequence[object]]:
         shape: dict[str, Sequence[object]] = {

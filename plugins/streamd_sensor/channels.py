@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamd.sdk import StreamdError
+from streamd.sdk import HEAD_SIZE, StreamdError
 from streamd_sensor import containers, fitting, kernels
-from streamd_sensor.options import MOST_STATE, PRESETS, SensorOptions, sample_type
-from streamd_sensor.sniffing import HEAD_SIZE, dialect_of
+from streamd_sensor.options import MOST_STATE, PRESETS, SampleType, SensorOptions
+from streamd_sensor.sniffing import dialect_of
 
 Kind = Literal["measurement", "time", "identifier"]
 
@@ -42,10 +42,9 @@ def read_channels(data: bytes, options: Mapping[str, object] | None = None) -> l
     return _of_samples(data, settled) if settled.dtype else _of_text(data, settled)
 
 
-def _of_samples(data: bytes, options: SensorOptions) -> list[Channel]:
-    kind, size, big_endian = sample_type(options.dtype)
-    raw = np.frombuffer(data, np.uint8)[options.start : options.end or None]
-    raw = raw[: len(raw) - len(raw) % (size * options.channels)].reshape(-1, size)
+def _values(raw: NDArray[np.uint8], sample_type: SampleType) -> NDArray[np.float64]:
+    """`raw` has a row of bytes for each sample."""
+    kind, size, big_endian = sample_type
     raw = raw[:, ::-1] if big_endian else raw
     samples: NDArray[Any]
     if size == 3:
@@ -53,7 +52,14 @@ def _of_samples(data: bytes, options: SensorOptions) -> list[Channel]:
     else:
         samples = np.ascontiguousarray(raw).view(f"<{kind}{size}")
     with np.errstate(invalid="ignore"):
-        columns = samples.reshape(-1, options.channels).T.astype(np.float64, order="C")
+        return samples[:, 0].astype(np.float64)
+
+
+def _of_samples(data: bytes, options: SensorOptions) -> list[Channel]:
+    ends = np.cumsum([each.size for each in options.types])
+    raw = np.frombuffer(data, np.uint8)[options.start : options.end or None]
+    raw = raw[: len(raw) - len(raw) % ends[-1]].reshape(-1, ends[-1])
+    columns = np.stack(list(map(_values, np.split(raw, ends[:-1], axis=1), options.types)))
     if (
         (found := containers.samples_in(data[:HEAD_SIZE]))
         and columns.size

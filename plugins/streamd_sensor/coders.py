@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from streamd.sdk import Coded, Decoder, Encoder, Lesson
+from streamd.sdk import HEAD_SIZE, Coded, Decoder, Encoder, Lesson, StreamdError
+from streamd_sensor import escapes
 from streamd_sensor.kernels import Model, Place
-from streamd_sensor.options import SensorOptions, sample_type
-from streamd_sensor.sniffing import HEAD_SIZE, dialect_of
+from streamd_sensor.options import SensorOptions
+from streamd_sensor.sniffing import dialect_of
 
 
 class SensorEncoder(Encoder):
@@ -15,9 +16,11 @@ class SensorEncoder(Encoder):
         self.model = Model(options)
         self._options = options
         self._is_lossy = options.is_lossy
-        self._row_size = sample_type(options.dtype).size * options.channels if options.dtype else 0
+        self._row_size = sum(each.size for each in options.types)
         self._offset = 0
         self._may_be_midline = False
+        self._titles: list[str] = []
+        self._has_escaped = False
 
     def begin(self, offset: int, head_offset: int) -> None:
         self._offset = offset - head_offset if self._options.start else offset
@@ -28,16 +31,53 @@ class SensorEncoder(Encoder):
         if span := self._options.lesson_span:
             self._options = replace(self._options, start=span[0], end=span[1])
         self.begin(0, 0)
-        super().learn(lessons)
+        # Another version of zstd may make other frames, so the lessons say which chunks escaped.
+        for chunk, payload in lessons:
+            place = self._advance(chunk)
+            if self._is_escape(payload):
+                self.model = self._new_model()
+            elif self.model.encode(chunk, place)[0] != payload:
+                raise StreamdError("the model does not fit this codec and its options; train it again")
         self._options, self._offset, self._may_be_midline = kept
 
     def encode(self, chunk: bytes) -> Coded:
+        place = self._advance(chunk)
+        if self._is_lossy:
+            payload, restored, events = self.model.encode(chunk, place)
+            return Coded(payload, events, restored, by_lines=not self._row_size)
+        if self._has_escaped and (frame := self._early_escape(chunk, place)):
+            return Coded(frame)
+        payload, _, events = self.model.encode(chunk, place)
+        frame = escapes.better_than(payload, chunk, self._options)
+        self._has_escaped = frame is not None
+        if frame:
+            self.model = self._new_model()
+        return Coded(frame or payload, events)
+
+    def _is_escape(self, payload: bytes) -> bool:
+        return not self._is_lossy and escapes.is_escape(payload)
+
+    def _early_escape(self, chunk: bytes, place: Place) -> bytes | None:
+        """Saves the time of modelling a chunk whose start and end are both hopeless."""
+        size = escapes.PROBE_SIZE
+        if len(chunk) < 8 * size:
+            return None
+        last = len(chunk) - size
+        last -= last % self._row_size if self._row_size else 0
+        for probe in chunk[:size], chunk[last:]:
+            if not escapes.wins(self._new_model().encode(probe, place)[0], probe):
+                return None
+        return escapes.escaped(chunk, self._options)
+
+    def _new_model(self) -> Model:
+        model = Model(self._options)
+        model.set_titles(self._titles)
+        return model
+
+    def _advance(self, chunk: bytes) -> Place:
         place = self._place_of_samples(len(chunk)) if self._row_size else self._place_of_text(chunk)
         self._offset += len(chunk)
-        payload, restored, events = self.model.encode(chunk, place)
-        if not self._is_lossy:
-            return Coded(payload, events)
-        return Coded(payload, events, restored, by_lines=not self._row_size)
+        return place
 
     def _place_of_samples(self, size: int) -> Place:
         ahead, end = self._options.start - self._offset, self._options.end
@@ -47,7 +87,8 @@ class SensorEncoder(Encoder):
     def _place_of_text(self, chunk: bytes) -> Place:
         """Titles stay exact, and so does a line whose start this encoder has not seen."""
         if not self._offset and not self._may_be_midline:
-            self.model.set_titles(dialect_of(chunk[:HEAD_SIZE]).titles[: self._options.state // 8])
+            self._titles = dialect_of(chunk[:HEAD_SIZE]).titles[: self._options.state // 8]
+            self.model.set_titles(self._titles)
         lead = max(self._options.start - self._offset, int(self._may_be_midline))
         self._may_be_midline = self._may_be_midline and b"\n" not in chunk
         return Place(lead)
@@ -56,6 +97,11 @@ class SensorEncoder(Encoder):
 class SensorDecoder(Decoder):
     def __init__(self, options: SensorOptions) -> None:
         self.model = Model(options)
+        self._options = options
+        self._is_lossy = options.is_lossy
 
     def decode(self, payload: bytes, size: int) -> bytes:
-        return self.model.decode(payload, size)
+        if self._is_lossy or not escapes.is_escape(payload):
+            return self.model.decode(payload, size)
+        self.model = Model(self._options)
+        return escapes.unescaped(payload, size)

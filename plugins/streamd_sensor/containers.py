@@ -1,14 +1,16 @@
 """Reads the headers of WAV and NPY files, which say where the samples are and of what type."""
 
+import ast
 import math
 import re
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from streamd_sensor.options import MAX_CHANNELS, sample_type
+from streamd_sensor.options import MAX_CHANNELS, sample_types, spelled
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _NO_END = 1 << 62
+_MOST_FIELDS = 4096
 _UNKNOWN_SIZES = (0, 0x7FFF_F000, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFF)
 
 
@@ -19,6 +21,8 @@ class Samples(NamedTuple):
     end: int
     runs: int = 1
     """How many signals lie one after the other."""
+    is_plain: bool = True
+    """All are numbers of one type, and none a date or a letter."""
 
 
 def is_container(head: bytes) -> bool:
@@ -32,8 +36,9 @@ def samples_in(head: bytes) -> Samples | None:
         samples = _npy(head) if head.startswith(b"\x93NUMPY") else _wav(head)
         if samples is None or not 0 < samples.channels <= MAX_CHANNELS:
             return None
-        return samples._replace(dtype=str(sample_type(samples.dtype)), end=min(samples.end, _NO_END))
-    except (struct.error, ValueError):
+        dtype = spelled(sample_types(samples.dtype, samples.channels))
+        return samples._replace(dtype=dtype, end=min(samples.end, _NO_END))
+    except (struct.error, ValueError, TypeError, SyntaxError, LookupError, RecursionError, MemoryError):
         return None
 
 
@@ -64,20 +69,45 @@ def _wav(head: bytes) -> Samples | None:
 def _npy(head: bytes) -> Samples | None:
     length = "<H" if head[6:7] == b"\x01" else "<I"
     start = 8 + struct.calcsize(length) + struct.unpack_from(length, head, 8)[0]
-    header = head[:start]
-    kind = re.search(rb"'descr': *'([<>|=])([iufc])(\d+)'", header)
-    shape = re.search(rb"'shape': *\(([\d, L]*)\)", header)
-    if kind is None or shape is None or start > len(head):
+    if start > len(head):
         return None
-    order, letter, size = kind[1].decode(), kind[2].decode(), int(kind[3])
-    sizes = [int(number) for number in re.findall(rb"\d+", shape[1])]
-    end, channels = start + size * math.prod(sizes), math.prod(sizes[1:])
+    # Python 2 put an L after a size.
+    text = re.sub(r"(?<=\d)L\b", "", head[8 + struct.calcsize(length) : start].decode("latin-1"))
+    header = ast.literal_eval(text.strip())
+    descr, sizes = header["descr"], [abs(int(size)) for size in header["shape"]]
+    parts = _npy_parts(descr)
+    end = start + sum(int(part[2:]) for part in parts) * math.prod(sizes)
+    if not isinstance(descr, str):
+        return Samples(",".join(parts), len(parts), start, end, is_plain=False)
+    if descr[1] not in "iufcMm":
+        return None
+    channels = math.prod(sizes[1:])
     # Rows that are longer than they are many are signals.
     runs, is_wide = 1, channels > max([64, *sizes[:1]])
-    if re.search(rb"'fortran_order': *True", header):
+    if header["fortran_order"]:
         runs, channels = (1, sizes[0]) if is_wide else (channels, 1)
     elif is_wide:
         runs, channels = sizes[0], 1
-    if letter == "c":
-        letter, size, channels = "f", size // 2, 2 * channels
-    return Samples(f"{order}{letter}{size}", channels, start, end, max(runs, 1))
+    return Samples(parts[0], channels * len(parts), start, end, max(runs, 1), descr[1] not in "Mm")
+
+
+def _npy_parts(descr: Any, repeats: int = 1) -> list[str]:
+    """The types of the numbers that make up so many elements."""
+    parts: list[str] = []
+    if not isinstance(descr, str):
+        for _, field, *shape in descr:
+            parts += _npy_parts(field, math.prod(map(int, shape[0])) if shape else 1)
+            if len(parts) > _MOST_FIELDS:
+                break
+    else:
+        order, letter, size = descr[0], descr[1], int(descr[2:].partition("[")[0])
+        kind, width, count = {
+            "c": ("f", size // 2, 2),
+            "U": ("u", 4, size),
+            **dict.fromkeys("Mm", ("i", 8, 1)),
+            **dict.fromkeys("bSV", ("u", 1, size)),
+        }.get(letter, (letter, size, 1))
+        parts, repeats = [f"{order}{kind}{width}"], repeats * count
+    if len(parts) * repeats > _MOST_FIELDS:
+        raise ValueError("too many fields")
+    return parts * repeats

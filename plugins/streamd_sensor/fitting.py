@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from streamd.sdk import StreamdError
 from streamd_sensor import containers, kernels, sniffing
-from streamd_sensor.options import LIVE_STATE, MOST_STATE, SensorOptions, named_bounds, sample_type, state_for
+from streamd_sensor.options import LIVE_STATE, MOST_STATE, SensorOptions, named_bounds, spelled, state_for
 
 _JSON_KEY = re.compile(rb'"[^"]{0,64}":')
 
@@ -34,16 +34,18 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
     if options.is_lossy and containers.is_container(head):
         _check_container(options, containers.samples_in(head))
     if options.dtype:
-        options = replace(options, dtype=str(sample_type(options.dtype)))
+        options = replace(options, dtype=spelled(options.types), channels=len(options.types))
         state = state_for(options, options.channels)
         bounds = _numbered(named_bounds(options.error), [], options.channels)
+        if "," in options.dtype and bounds.get(""):
+            raise StreamdError("one of these types may be a time, so `error` must name channels, as in 2:0.5")
     elif options.channels > 1 or (options.is_lossy and looks_binary(head)):
         raise StreamdError("the type of these samples is not known; give it, as in -O dtype=int16")
     else:
         dialect = sniffing.dialect_of(head)
         channels, bounds = dialect.columns, named_bounds(options.error)
         keys = len(set(_JSON_KEY.findall(head))) if dialect.is_json and channels < 8 else 0
-        state = state_for(options, channels, dialect.has_labels, keys if keys > 8 else 0)
+        state = state_for(options, channels, dialect.labels, keys if keys > 8 else 0)
         if options.is_lossy and dialect.is_json:
             bounds = _among_keys(bounds, options, head)
         elif options.is_lossy:
@@ -77,7 +79,7 @@ def refitted(options: SensorOptions, trained: SensorOptions, head: bytes) -> Sen
 
 
 def _check_container(options: SensorOptions, samples: containers.Samples | None) -> None:
-    if samples is None and not options.start:
+    if not (samples.is_plain if samples else options.start):
         raise StreamdError(
             "`error` needs a WAV or NPY of plain integers or floats, with a header of under 64 KiB"
         )

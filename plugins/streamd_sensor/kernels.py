@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from streamd.sdk import Event, Native
 from streamd_sensor._sensor import ffi, lib
-from streamd_sensor.options import SensorOptions, named_bounds, sample_type
+from streamd_sensor.options import SensorOptions, named_bounds
 
 native = Native("sensor", ffi, lib.sensor_kernels)
 
@@ -30,12 +30,16 @@ class Table(NamedTuple):
 
 def c_fields(options: SensorOptions) -> dict[str, object]:
     fields: dict[str, object] = {
-        name: getattr(options, name)
-        for name in ("channels", "refit", "references", "taps", "history", "credit")
+        name: getattr(options, name) for name in ("refit", "references", "taps", "history", "credit")
     }
-    if options.dtype:
-        kind, size, big_endian = sample_type(options.dtype)
-        fields |= {"form": _FORMS[kind], "sample_size": size, "big_endian": big_endian}
+    if types := options.types:
+        kind, size, big_endian = types[0]
+        fields |= {
+            "channels": len(types),
+            "form": _FORMS[kind],
+            "sample_size": size,
+            "big_endian": big_endian,
+        }
     return fields | {
         "separator": ord(options.separator),
         "lossy": options.is_lossy,
@@ -51,12 +55,8 @@ def names_a_measurement(name: str) -> bool:
     return bool(native.kernels.role_of_name(native.span(name.encode())) == lib.ROLE_MEASUREMENT)
 
 
-def _copy(span: Any) -> bytes:
-    return bytes(ffi.buffer(span.data, span.size)) if span.size else b""
-
-
 def _names(span: Any) -> list[str]:
-    return _copy(span).decode(errors="replace").split("\0")[:-1]
+    return native.bytes_of(span).decode(errors="replace").split("\0")[:-1]
 
 
 def _event(anomaly: Any) -> Event:
@@ -74,6 +74,9 @@ class Model:
         self._handle = native.create(
             "Model", native.kernels.new_model, ffi.new("SensorOptions *", c_fields(options))
         )
+        if "," in options.dtype:
+            types = b"".join(bytes((_FORMS[kind], *rest)) for kind, *rest in options.types)
+            native.check(native.kernels.set_types(self._handle, native.span(types)))
         for name, error in named_bounds(options.error).items():
             if name:
                 key = native.span(name.removesuffix("?").encode())
@@ -94,9 +97,9 @@ class Model:
         try:
             native.check(native.kernels.encode(self._handle, native.span(chunk), place, encoded))
             self.frames, self.unsent_frames = encoded.frames, encoded.unsent_frames
-            anomalies = ffi.from_buffer("Anomaly[]", _copy(encoded.anomalies))
+            anomalies = ffi.from_buffer("Anomaly[]", native.bytes_of(encoded.anomalies))
             events = sorted(map(_event, anomalies), key=lambda event: event.offset)
-            return _copy(encoded.payload), _copy(encoded.restored), events
+            return native.bytes_of(encoded.payload), native.bytes_of(encoded.restored), events
         finally:
             self.held = native.kernels.tidy(self._handle)
 
@@ -110,5 +113,8 @@ class Model:
         table = ffi.new("Table *")
         native.check(native.kernels.read_table(self._handle, native.span(text), table))
         return Table(
-            _copy(table.readings), _copy(table.roles), _names(table.column_names), _names(table.device_names)
+            native.bytes_of(table.readings),
+            native.bytes_of(table.roles),
+            _names(table.column_names),
+            _names(table.device_names),
         )

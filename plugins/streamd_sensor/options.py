@@ -12,6 +12,8 @@ MAX_CHANNELS = 1 << 16
 LIVE_STATE = 244
 """The kB that hold the models of 8 channels."""
 MOST_STATE = 1 << 22
+LONGEST_RECORD = 3 << 20
+"""A longer line is coded in pieces."""
 
 _DTYPE = re.compile(r"([<>|=]?)(?:(u?int|float)(\d+)(le|be)?|([iuf])(\d))")
 _SIZES = {"i": (1, 2, 3, 4, 8), "u": (1, 2, 3, 4, 8), "f": (2, 4, 8)}
@@ -38,6 +40,18 @@ def sample_type(dtype: str) -> SampleType:
         if size in _SIZES[kind]:
             return SampleType(kind, int(size), order == ">" or suffix == "be")
     raise ValueError(f"`dtype` is a type such as int16, uint8, int24, float32 or int16be, not {dtype!r}")
+
+
+def sample_types(dtype: str, channels: int) -> list[SampleType]:
+    """Each channel's. `dtype` is one type for all, or a list with commas."""
+    types = [sample_type(name.strip()) for name in dtype.split(",")]
+    if len(types) > 1 and channels not in (1, len(types)):
+        raise ValueError(f"`dtype` lists {len(types)} types, and `channels` is {channels}")
+    return types if len(types) > 1 else types * channels
+
+
+def spelled(types: list[SampleType]) -> str:
+    return ",".join(map(str, types if len(set(types)) > 1 else types[:1]))
 
 
 def named_bounds(error: Bounds) -> dict[str, float]:
@@ -81,11 +95,15 @@ class SensorOptions(Options, frozen=True):
     """The `start` and `end` of a primed model's sample."""
 
     def __post_init__(self) -> None:
-        if self.dtype:
-            sample_type(self.dtype)
+        if len(self.types) > MAX_CHANNELS:
+            raise ValueError(f"`dtype` lists more than {MAX_CHANNELS} types")
         named_bounds(self.error)
         if 0 < self.history < 128:
             raise ValueError("`history` is 0, or at least 128")
+
+    @property
+    def types(self) -> list[SampleType]:
+        return sample_types(self.dtype, self.channels) if self.dtype else []
 
     @property
     def is_lossy(self) -> bool:
@@ -103,11 +121,11 @@ PRESETS: dict[Level, SensorOptions] = {
 }
 
 
-def state_for(options: SensorOptions, channels: int, has_labels: bool = False, rare_keys: int = 0) -> int:
+def state_for(options: SensorOptions, channels: int, labels: int = 0, rare_keys: int = 0) -> int:
     """The kB that let so many channels have models of their own."""
     model = 27 + (2 * options.history + 4 * options.taps) / 1000
     state = LIVE_STATE if channels <= 8 and model < 31 else 2 * model * max(channels, 8)
-    return min(int(state) + 4000 * has_labels + 3 * rare_keys, 128_000)
+    return min(int(state) + 4000 * bool(labels) + 32_000 * (labels > 500) + 3 * rare_keys, 128_000)
 
 
 def memory_needed(options: SensorOptions, size: int) -> int:
@@ -119,5 +137,5 @@ def memory_needed(options: SensorOptions, size: int) -> int:
 
 def working_memory_needed(options: SensorOptions) -> int:
     """Columns or channels beyond the state, a block's cells, and copies of the chunk."""
-    columns = options.channels if options.dtype else min(14_000 + options.state // 2, MAX_CHANNELS)
-    return 2800 * columns + (40 << 20) + 4 * options.chunk_size
+    columns = len(options.types) or min(14_000 + options.state // 2, MAX_CHANNELS)
+    return 2800 * columns + (40 << 20) + 4 * max(options.chunk_size, 2 * LONGEST_RECORD)

@@ -5,8 +5,6 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-HEAD_SIZE = 64 << 10
-
 _SEPARATORS = (";", "\t", "|", ",", " ")
 _LINES = 20
 _PROBE_SIZE = 3000
@@ -30,7 +28,8 @@ class Dialect(NamedTuple):
     """The header's, if there is one."""
     start: int
     """Where the rows start."""
-    has_labels: bool
+    labels: int
+    """About how many there are that differ."""
     is_json: bool
     fitness: float
     """The share of the rows' information that numbers seem to hold, or 0 if the lines are no rows."""
@@ -87,7 +86,7 @@ def _separator(lines: list[str]) -> str:
 def dialect_of(head: bytes) -> Dialect:
     *lines, rest = head.decode(errors="surrogateescape").split("\n" if b"\n" in head else "\r")
     probe = _last_lines(lines) if lines else []
-    is_cut = len(rest) > max(map(len, lines), default=0) and len(rest) > _PROBE_SIZE
+    is_cut = len(rest) > _PROBE_SIZE and (len(lines) < 2 or len(rest) > max(map(len, lines)))
     probe = [rest[:_PROBE_SIZE]] if is_cut or not probe else probe
     is_json = 2 * sum(line.lstrip("\ufeff").startswith(("{", "[")) for line in probe) >= len(probe)
     separator = "," if is_json else _separator(probe)
@@ -104,9 +103,12 @@ def dialect_of(head: bytes) -> Dialect:
         titles, start = _header(lines, separator, max(numeric, key=_count_numbers))
     elif lines and not is_json:  # a live stream's header may come alone
         titles, start = rows[0], len(head) - len(rest.encode(errors="surrogateescape"))
-    has_labels = any(cell and not _is_number(cell) for row in numeric for cell in row)
+    kinds = {cell for row in numeric for cell in row if cell and not _is_number(cell)}
+    labels = len(kinds) * len(lines) // len(rows) if len(kinds) >= len(rows) > 2 else len(kinds)
     fitness = _share_of_numbers(numeric) if is_json or _is_table(rows, numeric, separator) else 0
-    return Dialect(separator, columns, titles, start, has_labels, is_json, fitness)
+    if is_cut and not lines and not is_json and separator != " " and len(set(rows[0])) > _PROBE_SIZE / 40:
+        fitness = max(fitness, float(all(cell.count(" ") < 2 for cell in rows[0])))  # titles fill the head
+    return Dialect(separator, columns, titles, start, labels, is_json, fitness)
 
 
 def _is_table(rows: list[list[str]], numeric: list[list[str]], separator: str) -> bool:
@@ -117,12 +119,21 @@ def _is_table(rows: list[list[str]], numeric: list[list[str]], separator: str) -
     return 2 * len(numeric) >= len(rows) and 4 * alike >= 3 * len(numeric)
 
 
+def _stem_size(cells: tuple[str, ...]) -> int:
+    """How many first letters they all share."""
+    first, last = min(cells), max(cells)
+    return next((at for at, letter in enumerate(first) if letter != last[at]), len(first))
+
+
 def _share_of_numbers(rows: list[list[str]]) -> float:
     """A number is paid for every time, and a label that comes back only once, unless it is a phrase."""
     numbers = spelled = 0
-    for (_, cell), count in Counter(cell for row in rows for cell in enumerate(row)).items():
+    stems = [_stem_size(column) for column in zip(*rows, strict=False)] if len(rows) > 2 else []
+    for (column, cell), count in Counter(cell for row in rows for cell in enumerate(row)).items():
         if _is_number(cell):
             numbers += min(len(cell), 8) + 2
+        elif len(cell) <= _LONGEST_UNIT and " " not in cell and stems[column:] and stems[column] > 1:
+            spelled += (count == 1) * (len(cell) - stems[column]) // 2  # a device's name
         elif cell.count(" ") > 1 or (count == 1 and (len(rows) > 2 or len(cell) > _LONGEST_UNIT)):
             spelled += len(cell) * (1 + 2 * cell.count(" "))
     return numbers / max(numbers + spelled, 1)
