@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
-from streamd_dna import kernels, payloads, sniffing
-from streamd_dna.options import DnaOptions, memory_needed
+from streamd_dna import kernels, memory, payloads, sniffing
+from streamd_dna.options import LONGEST_RECORD, DnaOptions
 from streamd_dna.presets import PRESETS, choices, preset_for
 from streamd_dna.reference import Reference, load_reference
 from streamd_dna.stages import DnaDecoder, DnaEncoder
@@ -46,7 +46,10 @@ class Dna(Codec[DnaOptions]):
         return DnaDecoder(options, self._reference)
 
     def memory(self, options: DnaOptions, size: int) -> int:
-        return memory_needed(options, size, self._reference.bases if self._reference else 0)
+        return memory.held(options, size, self._reference.bases if self._reference else 0)
+
+    def working_memory(self, options: DnaOptions) -> int:
+        return memory.while_coding(options)
 
     def suitability(self, head: bytes) -> float:
         if sniffing.content_of(head):
@@ -67,20 +70,25 @@ class Dna(Codec[DnaOptions]):
         return flaw is None
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
-        if not sniffing.may_hold_fastq(data, limit):
-            return super().boundary(data, limit)
-        # The parser finds its way from any line, so the tail is enough once it holds a whole record.
-        limit, reach = min(limit, len(data)), _TAIL_SIZE
-        while True:
-            start = data.rfind(b"\n", 0, max(limit - reach, 0)) + 1
-            with memoryview(data) as view:
-                ends = kernels.record_ends(view[start:limit])
-            if ends or not start:
-                return start + ends[-1] if ends else 0
-            reach = 4 * (limit - start)
+        limit = min(limit, len(data))
+        line_end = super().boundary(data, limit)
+        end = _last_fastq_end(data, limit) if line_end and sniffing.may_hold_fastq(data, limit) else line_end
+        return end if end or limit < LONGEST_RECORD else line_end or limit
 
     def costs(self, payload: bytes) -> dict[str, int]:
         return payloads.costs(payload)
+
+
+def _last_fastq_end(data: bytes | bytearray, limit: int) -> int:
+    # The parser finds its way from any line, so the tail is enough once it holds a whole record.
+    reach = _TAIL_SIZE
+    while True:
+        start = data.rfind(b"\n", 0, max(limit - reach, 0)) + 1
+        with memoryview(data) as view:
+            ends = kernels.record_ends(view[start:limit])
+        if ends or not start:
+            return start + ends[-1] if ends else 0
+        reach = 4 * (limit - start)
 
 
 @hookimpl

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 import msgspec
 from msgspec import Meta
 
-from streamd.sdk import MAX_CHUNK, Options
+from streamd.sdk import Options
 
 # In the order of csrc/dna/quality_features.h.
 FEATURES = (
@@ -16,6 +16,9 @@ FEATURES = (
 )
 
 QUALITY_COPIES = 4
+
+LONGEST_RECORD = 16 << 20
+"""A longer one is cut, so that it takes no more memory."""
 
 Content = Literal["fastq", "fasta", "protein"]  # in the order of csrc/dna/api.h
 CONTENTS: tuple[Content, ...] = get_args(Content)
@@ -62,7 +65,7 @@ def _contexts(options: DnaOptions) -> list[list[str]]:
     return [context.split("+") for context in options.contexts.split(",")]
 
 
-def _numbers(text: str) -> list[int]:
+def numbers(text: str) -> list[int]:
     return [int(number) for number in text.split(",") if number]
 
 
@@ -70,7 +73,7 @@ def c_fields(options: DnaOptions) -> dict[str, object]:
     """The members of `DnaOptions` in csrc/dna/api.h."""
     fields = msgspec.structs.asdict(options)
     del fields["chunk_size"], fields["segment_size"], fields["split_after"], fields["title_bits"]
-    orders, frames = _numbers(options.orders), _numbers(options.frames)
+    orders, frames = numbers(options.orders), numbers(options.frames)
     contexts = [[FEATURES.index(name) + 1 for name in context] for context in _contexts(options)]
     return fields | {
         "content": CONTENTS.index(options.content),
@@ -81,35 +84,3 @@ def c_fields(options: DnaOptions) -> dict[str, object]:
         "contexts": contexts,
         "context_count": len(contexts),
     }
-
-
-def memory_needed(options: DnaOptions, size: int, reference_bases: int) -> int:
-    """The tables of csrc/dna, which grow with the bases seen, and the buffers of a chunk."""
-    bases = size // 2 if options.content == "fastq" else size
-    sites = min(1 << options.contig_bits, 2 * bases)
-    total = 2 * sites + 8 * min(1 << options.contig_bits, 8 * bases) // options.seed_spacing
-    total += min(64 << min(max(options.contig_bits - 10, 8), 18), 256 * size)
-    if reference_bases <= options.learned_bases:
-        bases += reference_bases
-        total += 3 * min(reference_bases, 8 << 20)
-    else:
-        total += 2 * min(1 << max(options.contig_bits - 2, 20), 2 * reference_bases)
-    if options.base_units:
-        total += sum(4 * min(4**order, 8 * bases) for order in _numbers(options.orders))
-        total += sum(128 * 4**order for order in _numbers(options.frames))
-    if options.base_units and options.experts:
-        history = 1 << options.history_bits
-        buckets = min(history, 4**options.expert_seed // 2, 4 * bases // options.expert_ways)
-        total += min(history, bases) // 4 + 4 * options.expert_ways * buckets // options.expert_spacing
-    if options.content == "protein" and options.quality_units:
-        index = 4 * options.expert_ways << min(options.history_bits, 5 * options.expert_seed // 2 + 1)
-        total += min(1 << options.history_bits, size) + index
-    if options.title_bits:
-        total += (2 << options.title_bits) + min(size, 16 << 20)
-    embedding = len(_contexts(options)) * (2 * options.quality_units + 1) << options.quality_bits
-    total += (embedding + (1 << 20)) * (QUALITY_COPIES if size > options.split_after else 1)
-    return (
-        total
-        + 10 * min(size, options.chunk_size if options.content == "fastq" else MAX_CHUNK // 2)
-        + (4 << 20)
-    )

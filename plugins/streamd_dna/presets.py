@@ -119,7 +119,6 @@ _PROTEOME = msgspec.structs.replace(
     _GENOME,
     content="protein",
     chunk_size=4 << 20,
-    split_after=1 << 40,
     learned_bases=0,
     base_units=0,
     experts=4,

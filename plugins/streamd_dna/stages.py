@@ -41,7 +41,8 @@ class _Stages:
 
     def begin_chunk(self, tasks: Tasks, size: int) -> Reads:
         # Qualities take the longest. Once their model is trained, copies of it take the chunks in turn.
-        if self._copied is None and self._size >= self._options.split_after:
+        splits = self._options.content == "fastq" and self._size >= self._options.split_after
+        if splits and self._copied is None:
             first = self._copies[0]
             others = [Model(Stream.QUALITIES, self._options) for _ in range(QUALITY_COPIES - 1)]
             self._copied = tasks.run(first.copy_qualities_to, others, on=first)
@@ -58,8 +59,9 @@ class _Stages:
         copied = self._copied if stream is Stream.QUALITIES else None
         return tasks.run(lambda *_: code(model), after, copied, on=model)
 
-    def end_chunk(self, reads: Reads) -> None:
-        self._spare.append(reads)
+    def end_chunk(self, reads: Reads, size: int) -> None:
+        if size <= self._options.chunk_size:
+            self._spare.append(reads)
 
 
 class DnaEncoder(StagedEncoder):
@@ -73,7 +75,7 @@ class DnaEncoder(StagedEncoder):
             return self._stages.run(tasks, stream, lambda model: model.encode(reads), after)
 
         def finish(parsed: tuple[bytes, tuple[int, str] | None], *streams: bytes) -> Coded:
-            self._stages.end_chunk(reads)
+            self._stages.end_chunk(reads, len(chunk))
             escaped, flaw = parsed
             return Coded(payloads.join(streams, escaped), [_malformed(chunk, *flaw)] if flaw else ())
 
@@ -106,7 +108,7 @@ class DnaDecoder(StagedDecoder):
 
         def finish(*_: None) -> bytes:
             text = reads.assemble(payloads.unpack_escaped(escaped, size))
-            self._stages.end_chunk(reads)
+            self._stages.end_chunk(reads, size)
             return text
 
         layout = decode(Stream.LAYOUT, None)

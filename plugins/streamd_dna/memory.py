@@ -1,0 +1,56 @@
+"""Bounds on the memory of one encoder or decoder. The tables of csrc/dna grow with the bases seen."""
+
+from streamd_dna.options import LONGEST_RECORD, QUALITY_COPIES, DnaOptions, numbers
+
+_MIB = 1 << 20
+
+# Bytes for each byte of a chunk: taken apart, if each letter is a run or each line a record; in the models.
+_APART, _IN_MODELS = 14, 3
+
+
+def held(options: DnaOptions, size: int, reference_bases: int) -> int:
+    bases = size // 2 if options.content == "fastq" else size
+    learned = reference_bases if options.base_units and reference_bases <= options.learned_bases else 0
+    return (
+        8 * _MIB
+        + _APART * min(size, options.chunk_size)
+        + _IN_MODELS * min(max(size, learned), max(options.chunk_size, LONGEST_RECORD))
+        + _overlaps(options, bases, reference_bases - learned)
+        + _novel_bases(options, bases + learned)
+        + _qualities(options, size)
+        + ((2 << options.title_bits) + min(size, 16 * _MIB) if options.title_bits else 0)
+    )
+
+
+def while_coding(options: DnaOptions) -> int:
+    """A chunk grows past `chunk_size` to hold one long record."""
+    return _APART * max(LONGEST_RECORD - options.chunk_size, 0)
+
+
+def _overlaps(options: DnaOptions, bases: int, reference_bases: int) -> int:
+    sites = 1 << options.contig_bits
+    seeds = 8 * min(sites // options.seed_spacing, 8 * bases // min(options.seed_spacing, 8))
+    nodes = min(64 << min(max(options.contig_bits - 10, 8), 18), 512 * bases)
+    return 2 * min(sites, 5 * bases) + seeds + nodes + 2 * min(max(sites // 4, _MIB), 2 * reference_bases)
+
+
+def _novel_bases(options: DnaOptions, bases: int) -> int:
+    if not options.base_units:
+        return 0
+    total = sum(4 * min(4**order, 8 * bases) for order in numbers(options.orders))
+    total += sum(128 * 4**order for order in numbers(options.frames))
+    if options.experts:
+        history = 1 << options.history_bits
+        buckets = min(history, 4**options.expert_seed // 2, 4 * bases // options.expert_ways)
+        total += min(history, bases) // 4 + 4 * options.expert_ways * buckets // options.expert_spacing
+    return total
+
+
+def _qualities(options: DnaOptions, size: int) -> int:
+    embedding = len(options.contexts.split(",")) * (2 * options.quality_units + 1) << options.quality_bits
+    splits = options.content == "fastq" and size > options.split_after
+    total = (embedding + _MIB) * (QUALITY_COPIES if splits else 1)
+    if options.content == "protein" and options.quality_units:
+        index = 4 * options.expert_ways << min(options.history_bits, 5 * options.expert_seed // 2 + 1)
+        total += min(1 << options.history_bits, size) + index
+    return total
