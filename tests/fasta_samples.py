@@ -58,6 +58,7 @@ VALID = {
     "runs of N": record(b"N" * 500 + BASES + b"n" * 7),
     "IUPAC codes": record(BASES + b"RYKM" + BASES + b"swbdhv"),
     "gaps": record(b"-" * 100 + BASES + b"--.." + BASES),
+    "an alignment": record(b"..." + BASES[:9] + b"--" + BASES[9:] + b"...") * 3 + record(b"-" * 9),
     "RNA": record(BASES.replace(b"T", b"U")),
     "@ in a title": record(BASES, b"a@b"),
     "bare": BASES,

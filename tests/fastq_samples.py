@@ -83,6 +83,7 @@ VALID = {
         b"18446744073709551615", b"18446744073709551616", b"99999999999999999999", b"9" * 90
     ),
     "tabs": named(b"a\tqs:f:12.5\tMM:Z:C+m?,1,2", b"b\tqs:f:9\t\t", b"\t" * 50),
+    "lists": named(b"ML,1,22,0,9999,10000,007,,3,", b"a,1,2,3,4,5,6,7,8,9;b" * 3, b",", b"1,2,3"),
     "changing field count": named(b"a:1:2:3", b"a:1", b"a:1:2:3:4:5 x", b"1", b"a," * 200, b"w " * 100),
     "hex and text that swap": named(b"0a1b-1234", b"1234-abcd", b"ABCD-12g4", b"f" * 200, b"x" * 200),
     "names that are not UTF-8": named("größe 样品".encode(), b"\xff\x00\x01\r x"),

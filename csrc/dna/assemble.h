@@ -86,7 +86,7 @@ static void assemble_text(Reads *reads, Span escaped) {
   size_t size = reads->text_size;
   uint8_t *text = buffer_resize(&reads->pool, &reads->text, size);
   uint8_t *letters =
-      reads->protein ? reads->scores.data : buffer_reserve(&reads->pool, &reads->scratch, reads->bases.size);
+      reads->protein ? reads->scores.data : buffer_reserve(&reads->pool, &reads->scratch, size);
   join_letters(reads, letters);
   const uint8_t *scores = reads->scores.data;
   const uint32_t *extras = (const uint32_t *)reads->extras.data;

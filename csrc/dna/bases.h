@@ -1,13 +1,13 @@
 // Codes the novel bases, which no overlap covers: through context models and copy experts under a
-// neural mixer or, without a network, from a tally or as they are.
+// neural mixer.
 #pragma once
 
 #include "base_mixer.h"
-#include "common/adaptive.h"
-#include "common/tally.h"
 #include "copy_experts.h"
+#include "leads.h"
 #include "mutations.h"
 #include "order_model.h"
+#include "plain_bases.h"
 #include "reading_frame.h"
 #include "reads.h"
 #include "reference.h"
@@ -15,9 +15,7 @@
 enum { MAX_ORDERS = 6 };
 
 typedef struct {
-  NodeTable nodes;
-  NumberTrust lead_trust, total_trust;
-  Flag wholly_novel[2][3], no_lead[2];
+  LeadModel leads;
   Buffer lead_stream;
 
   const Reference *unlearned;
@@ -39,7 +37,7 @@ typedef struct {
 static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options, const Reference *reference) {
   model->unlearned = reference;
   model->relative = options->relative;
-  model->nodes = node_table(pool, 10);
+  leads_init(&model->leads, pool);
   model->neural = options->base_units;
   if (!model->neural) return tally_set_alphabet(&model->tally, 4, false);
   model->order_count = options->order_count;
@@ -51,29 +49,6 @@ static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options, 
       single = options->order_count + options->frame_count + model->mutations.count,
       models = single + copying * EXPERT_OPINIONS;
   mixer_init(&model->mixer, models, 4 * models + single + copying * EXPERT_RECORDS + 2, options);
-}
-
-// With the leads a decoder knows where reads start among the novel bases, before it has the overlaps.
-static void code_leads(BaseModel *model, Reads *reads, Stream stream) {
-  Coder coder = coder_open(stream);
-  if (coder.decoding) buffer_resize(&reads->pool, &reads->leads, reads->count * sizeof(uint32_t));
-  uint32_t *leads = (uint32_t *)reads->leads.data, total = 0, last = 0;
-  FOR_EACH (i, reads->count) {
-    uint32_t length = read_at(reads, i)->length, lead = coder.decoding ? 0 : leads[i];
-    bool mate = is_mate(reads, i);
-    if (!length || code_flag(&coder, &model->wholly_novel[mate][last], lead == length)) {
-      lead = length;
-    } else if (!code_flag(&coder, &model->no_lead[mate], lead == 0)) {
-      lead = code_up_to(&coder, model->nodes, &model->lead_trust, 0, lead, length - 1);
-    }
-    last = lead == length ? 2 : lead > 0;
-    if (coder.decoding) leads[i] = lead;
-    total += lead;
-  }
-  total += code_up_to(&coder, model->nodes, &model->total_trust, 1, reads->novel.size - total,
-                      reads->bases.size - total);
-  if (coder.decoding) buffer_resize(&reads->pool, &reads->novel, total);
-  coder_close(&coder);
 }
 
 // What the lanes know of the reads that they are in.
@@ -195,47 +170,15 @@ static void learn_reference(BaseModel *model, Pool *pool) {
   model->mixer.schedule = (Schedule){0};  // the experts are about to become far better than it has seen them
 }
 
-// Whether some triplets are far commoner than others, as in bisulfite reads, by a sample.
-static bool skewed(const Buffer *bases) {
-  enum { SAMPLES = 2048 };
-  uint32_t counts[64] = {0}, repeats = 0;
-  FOR_EACH (i, SAMPLES) {
-    const uint8_t *triplet = bases->data + bases->size * i / SAMPLES;
-    repeats += counts[triplet[0] | triplet[1] << 2 | triplet[2] << 4]++;
-  }
-  return bases->size > SAMPLES && repeats > 1.6f * (SAMPLES * SAMPLES / 2 / 64);
-}
-
-// The first byte says whether a tally is worth its time. If not, a byte holds a base of each quarter.
-static void code_plain_bases(BaseModel *model, Buffer *novel, Stream stream) {
-  bool decoding = stream.input;
-  require(!decoding || stream.input_size--);
-  bool tallied =
-      decoding ? *stream.input++ : (*(uint8_t *)buffer_extend(stream.pool, stream.output, 1) = skewed(novel));
-  if (tallied)
-    return code_with_tally(&model->tally, &model->lanes, stream, novel->data, novel->size, &model->side);
-  size_t quarter = (novel->size + 3) / 4;
-  uint8_t *restrict bases = novel->data;
-  if (decoding) {
-    require(stream.input_size == quarter);
-    FOR_EACH (part, 4)
-      for (size_t i = 0; i < quarter; i++) bases[part * quarter + i] = stream.input[i] >> 2 * part & 3;
-  } else {
-    uint8_t *restrict packed = buffer_extend(stream.pool, stream.output, quarter);
-    for (size_t i = 0; i < quarter; i++)
-      packed[i] =
-          bases[i] | bases[quarter + i] << 2 | bases[2 * quarter + i] << 4 | bases[3 * quarter + i] << 6;
-  }
-}
-
 static void code_bases(BaseModel *model, Reads *reads, Stream stream) {
   bool decoding = stream.input;
   model->lead_stream.size = 0;
-  code_leads(model, reads,
+  code_leads(&model->leads, reads,
              decoding ? stream_take(&stream) : (Stream){.pool = stream.pool, .output = &model->lead_stream});
   if (!decoding) stream_put(stream, &model->lead_stream);
 
-  if (!model->neural) return code_plain_bases(model, &reads->novel, stream);
+  if (!model->neural)
+    return code_plain_bases(&model->tally, &model->lanes, &reads->novel, &model->side, stream);
   if (model->unlearned) learn_reference(model, stream.pool);
   model->frozen = model->experts.frozen = model->relative;
   code_neural_bases(model, stream, &reads->novel, (const uint32_t *)reads->leads.data, reads->count);

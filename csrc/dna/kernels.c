@@ -8,10 +8,12 @@
 #include "assemble.h"
 #include "bases.h"
 #include "common/dispatch.h"
+#include "common/span.h"
 #include "layout.h"
 #include "names.h"
 #include "overlaps.h"
 #include "parse_fasta.h"
+#include "parse_fastq.h"
 #include "qualities.h"
 #include "titles.h"
 
@@ -65,8 +67,6 @@ OUTLINE void code_stream(Model *model, Reads *reads, Span payload) {
       return code_qualities(&model->qualities, reads, stream);
   }
 }
-
-static Span span_of(const Buffer *buffer) { return (Span){buffer->data, buffer->size}; }
 
 static int new_reads(Reads **reads, int content) { RETURN_STATUS_OF(*reads = reads_new(content)); }
 

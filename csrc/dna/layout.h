@@ -5,17 +5,28 @@
 #include "common/adaptive.h"
 #include "letters.h"
 
-enum { OF_COUNT, OF_PAIRS, OF_HALF, OF_LENGTH, OF_FORM, OF_EXTRA, OF_KIND, OF_RUN, LAYOUT_NUMBERS };
+enum {
+  OF_COUNT,
+  OF_PAIRS,
+  OF_HALF,
+  OF_LENGTH,
+  OF_FORM,
+  OF_EXTRA,
+  OF_KIND,
+  OF_RUN,
+  OF_ALIGNED_RUN,
+  LAYOUT_NUMBERS
+};
 
 typedef struct {
   NodeTable nodes;
   NumberTrust trust[LAYOUT_NUMBERS];
-  Flag same_length[2][4], same_form[2], has_mate, last_run, usual_lines;
+  Flag same_length[2][4], same_form[2], has_mate, last_run, kind_returns[2], usual_lines;
   uint32_t lengths[2], forms[2];  // the latest, for first reads and for mates
   uint32_t width;                 // of the latest wrapped lines, or 0
 } LayoutModel;
 
-static void layout_init(LayoutModel *model, Pool *pool) { model->nodes = node_table(pool, 13); }
+static void layout_init(LayoutModel *model, Pool *pool) { model->nodes = node_table(pool, 15); }
 
 INLINE uint32_t code_layout_number(LayoutModel *model, Coder *coder, int what, uint32_t context,
                                    uint32_t value, size_t limit) {
@@ -81,20 +92,29 @@ static size_t code_records(LayoutModel *model, Coder *coder, Reads *reads) {
   return total;
 }
 
+// Two kinds mostly take turns. In an alignment, the runs around a gap are those that its column had before.
 static void code_letter_runs(LayoutModel *model, Coder *coder, Reads *reads, size_t left) {
   if (coder->decoding) reads->letter_runs.size = 0;
-  uint32_t kinds = 0;
+  uint32_t last_kind = 0, kind_before = 0, read = 0, column = 0;
   for (size_t i = 0; left; i++) {
     LetterRun run = coder->decoding ? (LetterRun){0} : ((LetterRun *)reads->letter_runs.data)[i];
-    run.kind = code_layout_number(model, coder, OF_KIND, kinds & 0xFFFF, run.kind, '~');
-    kinds = kinds << 8 | run.kind;
+    bool returns = code_flag(coder, &model->kind_returns[last_kind < STYLES], run.kind == kind_before);
+    run.kind = returns ? kind_before : code_layout_number(model, coder, OF_KIND, last_kind, run.kind, '~');
+    while (column >= read_at(reads, read)->length) column -= read_at(reads, read++)->length;
+    bool aligned = reads->fasta && (is_gap(run.kind) || is_gap(last_kind));
+    uint32_t context = aligned ? hash_pair(column << 8, run.kind) : run.kind;
     if (code_flag(coder, &model->last_run, run.size == left)) {
       run.size = left;
     } else {
-      run.size = code_layout_number(model, coder, OF_RUN, run.kind, run.size - 1, left - 1) + 1;
+      run.size = code_layout_number(model, coder, aligned ? OF_ALIGNED_RUN : OF_RUN, context, run.size - 1,
+                                    left - 1) +
+                 1;
     }
     if (coder->decoding) buffer_append(&reads->pool, &reads->letter_runs, &run, sizeof run);
     left -= run.size;
+    column += run.size;
+    kind_before = last_kind;
+    last_kind = run.kind;
   }
 }
 
@@ -114,8 +134,8 @@ static void code_layout(LayoutModel *model, Reads *reads, Stream stream) {
     reads->second_half = second_half;
     buffer_resize(&reads->pool, &reads->reads, count * sizeof(Read));
   }
-  size_t total = code_records(model, &coder, reads);
-  code_letter_runs(model, &coder, reads, reads->protein ? 0 : total);
+  size_t letters = code_records(model, &coder, reads);
+  code_letter_runs(model, &coder, reads, reads->protein ? 0 : letters);
   coder_close(&coder);
-  if (coder.decoding) resize_sequences(reads, total);
+  if (coder.decoding) resize_sequences(reads, count_bases(reads));
 }

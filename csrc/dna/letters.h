@@ -12,6 +12,13 @@ typedef struct {
   uint32_t kind, size;
 } LetterRun;
 
+INLINE bool is_gap(uint32_t kind) { return kind == '-' || kind == '.'; }
+
+// FASTA's gaps and long runs of N would only break the matches around them. A lone N stands for a base.
+INLINE bool has_bases(const Reads *reads, LetterRun run) {
+  return !reads->fasta || run.kind < STYLES || (!is_gap(run.kind) && run.size < 16);
+}
+
 INLINE Bytes codes_of(Bytes letters) { return (letters >> 1 ^ letters >> 2) & BASE_CODE; }
 
 INLINE Bytes letters_of(Bytes codes, uint32_t kind) {
@@ -30,7 +37,7 @@ INLINE uint32_t kind_of(uint8_t letter, uint32_t last_style) {
 // Replaces the letters in `reads->bases` with codes.
 static void split_letters(Reads *reads) {
   uint8_t *bases = reads->bases.data;
-  size_t total = reads->bases.size;
+  size_t total = reads->bases.size, kept = 0;
   uint32_t style = 0;
   for (size_t start = 0, end; start < total; start = end) {
     uint32_t kind = kind_of(bases[start], style);
@@ -40,20 +47,46 @@ static void split_letters(Reads *reads) {
       Bytes letters = load_bytes(bases + end);  // the zeros past the end stop any run
       others = byte_bits((Bytes)(letters != letters_of(codes_of(letters), kind)));
     }
-    buffer_append(&reads->pool, &reads->letter_runs, &(LetterRun){kind, end - start}, sizeof(LetterRun));
+    LetterRun run = {kind, end - start};
+    buffer_append(&reads->pool, &reads->letter_runs, &run, sizeof run);
+    if (!has_bases(reads, run)) continue;
+    if (kept < start) memmove(bases + kept, bases + start, run.size);
+    kept += run.size;
   }
-  for (size_t at = 0; at < total; at += VECTOR_BYTES)
+  buffer_resize(&reads->pool, &reads->bases, kept);
+  for (size_t at = 0; at < kept; at += VECTOR_BYTES)
     store_bytes(bases + at, codes_of(load_bytes(bases + at)));
+}
+
+// Sets each read's count of bases, and returns their sum.
+static size_t count_bases(Reads *reads) {
+  const LetterRun *run = (const LetterRun *)reads->letter_runs.data;
+  bool all_have_bases = !reads->fasta || reads->protein;
+  size_t total = 0;
+  uint32_t used = 0;
+  FOR_EACH (i, reads->count) {
+    Read *read = read_at(reads, i);
+    read->bases = read->length;
+    for (uint32_t left = all_have_bases ? 0 : read->length, size; left; left -= size) {
+      size = MIN(left, run->size - used);
+      if (!has_bases(reads, *run)) read->bases -= size;
+      if ((used += size) == run->size) run++, used = 0;
+    }
+    total += read->bases;
+  }
+  return total;
 }
 
 // `letters` has slack.
 static void join_letters(const Reads *reads, uint8_t *letters) {
   const LetterRun *runs = (const LetterRun *)reads->letter_runs.data;
-  size_t start = 0;
+  const uint8_t *bases = reads->bases.data;
   FOR_EACH (i, reads->letter_runs.size / sizeof *runs) {
-    for (size_t at = start; at < start + runs[i].size; at += VECTOR_BYTES) {
-      store_bytes(letters + at, letters_of(load_bytes(reads->bases.data + at) & BASE_CODE, runs[i].kind));
-    }
-    start += runs[i].size;
+    LetterRun run = runs[i];
+    size_t pace = has_bases(reads, run);
+    for (size_t at = 0; at < run.size; at += VECTOR_BYTES)
+      store_bytes(letters + at, letters_of(load_bytes(bases + at * pace) & BASE_CODE, run.kind));
+    letters += run.size;
+    bases += run.size * pace;
   }
 }

@@ -1,7 +1,7 @@
 // Splits a read's name into fields: numbers, hex strings and words, each with the separator after it.
 #pragma once
 
-#include "common/base.h"
+#include "common/ascii.h"
 
 enum { FIELD_SIZE = 64, MAX_DIGITS = 18, MIN_HEX = 4 };
 enum { NO_SEPARATOR = 256, END_OF_NAME };  // or else the separator's byte
@@ -13,8 +13,6 @@ typedef struct {
   uint64_t number;
 } Field;
 
-INLINE bool is_digit(uint8_t c) { return (uint8_t)(c - '0') < 10; }
-INLINE bool is_letter(uint8_t c) { return (uint8_t)((c | 0x20) - 'a') < 26; }
 INLINE bool is_hex_letter(uint8_t c) { return (uint8_t)(c - 'a') < 6; }
 
 // `hex_size` is that of the hex string that stood here before: a part of a UUID may be all digits.

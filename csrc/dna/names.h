@@ -6,8 +6,7 @@
 #pragma once
 
 #include "common/adaptive.h"
-#include "name_fields.h"
-#include "reads.h"
+#include "name_lists.h"
 
 // A place is a word of the name and a field of that word, so that a word of varying form does not
 // upset the words after it. Further words and fields share the last place.
@@ -48,6 +47,8 @@ typedef struct {
     NumberTrust way, step, number, text;
   } trust[NAME_WORDS * WORD_FIELDS];
   Text known[KNOWN_TEXTS];  // by hash: barcodes, run IDs and the like come back
+  ListModel lists;
+  ListHabits list_habits[NAME_WORDS];
 } NameModel;
 
 // What the fields so far tell about the rest of the name.
@@ -249,6 +250,9 @@ INLINE void code_name(NameModel *model, Coder *coder, Reads *reads, uint32_t rea
     }
     done += size;
     if (separator == END_OF_NAME) break;
+    if (UNLIKELY(separator == ','))
+      done += code_list(&model->lists, &model->list_habits[word], coder, model->nodes, reads, word,
+                        decoding ? NULL : text + done, read->name_size - done);
     bool ends_word = separator == ' ' || separator == '\t';
     word += ends_word && word < NAME_WORDS - 1;
     field = ends_word ? 0 : MIN(field + 1, WORD_FIELDS - 1);

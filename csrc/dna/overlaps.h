@@ -152,13 +152,13 @@ INLINE void code_reads(OverlapModel *model, Pool *pool, Coder *coder, Reads *rea
   Cursor partner = NOWHERE;
   uint32_t offset = 0;
   FOR_EACH (i, reads->count) {
-    Thread thread = {.bases = reads->bases.data + offset, .length = read_at(reads, i)->length};
+    Thread thread = {.bases = reads->bases.data + offset, .length = read_at(reads, i)->bases};
     Match match = {0};
     places_begin_read(&model->places, is_mate(reads, i));
     if (!decoding) {
       matcher_begin_read(&model->matcher, reads, offset, thread.length);
       if (model->reference && i + 1u < reads->count)
-        scout_reference(model->reference, thread.bases + thread.length, read_at(reads, i + 1)->length);
+        scout_reference(model->reference, thread.bases + thread.length, read_at(reads, i + 1)->bases);
       match = find_match(model, 0);
       leads[i] = match.locus == NOWHERE ? thread.length : match.start;
     }

@@ -5,15 +5,15 @@
 #include "parse.h"
 
 // Among nucleotides, protein or prose would take a run for each letter, and is better escaped.
-INLINE bool starts_like_nucleotides(const uint8_t *line, uint32_t size) {
+INLINE bool looks_like_nucleotides(const uint8_t *line, uint32_t size) {
   enum {
     SAMPLE = 16,
     GAPS_AND_LETTERS = 1 << ('-' & 31) | 1 << ('A' & 31) | 1 << ('C' & 31) | 1 << ('G' & 31) |
-        1 << ('T' & 31) | 1 << ('U' & 31) | 1 << ('N' & 31)
+        1 << ('T' & 31) | 1 << ('U' & 31) | 1 << ('N' & 31) | 1 << ('X' & 31)
   };
   int usual = 0;
-  FOR_EACH (i, size < SAMPLE ? 0 : SAMPLE) usual += GAPS_AND_LETTERS >> (line[i] & 31) & 1;
-  return size < SAMPLE || size > 1000 || usual > SAMPLE / 2;
+  FOR_EACH (i, size < SAMPLE ? 0 : SAMPLE) usual += GAPS_AND_LETTERS >> (line[size / SAMPLE * i] & 31) & 1;
+  return size < SAMPLE || usual > SAMPLE / 2;
 }
 
 // Adds the lines of sequence from `at` on to `read`, and returns where they end.
@@ -23,7 +23,7 @@ static uint32_t find_sequence(Span text, uint32_t at, bool protein, Read *read) 
     Line line = visible_line(text, at);
     bool first = read->form & FORM_NO_LINES;
     if ((!line.ended && line.next < text.size) ||
-        !(protein || starts_like_nucleotides(text.data + at, line.size)))
+        !(protein || looks_like_nucleotides(text.data + at, line.size)))
       break;
     if (line.ended && !first && line.crlf != !!(read->form & FORM_CR_BASES)) break;
     read->form = (read->form & ~FORM_NO_LINES) | line.crlf * FORM_CR_BASES | !first * FORM_WRAPPED |

@@ -36,7 +36,8 @@ enum {
 };
 
 typedef struct {
-  uint32_t name_at, name_size, length;
+  uint32_t name_at, name_size;
+  uint32_t length, bases;  // all its letters, and those that the models of bases get
   uint16_t form;
   bool mate;  // the second read of a pair
 } Read;

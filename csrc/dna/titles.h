@@ -1,6 +1,7 @@
 // Passes the names of a chunk to and from a model of text, as lines.
 #pragma once
 
+#include "common/span.h"
 #include "reads.h"
 
 static Span join_titles(Reads *reads) {
@@ -10,7 +11,7 @@ static Span join_titles(Reads *reads) {
     buffer_append(&reads->pool, &reads->names, reads->name_text + read->name_at, read->name_size);
     buffer_append(&reads->pool, &reads->names, "\n", 1);
   }
-  return (Span){reads->names.data, reads->names.size};
+  return span_of(&reads->names);
 }
 
 static void split_titles(Reads *reads, Span lines) {

@@ -10,12 +10,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import fastq_samples as samples
+import hard_sequences
 import simulate
 import streamd
 from fastq_samples import record
 from streamd.archive.summary import summarize
 from streamd.registry import codec_for, codec_named
 from streamd.sdk import LEVELS
+from streamd_dna.options import LONGEST_RECORD
 
 DNA = codec_named("dna")
 any_level = st.sampled_from(LEVELS)
@@ -130,6 +132,19 @@ def test_tandem_repeats_and_identical_reads_come_back(unit, level):
     round_trip(b"".join(record(bases=bytes(read)) for read in reads), level=level)
 
 
+@pytest.mark.filterwarnings("ignore::streamd.InputWarning")
+@pytest.mark.parametrize("make", hard_sequences.READS + hard_sequences.GENOMES + hard_sequences.PROTEINS)
+def test_hard_input_comes_back(make):
+    round_trip(make(60_000), options={"chunk_size": 25_000})
+
+
+@pytest.mark.parametrize("start", [b"", b">", b"@", b"@r\n"])
+def test_a_record_past_the_longest_is_cut(start):
+    data = start + b"A" * LONGEST_RECORD
+    assert DNA.boundary(data, LONGEST_RECORD - 1) == 0
+    assert DNA.boundary(data, LONGEST_RECORD) == (data.find(b"\n") + 1 or LONGEST_RECORD)
+
+
 @settings(max_examples=150)
 @given(
     st.lists(st.binary(max_size=200) | st.text("@+\n\rACN!I 0", max_size=60).map(str.encode), max_size=4),
@@ -140,7 +155,9 @@ def test_any_bytes_come_back(chunks, level):
 
 
 names = st.lists(
-    st.sampled_from([b":", b" ", b"\t", b"-", b"0", b"00", b"ab12", b"dead", b"x", b"150", b"/1", b"/2"])
+    st.sampled_from(
+        [b":", b" ", b"\t", b"-", b"0", b"00", b"ab12", b"dead", b"x", b"150", b",", b"/1", b"/2"]
+    )
     | st.integers(0, 10**21).map(lambda number: b"%d" % number),
     max_size=8,
 ).map(b"".join)

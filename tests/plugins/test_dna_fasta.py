@@ -74,6 +74,17 @@ def test_the_lines_of_short_records_cost_no_more_than_their_lengths():
     assert wrapped["layout"] < unwrapped["layout"] + 30
 
 
+def test_the_gaps_of_an_alignment_cost_little():
+    rng, ancestor = random.Random(0), samples.random_bases(600)
+    gaps = [b"-" * rng.choice([0, 1, 2, 7]) for _ in ancestor]
+    relatives = [bytes(base if rng.random() < 0.97 else 65 for base in ancestor) for _ in range(300)]
+    plain = costs(b"".join(map(record, relatives)))
+    rows = (b"".join(b"%c%s" % column for column in zip(each, gaps, strict=True)) for each in relatives)
+    aligned = costs(b"".join(map(record, rows)))
+    assert aligned["bases"] == plain["bases"]
+    assert aligned["layout"] < 300 * 600 // 50
+
+
 def test_titles_in_words_are_coded_as_text_and_numbered_ones_by_field():
     rng = random.Random(0)
     words = [samples.random_residues(4 + i % 6, i).lower() for i in range(60)]

@@ -120,6 +120,14 @@ def test_names_cost_little_more_than_what_is_random_in_them(name, entropy):
     assert bits("names", text) / count < 1.15 * entropy + 1
 
 
+def test_a_repeated_list_in_a_name_costs_little():
+    rng = random.Random(0)
+    lists = [b"".join(b",%d" % rng.randrange(16) for _ in range(300)) for _ in range(200)]
+    once = samples.named(*(b"r\tMM:Z:C+h?%s;" % each for each in lists))
+    twice = samples.named(*(b"r\tMM:Z:C+h?%s;C+m?%s;" % (each, each) for each in lists))
+    assert bits("names", twice) < 1.25 * bits("names", once)
+
+
 def test_a_later_chunk_gains_from_an_earlier_one():
     batch = b"".join(simulate.long_reads(samples.genome(), 3))
     file = io.BytesIO()
