@@ -13,7 +13,7 @@ from typing import BinaryIO
 from streamd import files
 from streamd.archive.reader import READ_SIZE
 from streamd.archive.records import Parser
-from streamd.daemon.store_files import check_version, claimed
+from streamd.daemon.store_files import claimed
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store import layout
 from streamd.store.journal_file import JournalReader, StreamRow
@@ -32,7 +32,7 @@ def back_up(store: Path, target: Path) -> int:
     """Returns the number of streams. What an earlier backup in `target` has already is not copied again."""
     if not layout.journal_path(store).is_file():
         raise StreamdError(f"there is no store at {store}")
-    check_version(store)
+    layout.check_version(store)
     _check_target(store, target)
     with claimed(target):
         _stamp(target / OWN_FOLDER / _MARKER, after=_stamps(store / OWN_FOLDER / _RESTORED))

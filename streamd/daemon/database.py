@@ -1,5 +1,6 @@
 """Writes the journal's file."""
 
+import contextlib
 import os
 import sqlite3
 from collections.abc import Mapping, Sequence
@@ -9,16 +10,16 @@ from pathlib import Path
 import msgspec
 
 from streamd import files
+from streamd.daemon.health import log
 from streamd.daemon.stream import FileState
 from streamd.sdk import StreamdError
-from streamd.store.journal_file import SCHEMA, VERSION, StreamRow, journal_errors
+from streamd.store.journal_file import SCHEMA, VERSION, StreamRow, check_version, journal_errors
 
 EntryRow = tuple[int, int, int, int, int | None, bytes, bytes, bytes]
 
 # Python gives up the GIL for each statement, and a busy event loop is slow to hand it back.
 _ROWS_PER_STATEMENT = 64
 _IDS_PER_START = 1 << 40
-_CURSORS = "CREATE TABLE IF NOT EXISTS cursors (owner TEXT PRIMARY KEY, place BLOB NOT NULL) WITHOUT ROWID"
 
 
 @dataclass
@@ -51,22 +52,24 @@ class Database:
         self.path = path
         with files.opened(path, os.O_RDWR | os.O_CREAT) as descriptor:  # SQLite's other files take its mode
             self._inode = os.fstat(descriptor).st_ino
-        self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        try:
+        with contextlib.ExitStack() as stack:
+            self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            stack.callback(self._connection.close)
             with journal_errors(path):
-                starts = self._prepare()
+                [(version,)] = self._connection.execute("PRAGMA user_version")
+                is_new = not check_version(path, version)
+                starts = self._prepare(is_new)
+                self._witness = stack.enter_context(
+                    files.opened(path.with_name("acked"), os.O_RDWR | os.O_CREAT)
+                )
+                self._last_id = self._check_last_entry(is_new)
             files.sync_folder(path.parent)
-        except BaseException:
-            self.close()
-            raise
+            self._resources = stack.pop_all()
         self.first_id: int = starts * _IDS_PER_START
         """Entry ids never repeat, so that a reader can ask for those after the last that it saw."""
 
-    def _prepare(self) -> int:
+    def _prepare(self, is_new: bool) -> int:
         execute = self._connection.execute
-        [(version,)] = execute("PRAGMA user_version")
-        if version > VERSION:
-            raise StreamdError(f"the journal {self.path} needs a newer streamd")
         for setting in (
             "page_size = 65536",
             "journal_mode = WAL",
@@ -78,11 +81,29 @@ class Database:
             f"journal_size_limit = {128 << 20}",
         ):
             execute(f"PRAGMA {setting}")
-        if not version:
+        if is_new:
             self._connection.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")
-        execute(_CURSORS)
-        execute("UPDATE starts SET count = count + 1")
-        return int(execute("SELECT count FROM starts").fetchone()[0])
+        execute("UPDATE counters SET starts = starts + 1")
+        return int(execute("SELECT starts FROM counters").fetchone()[0])
+
+    def _check_last_entry(self, is_new: bool) -> int:
+        """SQLite takes damage in its log for a torn write, and drops all later commits without a word."""
+        [(last,)] = self._connection.execute(
+            "SELECT max(dropped_to, coalesce((SELECT max(id) FROM entries), 0)) FROM counters"
+        )
+        if int.from_bytes(os.pread(self._witness, 8, 0)) > last and not is_new:
+            log.error(
+                "acknowledged data may be lost",
+                journal=str(self.path),
+                cause="its last commits are missing, as when its log is damaged",
+            )
+        self._note_acked(last)
+        return int(last)
+
+    def _note_acked(self, entry: int) -> None:
+        """It needs no sync: a note that lags behind raises no false alarm."""
+        with contextlib.suppress(OSError):
+            os.pwrite(self._witness, entry.to_bytes(8), 0)
 
     def commit(self, entries: Sequence[EntryRow], changes: Changes) -> None:
         """One transaction and one sync."""
@@ -94,6 +115,8 @@ class Database:
             self._write(
                 "DELETE FROM entries WHERE id IN (VALUES {})", [(number,) for number in changes.dropped]
             )
+            if self._last_id in changes.dropped:
+                connection.execute("UPDATE counters SET dropped_to = ?", [self._last_id])
             self._write("INSERT INTO entries VALUES {}", entries)
             self._write("REPLACE INTO streams VALUES {}", list(changes.streams.values()))
             self._update("files", "name", states)
@@ -101,6 +124,9 @@ class Database:
             self._write("REPLACE INTO cursors VALUES {}", list(changes.cursors.items()))
             if not (entries or changes):  # a trial, which must write something
                 connection.execute(f"PRAGMA user_version = {VERSION}")
+        if entries:
+            self._last_id = entries[-1][0]
+            self._note_acked(self._last_id)
 
     def _update(self, table: str, column: str, values: Mapping[tuple[int, bytes], object]) -> None:
         """None deletes a row."""
@@ -118,4 +144,4 @@ class Database:
             self._connection.execute(statement.format(places), [value for row in group for value in row])
 
     def close(self) -> None:
-        self._connection.close()
+        self._resources.close()

@@ -11,13 +11,16 @@ from streamd.daemon.health import EVENT_COUNTS
 from streamd.daemon.sources import Context
 
 _COUNTED_EVENTS = (
+    "acknowledged data may be lost",
     "archive damaged",
     "codec fault",
     "file incomplete",
     "file vanished before it was stored",
     "journal entry damaged",
+    "messages may be missing",
     "messages may be stored twice",
     "reload refused",
+    "source stopped by force",
     "the broker lost the session",
 )
 

@@ -9,18 +9,9 @@ from pathlib import Path
 
 from streamd import files
 from streamd.sdk import StreamdError
-from streamd.store.layout import OWN_FOLDER, senders_path
-
-VERSION = 1
-"""Raised by a release whose stores an earlier one would misread, or take for damaged."""
+from streamd.store.layout import OWN_FOLDER, VERSION, check_version, senders_path, version_path
 
 _MIN_SECRET_LENGTH = 16
-
-
-def check_version(store: Path) -> None:
-    path = store / OWN_FOLDER / "version"
-    if path.exists() and (found := path.read_text(errors="replace").strip()) != str(VERSION):
-        raise StreamdError(f"the store {store} is of version {found[:20]}, and needs a newer streamd")
 
 
 def senders(store: Path) -> dict[str, str]:
@@ -41,7 +32,7 @@ def claimed(store: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise StreamdError(f"another daemon is using the store {store}") from None
-        if not (version := store / OWN_FOLDER / "version").exists():
+        if not (version := version_path(store)).exists():
             with files.whole_file(version, overwrite=False, mode=0o600, sync=True) as file:
                 file.write(b"%d\n" % VERSION)
         yield

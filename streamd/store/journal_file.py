@@ -1,6 +1,7 @@
 """The journal's tables, and reading them."""
 
 import contextlib
+import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,11 +16,12 @@ from streamd.archive.marks import Arrivals, Damaged, Mark
 from streamd.sdk import DamagedError, StreamdError
 
 VERSION = 1
+"""In SQLite's `user_version`, so that a later release can change it and the tables in one transaction."""
 
 # `entries` has no index by stream: with thousands of streams, each commit would rewrite most of its pages.
 SCHEMA = """
-CREATE TABLE starts (count INTEGER NOT NULL);
-INSERT INTO starts VALUES (0);
+CREATE TABLE counters (starts INTEGER NOT NULL, dropped_to INTEGER NOT NULL);
+INSERT INTO counters VALUES (0, 0);
 CREATE TABLE streams (
     id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, watched INTEGER NOT NULL, size INTEGER NOT NULL,
     crc INTEGER, archived INTEGER NOT NULL, archive_number INTEGER NOT NULL,
@@ -28,10 +30,16 @@ CREATE TABLE entries (
     id INTEGER PRIMARY KEY, stream INTEGER NOT NULL, offset INTEGER NOT NULL, size INTEGER NOT NULL,
     crc INTEGER, checksum BLOB NOT NULL, arrivals BLOB NOT NULL, data BLOB NOT NULL);
 CREATE TABLE files (
-    stream INTEGER NOT NULL, name BLOB NOT NULL, state BLOB NOT NULL, PRIMARY KEY (stream, name));
+    stream INTEGER NOT NULL, name BLOB NOT NULL, state BLOB NOT NULL, PRIMARY KEY (stream, name))
+    WITHOUT ROWID;
 CREATE TABLE unstored (
-    stream INTEGER NOT NULL, path BLOB NOT NULL, mtime_ns INTEGER NOT NULL, PRIMARY KEY (stream, path));
+    stream INTEGER NOT NULL, path BLOB NOT NULL, mtime_ns INTEGER NOT NULL, PRIMARY KEY (stream, path))
+    WITHOUT ROWID;
+CREATE TABLE cursors (owner TEXT PRIMARY KEY, place BLOB NOT NULL) WITHOUT ROWID;
 """
+
+MOVES = "moves/"
+"""With a stream's name, the cursor that lists the folders that its files have moved to."""
 
 _ARRIVALS = msgspec.msgpack.Decoder(Arrivals)
 _READ_BYTES = 4 << 20
@@ -78,6 +86,12 @@ def entry_checksum(stream: int, arrivals: bytes, data: bytes) -> bytes:
     return xxhash.xxh3_64_digest(data, xxhash.xxh3_64_intdigest(arrivals, stream))
 
 
+def check_version(path: Path, version: int) -> int:
+    if version > VERSION:
+        raise StreamdError(f"the journal {path} is of version {version}, and needs a newer streamd")
+    return version
+
+
 def damaged_journal(path: Path, cause: object) -> DamagedError:
     return DamagedError(f"the journal {path} is damaged ({cause}); move it away to go on from the archives")
 
@@ -99,10 +113,11 @@ class JournalReader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # A reader would have to create the log, which it cannot in a snapshot or on a read-only disk.
+        is_at_rest = not (os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists())
+        uri = f"{path.absolute().as_uri()}?mode=ro&immutable={is_at_rest:d}"
         with journal_errors(path):
-            self._database = sqlite3.connect(
-                f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False
-            )
+            self._database = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
         self._places: dict[int, list[EntryPlace]] | None = None
         self._indexed_to = 0
 
@@ -112,9 +127,7 @@ class JournalReader:
 
     def has_tables(self) -> bool:
         [(version,)] = self.query("PRAGMA user_version")
-        if version > VERSION:
-            raise StreamdError(f"the journal {self.path} needs a newer streamd")
-        return bool(version)
+        return bool(check_version(self.path, version))
 
     def streams(self) -> list[StreamRow]:
         return [StreamRow(*row) for row in self.query("SELECT * FROM streams")]
@@ -130,6 +143,10 @@ class JournalReader:
         for name, path, mtime_ns in self.query(statement):
             found.setdefault(name, {})[path] = mtime_ns
         return found
+
+    def moves(self) -> dict[str, list[str]]:
+        rows = self.query("SELECT owner, place FROM cursors WHERE owner GLOB ?", [MOVES + "*"])
+        return {owner.removeprefix(MOVES): place.decode().split("\n") for owner, place in rows}
 
     def all_places(self) -> Iterator[tuple[int, EntryPlace, int | None]]:
         """Every entry's stream, place and running CRC, oldest first."""

@@ -6,7 +6,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from streamd.sdk import StreamdError
+
 OWN_FOLDER = ".streamd"
+VERSION = 1
+"""Of the layout and all in `OWN_FOLDER`. It is raised before anything that an earlier release misreads."""
 
 _ARCHIVE = re.compile(r"([0-9]{8,})-([0-9]+)\.smd(\.part)?")
 
@@ -22,6 +26,21 @@ class ArchiveName(NamedTuple):
 
     def closed(self) -> "ArchiveName":
         return self._replace(is_open=False)
+
+
+def version_path(store: Path) -> Path:
+    return store / OWN_FOLDER / "version"
+
+
+def check_version(store: Path) -> None:
+    """Archives alone are a store too, and have versions of their own."""
+    if not (path := version_path(store)).exists():
+        return
+    found = path.read_bytes().strip()[:20]
+    if not found.isdigit():
+        raise StreamdError(f"{path} is damaged: it should hold the store's version, such as {VERSION}")
+    if int(found) > VERSION:
+        raise StreamdError(f"the store {store} is of version {int(found)}, and needs a newer streamd")
 
 
 def journal_path(store: Path) -> Path:

@@ -1,10 +1,14 @@
 import contextlib
 import os
+import subprocess
 import weakref
 
 import anyio
+import pytest
 
 from daemon_probes import HTTP, ZSTD
+from daemon_probes import journal as journal_of
+from harness import STREAMD
 from streamd.daemon.config import Config, Packing
 from streamd.daemon.database import Database
 from streamd.daemon.faults import Faults
@@ -60,3 +64,43 @@ def test_commits_write_nothing_outside_the_store(serve, tmp_path):
         assert daemon.post(str(number % 3), bytes(30_000)) == 200
     daemon.stop()
     assert scratch.stat().st_mtime == 0
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_commits_that_a_damaged_log_loses_are_reported(serve, is_damaged):
+    daemon = serve(HTTP + ZSTD)
+    daemon.post("a", b"archived")
+    daemon.stop()
+    daemon.start().post("a", b"precious")
+    assert not daemon.events("acknowledged data may be lost")
+    daemon.post("a", b"later")
+    daemon.kill()
+    if is_damaged:
+        log = daemon.store / ".streamd" / "journal.db-wal"
+        log.write_bytes(log.read_bytes().replace(b"precious", b"prEcious", 1))
+    assert bool(daemon.start().events("acknowledged data may be lost")) == is_damaged
+    assert daemon.read("a") == (b"archived" if is_damaged else b"archivedpreciouslater")
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_store_that_cannot_be_written_is_read(serve, program, end):
+    daemon = serve(HTTP + ZSTD)
+    daemon.post("a", b"one")
+    getattr(daemon, end)()
+    for path in (own := daemon.store / ".streamd").iterdir():
+        path.chmod(0o400)
+    own.chmod(0o500)
+    as_user = [] if os.geteuid() else [program("setpriv"), "--bounding-set=-dac_override"]
+    assert subprocess.check_output([*as_user, STREAMD, "cat", "--store", daemon.store, "a"]) == b"one"
+    own.chmod(0o700)
+
+
+def test_a_newer_journal_is_refused(serve, cli):
+    daemon = serve(HTTP)
+    daemon.stop()
+    with journal_of(daemon) as database:
+        database.execute("PRAGMA user_version = 2")
+    before = layout.journal_path(daemon.store).read_bytes()
+    for command in ("serve", "ls"):
+        assert b"needs a newer streamd" in cli(command, "--store", "store", code=1).stderr
+    assert layout.journal_path(daemon.store).read_bytes() == before
