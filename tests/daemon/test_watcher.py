@@ -13,7 +13,7 @@ from harness import ROOT, STREAMD, wait_for
 from streamd.archive.summary import summarize
 from streamd.daemon.config import Packing, Watch
 from streamd.daemon.folders.folder_feed import FolderFeed
-from streamd.daemon.folders.listing import Tree
+from streamd.daemon.folders.listing import Folder, Tree
 from streamd.daemon.health import Health
 from streamd.daemon.open_archive import OpenArchive
 from streamd.daemon.stream import Signature, Stream
@@ -104,6 +104,7 @@ def test_links_pipes_and_the_store_itself_are_passed_over(serve, tmp_path, run, 
     (run / "link.txt").symlink_to(tmp_path / "secret" / "s.txt")
     os.mkfifo(run / "pipe.txt")
     append(run / "a.txt", b"text\n")
+    append(run / ".snapshot" / "hourly.0" / "a.txt", b"text\n")
     daemon = serve(config('include = ["*"]'), "--store", run / "store")
     daemon.store = run / "store"
     stored(daemon, b"text\n")
@@ -279,12 +280,13 @@ def test_files_in_a_damaged_open_archive_are_stored_again(serve, run, reads, res
     assert restore(code=1) == {"a.fastq": content}
 
 
-def test_the_final_summary_closes_the_runs_archives(serve, run, reads):
+@pytest.mark.parametrize("sign", ["final_summary_FAX1_abc_def.txt", "Logs/FastqComplete.txt"])
+def test_the_end_of_a_run_closes_its_archives(serve, run, reads, sign):
     daemon, content = serve(config()), reads(10)
     append(run / "one" / "fastq_pass" / "a.fastq", content)
     append(run / "two" / "fastq_pass" / "a.fastq", content)
     stored(daemon, content, "run/two/fastq_pass")
-    append(run / "one" / "final_summary_FAX1_abc_def.txt", b"")
+    append(run / "one" / sign, b"")
     assert daemon.wait_event("archive closed")["stream"] == "run/one/fastq_pass"
     assert len(daemon.archives("*.smd")) == len(daemon.archives("*.part")) == 1
 
@@ -428,7 +430,7 @@ def test_a_large_file_after_an_idle_close_is_packed_at_once(serve, run):
 
 def test_files_there_at_the_start_have_waited_since_they_were_written(run, tmp_path):
     stream = Stream(1, "run", True, OpenArchive(tmp_path, "run"))
-    feed = FolderFeed(tmp_path, stream, Tree(Watch(path=run)), (), Health())
+    feed = FolderFeed(tmp_path, stream, Folder(Tree(Watch(path=run)), ()), Health())
     yesterday = time.time_ns() - 24 * 3600 * 10**9
     feed.observe({b"a.fastq": Signature(1, 100, yesterday, yesterday)}, time.monotonic())
     assert feed.waiting_since + Packing().max_wait < time.monotonic()
@@ -451,3 +453,79 @@ def test_a_settled_file_that_is_renamed_is_stored_once(serve, run, reads, restor
     (run / "a.fastq").rename(run / name)
     daemon.start().stop()
     assert (daemon.read("run"), restore()) == (content, {restored: content})
+
+
+def test_a_source_that_its_writer_has_open_is_not_deleted(serve, run, reads, restore):
+    first, second = reads(5), reads(5)
+    append(run / "done.fastq", first)
+    with (run / "rare.fastq").open("wb", buffering=0) as writer:
+        writer.write(first)
+        daemon = serve(config('delete = true\ndelete_after = "1ms"'))
+        daemon.stop()
+        writer.write(second)
+    assert [path.name for path in run.iterdir()] == ["rare.fastq"]
+    daemon.start().stop()
+    assert (list(run.iterdir()), restore()) == ([], {"done.fastq": first, "rare.fastq": first + second})
+
+
+def test_moved_files_are_stored_once_and_come_back_where_they_are(serve, run, reads, restore, cli):
+    a, b, own = reads(5), reads(5), reads(5)
+    append(run / "old" / "a.fastq", a)
+    append(run / "old" / "b.fastq", b)
+    append(run / "other" / "own.fastq", own)
+    daemon = serve(config())
+    daemon.stop()
+    (run / "old").rename(run / "new")
+    daemon.start().wait_event("archive closed", stream="run/old")
+    (run / "new" / "b.fastq").rename(run / "other" / "b.fastq")
+    daemon.wait_event("file renamed", to="run/other/b.fastq")
+    daemon.stop()
+    daemon.start().stop()
+    assert not daemon.events("file renamed")
+    assert {name: daemon.read(name) for name in daemon.streams()} == {"run/old": a + b, "run/other": own}
+    assert restore() == {"new/a.fastq": a, "other/b.fastq": b, "other/own.fastq": own}
+    for glob, content in (("run/old", a + b),):
+        assert cli("cat", "--store", "store", glob).stdout == content
+
+
+@pytest.mark.parametrize("then", ["grows", "is replaced at home", "goes home", "is to be deleted"])
+def test_what_becomes_of_a_moved_file(serve, run, reads, restore, then):
+    first, second = reads(5), reads(5)
+    append(home := run / "old" / "a.fastq", first)
+    daemon = serve(config())
+    daemon.stop()
+    (run / "old").rename(run / "new")
+    daemon.start().wait_event("archive closed")
+    expected = {"old/a.fastq": first, "new/a.fastq": first}
+    if then == "grows":
+        append(run / "new" / "a.fastq", second)
+        expected["new/a.fastq"] += second
+    elif then == "is replaced at home":
+        append(home, second)
+        expected |= {"old/a.fastq.~1~": first, "old/a.fastq": second}
+    elif then == "goes home":
+        (run / "new").rename(run / "old")
+        del expected["new/a.fastq"]
+    else:
+        daemon.configure(config('delete = true\ndelete_after = "1ms"'))
+        daemon.reload()
+    daemon.wait_event("file renamed", to="run/old/a.fastq")
+    daemon.stop()
+    assert restore() == expected
+
+
+@pytest.mark.parametrize("why", ["differs", "expired"])
+def test_a_moved_file_that_the_store_lacks_is_stored(serve, run, reads, why):
+    append(path := run / "a.fastq", content := reads(5))
+    daemon = serve(config())
+    daemon.stop()
+    if why == "differs":
+        before = path.stat()
+        path.write_bytes(content := content.replace(b"A", b"T"))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    else:
+        daemon.archives()[0].unlink()
+    (run / "new").mkdir()
+    path.rename(run / "new" / "a.fastq")
+    daemon.start().stop()
+    assert daemon.read("run/new") == content

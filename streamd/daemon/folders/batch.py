@@ -1,9 +1,13 @@
 """What one turn takes from a folder: chunks, their marks, and the files' new states."""
 
+import os
 from collections.abc import Iterable
+
+import msgspec
 
 from streamd.archive.marks import Arrivals, FileCursor, FilePart, Mark
 from streamd.daemon.feed import Cut
+from streamd.daemon.health import log
 from streamd.daemon.stream import FileChanges, FileState, Stream
 
 
@@ -12,6 +16,7 @@ class Batch:
         self.offset = stream.archived
         """The stream offset of the next content."""
         self.changes: FileChanges = {}
+        self.archive_number = stream.archive.name.number
         self._stream = stream
         self._chunks: list[tuple[list[bytes], list[Mark]]] = []
         self._chunk_start = self.offset
@@ -44,6 +49,16 @@ class Batch:
             self.offset += len(data)
             self._may_join = data.endswith(b"\n")
         marks += after
+
+    def rename(self, state: FileState, path: bytes, renamed_from: bytes) -> FileState:
+        """Notes a file's new path, and returns its state with that."""
+        old = state.cursor
+        cursor = msgspec.structs.replace(
+            old, at=self.offset, name=path, start=old.size, renamed_from=renamed_from
+        )
+        self.add(cursor)
+        log.info("file renamed", file=os.fsdecode(old.name), to=os.fsdecode(path))
+        return msgspec.structs.replace(state, cursor=cursor)
 
     def cuts(self) -> list[Cut]:
         return [Cut(b"".join(pieces), marks) for pieces, marks in self._chunks]

@@ -2,15 +2,17 @@
 
 import contextlib
 import hashlib
+import math
 import os
+import time
 from pathlib import Path
 
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FileCursor, GzipRecipe, GzipRun
-from streamd.daemon.folders.file_reader import FileReader, RewrittenError, open_source
-from streamd.daemon.folders.listing import signature
+from streamd.daemon.folders.file_reader import FileReader, RewrittenError, is_open_for_writing, open_source
+from streamd.daemon.folders.listing import Folder, Listing, signature
 from streamd.daemon.health import log
-from streamd.daemon.stream import FileState
+from streamd.daemon.stream import FileState, Stream
 from streamd.gzip_recipes import NOT_REPRODUCIBLE, Reproducer
 from streamd.sdk import StreamdError
 from streamd.store.reader import Store
@@ -30,7 +32,58 @@ class _Copy:
         self.recipe: list[GzipRun] | None = None
 
 
-def delete_archived(store: Path, stream: str, folder: int, states: dict[bytes, FileState]) -> list[bytes]:
+class Deleter:
+    """Knows which of a folder's files may go, and when."""
+
+    def __init__(self, store: Path, stream: Stream, folder: Folder) -> None:
+        self._store = store
+        self._stream = stream
+        self._folder = folder
+        self._kept: set[int] = set()
+        self._found: tuple[int, dict[bytes, FileState]] | None = None
+        self._retry_at = 0.0
+
+    def look_again(self) -> None:
+        self._found = None
+
+    def due_at(self, listing: Listing) -> float:
+        """When the last of the files that may be deleted has been quiet for long enough."""
+        watch = self._folder.watch
+        if not watch.delete or not (states := self._deletable(listing)):
+            return math.inf
+        changed = max(state.settled.ctime_ns for state in states.values() if state.settled) / 1e9
+        return max(time.monotonic() + changed + watch.delete_after - time.time(), self._retry_at)
+
+    def delete(self, listing: Listing, may_decode: bool) -> set[bytes]:
+        """Returns the names deleted. A rare barcode's file can be open through hours of quiet."""
+        states, deleted = self._deletable(listing), set[bytes]()
+        if may_decode:
+            with self._folder.open() as opened:
+                if busy := {name for name in states if is_open_for_writing(opened, name)}:
+                    self._retry_at = time.monotonic() + max(self._folder.watch.delete_after, 1)
+                if states := {name: state for name, state in states.items() if name not in busy}:
+                    deleted = set(_delete_archived(self._store, self._stream.name, opened, states))
+        self._kept |= {states[name].cursor.version for name in states.keys() - deleted}
+        return deleted
+
+    def _deletable(self, listing: Listing) -> dict[bytes, FileState]:
+        number = self._stream.archive.name.number
+        if self._found is None or self._found[0] != number:
+            states = {
+                name: state
+                for name, state in self._stream.files.items()
+                if state.archive_number < number
+                and state.cursor.status == "whole"
+                and state.settled is not None
+                and state.settled == listing.get(name)
+                and state.cursor.version not in self._kept
+                and (state.cursor.gzip is None or state.cursor.examined)
+            }
+            self._found = number, states
+        return self._found[1]
+
+
+def _delete_archived(store: Path, stream: str, folder: int, states: dict[bytes, FileState]) -> list[bytes]:
     """Returns the names deleted. Each file that is kept is logged, with the reason."""
     try:
         copies = _archived_copies(store, stream, list(states.values()))

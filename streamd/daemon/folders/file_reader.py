@@ -2,8 +2,11 @@
 
 import contextlib
 import errno
+import fcntl
 import os
+import signal
 import stat
+import sys
 from collections.abc import Iterator
 
 import xxhash
@@ -119,3 +122,22 @@ class FileReader:
         self._tail = (self._tail + block[-_PROBE_SIZE:])[-_PROBE_SIZE:]
         self._pieces = self.unpacker.feed(block) if self.unpacker else iter([block])
         return bool(block)
+
+
+def starts_as_archived(folder: int, name: bytes, cursor: FileCursor) -> bool:
+    with contextlib.suppress(OSError, RewrittenError), open_source(folder, name) as descriptor:
+        return FileReader(descriptor, name).skip_stored(descriptor, cursor)
+    return False
+
+
+def is_open_for_writing(folder: int, name: bytes) -> bool:
+    """Linux tells a file's owner, or a process with CAP_LEASE, by refusing a lease. Others get False."""
+    if sys.platform != "linux":
+        return False
+    try:
+        with open_source(folder, name) as descriptor:
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # a writer's SIGIO would end the process
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return error.errno == errno.EAGAIN
+    return False

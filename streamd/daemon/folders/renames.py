@@ -1,18 +1,15 @@
 """Follows a file that was rotated, so that its last bytes are not missed and its first are not doubled."""
 
 import bisect
-import contextlib
 import functools
 import itertools
-import os
 
 import msgspec
 
 from streamd.daemon.folders.batch import Batch
-from streamd.daemon.folders.file_reader import FileReader, RewrittenError, open_source
-from streamd.daemon.folders.listing import Listing, Parts, Tree
-from streamd.daemon.health import log
-from streamd.daemon.stream import FileState, base_name
+from streamd.daemon.folders.file_reader import starts_as_archived
+from streamd.daemon.folders.listing import Folder, Listing
+from streamd.daemon.stream import FileState
 
 
 class Renames:
@@ -23,16 +20,15 @@ class Renames:
     take its place in `restore`.
     """
 
-    def __init__(self, tree: Tree, parts: Parts, folder: int, batch: Batch) -> None:
-        self._tree = tree
-        self._parts = parts
+    def __init__(self, folder: Folder, opened: int, batch: Batch) -> None:
         self._folder = folder
+        self._opened = opened
         self._batch = batch
         self.heirs: list[bytes] = []
 
     @functools.cached_property
     def _listing(self) -> Listing:
-        return self._tree.contents(self._folder, self._parts, followed=None).files
+        return self._folder.contents(self._opened, followed=None).files
 
     @functools.cached_property
     def _names(self) -> list[bytes]:
@@ -49,20 +45,11 @@ class Renames:
             return False
         self._batch.changes[name] = None
         self.follow(heir)  # rotation moves a row of files along
-        old = state.cursor
-        cursor = msgspec.structs.replace(
-            old,
-            at=self._batch.offset,
-            name=self._tree.path_in_archive((*self._parts, heir)),
-            start=old.size,
-            renamed_from=old.name,
-        )
-        self._batch.add(cursor)
+        state = self._batch.rename(state, self._folder.path_of(heir), self._folder.path_of(name))
         self._batch.changes[heir] = msgspec.structs.replace(
-            state, cursor=cursor, inode=self._listing[heir].inode, settled=None
+            state, inode=self._listing[heir].inode, settled=None
         )
         self.heirs.append(heir)
-        log.info("file renamed", file=os.fsdecode(old.name), to=os.fsdecode(base_name(cursor.name)))
         return True
 
     def _heir(self, name: bytes, state: FileState) -> bytes | None:
@@ -83,9 +70,7 @@ class Renames:
             return True
         found = self._listing[name]
         is_same = (found.size, found.mtime_ns) == (before.size, before.mtime_ns)
-        return is_same and self._tree.includes(self._parts, name)
+        return is_same and self._folder.includes(name)
 
     def _starts_with(self, name: bytes, state: FileState) -> bool:
-        with contextlib.suppress(OSError, RewrittenError), open_source(self._folder, name) as descriptor:
-            return FileReader(descriptor, name).skip_stored(descriptor, state.cursor)
-        return False
+        return starts_as_archived(self._opened, name, state.cursor)

@@ -9,12 +9,13 @@ import anyio
 
 from streamd.daemon.config import Watch
 from streamd.daemon.folders.folder_feed import FolderFeed
-from streamd.daemon.folders.listing import Listing, Parts, Tree
+from streamd.daemon.folders.listing import Folder, Listing, Parts, Tree
+from streamd.daemon.folders.moves import Move, Moves
 from streamd.daemon.health import log
-from streamd.daemon.journal import WrongKindError
+from streamd.daemon.journal import Cursor, WrongKindError
 from streamd.daemon.sources import Context, Source
-from streamd.store.layout import OWN_FOLDER
-from streamd.store.names import escape
+from streamd.store.journal_file import MOVES
+from streamd.store.names import is_under
 
 UNREADABLE = "folder cannot be read"
 
@@ -26,7 +27,7 @@ _LAST_SETTLE_SECONDS = 1
 class _Scan:
     started: float = field(default_factory=time.monotonic)
     listings: dict[Parts, Listing] = field(default_factory=dict)
-    summaries: set[Parts] = field(default_factory=set)
+    ended: dict[Parts, Parts] = field(default_factory=dict)
     failures: dict[Parts, str] = field(default_factory=dict)
     cpu_seconds: float = 0
 
@@ -38,7 +39,9 @@ class Watcher(Source):
         self._watch = watch
         self._tree = Tree(watch)
         self._feeds: dict[Parts, FolderFeed] = {}
-        self._summaries: set[Parts] = set()
+        self._moves = Moves(self._tree)
+        self._moved: dict[Parts, dict[bytes, Move]] = {}
+        self._ended: dict[Parts, Parts] = {}
         self._failures: set[Parts] = set()
         self._finishing: set[Parts] = set()
 
@@ -69,15 +72,16 @@ class Watcher(Source):
     async def _look(self) -> float:
         """A folder that is being packed is passed over, as a turn looks for itself."""
         scan = await anyio.to_thread.run_sync(self._scan, abandon_on_cancel=True)
+        await self._follow_moves(scan)
         for parts, listing in scan.listings.items():
             if parts not in self._feeds and (listing or self._has_stream(parts)):
                 try:
                     await self._add_feed(parts)
                 except WrongKindError as error:
                     scan.failures[parts] = str(error)
-        for summary in scan.summaries - self._summaries:
-            self._finishing |= {parts for parts in self._feeds if parts[: len(summary) - 1] == summary[:-1]}
-        self._summaries = scan.summaries
+        for run in [scan.ended[sign] for sign in scan.ended.keys() - self._ended.keys()]:
+            self._finishing |= {parts for parts in self._feeds if parts[: len(run)] == run}
+        self._ended = scan.ended
         for parts, feed in self._feeds.items():
             if any(parts[: len(failed)] == failed for failed in scan.failures):
                 continue
@@ -85,25 +89,47 @@ class Watcher(Source):
                 continue
             if feed.observe(scan.listings.get(parts, {}), scan.started):
                 self.context.packer.notify(feed.stream)
+            if parts in self._moved:
+                feed.note_moves(self._moved.pop(parts))
+                self._finishing.add(parts)  # readers find the new paths only once they are archived
             if parts in self._finishing:
                 self._finishing.remove(parts)
                 self.context.packer.finish(feed.stream)
         self._report(scan.failures)
         return scan.cpu_seconds
 
-    def _name(self, parts: Parts) -> str:
-        return escape(os.fsdecode(self._tree.path_in_archive(parts)))
+    async def _follow_moves(self, scan: _Scan) -> None:
+        context = self.context
+        if not (arrivals := self._moves.arrivals(scan.listings)):
+            return
+        streams = [stream for stream in context.journal.watched if is_under(stream.name, self._watch.prefix)]
+        found = await anyio.to_thread.run_sync(
+            self._moves.find, context.config, streams, arrivals, abandon_on_cancel=True
+        )
+        for home, moves in found.items():
+            if home not in self._feeds:
+                await self._add_feed(home)
+            stream = self._feeds[home].stream
+            for name, move in moves.items():
+                other = self._feeds.get(move.to.parts)
+                is_too_late = move.found and other and (other.is_busy or name in other.stream.files)
+                taken = Move(Folder(self._tree, home), None) if is_too_late else move
+                if name in stream.files and self._moves.apply(name, stream.files[name], taken):
+                    self._moved.setdefault(home, {})[name] = taken
+            known = set((context.journal.cursor(MOVES + stream.name) or b"").decode().splitlines())
+            if new := {move.to.stream_name for move in moves.values() if move.found} - known:
+                await context.journal.save_cursor(
+                    Cursor(MOVES + stream.name, "\n".join(sorted(known | new)).encode())
+                )
 
     def _has_stream(self, parts: Parts) -> bool:
-        stream = self.context.journal.find(self._name(parts))
+        stream = self.context.journal.find(Folder(self._tree, parts).stream_name)
         return stream is not None and stream.watched
 
     async def _add_feed(self, parts: Parts) -> None:
-        context = self.context
-        stream = context.journal.stream(self._name(parts), watched=True)
-        feed = self._feeds[parts] = FolderFeed(
-            context.config.store, stream, self._tree, parts, context.health
-        )
+        context, folder = self.context, Folder(self._tree, parts)
+        stream = context.journal.stream(folder.stream_name, watched=True)
+        feed = self._feeds[parts] = FolderFeed(context.config.store, stream, folder, context.health)
         await context.packer.set_feed(stream, feed)
 
     def _scan(self) -> _Scan:
@@ -111,25 +137,25 @@ class Watcher(Source):
         folders: list[Parts] = [()]
         while folders:
             parts = folders.pop()
-            feed = self._feeds.get(parts)
+            folder, feed = Folder(self._tree, parts), self._feeds.get(parts)
             try:
-                with self._tree.open(parts) as folder:
-                    contents = self._tree.contents(folder, parts, feed.stream.files if feed else ())
-                    is_store = os.path.samestat(os.fstat(folder), self.context.config.store.stat())
+                with folder.open() as opened:
+                    contents = folder.contents(opened, feed.stream.files if feed else ())
+                    is_store = os.path.samestat(os.fstat(opened), self.context.config.store.stat())
             except OSError as error:
                 if not (parts and isinstance(error, FileNotFoundError | NotADirectoryError)):
                     scan.failures[parts] = error.strerror or str(error)
                 continue
             if not is_store:
                 scan.listings[parts] = contents.files
-                scan.summaries |= {(*parts, name) for name in contents.summaries}
-                folders += [(*parts, name) for name in contents.folders if name != OWN_FOLDER.encode()]
+                scan.ended |= {(*parts, name): run for name, run in contents.ended.items()}
+                folders += [(*parts, name) for name in contents.folders]
         scan.cpu_seconds = time.thread_time() - cpu
         return scan
 
     def _report(self, failures: dict[Parts, str]) -> None:
         for parts in self._failures | failures.keys():
-            path = str(self._watch.path.joinpath(*map(os.fsdecode, parts)))
+            path = Folder(self._tree, parts).shown()
             if parts in failures:
                 self.context.health.report(UNREADABLE, path, failures[parts])
             else:
