@@ -24,7 +24,7 @@ from streamd.daemon.monitor import Monitor, status_socket
 from streamd.daemon.packer import Packer
 from streamd.daemon.recovery import recover
 from streamd.daemon.sources import Context
-from streamd.daemon.sources.running import CUT_OFF, Sources, check_extras
+from streamd.daemon.sources.running import Sources, check_extras
 from streamd.daemon.store_files import claimed, kept_secret
 from streamd.sdk import StreamdError
 from streamd.store import layout
@@ -111,7 +111,7 @@ async def serve(load_config: Callable[[], Config]) -> None:
         raise StreamdError(
             f"{len(failed)} streams could not be archived; the next start will go on with them"
         )
-    if any(problem == CUT_OFF for problem, _ in health.problems):
+    if sources.was_last_stop_forced:
         raise StreamdError("a source was stopped before all that it had received was stored")
     log.info("stopped")
 

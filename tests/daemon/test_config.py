@@ -38,6 +38,7 @@ def load(tmp_path, text):
         ('[[listen]]\nurl = "tcp://0.0.0.0:9000"\ntls_cert = "a"', "`tls_client_ca`"),
         ('[[http]]\nurl = "0.0.0.0:9000"', "`tls_cert`"),
         ('[[mqtt]]\nurl = "mqtt://localhost"\ntopics = ["a/#/b"]', "`topics`"),
+        ('[[mqtt]]\nurl = "mqtt://localhost"\ntopics = ["a/+#"]', "`topics`"),
         (NATS + '["a.>", "*.b"]', "overlap"),
         (NATS + '["a..b"]', "subject filter"),
         ('[forward]\nurl = "http://centre.example"\ntoken_file = "t"', "`token_file` needs a url with https"),

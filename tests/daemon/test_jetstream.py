@@ -1,6 +1,7 @@
 import asyncio
 import shutil
 import signal
+import socket
 import time
 
 import nats
@@ -193,3 +194,39 @@ def test_grouped_subjects_with_a_commit_interval(serve, port, cli):
     daemon.stop()
     assert len(daemon.archives()) == 1
     assert cli("cat", "--store", "store", "nats/plant.0.3").stdout.split() == wanted["plant.0.3"]
+
+
+def test_messages_that_were_purged_unread_are_reported(serve, port):
+    daemon = serve(jetstream_config(port, [0], QUICK) + ZSTD)
+    publish(port, [("plant.0.a", b"one")])
+    holds(daemon, b"one")
+    daemon.stop()
+    assert not daemon.events("messages may be missing")
+    publish(port, [("plant.0.a", b"two"), ("plant.0.a", b"three")])
+    on_server(port, lambda jetstream: jetstream.purge_stream("PLANT"))
+    publish(port, [("plant.0.a", b"four")])
+    holds(daemon.start(), b"one", b"four")
+    assert [event["sequences"] for event in daemon.events("messages may be missing")] == [[2, 3]]
+
+
+def test_a_stream_that_is_made_anew_under_the_daemon(serve, port):
+    daemon = serve(jetstream_config(port, [0], QUICK) + ZSTD)
+    publish(port, [("plant.0.a", b"one"), ("plant.0.a", b"two")])
+    holds(daemon, b"one", b"two")
+    on_server(port, lambda jetstream: jetstream.delete_stream("PLANT"))
+    publish(port, [("plant.0.a", b"three")])
+    holds(daemon, b"one", b"two", b"three")
+
+
+def test_a_servers_limits_and_a_subject_that_is_not_text(serve, tmp_path, program):
+    program("nats-server")
+    (limits := tmp_path / "nats.conf").write_text(
+        "jetstream { limits { max_request_batch: 3, max_ack_pending: 5 } }"
+    )
+    sent = [b"%d" % number for number in range(20)]
+    with nats_server(tmp_path, None, "-c", limits) as port:
+        publish(port, [("plant.0.a", payload) for payload in sent])
+        with socket.create_connection(("127.0.0.1", port)) as raw:
+            raw.sendall(b"CONNECT {}\r\nPUB plant.0.\xff 1\r\nx\r\n")
+            daemon = serve(jetstream_config(port, [0]) + ZSTD)
+            wait_for(lambda: stored_messages(daemon) == {"plant.0.a": sent, "plant.0.\\xff": [b"x"]})

@@ -1,3 +1,5 @@
+import json
+import socket
 import subprocess
 import time
 
@@ -158,3 +160,77 @@ def test_tls_and_a_password(serve, tmp_path, program, certificate):
         publish(port, [("plant/a", b"later")])
         daemon.start()
         wait_for(lambda: payloads(daemon) == [*sent, b"later"])
+
+
+def test_a_shared_subscription(serve, port):
+    daemon = serve(config(port, '"$share/streamd/plant/#"'))
+    daemon.wait_event("subscribed")
+    publish(port, [("plant/a", b"one")])
+    assert [message.topic for message in wait_for(lambda: messages(daemon))] == ["plant/a"]
+
+
+class Script:
+    """A broker's side of one connection, for what Mosquitto does not do."""
+
+    def __init__(self, listener):
+        self.connection = listener.accept()[0]
+        self.connection.settimeout(60)
+        self.receive(0x10)
+
+    def receive(self, kind):
+        first, size = self.connection.recv(2, socket.MSG_WAITALL)
+        assert first == kind
+        return self.connection.recv(size, socket.MSG_WAITALL)
+
+    def send(self, kind, body):
+        self.connection.sendall(bytes([kind, len(body)]) + body)
+
+    def grant(self, *codes, has_session=True):
+        self.send(0x20, bytes([has_session, 0]))
+        request = self.receive(0x82)
+        self.send(0x90, request[:2] + bytes(codes))
+        return request[2:]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.connection.close()
+
+
+@pytest.fixture
+def listener():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        yield listener
+
+
+def test_a_refused_topic_and_a_bad_one_do_not_hold_up_the_others(serve, listener):
+    daemon = serve(config(listener.getsockname()[1], '"a", "secret", "weak"'))
+    with Script(listener) as script:
+        script.grant(1, 0x80, 0, has_session=False)
+        assert daemon.wait_event("broker cannot be used")["cause"].endswith("subscription to secret")
+        assert daemon.wait_event("the broker grants only QoS 0")["cause"] == "for weak"
+        script.send(0x32, b"\0\2a\xff\0\7one")
+        assert script.receive(0x40) == b"\0\7"
+    assert [(message.topic, message.payload) for message in messages(daemon)] == [("a\\xff", b"one")]
+
+
+@pytest.mark.parametrize("doubt", ["a young subscription", "a lost answer", "another client"])
+def test_a_session_that_may_lack_the_subscription_gets_it_again(serve, listener, doubt):
+    settings = config(listener.getsockname()[1], '"a"')
+    daemon = serve(settings)
+    with Script(listener) as script:
+        script.grant(1, has_session=False)
+        daemon.wait_event("subscribed")
+        if doubt != "a young subscription":
+            daemon.kill()
+            [note] = daemon.store.glob(".streamd/*.topics")
+            note.write_text(json.dumps(json.loads(note.read_text()) | {"changed_at": 0}))
+            daemon.configure(settings + 'client_id = "other"' * (doubt == "another client"))
+            daemon.start()
+    if doubt == "a lost answer":
+        with Script(listener):
+            pass
+    with Script(listener) as script:
+        assert script.grant(1) == b"\0\1a\1"

@@ -7,7 +7,7 @@ import pytest
 
 from daemon_probes import EAGER, HTTP, ZSTD, archived
 from fleet_bench import TOKEN
-from harness import ROOT, Daemon, broker, free_port, publisher, wait_for
+from harness import ROOT, Daemon, Disk, broker, free_port, publisher, wait_for
 from streamd.daemon.backup import back_up
 from streamd.sdk import StreamdError
 from streamd.store.reader import Store
@@ -116,7 +116,8 @@ def test_an_older_daemon_refuses_a_newer_store_and_leaves_it_alone(serve, cli):
     daemon.kill()
     (daemon.store / ".streamd" / "version").write_text("2\n")
     before = {path: path.read_bytes() for path in daemon.store.rglob("*") if path.is_file()}
-    assert b"needs a newer streamd" in cli("serve", "--store", "store", code=1).stderr
+    for command in (["serve"], ["backup", "copy"]):
+        assert b"needs a newer streamd" in cli(*command, "--store", "store", code=1).stderr
     assert {path: path.read_bytes() for path in daemon.store.rglob("*") if path.is_file()} == before
 
 
@@ -170,3 +171,23 @@ def test_a_restored_store_is_not_backed_up_over_the_history_that_it_has_left(ser
         back_up(daemon.store, tmp_path / name)
         with Store(tmp_path / name) as store:
             assert b"".join(store.read("a")) == b"mondayagain"
+
+
+def test_a_source_that_a_reload_stops_by_force_leaves_the_daemon_healthy(serve, tmp_path, program):
+    program("mosquitto")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import streamd.daemon.sources.running as running\nrunning._STOP_SECONDS = 0.5"
+    )
+    disk = Disk(tmp_path)
+    with broker(tmp_path) as port, publisher(port) as client:
+        source = f'[[mqtt]]\nurl = "127.0.0.1:{port}"\ntopics = ["a"]'
+        daemon = serve(HTTP + source, env=disk.env | {"PYTHONPATH": str(tmp_path)})
+        daemon.wait_event("subscribed")
+        disk.fill()
+        client.publish("a", b"x", qos=1)
+        daemon.wait_event("journal cannot be written")
+        daemon.configure(HTTP)
+        daemon.reload()
+        daemon.wait_event("source stopped by force")
+    disk.free()
+    wait_for(lambda: daemon.request("GET", "/healthz")[0] == 200)

@@ -14,6 +14,8 @@ from streamd.daemon.config.section import Seconds, Section, check_prefix
 from streamd.sdk import StreamdError
 
 _MIN_TOKEN_LENGTH = 16
+_MAX_TOPIC_SIZE = 65535
+_TOPIC_FILTER = re.compile(r"(?:(?:[^/+#\0]*|\+)/)*(?:[^/+#\0]*|[+#])")
 _SUBJECT_FILTER = re.compile(r"(?:(?:[^\s.*>]+|\*)\.)*(?:[^\s.*>]+|\*|>)")
 
 
@@ -110,10 +112,8 @@ class Mqtt(_Broker, frozen=True, kw_only=True):
     def _check(self) -> None:
         super()._check()
         for topic in self.topics:
-            *levels, last = topic.split("/")
-            bare = [level for level in levels if level != "+"] + [last] * (last not in "+#")
-            if not topic or any(sign in level for level in bare for sign in "+#\0"):
-                raise ValueError(f"{topic!r} in `topics` is not an MQTT topic filter")
+            if not (0 < len(topic.encode()) <= _MAX_TOPIC_SIZE and _TOPIC_FILTER.fullmatch(topic)):
+                raise ValueError(f"{topic[:200]!r} in `topics` is not an MQTT topic filter")
 
 
 def subjects_overlap(one: str, other: str) -> bool:

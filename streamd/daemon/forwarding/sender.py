@@ -18,6 +18,7 @@ from streamd.daemon.forwarding.outgoing import Outgoing
 from streamd.daemon.forwarding.wire import Elsewhere, Failed, Lacking, Piece, Place, Receipt, Refusal, Upload
 from streamd.daemon.health import Health, log
 from streamd.daemon.journal import Cursor, Journal
+from streamd.daemon.retry import Retry
 from streamd.daemon.stream import Stream
 from streamd.protocol import Forwarding
 from streamd.sdk import StreamdError
@@ -30,7 +31,6 @@ UNREACHABLE = "cannot forward"
 STUCK = "stream cannot be forwarded"
 
 _RECEIVER = "forward"
-_FIRST_RETRY_SECONDS = 0.1
 _MAX_RETRY_SECONDS = 60
 _STUCK_SECONDS = 600
 _LAST_ROUND_SECONDS = 10
@@ -116,7 +116,7 @@ class Forwarder:
                 self._outgoing[name] = outgoing
 
     async def _forward(self, config: Forward) -> None:
-        delay = _FIRST_RETRY_SECONDS
+        retry = Retry(self._stopping, min(config.interval, _MAX_RETRY_SECONDS))
         link: Link | None = None
         async with contextlib.AsyncExitStack() as stack:
             while True:
@@ -124,17 +124,18 @@ class Forwarder:
                 try:
                     link = link or await stack.enter_async_context(await _in_thread(_open_link, config))
                     await self._round(link)
-                    delay, wait = _FIRST_RETRY_SECONDS, started + config.interval - time.monotonic()
                 except _ReceiverChangedError:
                     await self._load()
                     continue
                 except (StreamdError, OSError) as error:
                     self._health.warn(UNREACHABLE, config.url, error)
-                    wait = delay = min(2 * delay, config.interval, _MAX_RETRY_SECONDS)
+                    await retry.wait()
+                else:
+                    retry.reset()
+                    with anyio.move_on_after(started + config.interval - time.monotonic()):
+                        await self._stopping.wait()
                 if is_last:
                     return
-                with anyio.move_on_after(wait):
-                    await self._stopping.wait()
 
     async def _round(self, link: "Link") -> None:
         if not link.is_working:

@@ -14,6 +14,7 @@ from nats.js.kv import KeyValue
 
 from streamd.daemon.config import Nats
 from streamd.daemon.health import log
+from streamd.daemon.retry import Retry
 from streamd.daemon.sources import UNREACHABLE, Context, Source
 from streamd.daemon.sources.inbox import Inbox
 from streamd.daemon.sources.lease import Claim, Lease
@@ -21,9 +22,15 @@ from streamd.daemon.sources.partition import Partition
 from streamd.sdk import StreamdError
 
 _BUCKET = "streamd"
-_FIRST_RETRY_SECONDS = 0.1
-_MAX_RETRY_SECONDS = 10
 _SOUND_SECONDS = 1
+
+
+class _Client(Client):
+    def _build_message(self, sid: int, subject: bytes, *rest: Any) -> Any:
+        """The server passes any bytes in a subject, and nats-py stops reading at those that are not UTF-8."""
+        if not subject.isascii():
+            subject = subject.decode(errors="backslashreplace").encode()
+        return super()._build_message(sid, subject, *rest)
 
 
 class JetStreamSource(Source):
@@ -34,7 +41,7 @@ class JetStreamSource(Source):
         self._tls = config.tls_context()
         self._waits: set[anyio.CancelScope] = set()
         self._subject = f"{config.url} {config.stream}"
-        self._delay = _FIRST_RETRY_SECONDS
+        self._retry = Retry(self.stopping)
         self._cause: Exception | None = None
 
     async def run(self) -> None:
@@ -48,9 +55,7 @@ class JetStreamSource(Source):
                     while isinstance(error, BaseExceptionGroup):
                         error = error.exceptions[0]
                     self.context.health.report(UNREACHABLE, self._subject, str(error) or "it does not answer")
-                with self._unless_stopping():
-                    await anyio.sleep(self._delay)
-                self._delay = min(2 * self._delay, _MAX_RETRY_SECONDS)
+                await self._retry.wait()
         self.context.health.clear(UNREACHABLE, self._subject)
 
     async def _wake_on_stop(self) -> None:
@@ -72,7 +77,7 @@ class JetStreamSource(Source):
 
     async def _session(self) -> None:
         """One connection: the client's own reconnecting would hide the deliveries that it lost."""
-        client, closed, self._cause = Client(), anyio.Event(), None
+        client, closed, self._cause = _Client(), anyio.Event(), None
 
         async def on_error(error: Exception) -> None:
             self._cause = error
@@ -84,7 +89,7 @@ class JetStreamSource(Source):
             with anyio.move_on_after(_SOUND_SECONDS):
                 await closed.wait()
             if not closed.is_set():
-                self._delay = _FIRST_RETRY_SECONDS
+                self._retry.reset()
                 self.context.health.clear(UNREACHABLE, self._subject)
             await closed.wait()
             raise ConnectionError("the connection was lost")

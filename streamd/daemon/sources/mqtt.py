@@ -10,24 +10,27 @@ import os
 import socket
 import ssl
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import anyio
-import msgspec
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from streamd import files
 from streamd.daemon.config import Mqtt
 from streamd.daemon.health import log
 from streamd.daemon.journal import now_in_microseconds
+from streamd.daemon.retry import Retry
 from streamd.daemon.sources import UNREACHABLE, Context, Source
 from streamd.daemon.sources.inbox import Inbox
+from streamd.daemon.sources.subscriptions import Subscriptions
 from streamd.store.layout import OWN_FOLDER
 
+UNACKNOWLEDGED = "the broker grants only QoS 0"
+
 _KEEPALIVE_SECONDS = 60
-_MAX_RETRY_SECONDS = 10
+_ASK_AGAIN_SECONDS = 10
 _BURST = 64  # messages handled before other tasks get a go
 _PROMPT_SECONDS = 0.05
 _STALL_SECONDS = 0.002
@@ -72,26 +75,33 @@ class MqttSource(Source):
         # 23 letters and digits are all that a broker must accept.
         own_id = "streamd" + hashlib.sha256(f"{context.store_id}/{config.name}".encode()).hexdigest()[:16]
         self._client_id = config.client_id or own_id
-        self._subscriptions_path = context.config.store / OWN_FOLDER / f"{own_id}.topics"
+        self._subscriptions = Subscriptions(
+            context.config.store / OWN_FOLDER / f"{own_id}.topics", f"{config.address} {self._client_id}"
+        )
+        self._asked: list[str] = []
+        self._held: list[str] = []
+        self._ask_at = math.inf
+        self._retry = Retry(self.stopping)
         self._inbox = Inbox(context, config.name)
         self._window = _Window()
         self._failure: str | None = None
-        self._is_subscribed = False
+        self._is_answered = False
         self._wait = anyio.CancelScope()
 
     async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._wake_on_stop)
-            delay = 0.1
-            while not self.stopping.is_set():
-                try:
-                    await self._session()
-                except OSError as error:
-                    self.context.health.report(UNREACHABLE, self._config.url, error)
-                    delay = 0.1 if self._is_subscribed else min(2 * delay, _MAX_RETRY_SECONDS)
-                    with anyio.move_on_after(delay):
-                        await self.stopping.wait()
-        self.context.health.clear(UNREACHABLE, self._config.url)
+        health, url = self.context.health, self._config.url
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._wake_on_stop)
+                while not self.stopping.is_set():
+                    try:
+                        await self._session()
+                    except OSError as error:
+                        health.report(UNREACHABLE, url, error)
+                        await self._retry.wait()
+        finally:
+            health.clear(UNREACHABLE, url)
+            health.clear(UNACKNOWLEDGED, url)
 
     async def _wake_on_stop(self) -> None:
         await self.stopping.wait()
@@ -107,12 +117,13 @@ class MqttSource(Source):
         client.username_pw_set(self._config.username, self._password)
         if self._tls is not None:
             client.tls_set_context(self._tls)
-        self._failure, self._is_subscribed = None, False
+        self._failure, self._is_answered, self._ask_at = None, False, math.inf
+        self._subscriptions.load()
         self._inbox.clear()
         self._window = _Window()
         address = self._config.address
+        await anyio.to_thread.run_sync(client.connect, address.host, address.port, _KEEPALIVE_SECONDS)
         try:
-            await anyio.to_thread.run_sync(client.connect, address.host, address.port, _KEEPALIVE_SECONDS)
             while not self.stopping.is_set():
                 count, seems_full = len(self._inbox), self._window.seems_full
                 patience = _STALL_SECONDS if seems_full else self._inbox.wait if count else math.inf
@@ -120,12 +131,15 @@ class MqttSource(Source):
                 if not self._inbox.wait or (seems_full and len(self._inbox) == count):
                     await self._store_and_ack(client)
                 client.loop_misc()
+                if time.monotonic() > self._ask_at:
+                    self._subscribe(client, self._asked)
                 if self._failure or client.socket() is None:
                     raise ConnectionError(self._failure or "the connection was lost")
             await self._store_and_ack(client)
             await self._leave(client)
         except OSError:
             await self._store_and_ack(client)  # the broker does not send again what had QoS 0
+            self._subscriptions.note_cut(self._is_answered)
             raise
         finally:
             if (connection := client.socket()) is not None:
@@ -177,45 +191,63 @@ class MqttSource(Source):
                     return
 
     def _on_message(self, _client: paho.Client, _data: object, message: paho.MQTTMessage) -> None:
-        self._inbox.add(message.topic, bytes(message.payload), now_in_microseconds())
+        try:
+            topic = message.topic
+        except UnicodeDecodeError as error:  # a broker should refuse it, but would now send it for ever
+            topic = error.object.decode(errors="backslashreplace")
+        self._inbox.add(topic, bytes(message.payload), now_in_microseconds())
         self._window.add(message)
 
     def _on_connect(
         self, client: paho.Client, _data: object, flags: paho.ConnectFlags, reason: ReasonCode, _: object
     ) -> None:
-        """Subscribing again would bring every retained message again, so only changes are sent."""
+        self._is_answered = True
         if reason.is_failure:
             self._failure = f"the broker refused the connection: {reason}"
             return
-        known: list[str] = []
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            known = msgspec.json.decode(self._subscriptions_path.read_bytes(), type=list[str])
-        if known and not flags.session_present:
-            log.error("the broker lost the session", broker=self._config.url, cause="messages may be missing")
-            self._subscriptions_path.unlink()
-            known = []
-        if removed := [topic for topic in known if topic not in self._config.topics]:
-            client.unsubscribe(removed)
-        if added := [(topic, 1) for topic in self._config.topics if topic not in known]:
-            client.subscribe(added)
+        subscriptions, wanted = self._subscriptions, self._config.topics
+        if not flags.session_present:
+            if subscriptions.expects_session:
+                log.error(
+                    "the broker lost the session", broker=self._config.url, cause="messages may be missing"
+                )
+            subscriptions.hold([])
+        if unwanted := subscriptions.unwanted(wanted):
+            client.unsubscribe(unwanted)
+        lacking = subscriptions.lacking(wanted)
+        self._held = [topic for topic in wanted if topic not in lacking]
+        if lacking:
+            self._subscribe(client, lacking)
         else:
-            self._subscribed(has_changed=bool(removed))
+            self._subscribed()
+
+    def _subscribe(self, client: paho.Client, topics: list[str]) -> None:
+        self._asked, self._ask_at = topics, math.inf
+        client.subscribe([(topic, 1) for topic in topics])
 
     def _on_subscribe(
         self, _client: paho.Client, _data: object, _id: int, codes: list[ReasonCode], _: object
     ) -> None:
-        if any(code.value != 1 for code in codes):
-            self._failure = f"the broker did not grant QoS 1: {', '.join(map(str, codes))}"
-        else:
-            self._subscribed(has_changed=True)
+        """The connection stays, or the messages of the other topics would pile up at the broker."""
+        answers = list(zip(self._asked, codes, strict=False))
+        self._held += [topic for topic, code in answers if not code.is_failure and code.value]
+        if downgraded := [topic for topic, code in answers if not code.value]:
+            self.context.health.warn(UNACKNOWLEDGED, self._config.url, f"for {', '.join(downgraded)}")
+        self._asked = [topic for topic, code in answers if code.is_failure]
+        self._subscribed(self._asked)
 
-    def _subscribed(self, has_changed: bool) -> None:
-        if has_changed:
-            with files.whole_file(self._subscriptions_path, overwrite=True, mode=0o600) as file:
-                file.write(msgspec.json.encode(self._config.topics))
-        self._is_subscribed = True
-        self.context.health.clear(UNREACHABLE, self._config.url)
-        log.info("subscribed", broker=self._config.url, topics=self._config.topics, client_id=self._client_id)
+    def _subscribed(self, refused: Sequence[str] = ()) -> None:
+        health, url, wanted = self.context.health, self._config.url, self._config.topics
+        self._subscriptions.hold(self._held)
+        self._retry.reset()
+        if set(wanted) <= set(self._held):
+            health.clear(UNACKNOWLEDGED, url)
+        if refused:
+            health.report(UNREACHABLE, url, f"it refused the subscription to {', '.join(refused)}")
+            self._ask_at = time.monotonic() + _ASK_AGAIN_SECONDS
+        else:
+            health.clear(UNREACHABLE, url)
+            log.info("subscribed", broker=url, topics=wanted, client_id=self._client_id)
 
 
 def _duplicate(connection: Any) -> socket.socket:

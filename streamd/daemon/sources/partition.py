@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ import anyio
 import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy, RetentionPolicy
 from nats.js.errors import NotFoundError
 
 from streamd.daemon.config.remote import Nats, subjects_overlap
@@ -34,6 +35,17 @@ _LAST_PULL_SECONDS = 0.2
 _ANSWER_SECONDS = 10
 _ACK_WAIT_SECONDS = 30
 _END_OF_PULL = ("404", "408")
+_BATCH_LIMIT = re.compile(r"Exceeded MaxRequestBatch of (\d+)")
+
+
+class _Place(msgspec.Struct, array_like=True):
+    """A partition's cursor."""
+
+    sequence: int = 0
+    time: int = 0
+    """Of the last message stored."""
+    clear_to: int = 0
+    """Up to this sequence number, the stream had nothing more for the partition."""
 
 
 class Partition:
@@ -59,7 +71,9 @@ class Partition:
         self._unless_stopping = unless_stopping
         self._pull_seconds = min(_PULL_SECONDS, config.takeover_after)
         self._is_stopping = False
-        self._sequence = self._time = 0
+        self._place = _Place()
+        self._batch_size = _BATCH_MESSAGES
+        self._check_at = 0.0
         self._delivered = self._left = 0
         """The consumer's count of its deliveries, and of the messages that it still has."""
         self._arrived: list[Msg] = []
@@ -85,16 +99,16 @@ class Partition:
                     sequences=[acked + 1, durable.delivered.stream_seq],
                     cause=f"the last holder's store cannot be read here: {error}",
                 )
-        sequence, time = self._saved_place() or (0, 0)
-        place = place or msgspec.msgpack.encode((max(sequence, acked), time))
-        await self._journal.save_cursor(Cursor(self.name, place))
+        own = self._saved_place() or _Place()
+        own.sequence = max(own.sequence, acked)
+        await self._journal.save_cursor(Cursor(self.name, place or msgspec.msgpack.encode(own)))
 
-    def _saved_place(self) -> tuple[int, int] | None:
+    def _saved_place(self) -> _Place | None:
         cursor = self._journal.cursor(self.name)
-        return msgspec.msgpack.decode(cursor, type=tuple[int, int]) if cursor else None
+        return msgspec.msgpack.decode(cursor, type=_Place) if cursor else None
 
     def _cursor(self) -> Cursor:
-        return Cursor(self.name, msgspec.msgpack.encode((self._sequence, self._time)))
+        return Cursor(self.name, msgspec.msgpack.encode(self._place))
 
     async def run(self) -> None:
         """Returns once the source stops, with all that was stored acked."""
@@ -102,9 +116,9 @@ class Partition:
         durable = await self._durable()
         assert durable.ack_floor and durable.delivered
         acked = durable.ack_floor.stream_seq
-        self._sequence, self._time = self._saved_place() or (0 if self._config.replay else acked, 0)
+        self._place = self._saved_place() or _Place(0 if self._config.replay else acked)
         self._journal.note_cursor(self._cursor())
-        done = min(acked, self._sequence)  # a store from a backup is behind its own acks
+        done = min(acked, self._place.sequence)  # a store from a backup is behind its own acks
         log.info("partition taken", subjects=self._subjects, consumer=self.name, after_sequence=done)
         if done < durable.delivered.stream_seq:
             again = await self._jetstream.add_consumer(
@@ -147,6 +161,7 @@ class Partition:
         self._delivered, self._left = consumer.delivered.consumer_seq, consumer.num_pending or 0
         subscription = await self._client.subscribe(f"{inbox}.*", cb=self._on_message)
         while not self._is_stopping:
+            last = await self._check_retention()
             if not self._left:
                 with self._unless_stopping():
                     await anyio.sleep(self._inbox.wait)  # the messages gather on the server
@@ -159,10 +174,32 @@ class Partition:
                 await self._inbox.store(self._cursor())
                 await self._client.request(highest[1], b"", _ANSWER_SECONDS)
             is_exhausted = not (messages or self._is_stopping) and await self._is_exhausted(consumer.name)
+            if is_exhausted and last not in (None, self._place.clear_to):
+                self._place.clear_to = last
+                self._journal.note_cursor(self._cursor())
             # The message with the number `until` may be gone, or another partition's.
             if until and (highest[0] >= until or is_exhausted):
                 break
         await subscription.unsubscribe()
+
+    async def _check_retention(self) -> int | None:
+        """A consumer passes in silence over what the stream has dropped. Returns its last number."""
+        if time.monotonic() < self._check_at:
+            return None
+        self._check_at = time.monotonic() + self._pull_seconds
+        stream, place = await self._jetstream.stream_info(self._config.stream), self._place
+        known, first = max(place.sequence, place.clear_to), stream.state.first_seq
+        if 0 < known < first - 1 and stream.config.retention == RetentionPolicy.LIMITS:
+            cause = "the stream dropped them before they were read; some may be of other partitions"
+            log.error(
+                "messages may be missing",
+                subjects=self._subjects,
+                sequences=[known + 1, first - 1],
+                cause=cause,
+            )
+            place.clear_to = first - 1
+            self._journal.note_cursor(self._cursor())
+        return stream.state.last_seq
 
     async def _is_exhausted(self, name: str) -> bool:
         """When the last deliveries went to a connection that had just died, no later one shows the gap."""
@@ -177,25 +214,25 @@ class Partition:
 
     def _take(self, messages: list[Msg]) -> tuple[int, str]:
         """Returns the highest sequence number, and the subject that acks it."""
-        highest = 0, ""
+        highest, place = (0, ""), self._place
         for message in messages:
             tokens = message.reply.split(".")  # `Msg.metadata` takes several times as long
-            sequence, delivery, time, self._left = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
+            sequence, delivery, at, self._left = map(int, tokens[5:9] if len(tokens) == 9 else tokens[7:11])
             self._delivered += 1
             if delivery != self._delivered:
                 raise self._astray()
             highest = max(highest, (sequence, message.reply))
             # A server that has lost its data gives out the same numbers again, but at later times.
-            if sequence > self._sequence or time > self._time:
-                self._inbox.add(message.subject, message.data, time // 1000)
-                self._sequence, self._time = sequence, max(time, self._time)
+            if sequence > place.sequence or at > place.time:
+                self._inbox.add(message.subject, message.data, at // 1000)
+                place.sequence, place.time = sequence, max(at, place.time)
         return highest
 
     async def _pull(self, consumer: str, inbox: str, seconds: float) -> list[Msg]:
         """What the server has, or else what comes first. nats-py's `fetch` cannot bound a batch's bytes."""
         self._reply, self._status, self._pulled = f"{inbox}.{secrets.token_hex(4)}", {}, anyio.Event()
         request = {
-            "batch": _BATCH_MESSAGES,
+            "batch": self._batch_size,
             "max_bytes": _BATCH_BYTES + self._client.max_payload,
             "no_wait": True,
             "expires": round(seconds * 1e9),
@@ -210,6 +247,9 @@ class Partition:
         messages, self._arrived = self._arrived, []
         if self._status and self._status.get("Status") not in _END_OF_PULL and not messages:
             cause = self._status.get("Description", "it is gone")
+            if limit := _BATCH_LIMIT.fullmatch(cause):  # the server's, which nats-py does not tell
+                self._batch_size = int(limit[1])
+                return await self._pull(consumer, inbox, seconds)
             raise StreamdError(f"the consumer of {self._subjects} cannot be read: {cause}")
         return messages
 
@@ -218,5 +258,5 @@ class Partition:
             self._arrived.append(message)
         elif message.subject == self._reply:
             self._status = message.headers or {}
-        if self._status or len(self._arrived) >= _BATCH_MESSAGES:
+        if self._status or len(self._arrived) >= self._batch_size:
             self._pulled.set()

@@ -4,18 +4,15 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-import anyio
-
 from streamd.daemon.config import Plugged
 from streamd.daemon.journal import Append, Cursor, now_in_microseconds
+from streamd.daemon.retry import Retry
 from streamd.daemon.sources import Context, Source
 from streamd.daemon.sources.inbox import Inbox
 from streamd.store.names import escape
 
 FAILING = "source is failing"
 
-_FIRST_RETRY_SECONDS = 0.1
-_MAX_RETRY_SECONDS = 10
 _RECOVERY_SECONDS = 30
 
 
@@ -56,11 +53,13 @@ class PluginSource(Source):
         task = asyncio.create_task(self._keep_running())
         await self.stopping.wait()
         task.cancel()
-        await asyncio.wait([task])
-        self._is_working()
+        try:
+            await asyncio.wait([task])
+        finally:
+            self._is_working()
 
     async def _keep_running(self) -> None:
-        delay = _FIRST_RETRY_SECONDS
+        retry = Retry(self.stopping)
         while not self.stopping.is_set():
             await self.context.journal.settle()  # so that `size` counts what an earlier run left under way
             started = time.monotonic()
@@ -73,10 +72,9 @@ class PluginSource(Source):
                 self.context.health.report(FAILING, self._name, f"{type(error).__name__}: {error}")
             finally:
                 recovered.cancel()
-            has_lasted = time.monotonic() - started > _RECOVERY_SECONDS
-            delay = _FIRST_RETRY_SECONDS if has_lasted else min(2 * delay, _MAX_RETRY_SECONDS)
-            with anyio.move_on_after(delay):
-                await self.stopping.wait()
+            if time.monotonic() - started > _RECOVERY_SECONDS:
+                retry.reset()
+            await retry.wait()
 
     def _as_cursor(self, place: bytes | None) -> Cursor | None:
         return None if place is None else Cursor(self._owner, bytes(memoryview(place)))

@@ -10,13 +10,12 @@ from anyio.abc import TaskGroup
 
 from streamd.daemon.addresses import Address, listen_on, stop_listening
 from streamd.daemon.config import Config, Http, Listen, Mqtt, Nats, SourceConfig, Watch
+from streamd.daemon.health import log
 from streamd.daemon.sources import Context, Source
 from streamd.daemon.sources.listener import Listener
 from streamd.daemon.sources.plugin import PluginSource
 from streamd.daemon.sources.watcher import Watcher
 from streamd.sdk import StreamdError
-
-CUT_OFF = "source stopped by force"
 
 _STOP_SECONDS = 20
 
@@ -44,6 +43,7 @@ class Sources:
         self._tasks = tasks
         self._passed = passed
         self._running: list[_Running] = []
+        self.was_last_stop_forced = False
 
     async def change_to(self, config: Config) -> None:
         """Everything that can fail is done before anything is stopped."""
@@ -112,9 +112,12 @@ class Sources:
         with running.scope:
             await running.source.run()
         if running.scope.cancelled_caught:
-            self._context.health.report(
-                CUT_OFF, type(running.source).__name__, "it could not hand over its bytes"
+            log.error(
+                "source stopped by force",
+                source=type(running.source).__name__,
+                cause="it could not hand over its bytes",
             )
+            self.was_last_stop_forced |= self._context.is_stopping
         running.done.set()
 
     async def _stop(self, leaving: list[_Running]) -> None:
