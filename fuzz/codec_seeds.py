@@ -80,13 +80,15 @@ def text() -> Iterator[Seed]:
     yield Seed(lines, network, "max")
     yield Seed(lines, network | {"model": "network"}, "default")
     yield Seed(lines, {"table_bits": 16}, "default")
+    yield Seed(text_samples.mixed(4500), network | {"every": 1}, "default")
+    yield Seed(lines * 9, small | {"units": 0}, "default")
 
 
 def image() -> Iterator[Seed]:
     dice = np.random.default_rng(0)
     for magic, planes, dtype in ((b"P5", 1, "u1"), (b"P6", 3, "u1"), (b"P5", 1, ">u2")):
-        frame = dice.integers(0, 9, (3, 10, planes)).cumsum(1).astype(dtype).tobytes()
-        header = b"%s\n# camera\n10 3\n%d\n" % (magic, np.iinfo(dtype).max)
+        frame = dice.integers(0, 9, (8, 9, planes)).cumsum(1).astype(dtype).tobytes()
+        header = b"%s\n# camera\n9 8\n%d\n" % (magic, np.iinfo(dtype).max)
         for error in (0, 2):
             yield Seed((header + frame) * 2, {"error": error})
 

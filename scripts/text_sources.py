@@ -10,33 +10,47 @@ import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-# Public-domain books, from Project Gutenberg's repositories under github.com/GITenberg.
-BOOKS = [
-    "A-Short-History-of-the-World_35461",
-    "Anne-of-Green-Gables_45",
-    "Five-Children-and-It_778",
-    "Great-Expectations_1400",
-    "Middlemarch_145",
-    "Pride-and-Prejudice_1342",
-    "Sons-and-Lovers_217",
-    "The-Adventures-of-Sherlock-Holmes_1661",
-    "The-Voyage-of-the-Beagle_944",
-    "The-Wind-in-the-Willows_289",
+# Repositories on GitHub, and their commits. The books are Project Gutenberg's, in the public domain.
+BOOKS = {
+    "GITenberg/A-Short-History-of-the-World_35461": "f2ea8e6bca83b40e7446f8478b292359d2f6e5d6",
+    "GITenberg/Anne-of-Green-Gables_45": "c786c2ba31478032da91043e2df66a163702182b",
+    "GITenberg/Five-Children-and-It_778": "402e5e4747cb41e1b10ff208d94d834dd4775fc2",
+    "GITenberg/Great-Expectations_1400": "889db0e100928a957f469bf834c564d04065c8e6",
+    "GITenberg/Middlemarch_145": "39add53d31f10ba5cecdcbe8c095f90b25fd4b3f",
+    "GITenberg/Pride-and-Prejudice_1342": "81db45c9c48c592f0b77f01fc59e677ad0a5634e",
+    "GITenberg/Sons-and-Lovers_217": "862c31a93f2c3005f7d92e9bd9103a8f444862ac",
+    "GITenberg/The-Adventures-of-Sherlock-Holmes_1661": "7e5dd2703fbf503c004063e96ab7c61262375e5f",
+    "GITenberg/The-Voyage-of-the-Beagle_944": "a26cbdcdc1449627d1594dac877ad11396167791",
+    "GITenberg/The-Wind-in-the-Willows_289": "9032846214f647204585df2572cd19dd7fbc3c73",
+}
+LOGS = ("crowdsecurity/hub", "b03cb59b2131ebfc5300f5f14828e29967efd1a5")  # MIT
+
+# Debian 12 packages. snapshot.debian.org keeps the versions that have left the archive.
+VERSIONS = {
+    "apache2-doc": "2.4.72-1~deb12u1",  # Apache-2.0
+    "dict-jargon": "4.4.7-3.1",  # public domain
+    "dict-wn": "1:3.0-37",  # WordNet 3.0 licence
+    "golang-1.19-src": "1.19.8-2",  # BSD-3-Clause
+    "libpython3.11-stdlib": "3.11.2-6+deb12u9",  # PSF-2.0
+    "python3-botocore": "1.29.27+repack-1",  # Apache-2.0
+    "python3-django": "3:3.2.25-0+deb12u7",  # BSD-3-Clause
+    "python3.11-doc": "3.11.2-6+deb12u9",  # PSF-2.0
+    "sqlite3-doc": "3.40.1-2+deb12u2",  # public domain
+    "wayland-protocols": "1.31-1",  # MIT
+}
+# A package, which of its files, and how many bytes of them.
+FILES = [
+    ("dict-jargon", "usr/share/dictd/jargon.dict.dz", 1_000_000),
+    ("dict-wn", "usr/share/dictd/wn.dict.dz", 700_000),
+    ("golang-1.19-src", "usr/share/go-1.19/src/[b-n]*/*/*.go", 400_000),
+    ("libpython3.11-stdlib", "usr/lib/python3.11/[a-r]*.py", 400_000),
+    ("python3-botocore", "usr/lib/python3/dist-packages/botocore/data/[a-c]*/*/*.json", 200_000),
+    ("python3.11-doc", "usr/share/doc/python3.11/html/_sources/*/*.txt", 400_000),
+    ("sqlite3-doc", "usr/share/doc/sqlite3/*.html", 400_000),
+    ("wayland-protocols", "usr/share/wayland-protocols/*/*/*.xml", 100_000),
 ]
-HANDBOOK = "usr/share/doc/debian-handbook/html"
-LANGUAGES = ["de-DE", "es-ES", "fr-FR", "ja-JP", "pt-BR", "ru-RU", "zh-CN"]
-# A Debian 12 package, which of its files, and how many bytes of them.
-PACKAGES = [
-    ("dict-foldoc", "usr/share/dictd/foldoc.dict.dz", 1_200_000),  # GFDL
-    ("dict-wn", "usr/share/dictd/wn.dict.dz", 500_000),  # WordNet 3.0 licence
-    ("debian-handbook", f"{HANDBOOK}/en-US/*.html", 400_000),  # GPL-2+ or CC-BY-SA-3.0
-    ("golang-1.19-src", "usr/share/go-1.19/src/[b-n]*/*/*.go", 400_000),  # BSD-3-Clause
-    ("iso-codes", "usr/share/iso-codes/json/*.json", 150_000),  # LGPL-2.1+
-    ("iso-codes", "usr/share/xml/iso-codes/*.xml", 100_000),
-    ("libpython3.11-stdlib", "usr/lib/python3.11/[a-r]*.py", 400_000),  # PSF-2.0
-    ("python3.11-doc", "usr/share/doc/python3.11/html/_sources/*/*.txt", 400_000),  # PSF-2.0
-]
-LOG_LINES = ("fail2ban/fail2ban", "fail2ban/tests/files/logs")  # GPL-2+
+MANUAL_LANGUAGES = ["de", "es", "fr", "ja", "ko", "zh-cn"]
+MESSAGE_LANGUAGES = ["ar", "bg", "el", "pl", "pt_BR", "ru", "uk", "zh_Hans"]
 
 PIECE = 50_000
 TIME_FORMATS = [
@@ -49,18 +63,19 @@ TIME_FORMATS = [
 ]
 
 
-def repository(sources: Path, name: str) -> Path:
+def repository(sources: Path, name: str, commit: str) -> Path:
     folder = sources / name.split("/")[1]
     if not folder.exists():
-        subprocess.run(["git", "clone", "--depth=1", f"https://github.com/{name}", folder], check=True)
+        subprocess.run(["git", "clone", f"https://github.com/{name}", folder], check=True)
+    subprocess.run(["git", "-C", folder, "checkout", "--quiet", commit], check=True)
     return folder
 
 
 def package(sources: Path, name: str, pattern: str) -> bytes:
     if not (sources / name).exists():
-        subprocess.run(["apt-get", "download", name], cwd=sources, check=True)
+        subprocess.run(["apt-get", "download", f"{name}={VERSIONS[name]}"], cwd=sources, check=True)
         subprocess.run(["dpkg-deb", "-x", next(sources.glob(f"{name}_*.deb")), sources / name], check=True)
-    paths = sorted((sources / name).glob(pattern))
+    paths = sorted(path for path in (sources / name).glob(pattern) if not path.is_symlink())
     return b"".join(gzip.decompress(p.read_bytes()) if p.suffix == ".dz" else p.read_bytes() for p in paths)
 
 
@@ -70,7 +85,7 @@ def pieces(text: bytes, dice: random.Random, most: int = 1 << 30) -> list[bytes]
 
 
 def book(sources: Path, name: str, dice: random.Random) -> Iterator[bytes]:
-    text = (repository(sources, f"GITenberg/{name}") / f"{name.rpartition('_')[2]}.txt").read_bytes()
+    text = (repository(sources, name, BOOKS[name]) / f"{name.rpartition('_')[2]}.txt").read_bytes()
     for piece in pieces(text[2000:-20000].replace(b"\r", b""), dice):  # less the licence around it
         unwrapped = re.sub(rb"(?<=\S)\n(?=\S)", b" ", piece)
         yield dice.choice([piece, piece, piece.replace(b"\n", b"\r\n"), unwrapped])
@@ -119,23 +134,40 @@ def simulated_log(lines: list[str], dice: random.Random) -> bytes:
     return log.encode()
 
 
+def other_languages(sources: Path, dice: random.Random) -> Iterator[bytes]:
+    """Apache's manual without its markup, and Django's messages."""
+    for language in MANUAL_LANGUAGES:
+        pages = package(sources, "apache2-doc", f"usr/share/doc/apache2-doc/manual/{language}/**/*.html")
+        paragraphs = "\n".join(re.findall("<p>(.*?)</p>", pages.decode(errors="ignore"), re.DOTALL))
+        text = re.sub(r"\s*\n\s*", "\n", html.unescape(re.sub("<[^>]*>", "", paragraphs)))
+        yield from pieces(text.encode(), dice, 100_000)
+        yield text[:5000].encode("utf-16")
+    for language in MESSAGE_LANGUAGES:
+        catalogues = package(sources, "python3-django", f"usr/**/locale/{language}/*/*.po").decode()
+        messages = re.findall(r'^msgstr\S* ((?:".*"\n)+)', catalogues, re.MULTILINE)
+        text = "".join(each.replace('"\n"', "").replace('"', "") for each in messages if "Id-V" not in each)
+        yield text.encode()[:PIECE]
+        yield text[:5000].encode("utf-16")
+
+
+def log_lines(sources: Path) -> list[str]:
+    """A few of each log, and no two that differ only in their numbers."""
+    lines: dict[str, str] = {}
+    for path in sorted(repository(sources, *LOGS).glob(".tests/*/*.log")):
+        usual = [line for line in path.read_text("latin-1").splitlines() if 40 < len(line) < 400]
+        lines |= {re.sub(r"\d+", "", line): line for line in usual[:12]}
+    return list(lines.values())
+
+
 def samples(sources: Path) -> tuple[list[bytes], list[bytes]]:
     """Pieces for the network, and others for the mixer, which must see the network on new text."""
     dice = random.Random(1)
     texts = [piece for name in BOOKS for piece in book(sources, name, dice)]
-    for name, pattern, most in PACKAGES:
+    for name, pattern, most in FILES:
         texts += pieces(package(sources, name, pattern), dice, most)
-    for language in LANGUAGES:
-        pages = package(sources, "debian-handbook", f"{HANDBOOK}/{language}/*.html").decode()
-        texts += pieces(
-            re.sub(r"\s*\n\s*", "\n", html.unescape(re.sub("<[^>]*>", "", pages))).encode(), dice, 150_000
-        )
-    paths = sorted(
-        path for path in (repository(sources, LOG_LINES[0]) / LOG_LINES[1]).iterdir() if path.is_file()
-    )
-    every_line = [line for path in paths for line in path.read_text("latin-1").splitlines()]
-    lines = [line for line in every_line if len(line) > 40 and not line.startswith("#")]
-    texts += ["\n".join(lines).encode(), *(simulated_log(lines, dice) for _ in range(6))]
+    texts += other_languages(sources, dice)
+    lines = log_lines(sources)
+    texts += [*pieces("\n".join(lines).encode(), dice), *(simulated_log(lines, dice) for _ in range(6))]
     dice.shuffle(texts)
     for_mixer = texts[:30] + [simulated_log(lines, dice) for _ in range(24)]
     dice.shuffle(for_mixer)

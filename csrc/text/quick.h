@@ -10,7 +10,7 @@
 #include "history.h"
 
 enum { QUICK_CONTEXTS = 4, QUICK_INPUTS = QUICK_CONTEXTS + 1, MATCH_GRADES = 8, QUICK_FLAGS = 1 << 14 };
-enum { FLAGGED_LENGTH = 20 };
+enum { FLAGGED_LENGTH = 20, RARE_KEYS = 32 };
 
 // The first number checks the hash. The others have the chance of a 1, less a half, above three bits of
 // count.
@@ -19,7 +19,7 @@ typedef struct {
 } QuickSlot;
 
 typedef struct {
-  Table slots, index;
+  Table slots, indexes[2];  // see `quick_index`
   size_t used;
   QuickSlot discarded;
   uint32_t word, last_word, match, length, misses;
@@ -30,9 +30,14 @@ typedef struct {
 
 static void quick_init(Quick *quick, Pool *pool, const TextOptions *options) {
   quick->slots = table_new(pool, (size_t)1 << options->table_bits);
-  quick->index = table_new(pool, quick->slots.most / 4);
+  FOR_EACH (i, 2) quick->indexes[i] = table_new(pool, quick->slots.most / 4);
   FOR_EACH (exit, 2 * STEP_PLACES)
     for (int spot = exit; spot > 1; spot /= 2) quick->paths[exit].real[spot / 2] = spot % 2 ? 1 : -1;
+}
+
+// The first index soon forgets. One key in RARE_KEYS goes to the second, which finds long repeats from afar.
+INLINE Table *quick_index(Quick *quick, uint32_t key) {
+  return &quick->indexes[key * 0x9E3779B1u < UINT32_MAX / RARE_KEYS];
 }
 
 // `expected` is the exit of the match's byte, or 0. Returns the exit taken.
@@ -103,7 +108,8 @@ INLINE void quick_code_text(Quick *quick, Coder *coder, History *shared, const T
   for (size_t i = 0; i < size; i++) {
     uint64_t recent = history.recent;
     uint32_t key = hash_bytes(recent, 6);
-    __builtin_prefetch(table_entry(&quick->index, key, sizeof key));
+    Table *index = quick_index(quick, key);
+    __builtin_prefetch(table_entry(index, key, sizeof key));
     uint8_t guess = history_at(&history, match), byte = guess;
     bool flagged = length >= FLAGGED_LENGTH;
     Flag *flag = &quick->flags[hash_bytes(recent << 8 | guess, 3) % QUICK_FLAGS];
@@ -127,7 +133,7 @@ INLINE void quick_code_text(Quick *quick, Coder *coder, History *shared, const T
     if (coder->decoding) text[i] = byte;
 
     // The index runs a byte behind, so that its entry has had time to arrive.
-    uint32_t found = index_swap(&quick->index, key, history.size);
+    uint32_t found = index_swap(index, key, history.size);
     history_push(&history, byte);
     misses = misses << 1 | (byte != guess);
     length = byte == guess && match ? length + 1 : 0;
@@ -142,7 +148,7 @@ INLINE void quick_code_text(Quick *quick, Coder *coder, History *shared, const T
     bool in_word = is_letter(byte) || byte >= 0x80 || is_digit(byte);
     quick->last_word = in_word || !word ? quick->last_word : word;
     word = in_word ? hash_pair(word, byte | 32) : 0;
-    table_reserve(&quick->index, history.size * (size_t)4);
+    table_reserve(index, history.size * (size_t)4);
   }
   *shared = history;
   quick->match = match, quick->length = length, quick->misses = misses, quick->word = word;

@@ -1,28 +1,15 @@
 """The text codec, for logs, JSON, source code and prose in any language and encoding."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
+from streamd_text import sniffing
 from streamd_text.coders import TextDecoder, TextEncoder
 from streamd_text.options import LONGEST_RECORD, PRESETS, TextOptions, memory_needed
-
-# Text has few control codes but those of layout, terminals and field separators. Noise has one in 15.
-_CONTROL = re.compile("[\x00\x02-\x06\x10-\x1a\ufffd]")
-_HEAD_SIZE = 8192
-# A byte order mark, or a run of ASCII.
-_WIDE_STARTS = {
-    "utf-32-le": rb"\xff\xfe\0\0",
-    "utf-32-be": rb"\0\0\xfe\xff",
-    "utf-16-le": rb"\xff\xfe|([\t\n\r -~]\0){16}",
-    "utf-16-be": rb"\xfe\xff|(\0[\t\n\r -~]){16}",
-}
-
-
-def _encoding(head: bytes) -> str:
-    """Enough of it to tell control codes from parts of letters."""
-    return next((name for name, start in _WIDE_STARTS.items() if re.match(start, head)), "latin-1")
+from streamd_text.utf16 import Utf16Decoder, Utf16Encoder
 
 
 class Text(Codec[TextOptions]):
@@ -34,18 +21,20 @@ class Text(Codec[TextOptions]):
     def preset(self, level: Level) -> TextOptions:
         return PRESETS[level]
 
+    def preset_for(self, level: Level, head: bytes) -> TextOptions:
+        return replace(PRESETS[level], encoding=sniffing.utf16_of(head))
+
     def encoder(self, options: TextOptions) -> Encoder:
-        return TextEncoder(options)
+        return Utf16Encoder(options) if options.encoding else TextEncoder(options)
 
     def decoder(self, options: TextOptions) -> Decoder:
-        return TextDecoder(options)
+        return Utf16Decoder(options) if options.encoding else TextDecoder(options)
 
     def memory(self, options: TextOptions, size: int) -> int:
         return memory_needed(options, size)
 
     def suitability(self, head: bytes) -> float:
-        letters = head[:_HEAD_SIZE].decode(_encoding(head), "replace")
-        return 0.2 * (len(_CONTROL.findall(letters)) < len(letters) / 100)
+        return 0.2 * sniffing.is_text(head)
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         reach = min(limit, len(data))

@@ -14,6 +14,9 @@ LONGEST_RECORD = _MIB
 """A longer line is cut, so that its pieces can go to several cores."""
 
 
+Encoding = Literal["", "utf-16-le", "utf-16-be"]
+
+
 class TextOptions(Options, frozen=True):
     model: Literal["quick", "mix", "network"]
     table_bits: Annotated[int, Meta(ge=16, le=30)]
@@ -27,6 +30,7 @@ class TextOptions(Options, frozen=True):
     replay: Annotated[int, Meta(ge=0, le=256)]
     rate: Annotated[float, Meta(ge=1e-6, le=0.1)]
     weights: Annotated[str, Meta(pattern=r"\A([0-9a-f]{8})?\Z")]
+    encoding: Encoding
 
     def __post_init__(self) -> None:
         if self.model == "quick" and self.units:
@@ -49,7 +53,8 @@ _DEFAULT = TextOptions(
     every=16,
     replay=0,
     rate=0.003,
-    weights="c4d98356",
+    weights="75d62e8d",
+    encoding="",
 )
 PRESETS: dict[Level, TextOptions] = {
     "fast": replace(_DEFAULT, model="quick", table_bits=20, units=0, weights=""),
@@ -67,20 +72,21 @@ PRESETS: dict[Level, TextOptions] = {
         every=4,
         replay=32,
         rate=0.0015,
-        weights="1eeab0f3",
+        weights="36840acd",
     ),
 }
 
 
 def memory_needed(options: TextOptions, size: int) -> int:
     """A bound, which takes every context of every byte to be new. A byte takes up to three slots of each."""
+    size = size * 3 // 2 if options.encoding else size  # as UTF-8
     chunk = min(size, max(options.chunk_size, 2 * LONGEST_RECORD))
-    needed = _MIB + min(size, _WINDOW) + 4 * chunk
+    needed = _MIB + min(size, _WINDOW) + (12 if options.encoding else 4) * chunk
     if options.units:
         needed += 3 * _MIB + 36 * options.units**2 + 19_000 * options.units
     most = 1 << options.table_bits
     if options.model == "quick":
-        needed += min(size * 4 * 3 * 256, most) * 5 // 4
+        needed += min(size * 4 * 3 * 256, most) * 3 // 2
     if options.model == "mix":
         mixer_sets = (options.mixers**2 * (options.contexts + 2 * options.guesses + 32)) << 9
         needed += 2 * _MIB + mixer_sets + min(size * options.contexts * 3 * 86, most) * 8 // 7

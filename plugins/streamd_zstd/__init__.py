@@ -65,6 +65,8 @@ class ZstdDecoder(Decoder):
             size -= len(pieces[-1])
             if size < 0:
                 raise DamagedError("a zstd payload holds more than its chunk")
+        if size:
+            raise DamagedError("a zstd payload holds less than its chunk")
         return b"".join(pieces)
 
 

@@ -1,5 +1,6 @@
 """The text codec keeps every byte, and each of its parts earns its place."""
 
+import base64
 import lzma
 import random
 import re
@@ -140,6 +141,12 @@ def test_noise_is_stored_and_leaves_the_model_as_it_was(level):
 
 def test_noise_that_repeats_is_not_stored():
     assert size(random.Random(1).randbytes(20_000) * 10) < 22_000
+
+
+@pytest.mark.parametrize("level", ["fast", "default"])
+def test_a_long_repeat_is_found_from_far_beyond_the_tables(level):
+    text = base64.b64encode(random.Random(1).randbytes(150_000))
+    assert len(payloads([text, text], level, table_bits=16 if level == "fast" else 20)[1]) < 0.02 * len(text)
 
 
 def test_a_short_chunk_that_does_not_shrink_is_still_learned():

@@ -33,8 +33,9 @@ def test_a_chunk_refers_to_those_before_it(level):
     assert streamd.decompress(file.getvalue()) == message * 10
 
 
-def test_a_payload_that_holds_more_than_its_chunk_is_refused():
+@pytest.mark.parametrize(("size", "fault"), [(100, "more"), (2 << 20, "less")])
+def test_a_payload_of_another_size_than_its_chunk_is_refused(size, fault):
     options = ZSTD.preset("fast")
     payload = ZSTD.encoder(options).encode(bytes(1 << 20)).payload
-    with pytest.raises(streamd.DamagedError, match="more than its chunk"):
-        ZSTD.decoder(options).decode(payload, 100)
+    with pytest.raises(streamd.DamagedError, match=f"{fault} than its chunk"):
+        ZSTD.decoder(options).decode(payload, size)

@@ -1,0 +1,35 @@
+"""Tells text from other data, and UTF-16 from other text, by the first bytes."""
+
+import codecs
+import re
+
+from streamd_text.options import Encoding
+
+# Text has few control codes but those of layout, terminals and field separators. Noise has one in 15.
+_CONTROL = re.compile("[\x00\x02-\x06\x10-\x1a\ufffd]")
+_GAPS = '\n ",'
+_ENOUGH = 8192
+
+
+def _reads_as(head: bytes, encoding: str) -> bool:
+    letters = head[:_ENOUGH].decode(encoding, "replace").removesuffix("\ufffd")  # which may be cut
+    return len(_CONTROL.findall(letters)) < len(letters) / 100
+
+
+def _looks_like(head: bytes, encoding: str) -> bool:
+    """It has the byte order mark, or else gaps between words, which explain most bytes of their values."""
+    letters = head.decode(encoding, "replace")
+    gaps, gap_bytes = sum(map(letters.count, _GAPS)), sum(map(head.count, _GAPS.encode()))
+    return letters.startswith("\ufeff") or gaps > max(len(letters) / 100, gap_bytes / 2)
+
+
+def utf16_of(head: bytes) -> Encoding:
+    for encoding in ("utf-16-le", "utf-16-be"):
+        if _looks_like(head[:_ENOUGH], encoding) and _reads_as(head, encoding):
+            return encoding
+    return ""
+
+
+def is_text(head: bytes) -> bool:
+    is_utf32 = head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE))
+    return _reads_as(head, "utf-32" if is_utf32 else "latin-1") or bool(utf16_of(head))
