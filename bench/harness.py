@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import math
 import os
@@ -13,13 +14,14 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from paho.mqtt import client as paho
 
+from streamd.sdk import pack_varint
 from streamd.store.reader import Store
 
 T = TypeVar("T")
@@ -34,6 +36,13 @@ def wait_for(condition: Callable[[], T], what: object = "a condition", timeout: 
             raise TimeoutError(f"waited {timeout} s for {what}")
         time.sleep(0.02)
     return result
+
+
+def print_table(heading: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+    """In Markdown."""
+    for row in (heading, ["---"] * len(heading), *rows):
+        print("|", " | ".join(map(str, row)), "|")
+    print(flush=True)
 
 
 def free_port() -> int:
@@ -77,6 +86,18 @@ class Daemon:
     @property
     def pid(self) -> int:
         return self.process.pid
+
+    def usage(self, field: str) -> int:
+        """From /proc: VmRSS or VmHWM in kB, or Threads. It is 0 once the process has ended."""
+        lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
+        return next((int(line.split()[1]) for line in lines if line.startswith(f"{field}:")), 0)
+
+    def descriptors(self) -> int:
+        return len(list(Path(f"/proc/{self.pid}/fd").iterdir()))
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def log(self) -> str:
         """What the latest process has logged."""
@@ -252,6 +273,21 @@ def publisher(port: int) -> Iterator[paho.Client]:
     finally:
         client.disconnect()
         client.loop_stop()
+
+
+def publish(port: int, messages: Iterable[tuple[str, bytes]]) -> None:
+    """Returns once the broker has all, at QoS 1. A paho publisher would take a whole core."""
+    with socket.create_connection(("127.0.0.1", port)) as connection, connection.makefile("rb") as answers:
+        connection.sendall(b"\x10\x0c\x00\x04MQTT\x04\x02\x00\x00\x00\x00")
+        assert answers.read(4) == b"\x20\x02\x00\x00"
+        numbered = zip(itertools.cycle(range(1, 1 << 16)), messages)
+        while batch := list(itertools.islice(numbered, 250)):
+            parts = []
+            for number, (topic, payload) in batch:
+                head = len(name := topic.encode()).to_bytes(2) + name + number.to_bytes(2)
+                parts += [b"\x32", pack_varint(len(head) + len(payload)), head, payload]
+            connection.sendall(b"".join(parts))
+            assert len(answers.read(4 * len(batch))) == 4 * len(batch)
 
 
 def browser_command(chromium: str, profile: Path) -> list[str]:
