@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -29,20 +29,15 @@ STREAMD = str(Path(sys.executable).with_name("streamd"))
 ROOT = Path(__file__).parents[1]
 
 
-def wait_for(condition: Callable[[], T], what: object = "a condition", timeout: float = 60) -> T:
+def wait_for(
+    condition: Callable[[], T], what: object = "a condition", timeout: float = 60, pause: float = 0.02
+) -> T:
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what}")
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
-
-
-def print_table(heading: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    """In Markdown."""
-    for row in (heading, ["---"] * len(heading), *rows):
-        print("|", " | ".join(map(str, row)), "|")
-    print(flush=True)
 
 
 def free_port() -> int:
@@ -75,7 +70,7 @@ class Daemon:
     def spawn(self) -> Self:
         command = [*self.wrapper, STREAMD, "serve", "--config", str(self.config_path), *self.flags]
         with self.log_path.open("ab") as log:
-            self._log_start = log.tell()
+            self._log_start, self._ports = log.tell(), dict[str, int]()
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | self.env)
         return self
 
@@ -118,7 +113,11 @@ class Daemon:
         return wait_for(found, f"{event!r} in {self.log_path}", timeout)[0]
 
     def port(self, protocol: str) -> int:
-        return int(self.wait_event("listening", protocol=protocol)["address"].rpartition(":")[2])
+        """It is looked up once for each process, as a long run's log is slow to search."""
+        if protocol not in self._ports:
+            address = self.wait_event("listening", protocol=protocol)["address"]
+            self._ports[protocol] = int(address.rpartition(":")[2])
+        return self._ports[protocol]
 
     @property
     def token(self) -> str:

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import streamd
 import workloads
-from harness import STREAMD, Daemon, broker, print_table, publish
+from harness import STREAMD, Daemon, broker, publish, wait_for
+from report import print_table
 from streamd.archive.limits import Limits
 from streamd.archive.reader import read_records
 from streamd.archive.records import Header
@@ -123,6 +124,10 @@ class Trial:
         raw, web = daemon.port("raw"), http.client.HTTPConnection("127.0.0.1", daemon.port("http"))
         with contextlib.closing(JournalReader(layout.journal_path(daemon.store))) as journal:
             known = {row.name for row in journal.streams()}
+
+            def archived() -> list[str]:
+                return [r.name for r in journal.streams() if r.archived == len(data) and r.name not in known]
+
             with timed(self.writing, way), contextlib.closing(web):
                 if way == "socket":
                     with socket.create_connection(("127.0.0.1", raw)) as connection:
@@ -136,12 +141,10 @@ class Trial:
                 else:
                     (self.folder / "run" / name).mkdir()
                     source.rename(self.folder / "run" / name / "input")
-                while not (
-                    done := [r for r in journal.streams() if r.archived == len(data) and r.name not in known]
-                ):
-                    assert daemon.process.poll() is None, daemon.log()
-                    time.sleep(0.002 if len(data) < BODY_SIZE else 0.01)
-        return done[0].name
+                done = wait_for(
+                    archived, f"{way} in {daemon.log_path}", 120, 0.002 if len(data) < BODY_SIZE else 0.01
+                )
+        return done[0]
 
     def out_of_daemon(self, way: str, daemon: Daemon, stream: str) -> None:
         if way == "cat":
@@ -189,7 +192,8 @@ class Trial:
             config = CONFIG.format(port=port, codec=self.codec, level=self.level)
             with Daemon(self.folder, config).start() as daemon:
                 daemon.wait_event("subscribed")
-                Trial(self.folder, self.codec, self.level, self.data[:100]).into_daemon("HTTP", daemon, port)
+                first = Trial(self.folder, self.codec, self.level, workloads.content(self.codec, 1))
+                first.into_daemon("HTTP", daemon, port)  # which imports the codec
                 streams = [self.into_daemon(way, daemon, port) for way in ways_in]
                 for way in ways_out:
                     self.out_of_daemon(way, daemon, streams[-1])

@@ -1,0 +1,241 @@
+"""The daemon under a steady mixed load. It fails unless all reads back, and what it holds stays flat."""
+
+import argparse
+import gzip
+import hashlib
+import itertools
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from pathlib import Path
+
+import workloads
+from harness import STREAMD, Daemon, broker, publish, wait_for
+from report import print_table
+
+# Archives close and models are dropped within seconds, so that minutes stand for months.
+CONFIG = """
+http = [{{url = "127.0.0.1:0"}}]
+listen = [{{url = "tcp://127.0.0.1:0"}}]
+mqtt = [{{url = "mqtt://127.0.0.1:{port}", topics = ["#"]}}]
+watch = [
+    {{path = "run", settle = "1s"}},
+    {{path = "spool", settle = "1s", delete = true, delete_after = "5s"}},
+]
+route = [
+    {{match = "brief/*", codec = "zstd", max_age = "20s"}},
+    {{match = "bulk", codec = "zstd"}},
+    {{match = "mqtt/fleet/*", group = "fleet"}},
+    {{match = "http/log/*", level = "fast"}},
+]
+packer = {{flush_after = "2s", max_wait = "10s", close_idle = "8s", close_age = "30s"}}
+"""
+PERIODS = 6
+FILE_LIFE = 90
+SLACK = {"memory": 1.05, "descriptors": 1.25, "threads": 1.25}
+
+
+class Load:
+    """Each method is called at its own beat, with a rising number."""
+
+    def __init__(self, folder: Path, daemon: Daemon, port: int) -> None:
+        self.sent = defaultdict(hashlib.sha256)
+        """By the path that `restore` gives it."""
+        self.connections: list[bytes] = []
+        self.last_topic = ""
+        self.size = 0
+        self._folder, self._daemon, self._port = folder, daemon, port
+        self._raw = daemon.port("raw")
+        self._lines = {
+            kind: workloads.content(codec, 8 << 20).splitlines(True)
+            for codec, kind in workloads.KINDS.items()
+        }
+        self._written: deque[tuple[float, Path]] = deque()
+
+    def beats(self) -> dict[Callable[[int], None], float]:
+        return {
+            self.connect: 0.3,
+            self.post: 0.02,
+            self.post_bulk: 1,
+            self.publish: 0.25,
+            self.write_file: 0.3,
+            self.get: 1,
+            self.scrape: 1,
+            self.cat: 30,
+            self.reload: 20,
+        }
+
+    def _data(self, kind: str, number: int, lines: int) -> bytes:
+        start = number * lines % (len(self._lines[kind]) - lines) // 4 * 4
+        self.size += len(data := b"".join(self._lines[kind][start : start + lines]))
+        return data
+
+    def connect(self, number: int) -> None:
+        data = self._data([*self._lines][number % 3], number, 4000)
+        with socket.create_connection(("127.0.0.1", self._raw)) as connection:
+            connection.sendall(data)
+            connection.shutdown(socket.SHUT_WR)
+            assert connection.recv(1000) == b""
+        self.connections.append(hashlib.sha256(data).digest())
+
+    def _post(self, stream: str, data: bytes) -> None:
+        assert self._daemon.post(stream, data) == 200
+        if not stream.startswith("brief/"):
+            self.sent[stream].update(data)
+
+    def post(self, number: int) -> None:
+        """Each name is in use for ten seconds."""
+        folder, kind = [("http/log", "log"), ("http/csv", "CSV"), ("brief", "log")][number % 3]
+        self._post(f"{folder}/{number // 500}-{number % 5}", self._data(kind, number, 40))
+
+    def post_bulk(self, number: int) -> None:
+        self._post("bulk", self._data("log", number, 20_000))
+
+    def publish(self, number: int) -> None:
+        topics = [f"fleet/{n}" for n in range(40)] + [f"unit/{number // 40}-{n}" for n in range(10)]
+        messages = list(zip(topics, self._data("CSV", number, len(topics)).splitlines(), strict=True))
+        publish(self._port, messages)
+        for topic, payload in messages:
+            self.sent[f"mqtt/{topic}"].update(payload + b"\n")
+        self.last_topic = f"mqtt/{topics[-1]}"
+
+    def write_file(self, number: int) -> None:
+        """The daemon deletes those in the spool, and this the others, with their folders."""
+        data = self._data("FASTQ", number, 4000)
+        name = [
+            f"run/{number // 30}/{number}.fastq.gz",
+            f"run/{number // 30}/growing.fastq",
+            f"spool/{number}.fastq",
+        ][number % 3]
+        (path := self._folder / name).parent.mkdir(exist_ok=True)
+        with path.open("ab") as file:
+            file.write(gzip.compress(data, 1) if name.endswith(".gz") else data)
+        self.sent[name].update(data)
+        if not number % 30:
+            self._written.append((time.monotonic(), path.parent))
+        if self._written[0][0] < time.monotonic() - FILE_LIFE:
+            shutil.rmtree(self._written.popleft()[1])
+
+    def _ask(self, path: str, **headers: str) -> int:
+        return self._daemon.request(
+            "GET", path, None, {"Authorization": f"Bearer {self._daemon.token}", **headers}
+        )[0]
+
+    def get(self, number: int) -> None:
+        stream = "bulk" if number % 2 else f"mqtt/unit/{number // 20}-0"
+        assert self._ask(f"/v1/streams/{stream}", Range="bytes=-1000") in (200, 206, 404, 416)
+
+    def scrape(self, number: int) -> None:
+        assert self._ask(["/metrics", "/v1/status", "/healthz"][number % 3]) == 200
+
+    def cat(self, number: int) -> None:
+        if number:
+            command = [STREAMD, "cat", "--store", self._daemon.store, "mqtt/fleet/7", "--since", "20s"]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+    def reload(self, _: int) -> None:
+        self._daemon.reload()
+
+
+def repeat(action: Callable[[int], None], beat: float, stop: threading.Event) -> None:
+    start = time.monotonic()
+    for number in itertools.count():
+        if stop.wait(start + number * beat - time.monotonic()):
+            return
+        action(number)
+
+
+def soak(daemon: Daemon, load: Load, seconds: float) -> dict[str, list[float]]:
+    samples, stop = defaultdict(list), threading.Event()
+
+    def sample(_: int) -> None:
+        samples["memory"].append(daemon.usage("VmRSS") * 1024 / 1e6)
+        samples["descriptors"].append(daemon.descriptors())
+        samples["threads"].append(daemon.usage("Threads"))
+
+    beats = load.beats() | {sample: 0.37}  # out of step with the load
+    with ThreadPoolExecutor(len(beats)) as threads:
+        running = [threads.submit(repeat, action, beat, stop) for action, beat in beats.items()]
+        try:
+            wait(running, seconds, FIRST_EXCEPTION)
+        finally:
+            stop.set()
+    for future in running:
+        future.result()
+    return samples
+
+
+def check_content(daemon: Daemon, load: Load, target: Path) -> None:
+    subprocess.run(
+        [STREAMD, "restore", "--store", daemon.store, "-o", target], check=True, capture_output=True
+    )
+    found = {}
+    for path in filter(Path.is_file, target.rglob("*")):
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+            found[str(path.relative_to(target))] = hashlib.file_digest(file, "sha256").digest()
+    wrong = [name for name, sent in load.sent.items() if found.get(name) != sent.digest()]
+    assert not wrong, f"{len(wrong)} did not read back, such as {wrong[:5]}"
+    assert sorted(load.connections) == sorted(found[name] for name in found if name.startswith("socket/"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--dir", help="a folder on the disk to use")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=args.dir) as name, broker(folder := Path(name)) as port:
+        (folder / "run").mkdir()
+        (folder / "spool").mkdir()
+        with Daemon(folder, CONFIG.format(port=port)).start() as daemon:
+            daemon.wait_event("subscribed")
+            load = Load(folder, daemon, port)
+            samples = soak(daemon, load, 60 * args.minutes)
+            cores = daemon.cpu_seconds() / 60 / args.minutes
+            last = load.sent[load.last_topic].digest()
+            wait_for(
+                lambda: hashlib.sha256(daemon.read(load.last_topic)).digest() == last, "the last message"
+            )
+            daemon.stop()
+        size = len(samples["threads"]) // PERIODS
+        medians = {
+            what: [statistics.median(values[n * size : (n + 1) * size]) for n in range(PERIODS)]
+            for what, values in samples.items()
+        }
+        print_table(
+            [
+                "Median up to minute",
+                *(f"{args.minutes * (n + 1) / PERIODS:.3g}" for n in range(PERIODS)),
+                "Most",
+            ],
+            [
+                [
+                    what + ", MB" * (what == "memory"),
+                    *(f"{value:.0f}" for value in [*row, max(samples[what])]),
+                ]
+                for what, row in medians.items()
+            ],
+        )
+        check_content(daemon, load, folder / "restored")
+        errors = [line for line in daemon.log().splitlines() if '"level": "error"' in line]
+        counts = (len(daemon.events(event)) for event in ("archive closed", "archive expired", "reloaded"))
+        streams = len(load.sent) + len(load.connections)
+        print(
+            f"\n{load.size / 1e6:,.0f} MB went in on {cores:.2f} of a core, and {streams:,}",
+            "streams and files read back. {:,} archives closed, {:,} expired, {} reloads.".format(*counts),
+        )
+    # The first period fills the caches.
+    grown = [what for what, row in medians.items() if row[-1] > SLACK[what] * max(row[1:3])]
+    if grown or errors:
+        sys.exit("\n".join([*(f"{what} grew" for what in grown), *errors[:5]]))
+
+
+if __name__ == "__main__":
+    main()
