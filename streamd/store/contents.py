@@ -96,7 +96,7 @@ def holds_files(store: Store, name: str) -> bool:
 
 def file_path(stream: str, cursor: FileCursor) -> bytes:
     """Where `restore` puts a file. A stream from another daemon has that one's name in front."""
-    folder = "/" + escape(os.fsdecode(cursor.name.rpartition(b"/")[0]))
+    folder = "/" + escape(os.fsdecode((cursor.renamed_from or cursor.name).rpartition(b"/")[0]))
     return (
         stream.removesuffix(folder).encode() + b"/" + cursor.name if stream.endswith(folder) else cursor.name
     )

@@ -81,14 +81,18 @@ class _Pattern:
 def find(store: Store, text: str, *, prefer_exact: bool = False) -> list[Match]:
     """With `prefer_exact`, the name of a stream or a topic stands for that alone."""
     streams = _sorted_streams(store)
-    if prefer_exact and (found := _exact_matches(store, streams, text)):
+    moves = store.ask_journal(JournalReader.moves) or {}
+    has_moved_in = any(text.rstrip("/") in folders for folders in moves.values())
+    if prefer_exact and not has_moved_in and (found := _exact_matches(store, streams, text)):
         return found
     store.ask_journal(JournalReader.index)
     pattern, found, grouped = _Pattern(text, exact=False), list[Match](), list[Match]()
     for stream in streams:
         if match := pattern.match(stream):
             (found if match.topics is None else grouped).append(match)
-        elif pattern.may_match_under(stream) and holds_files(store, stream):
+        elif any(map(pattern.may_match_under, [stream, *moves.get(stream, ())])) and holds_files(
+            store, stream
+        ):
             files = Contents(store, stream).catalog.files.values()
             if chosen := [
                 file for file in files if pattern.matches(os.fsdecode(file_path(stream, file.cursor)))

@@ -57,6 +57,7 @@ class Store:
     def __init__(self, path: Path, limits: Limits | None = None, *, with_journal: bool = True) -> None:
         if not path.is_dir():
             raise StreamdError(f"there is no store at {path}")
+        layout.check_version(path)
         self.path = path
         self.limits = limits or Limits()
         self.journal: JournalReader | None = None
