@@ -15,6 +15,9 @@ typedef struct {
 
 typedef struct Scout Scout;
 
+// The bytes that an encoder's channel takes without a model, at most.
+enum { BARE_CHANNEL = 2048 };
+
 // Starts zeroed.
 typedef struct {
   Grid grid;
@@ -174,6 +177,10 @@ static void code_references(Coding *coding, Channels *channels, Channel *channel
     memset(channel->signal->predictor.moments, 0, sizeof channel->signal->predictor.moments);
 }
 
+INLINE size_t model_size(const SensorOptions *options) {
+  return options->refit ? signal_size(options) : sizeof(QuickTable);
+}
+
 // A channel gets a model of its own once it shows that it needs one.
 static void code_model_choice(Coding *coding, Channels *channels, Channel *channel) {
   const Series *series = &channel->series;
@@ -183,8 +190,10 @@ static void code_model_choice(Coding *coding, Channels *channels, Channel *chann
     for (uint32_t i = !channel->count; i < series->count && !wanted; i++)
       wanted = series->changes[i] != course;
   }
-  void *model = new_if_chosen(coding, &channels->new_model[!channel->count], wanted,
-                              adaptive ? signal_size(&coding->options) : sizeof(QuickTable));
+  // If the new channels still to come found no room, all would be forgotten.
+  size_t size = model_size(&coding->options);
+  wanted &= has_room(coding, size + (channel->count ? 0 : (channels->waiting - 1) * BARE_CHANNEL));
+  void *model = new_if_chosen(coding, &channels->new_model[!channel->count], wanted, size);
   if (model && adaptive) signal_init(channel->signal = model);
   if (model && !adaptive) channel->table = memcpy(model, shared_table(coding, channels), sizeof(QuickTable));
 }

@@ -99,7 +99,7 @@ static void remember_numbers(Scout *scout, const Batch *batch) {
 
 // What the channels still to come in the first block may need.
 INLINE size_t room_promised(const Coding *coding, const Channels *channels) {
-  size_t each = 2048 + (coding->options.refit ? signal_size(&coding->options) : sizeof(QuickTable));
+  size_t each = BARE_CHANNEL + model_size(&coding->options);
   return channels->block > 1 ? 0 : MIN(channels->waiting * each, coding->options.state / 2);
 }
 

@@ -125,6 +125,12 @@ def test_a_very_long_line_comes_back(line):
     assert_exact(line + b"\n1,2\n", "fast", [0.9])
 
 
+@pytest.mark.parametrize("level", ["fast", "default"])
+def test_more_channels_than_have_room_for_models_are_not_forgotten(level):
+    signal = samples.walk(300, 200, 9).astype("<i2").tobytes()
+    assert assert_exact(signal, level, dtype="int16", channels=200, state=900) > 700_000
+
+
 def test_the_state_stays_within_its_limit_as_labels_keep_coming():
     rng = np.random.default_rng(0)
     text = b"".join(b"%d,%s\n" % (row, rng.bytes(8).hex().encode()) for row in range(6000))
@@ -194,5 +200,5 @@ def test_one_value_that_differs_from_the_others_at_its_grid_point_comes_back(lev
 
 def test_segments_run_together_only_if_their_working_memory_fits():
     codec, options = Settings("sensor", options={"segment_size": 1 << 20}).resolve(b"1,2\n")
-    assert Limits(4, 60 << 20).window(codec, options) == 0
+    assert Limits(4, 110 << 20).window(codec, options) == 0
     assert Limits(4, 600 << 20).window(codec, options) >= 3 * options.segment_size
