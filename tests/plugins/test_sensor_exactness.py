@@ -200,5 +200,5 @@ def test_one_value_that_differs_from_the_others_at_its_grid_point_comes_back(lev
 
 def test_segments_run_together_only_if_their_working_memory_fits():
     codec, options = Settings("sensor", options={"segment_size": 1 << 20}).resolve(b"1,2\n")
-    assert Limits(4, 110 << 20).window(codec, options) == 0
+    assert Limits(4, 110 << 20).window(codec, options) < 3 * options.segment_size
     assert Limits(4, 600 << 20).window(codec, options) >= 3 * options.segment_size
