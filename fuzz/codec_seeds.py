@@ -8,6 +8,7 @@ import numpy as np
 import fasta_samples
 import fastq_samples
 import sensor_samples
+import simulate
 import text_samples
 from streamd.sdk import LEVELS, Level
 
@@ -32,11 +33,14 @@ def dna() -> Iterator[Seed]:
         yield Seed(fastq_samples.record() + data + fastq_samples.record(), small)
     bases, [protein] = _GENOME, fasta_samples.proteins(1)
     reads = fastq_samples.short_reads(12, 600)
+    first, second = fastq_samples.pair(6, 600)
+    pairs = b"".join(map(b"".join, simulate.short_pairs(fastq_samples.genome(600), 6)))
+    long = b"".join(simulate.long_reads(fastq_samples.genome(600), 4, errors=0.08))
     repeats = fasta_samples.record(bases + fasta_samples.other_strand(fasta_samples.mutated(bases, 0.05)))
     proteome = fasta_samples.proteome([protein, fasta_samples.relative_protein(protein, 0.1)] * 2)
     for level in LEVELS:
         yield Seed(proteome, small | {"title_bits": 16}, level)
-        for data in (reads, repeats):
+        for data in (reads, first + second, pairs, long, repeats):
             yield Seed(data, small, level)
             yield Seed(data, small, level, with_reference=True)
 
