@@ -1,19 +1,21 @@
-"""The text codec's figures that codecs_bench.py does not give. Sizes are of whole archives."""
+"""The text codec's sizes, of whole archives. codecs_bench.py gives its speeds."""
 
 import argparse
+import csv
 import functools
 import io
 import os
 import random
-import shutil
-import subprocess
-import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import geometric_mean
 
 import zstandard
 
 import streamd
+import text_stress
+from report import print_table
 from streamd.sdk import LEVELS, Level
 
 SHAPES: dict[str, dict[str, object]] = {
@@ -21,48 +23,56 @@ SHAPES: dict[str, dict[str, object]] = {
     "Without the network": {"units": 0},
     "Network alone": {"model": "network"},
 }
-RETRAINING: dict[str, dict[str, object]] = {
-    "Without retraining": {"replay": 0},
-    "Network alone, without retraining": {"model": "network", "replay": 0},
+PEERS: dict[Level, tuple[str, ...]] = {
+    "fast": ("xz -9e",),
+    "default": ("zpaq -m5", "lpaq1 6"),
+    "max": ("paq8px -8",),
 }
+MOST_AT_MAX = 1 << 20
+STRESS_SIZES: dict[Level, int] = {"fast": 8_000_000, "default": 1_000_000, "max": 100_000}
 DEEPZIP = {0.0: 180_194, 0.1: 764_884}  # by the share of flipped symbols
 
-
-def size(data: bytes, level: Level, options: dict[str, object] | None = None) -> int:
-    return len(streamd.compress(data, codec="text", level=level, options=options, threads=1))
+pool = ThreadPoolExecutor(os.cpu_count())
 
 
-def table(heading: list[str]) -> None:
-    print("\n| " + " | ".join(heading) + " |\n" + "|---" * len(heading) + "|")
+@functools.cache
+def size(data: bytes, level: Level, shape: str = "Mixed") -> int:
+    return len(streamd.compress(data, codec="text", level=level, options=SHAPES[shape], threads=1))
 
 
-def row(*cells: object) -> None:
-    print(
-        "| " + " | ".join(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells) + " |",
-        flush=True,
-    )
+def files_for(level: Level, files: list[Path]) -> list[Path]:
+    return [path for path in files if level != "max" or path.stat().st_size < MOST_AT_MAX]
 
 
-def shapes(files: list[Path], level: Level, options: dict[str, dict[str, object]]) -> None:
-    table([f"Bytes at `{level}`", *options])
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for path in files:
-            row(path.name, *pool.map(functools.partial(size, path.read_bytes(), level), options.values()))
+def with_commas(numbers: Iterable[int]) -> list[str]:
+    return [f"{number:,}" for number in numbers]
 
 
-def kanzi_size(path: Path) -> int | str:
-    if not shutil.which("kanzi"):
-        return "not installed"
-    command = ["kanzi", "-c", "-l", "9", "-b", "16m", "-j", "1", "-v", "0", "-i", str(path), "-o", "stdout"]
-    return len(subprocess.check_output(command))  # level 9 is TPAQX
+def network(files: list[Path]) -> None:
+    for level in LEVELS[1:]:
+        sizes = {
+            path.name: pool.map(functools.partial(size, path.read_bytes(), level), SHAPES)
+            for path in files_for(level, files)
+        }
+        print_table([f"Bytes at `{level}`", *SHAPES], ([name, *with_commas(sizes[name])] for name in sizes))
 
 
-def levels(files: list[Path]) -> None:
-    table(["File", "Bytes", *(f"`{level}`" for level in LEVELS), "Kanzi TPAQX"])
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        sizes = {path: pool.map(functools.partial(size, path.read_bytes()), LEVELS) for path in files}
-        for path in files:
-            row(path.name, path.stat().st_size, *sizes[path], kanzi_size(path))
+def against_peers(files: list[Path], published: Path | None) -> None:
+    if published is None:
+        return
+    table = csv.DictReader(published.read_text().splitlines(), delimiter="\t")
+    known = {(Path(row["file"]).name, row["peer"]): int(row["bytes"]) for row in table}
+    rows = []
+    for level, peers in PEERS.items():
+        ratios = [
+            size(path.read_bytes(), level, "Mixed") / min(known[path.name, peer] for peer in peers)
+            for path in files_for(level, files)
+            if all((path.name, peer) in known for peer in peers)
+        ]
+        if ratios:
+            figures = f"{geometric_mean(ratios):.3f}", f"{max(ratios):.3f}"
+            rows.append([f"`{level}`", " or ".join(peers), len(ratios), *figures])
+    print_table(["Level", "Against the smaller of", "Files", "Geometric mean", "Worst file"], rows)
 
 
 def flushed_size(lines: list[bytes], level: Level) -> int:
@@ -71,79 +81,64 @@ def flushed_size(lines: list[bytes], level: Level) -> int:
         for line in lines:
             writer.write(line)
             writer.flush()
-    assert streamd.decompress(archive.getvalue()) == b"".join(lines)
+    if streamd.decompress(archive.getvalue()) != b"".join(lines):
+        raise SystemExit("streamd changed a file")
     return archive.tell()
 
 
+def flush_row(path: Path) -> list[str]:
+    lines = path.read_bytes().splitlines(keepends=True)
+    frame = zstandard.ZstdCompressor(level=3).compressobj()
+    zstd = sum(len(frame.compress(line) + frame.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)) for line in lines)
+    totals = [zstd, *(flushed_size(lines, level) for level in LEVELS[:2])]
+    return [path.name, *(f"{total / len(lines):.1f}" for total in totals)]
+
+
 def flushes(files: list[Path]) -> None:
-    table(["Bytes a line, flushed after each", "zstd -3", *LEVELS])
-    for path in files:
-        lines = path.read_bytes().splitlines(keepends=True)
-        frame = zstandard.ZstdCompressor(level=3).compressobj()
-        zstd = sum(
-            len(frame.compress(line) + frame.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)) for line in lines
-        )
-        row(
-            path.name,
-            *(
-                f"{total / len(lines):.1f}"
-                for total in (zstd, *(flushed_size(lines, level) for level in LEVELS))
-            ),
-        )
+    logs = [path for path in files if path.suffix == ".log"]
+    print_table(["Bytes a line, flushed after each", "zstd -3", "`fast`", "`default`"], map(flush_row, logs))
 
 
-def extremes() -> None:
-    table(["Input", "Level", "Bytes", "Archive", "Encoding, ms"])
-    inputs = {
-        "Random bytes": random.Random(1).randbytes(10_000_000),
-        "One letter": b"a" * 100_000_000,
-        "A short file": Path(__file__).read_bytes()[:1000],
-    }
-    for name, data in inputs.items():
-        for level in LEVELS:
-            start = time.process_time()
-            row(name, level, len(data), size(data, level), f"{1000 * (time.process_time() - start):.1f}")
+def stress_row(title: str) -> list[str]:
+    inputs = {level: text_stress.CASES[title](length) for level, length in STRESS_SIZES.items()}
+    pairs = ((size(data, level), len(zstandard.compress(data, 3))) for level, data in inputs.items())
+    return [title, *(" / ".join(with_commas(pair)) for pair in pairs)]
 
 
-def long_memory_source(flipped: float) -> bytes:
+def stress() -> None:
+    titles = [f"`{level}`, {length / 1e6:g} MB" for level, length in STRESS_SIZES.items()]
+    print_table(["Bytes / those of zstd -3", *titles], pool.map(stress_row, text_stress.CASES))
+
+
+def long_memory_row(flipped: float) -> list[str]:
     dice = random.Random(1)
     bits = [dice.getrandbits(1) for _ in range(30)]
     for _ in range(10_000_000 - len(bits)):
         bits.append(bits[-1] ^ bits[-30])
-    return bytes(b"01"[bit ^ (dice.random() < flipped)] for bit in bits)
+    data = bytes(b"01"[bit ^ (dice.random() < flipped)] for bit in bits)
+    return [f"{flipped:.0%} flipped", *with_commas([size(data, "max"), DEEPZIP[flipped]])]
 
 
 def long_memory() -> None:
-    table(["10 million symbols of x[i] = x[i-1] xor x[i-30]", "`max`", "DeepZip"])
-    with ThreadPoolExecutor() as pool:
-        sizes = pool.map(lambda flipped: size(long_memory_source(flipped), "max"), DEEPZIP)
-        for (flipped, deepzip), ours in zip(DEEPZIP.items(), sizes, strict=True):
-            row(f"{flipped:.0%} flipped", ours, deepzip)
+    titles = ["10 million symbols of x[i] = x[i-1] xor x[i-30]", "`max`", "DeepZip"]
+    print_table(titles, pool.map(long_memory_row, DEEPZIP))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="the corpus's text folder")
-    parser.add_argument(
-        "parts",
-        nargs="*",
-        help="of network, flushes, extremes, levels, network-max and long-memory; the last 3 take minutes",
-    )
-    args = parser.parse_args()
-    files = sorted(args.folder.iterdir())
     parts = {
-        "network": lambda: shapes(files, "default", SHAPES),
-        "flushes": lambda: flushes([path for path in files if path.suffix == ".log"]),
-        "extremes": extremes,
-        "levels": lambda: levels(files),
-        "network-max": lambda: shapes(
-            [path for path in files if path.stat().st_size < 1 << 20], "max", SHAPES | RETRAINING
-        ),
+        "network": lambda: network(files),
+        "peers": lambda: against_peers(files, args.published),
+        "flushes": lambda: flushes(files),
+        "stress": stress,
         "long-memory": long_memory,
     }
-    if unknown := set(args.parts) - set(parts):
-        parser.error(f"there is no part {min(unknown)}")
-    for name in args.parts or list(parts)[:3]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="a folder of text files")
+    parser.add_argument("--published", type=Path, help="a TSV of peers' sizes, for the part `peers`")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    args = parser.parse_args()
+    files = sorted(args.folder.iterdir())
+    for name in args.parts:
         parts[name]()
 
 

@@ -56,8 +56,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], help="run the tools whose names have one of these")
     args = parser.parse_args()
     pictures = [np.array(Image.open(path).convert("L" if args.grey else "RGB")) for path in args.photographs]
-    total, first = sum(picture.size for picture in pictures), None
-    print(f"{'':<20}{'bytes':>12}{'bits':>7}{'vs first':>10}{'worst':>7}{'enc MB/s':>10}{'dec MB/s':>10}")
+    total = sum(picture.size for picture in pictures)
+    print("| Codec | Bits a sample | Encode, MB/s | Decode, MB/s |\n|---|---|---|---|")
     for name, (encode, decode) in tools(args.error).items():
         if not any(word in name for word in args.only):
             continue
@@ -68,14 +68,8 @@ def main() -> None:
         decoded = time.process_time()
         if any(np.abs(a.astype(int) - b).max() > args.error for a, b in zip(pictures, restored, strict=True)):
             raise SystemExit(f"{name} changed a picture")
-        sizes = np.array(list(map(len, archives)))
-        first = sizes if first is None else first
-        print(
-            f"{name:<20}{sizes.sum():>12,}{8 * sizes.sum() / total:>7.3f}{sizes.sum() / first.sum():>10.3f}"
-            f"{(sizes / first).max():>7.3f}{total / 1e6 / (encoded - began):>10.2f}"
-            f"{total / 1e6 / (decoded - encoded):>10.2f}",
-            flush=True,
-        )
+        bits, speeds = 8 * sum(map(len, archives)) / total, total / 1e6 / np.diff([began, encoded, decoded])
+        print(f"| {name} | {bits:.3f} | {speeds[0]:.1f} | {speeds[1]:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
