@@ -90,6 +90,10 @@ class Zstd(Codec[ZstdOptions]):
     def memory(self, options: ZstdOptions, size: int) -> int:
         return _parameters(options).estimated_compression_context_size() + min(size, 1 << options.window_bits)
 
+    def working_memory(self, options: ZstdOptions) -> int:
+        """The library's output, and its copy."""
+        return 3 * min(options.chunk_size, options.segment_size)
+
     def suitability(self, head: bytes) -> float:
         return 0.01
 
