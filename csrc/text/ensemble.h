@@ -1,4 +1,7 @@
 // The model of `default` and `max`: contexts, guesses and the network predict each decision, and are mixed.
+//
+// Bytes are coded in order, so every model sees all that came before, and a flushed line compresses as it
+// would in a file. The vector lanes are therefore the experts, and not spans of the text.
 #pragma once
 
 #include "common/adaptive.h"
