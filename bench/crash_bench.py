@@ -10,12 +10,13 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import simulate
 from harness import STREAMD, Daemon, Disk, broker, free_port, publisher, wait_for
+from report import print_table
 from streamd.store.reader import Store
 
 # Small archives and short waits, so that kills fall in every phase of packing and closing.
@@ -67,12 +68,22 @@ class Load:
         self._mqtt_port = mqtt_port
         self._seed = seed
 
-    def abort(self) -> None:
-        """After a failed check, nothing should go on waiting for the daemon."""
-        self._aborted = True
-        self.done.set()
-        if self._sender is not None:
-            self._sender.kill()
+    @contextlib.contextmanager
+    def running(self, *senders: Callable[[], None]) -> Iterator[None]:
+        """They finish when the block ends. After a failed check, none goes on waiting for the daemon."""
+        with ThreadPoolExecutor(len(senders)) as pool:
+            results = [pool.submit(sender) for sender in senders]
+            try:
+                yield
+            except BaseException:
+                self._aborted = True
+                if self._sender is not None:
+                    self._sender.kill()
+                raise
+            finally:
+                self.done.set()
+        for result in results:
+            result.result()
 
     def post(self) -> None:
         rng = random.Random(self._seed)
@@ -182,12 +193,10 @@ def run(folder: Path, kills: int, seed: int, power_loss: bool) -> str:
     with (
         broker(folder) as mqtt_port,
         Daemon(folder, CONFIG.format(http=port, mqtt=mqtt_port), env=disk.env if disk else None) as daemon,
-        ThreadPoolExecutor(4) as pool,
     ):
         daemon.start().wait_event("subscribed")
         load = Load(folder, port, mqtt_port, seed)
-        senders = [pool.submit(work) for work in (load.post, load.send, load.publish, load.write_files)]
-        try:
+        with load.running(load.post, load.send, load.publish, load.write_files):
             wait_for(lambda: load.acked and load.published and daemon.read("sent"), "the senders to start")
             for _ in range(kills):
                 # One kill in five falls while the daemon starts and recovers.
@@ -202,12 +211,6 @@ def run(folder: Path, kills: int, seed: int, power_loss: bool) -> str:
                 require(daemon.read("posted").startswith(acked), "acknowledged bytes were lost")
                 require(not daemon.events("archive damaged"), f"recovery saw damage:\n{daemon.log()}")
                 daemon.spawn()
-        except BaseException:
-            load.abort()
-            raise
-        load.done.set()
-        for sender in senders:
-            sender.result()
         daemon.wait_event("ready")
         last = set(range(load.published)[-3:])
         wait_for(lambda: last <= set(itertools.chain(*received(daemon).values())), "the broker's queue")
@@ -219,11 +222,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--power-loss", action="store_true", help="also discard all that was not synced")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        result = run(Path(folder), args.kills, args.seed, args.power_loss)
-    print(f"{args.kills} {'power cuts' if args.power_loss else 'kills'}, seed {args.seed}. {result}")
+
+    def row(faults: str, power_loss: bool) -> tuple[str, str]:
+        with tempfile.TemporaryDirectory() as folder:
+            return f"{args.kills} {faults}", run(Path(folder), args.kills, args.seed, power_loss)
+
+    print_table(["Faults", "What the store has"], map(row, ["kills", "power cuts"], [False, True]))
 
 
 if __name__ == "__main__":

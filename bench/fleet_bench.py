@@ -17,10 +17,10 @@ from pathlib import Path
 
 import nats
 
-import store_bench
 from crash_bench import Load, require
-from daemon_bench import cpu_seconds, stop_and_measure
-from harness import STREAMD, Daemon, Disk, Line, broker, free_port, nats_server, wait_for
+from daemon_bench import cpu_seconds
+from harness import STREAMD, Daemon, Disk, Line, free_port, nats_server, wait_for
+from report import print_row, print_table
 from streamd.store.reader import Store
 
 TOKEN = "a token for tests only"
@@ -53,12 +53,10 @@ def forwarding(folder: Path, faults: int, seed: int) -> str:
             GATEWAY.format(near) + EAGER + FORWARD.format(line.port),
             env=disks["gateway"].env,
         ) as gateway,
-        ThreadPoolExecutor(2) as pool,
     ):
         sides = {"centre": centre.spawn(), "gateway": gateway.spawn()}
         load = Load(folder, near, 0, seed)
-        senders = [pool.submit(work) for work in (load.post, load.write_files)]
-        try:
+        with load.running(load.post, load.write_files):
             for fault in itertools.islice(itertools.cycle(["line", "centre", "gateway"]), faults):
                 carried = line.carried + rng.randrange(1000, 40_000)
                 wait_for(lambda carried=carried: line.carried > carried, "forwarding to go on")
@@ -71,12 +69,6 @@ def forwarding(folder: Path, faults: int, seed: int) -> str:
                 for event in ("archive damaged", "stream cannot be forwarded", "forwarded data refused"):
                     require(not sides[fault].events(event), sides[fault].log())
                 sides[fault].spawn().wait_event("ready")
-        except BaseException:
-            load.abort()
-            raise
-        load.done.set()
-        for sender in senders:
-            sender.result()
         wait_for(lambda: not gateway.status()["forwarding"]["waiting_streams"], "the backlog", timeout=300)
         gateway.stop()
         centre.stop()
@@ -207,50 +199,22 @@ def sizing(folder: Path, sensors: int) -> str:
     )
 
 
-def line_cost(folder: Path, corpus: Path, seconds: int) -> str:
-    """The bytes on the line, both ways, for the small gateway of store_bench.py."""
-    options = argparse.Namespace(shards=100, flush=60, commit=10, codec=None, time_step=None)
-    far, count = free_port(), seconds * len(store_bench.TOPICS)
-    (folder / "token").write_text(TOKEN)
-    with broker(folder) as port, Line(far) as line, Daemon(folder / "centre", CENTRE.format(far)) as centre:
-        config = store_bench.settings(options, port) + FORWARD.format(line.port).replace("50ms", "1m")
-        with Daemon(folder / "gateway", config) as gateway:
-            centre.start()
-            gateway.start().wait_event("subscribed")
-            list(store_bench.publish(port, store_bench.sensors(corpus), seconds))
-            time.sleep(1)
-            peak = stop_and_measure(gateway)
-        centre.stop()
-    with Store(centre.store) as store:
-        messages = [message for name in store.streams() for message in store.messages(name)]
-    require(len(messages) == count, "the centre lacks messages")
-    stored, peer = sum(path.stat().st_size for path in centre.archives()), store_bench.zstd_peer(messages, 60)
-    return (
-        f"{count:,} messages, each {line.carried / count:.2f} bytes on {line.connections} connection and "
-        f"{stored / count:.2f} stored; zstd -3 needs {peer / count:.2f}, "
-        f"a ratio of {line.carried / peer:.2f}; peak {peak} MB"
-    )
-
-
 def main() -> None:
     parts = {
         "forwarding": lambda folder: forwarding(folder, args.faults, args.seed),
         "jetstream": lambda folder: jetstream(folder, args.faults, args.seed),
         "sizing": lambda folder: sizing(folder, args.sensors),
-        "line": lambda folder: line_cost(folder, args.corpus, args.seconds),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--faults", type=int, default=51)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sensors", type=int, default=125_000, help="for sizing")
-    parser.add_argument("--corpus", type=Path, help="the unpacked corpus, without which line is left out")
-    parser.add_argument("--seconds", type=int, default=120, help="for line")
     args = parser.parse_args()
+    print_table(["Run", "Result"])
     for name in args.only or parts:
-        if name != "line" or args.corpus:
-            with tempfile.TemporaryDirectory() as folder:
-                print(f"{name:<11}{parts[name](Path(folder))}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            print_row(name, parts[name](Path(folder)))
 
 
 if __name__ == "__main__":

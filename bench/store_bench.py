@@ -26,7 +26,9 @@ import msgspec
 import numpy as np
 import zstandard
 
-from harness import STREAMD, Daemon, broker
+from fleet_bench import CENTRE, FORWARD, TOKEN
+from harness import STREAMD, Daemon, Line, broker, free_port
+from report import print_table, rounded
 from streamd.archive import message_table
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header, Marks, frame
@@ -41,6 +43,7 @@ from streamd.store.reader import Message, Store
 
 TOPICS = [f"plant/line{number // 100}/sensor{number % 100}" for number in range(2000)]
 DAY = 86_400
+Rows = Iterator[tuple[str, str]]
 CONFIG = """
 [[mqtt]]
 url = "mqtt://127.0.0.1:{port}"
@@ -135,13 +138,19 @@ def zstd_peer(messages: list[Message], flush: int) -> int:
     return sum(len(zstandard.compress(text, 3)) for text in texts)
 
 
-def gateway(folder: Path, options: argparse.Namespace) -> Iterator[str]:
-    """2,000 topics at 1 Hz through Mosquitto, in real time"""
-    count = options.seconds * len(TOPICS)
+def gateway(folder: Path, options: argparse.Namespace) -> Rows:
+    """2,000 topics at 1 Hz through Mosquitto, forwarded each minute"""
+    count, far = options.seconds * len(TOPICS), free_port()
+    (folder / "token").write_text(TOKEN)
     with (
         broker(folder) as port,
-        Daemon(folder, settings(options, port)) as daemon,
+        Line(far) as line,
+        Daemon(folder / "centre", CENTRE.format(far)) as centre,
+        Daemon(
+            folder / "gateway", settings(options, port) + FORWARD.format(line.port).replace("50ms", "1m")
+        ) as daemon,
     ):
+        centre.start()
         daemon.start().wait_event("subscribed")
         seconds = publish(port, sensors(options.corpus), options.seconds)
         before, after = (disk_bytes(daemon) for second in seconds if second % (options.seconds // 2) == 0)
@@ -149,7 +158,7 @@ def gateway(folder: Path, options: argparse.Namespace) -> Iterator[str]:
         daemon.process.terminate()
         _, status, usage = os.wait4(daemon.pid, 0)
         assert status == 0, daemon.log()
-    with Store(daemon.store) as store:
+    with Store(centre.store) as store:
         messages = [message for name in store.streams() for message in store.messages(name)]
     received = defaultdict(list)
     for message in messages:
@@ -164,11 +173,14 @@ def gateway(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     codecs = ", ".join({record.codec for record in records if isinstance(record, Header)})
     cpu = (usage.ru_utime + usage.ru_stime) / options.seconds
     written = (after - before) / (options.seconds // 2)
-    yield f"peak memory {usage.ru_maxrss * 1024 / 1e6:.0f} MB, and {cpu:.0%} of a core"
-    yield f"{stored / count:.2f} bytes a message, {payloads / count:.2f} of them for the value by {codecs}"
-    yield f"zstd -3 on JSON lines, {options.flush} s of all topics at a time: {peer / count:.2f}"
-    yield f"that is a ratio of {stored / peer:.2f}"
-    yield f"{written * DAY / 1e9:.1f} GB a day written, {stored / options.seconds * DAY / 1e9:.2f} GB kept"
+    yield "Bytes a message, stored", f"{stored / count:.2f}"
+    yield f"Of them the value, by {codecs}", f"{payloads / count:.2f}"
+    yield "Bytes a message on the line, both ways, without TLS", f"{line.carried / count:.2f}"
+    yield f"`zstd -3` on JSON lines, {options.flush} s of all topics at a time", f"{peer / count:.2f}"
+    yield "Peak memory", f"{usage.ru_maxrss * 1024 / 1e6:.0f} MB"
+    yield "Share of a core", f"{cpu:.0%}"
+    yield "Kept a day", f"{rounded(stored / options.seconds * DAY / 1e9)} GB"
+    yield "Written a day", f"{rounded(written * DAY / 1e9)} GB"
 
 
 def simulated_day(options: argparse.Namespace, route: config.Route, topics: list[str], start: int) -> bytes:
@@ -191,8 +203,8 @@ def simulated_day(options: argparse.Namespace, route: config.Route, topics: list
     return archive.getvalue()
 
 
-def month(folder: Path, options: argparse.Namespace) -> Iterator[str]:
-    """One topic's day out of a month. One day of its shard is coded, and repeated with later times"""
+def month(folder: Path, options: argparse.Namespace) -> Rows:
+    """One topic's day out of a month, which is one coded day repeated"""
     (folder / "streamd.toml").write_text('store = "store"' + settings(options))
     [route], topic = config.load(folder / "streamd.toml").route, TOPICS[1234]
     spread = Spread("mqtt", "plant", [])
@@ -220,7 +232,7 @@ def month(folder: Path, options: argparse.Namespace) -> Iterator[str]:
     for form in ("raw", "jsonl"):
         output, seconds, cpu = timed([*command, form])
         assert abs(output.count(b"\n") - DAY) <= 1
-        yield f"cat --format {form}: {DAY:,} messages in {seconds:.2f} s, with {cpu:.2f} s of CPU"
+        yield f"`cat --format {form}`", f"{seconds:.2f} s, with {cpu:.2f} s of CPU"
 
 
 def _moved(record: object, offset: int, microseconds: int) -> object:
@@ -241,7 +253,7 @@ def timed(command: list[object]) -> tuple[bytes, float, float]:
     return output, time.perf_counter() - started, sum(os.times()[2:4]) - sum(before[2:4])
 
 
-def checksums(folder: Path, options: argparse.Namespace) -> Iterator[str]:
+def checksums(folder: Path, options: argparse.Namespace) -> Rows:
     """A FASTQ file packed by each tool, through compress --rm and decompress --gzip"""
     source, packed = options.corpus / "fastq" / "nextseq2k_R1.fq", folder / "reads.fq.gz"
     for tool in ("gzip", "pigz", "bgzip", "Python"):
@@ -253,11 +265,11 @@ def checksums(folder: Path, options: argparse.Namespace) -> Iterator[str]:
         packed.write_bytes(original)
         _, _, there = timed([STREAMD, "compress", "--level", "fast", "-f", "--rm", packed])
         if packed.exists():
-            yield f"{tool}: not reproducible, and kept"
+            yield tool, "Not reproducible, and kept"
             continue
         again, _, back = timed([STREAMD, "decompress", "--gzip", "-c", folder / "reads.fq.smd"])
         assert hashlib.md5(again).digest() == hashlib.md5(original).digest()
-        yield f"{tool}: the same MD5; {there:.1f} s of CPU to store and check, {back:.1f} s to bring back"
+        yield tool, f"The same MD5; {there:.1f} s of CPU to store and check, {back:.1f} s to bring back"
 
 
 def main() -> None:
@@ -273,10 +285,8 @@ def main() -> None:
     parser.add_argument("--codec", help="by default the content chooses")
     options = parser.parse_args()
     for name in options.only or parts:
-        print(parts[name].__doc__)
         with tempfile.TemporaryDirectory() as folder:
-            for line in parts[name](Path(folder), options):
-                print("   ", line, flush=True)
+            print_table([parts[name].__doc__, ""], parts[name](Path(folder), options))
 
 
 if __name__ == "__main__":
