@@ -484,7 +484,7 @@ def test_moved_files_are_stored_once_and_come_back_where_they_are(serve, run, re
     assert not daemon.events("file renamed")
     assert {name: daemon.read(name) for name in daemon.streams()} == {"run/old": a + b, "run/other": own}
     assert restore() == {"new/a.fastq": a, "other/b.fastq": b, "other/own.fastq": own}
-    for glob, content in (("run/old", a + b),):
+    for glob, content in (("run/new", a), ("run/other", b + own)):
         assert cli("cat", "--store", "store", glob).stdout == content
 
 
