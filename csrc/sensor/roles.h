@@ -41,6 +41,7 @@ typedef struct {
   uint64_t count, rises, falls;
   uint64_t highs, lows;           // values beyond all before
   uint64_t own_rises, own_falls;  // from the last value of the same device
+  uint64_t hashes;                // a bit for each hash of a value
   double last, lowest, highest, travel;
   bool has_fractions, has_dates;
   bool has_plain_fractions;  // that cannot be thousands, as 1,250 can
@@ -61,6 +62,7 @@ static void observe(Habits *habits, const double *values, uint32_t count) {
     seen.travel += size_of(value - seen.last);
     seen.lowest = MIN(seen.lowest, value);
     seen.highest = MAX(seen.highest, value);
+    seen.hashes |= 1ull << (bits_of(value) * 0x9E3779B97F4A7C15 >> 58);
     seen.last = value;
   }
   *habits = seen;
@@ -83,13 +85,13 @@ INLINE bool may_be_clock(const Habits *habits) {
   return 6 * habits->highs > habits->count + 6 * habits->lows || habits->own_rises > 8 * habits->own_falls;
 }
 
-// Whether a bound that names no column applies. Whole numbers must wander in small steps, as no identifier
-// does.
+// Whether a bound that names no column applies. Fractions must take more values than versions and codes do,
+// and whole numbers must wander in small steps, as no identifier does.
 static bool is_surely_measured(const Habits *habits) {
   if (role_of(habits) != ROLE_MEASUREMENT || habits->lowest >= 1e9) return false;
   if (habits->is_alone) return true;
   if (habits->is_string || may_be_clock(habits)) return false;
-  if (habits->has_fractions) return goes_both_ways(habits, 8);
+  if (habits->has_fractions) return goes_both_ways(habits, 8) && __builtin_popcountll(habits->hashes) > 12;
   return habits->count >= 32 && 4 * (habits->rises + habits->falls) > habits->count &&
          goes_both_ways(habits, 3) && 8 * habits->travel < habits->count * (habits->highest - habits->lowest);
 }

@@ -305,3 +305,13 @@ def test_cells_beyond_the_columns_that_the_state_allows_stay_exact():
     text = "".join(",".join(map(str, row)) + "\n" for row in cells.tolist()).encode()
     after = np.loadtxt(restored(text, error="0.5,15000:0", state=64).splitlines(), delimiter=",")
     assert_within(cells, after, np.r_[[0.5] * 14_100, [0] * 900])
+
+
+def test_an_overall_bound_spares_a_few_fractional_codes_under_any_title():
+    codes = np.random.default_rng(0).choice(["2.1", "2.2", "2.10", "3.0", "3.14", "4.7"], 900)
+    text = "rev,x\n" + "".join(
+        f"{code},{x:.2f}\n" for code, (x,) in zip(codes, samples.walk(900), strict=True)
+    )
+    restored = streamd.decompress(streamd.compress(text.encode(), options={"error": 0.5})).decode()
+    assert restored != text
+    assert [line.split(",")[0] for line in restored.splitlines()[1:]] == codes.tolist()
