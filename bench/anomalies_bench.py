@@ -1,6 +1,6 @@
 """Scores the anomaly detector on the Numenta Anomaly Benchmark, with NAB's own scorer.
 
-    python bench/anomalies_bench.py PATH/TO/NAB
+    make bench SUITE=anomalies CORPUS=PATH/TO/NAB
 
 The detector gets each series' values in order, and nothing else. NAB gets the score of each event at the
 sample where it is raised, and 0 elsewhere.
@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas
 
+from report import print_row, print_table, rounded
 from streamd_sensor.anomalies import ANOMALY_BITS, judge
 
 FULL_SCALE = 1000  # bits: NAB takes scores from 0 to 1
@@ -40,22 +41,20 @@ def nab_scores(checkout: Path, bits: int) -> None:
     sweep = sweeper.calcScoreByThreshold(points)
     null, perfect = sweep[0].score, costs["tpWeight"] * sum(map(len, labels.values()))
     every_event, optimised = sweep[-2], max(sweep, key=lambda row: row.score)  # the last threshold is 0
-    print(f"NAB's standard profile, {len(labels)} series, events from {bits} bits")
     for title, row in ("every event", every_event), ("NAB's optimised threshold", optimised):
         score = 100 * (row.score - null) / (perfect - null)
-        print(f"  {title} ({row.threshold * FULL_SCALE:.2f} bits): {score:.2f}, with {row.fp} false alarms")
+        print_row(f"{bits} bits, {title}", f"{score:.1f}", row.fp)
 
 
 def steady_noise() -> None:
     random, count = np.random.default_rng(0), 4_000_000
+    print_table(["Steady noise", "Events in a million samples", "M samples/s"])
     for kind in ("normal", "uniform", "laplace", "lognormal"):
         values = getattr(random, kind)(size=count)
         start = time.process_time()
         events = judge(values)["event"].sum()
         speed = count / (time.process_time() - start) / 1e6
-        print(
-            f"{kind} noise: {events / count * 1e6:.1f} events in a million samples, {speed:.0f} M samples/s"
-        )
+        print_row(kind, f"{events / count * 1e6:.1f}", rounded(speed))
 
 
 def main() -> None:
@@ -65,6 +64,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if not (arguments.nab / "nab/sweeper.py").is_file():
         parser.error(f"{arguments.nab} is not a checkout of numenta/NAB")
+    print_table(["Threshold", "NAB's standard profile", "False alarms"])
     for bits in arguments.threshold:
         nab_scores(arguments.nab, bits)
     steady_noise()

@@ -1,7 +1,7 @@
-"""The sensor codec on the corpus: exact and bounded sizes beside the peers', speed, and a live stream's cost.
+"""The sensor codec on a corpus: exact and bounded sizes beside the peers', speed, and a live stream's cost.
 
-The peers' sizes come from peers.tsv. pcodec and OpenZL are run here if they are installed, on parsed columns
-that do not keep the text. Speed is CPU time of the Python calls on one thread, the best of three.
+Speed is CPU time of the Python calls on one thread, the best of three. The best peer on a file is the
+smallest of those run here and those in peers.tsv. Bounded sizes have only those.
 """
 
 import argparse
@@ -9,9 +9,7 @@ import contextlib
 import csv
 import io
 import re
-import time
-from collections.abc import Callable
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
@@ -19,29 +17,46 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import streamd
+from report import print_row, print_table, rounded
+from sensor_peers import Run, is_pcm, run_peers, timed
 from streamd.registry import Settings
 from streamd.sdk import LEVELS
 from streamd_sensor.channels import Channel, read_channels
+from streamd_sensor.options import SampleType
 
 RAW_NAME = re.compile(r"(?:_(\d+)ch)?\.([if])(\d+)$")
 LIVE_FILE = "city_senml.jsonl"
+OURS = [f"streamd {level}" for level in LEVELS]
 
 
 class Input(NamedTuple):
-    name: str
+    path: Path
     data: bytes
     options: dict[str, object]
+    codec: str
+    """That the content chooses."""
     channels: list[Channel]
     peers: dict[str, int]
+    """The sizes in peers.tsv."""
 
     @property
-    def is_text(self) -> bool:
-        return self.name.endswith((".csv", ".jsonl"))
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def types(self) -> list[SampleType]:
+        return Settings("sensor", options=self.options).resolve(self.data)[1].types
 
     def compress(self, level: str = "default", **options: object) -> bytes:
         return streamd.compress(
-            self.data, codec="sensor", level=level, options=self.options | options, threads=1
+            self.data, codec=self.codec, level=level, options=self.options | options, threads=1
         )
+
+    def run(self, level: str) -> Run:
+        archive, encoding = timed(partial(self.compress, level))
+        restored, decoding = timed(partial(streamd.decompress, archive, threads=1))
+        assert restored == self.data, self.name
+        return Run(len(archive), encoding, decoding)
 
 
 def load(path: Path, rows: list[dict[str, str]]) -> Input:
@@ -50,102 +65,60 @@ def load(path: Path, rows: list[dict[str, str]]) -> Input:
         options = {"dtype": {"i": "int", "f": "float"}[raw[2]] + raw[3], "channels": int(raw[1] or 1)}
     data = path.read_bytes()
     peers = {row["peer"]: int(row["bytes"]) for row in rows if Path(row["file"]).name == path.name}
-    return Input(path.name, data, options, read_channels(data, options), peers)
+    codec, _ = Settings(options=options).resolve(data)
+    return Input(path, data, options, codec.name, read_channels(data, options), peers)
 
 
-def timed(call: Callable[..., Any], *args: object, runs: int = 3, **named: object) -> tuple[Any, float]:
-    seconds = []
-    for _ in range(runs):
-        start = time.process_time()
-        result = call(*args, **named)
-        seconds.append(time.process_time() - start)
-    return result, min(seconds)
+def speeds(amount: int, run: Run) -> list[str]:
+    return [rounded(amount / max(seconds, 1e-6) / 1e6) for seconds in (run.encoding, run.decoding)]
 
 
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells) + " |")
-
-
-def print_head(title: str, *cells: str) -> None:
-    print(f"\n## {title}\n")
-    print_row(*cells)
-    print("|" + "---|" * len(cells))
-
-
-def report_exact(inputs: list[Input], level: str) -> None:
-    against = "pcodec" if level == "fast" else "Best peer"
-    print_head(
-        f"Exact, {level}", "File", "Bytes", against, "Ratio", "M samples/s, in / out", "MB/s, in / out"
-    )
-    ratios = []
-    for each in inputs:
-        archive, encoding = timed(each.compress, level, runs=1 if level == "max" else 3)
-        restored, decoding = timed(streamd.decompress, archive, threads=1, runs=1 if level == "max" else 3)
-        assert restored == each.data, each.name
-        exact = {name: size for name, size in each.peers.items() if "bound" not in name}
-        peer = "pcodec 12" if level == "fast" else min(exact, key=exact.__getitem__)
-        ratios.append(len(archive) / exact[peer])
-        amounts = sum(len(channel.values) for channel in each.channels), len(each.data)
-        speeds = (f"{amount / encoding / 1e6:.1f} / {amount / decoding / 1e6:.1f}" for amount in amounts)
-        print_row(each.name, len(archive), f"{exact[peer]:,} ({peer})", f"{ratios[-1]:.3f}", *speeds)
+def report_sizes(inputs: list[Input], runs: list[dict[str, Run]]) -> list[int]:
+    """Returns the best peer's size on each file."""
+    tools = [tool for tool in ("pcodec 12", "OpenZL") if tool in runs[0]] + OURS
+    print_table(["File", "Best peer", *tools, "default / best"])
+    bests, ratios = [], []
+    for each, run in zip(inputs, runs, strict=True):
+        sizes = {tool: size for tool, (size, _, _) in run.items() if tool not in OURS}
+        sizes |= {tool: size for tool, size in each.peers.items() if "bound" not in tool}
+        peer = min(sizes, key=sizes.__getitem__)
+        bests.append(sizes[peer])
+        ratios.append(run[OURS[1]].size / sizes[peer])
+        cells = (f"{sizes[tool] if tool in sizes else run[tool].size:,}" for tool in tools)
+        print_row(each.name, f"{sizes[peer]:,} ({peer})", *cells, f"{ratios[-1]:.3f}")
     print(f"\nGeometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")
+    return bests
 
 
-def typed_columns(each: Input) -> list[np.ndarray]:
-    columns: dict[str, list[Channel]] = {}
-    for channel in each.channels:
-        columns.setdefault(channel.name, []).append(channel)
-    typed = []
-    for parts in columns.values():
-        order = np.argsort(np.concatenate([part.rows for part in parts]), kind="stable")
-        values = np.concatenate([part.values for part in parts])[order]
-        whole = each.options.get("dtype", "int64" if each.is_text else "int16")
-        typed.append(values.astype(whole) if (values == values.round()).all() else values)
-    return typed
+def report_exact(inputs: list[Input], with_peers: bool) -> None:
+    runs = [{tool: each.run(level) for tool, level in zip(OURS, LEVELS, strict=True)} for each in inputs]
+    print_table(["File", *(f"{level}, M samples/s" for level in LEVELS), "default, MB/s"])
+    for each, run in zip(inputs, runs, strict=True):
+        count = sum(len(channel.values) for channel in each.channels)
+        cells = [*(speeds(count, run[tool]) for tool in OURS), speeds(len(each.data), run[OURS[1]])]
+        print_row(each.name, *map(" / ".join, cells))
+        run |= run_peers(each.path, each.channels, each.types) if with_peers else {}
+    bests = report_sizes(inputs, runs)
+    for title, pcm in ("Integer signals", True), ("Tables, JSON and other arrays", False):
+        files = [
+            file
+            for file in zip(inputs, runs, bests, strict=True)
+            if is_pcm(file[0].path, file[0].types) == pcm
+        ]
+        if files:
+            print(f"\n{title}, {len(files)} files:")
+            report_summary(files)
 
 
-def openzl_size(column: np.ndarray) -> int:
-    """The best of its generic graph and two for time series."""
-    import openzl.ext as zl
-
-    sizes = []
-    for nodes in (
-        (),
-        (zl.nodes.DeltaInt, zl.nodes.Zigzag),
-        (zl.nodes.DeltaInt, zl.nodes.DeltaInt, zl.nodes.Zigzag),
-    ):
-        for backend in (zl.graphs.Compress, zl.graphs.FieldLz):
-            compressor = zl.Compressor()
-            graph = backend()(compressor)
-            for node in reversed(nodes):
-                graph = node()(compressor, graph)
-            compressor.select_starting_graph(graph)
-            context = zl.CCtx()
-            context.ref_compressor(compressor)
-            context.set_parameter(zl.CParam.FormatVersion, zl.MAX_FORMAT_VERSION)
-            sizes.append(
-                len(context.compress([zl.Input(zl.Type.Numeric, column.view(f"u{column.itemsize}"))]))
-            )
-    return min(sizes)
-
-
-def pcodec_speeds(columns: list[np.ndarray]) -> str:
-    from pcodec import ChunkConfig, standalone
-
-    config, count = ChunkConfig(compression_level=12), sum(map(len, columns))
-    packed, encoding = timed(
-        lambda: [standalone.simple_compress(column, config) for column in columns], runs=1
-    )
-    _, decoding = timed(lambda: [standalone.simple_decompress(part) for part in packed])
-    return f"{count / encoding / 1e6:.1f} / {count / decoding / 1e6:.1f}"
-
-
-def report_column_peers(inputs: list[Input]) -> None:
-    print_head("Peers on parsed columns", "File", "OpenZL, bytes", "pcodec 12, M samples/s, in / out")
-    for each in inputs:
-        columns = typed_columns(each)
-        size = sum(map(openzl_size, columns)) if find_spec("openzl") else "not installed"
-        print_row(each.name, size, pcodec_speeds(columns) if find_spec("pcodec") else "not installed")
+def report_summary(files: list[tuple[Input, dict[str, Run], int]]) -> None:
+    print_table(["Tool", "Size", "Encode, MB/s", "Decode, MB/s"])
+    for tool in files[0][1]:
+        size = geometric_mean(run[tool].size / best for _, run, best in files)
+        rates = (
+            geometric_mean(len(each.data) / max(run[tool][way], 1e-6) / 1e6 for each, run, _ in files)
+            for way in (1, 2)
+        )
+        print_row(tool, f"{size:.3f}", *map(rounded, rates))
 
 
 def bounds_of(each: Input, share: float) -> dict[str, float]:
@@ -171,8 +144,7 @@ def unsent_share(each: Input, bounds: dict[str, float]) -> float:
 
 
 def report_bounded(inputs: list[Input]) -> None:
-    titles = "File", "Bound", "Bytes", "Better peer", "Ratio", "Frames not sent", "Bytes with history=0"
-    print_head("Error-bounded, default", *titles, "M samples/s, in / out")
+    print_table(["File", "Bound", "Bytes", "Better peer", "Ratio", "Frames not sent", "With history=0"])
     ratios: dict[float, list[float]] = {0.01: [], 0.001: []}
     for each in inputs:
         for share in ratios:
@@ -180,16 +152,13 @@ def report_bounded(inputs: list[Input]) -> None:
             if not peers:
                 continue
             bounds, peer = bounds_of(each, share), min(peers, key=peers.__getitem__)
-            archive, encoding = timed(each.compress, error=bounds, runs=1)
-            restored, decoding = timed(streamd.decompress, archive, threads=1, runs=1)
-            check_bounds(each, restored, bounds)
+            archive = each.compress(error=bounds)
+            check_bounds(each, streamd.decompress(archive), bounds)
             ratios[share].append(len(archive) / peers[peer])
-            count = sum(len(channel.values) for channel in each.channels) / 1e6
             print_row(
-                *(each.name, f"{share:.1%}", len(archive), f"{peers[peer]:,} ({peer.split()[0]})"),
+                *(each.name, f"{share:.1%}", f"{len(archive):,}", f"{peers[peer]:,} ({peer.split()[0]})"),
                 *(f"{ratios[share][-1]:.3f}", f"{unsent_share(each, bounds):.1%}"),
-                len(each.compress(error=bounds, history=0)),
-                f"{count / encoding:.1f} / {count / decoding:.1f}",
+                f"{len(each.compress(error=bounds, history=0)):,}",
             )
     means = (f"{geometric_mean(values):.3f} at {share:.1%}" for share, values in ratios.items() if values)
     print("\nGeometric mean", ", ".join(means))
@@ -202,9 +171,7 @@ def report_live(each: Input) -> None:
             stream.write(line)
             stream.flush()
     assert streamd.decompress(archive.getvalue()) == each.data
-    print(
-        f"\n## Live\n\n{each.name}, flushed after every line: {archive.tell() / len(lines):.1f} bytes a line"
-    )
+    print(f"\n{each.name}, flushed after every line: {archive.tell() / len(lines):.1f} bytes a line")
 
     samples = np.random.default_rng(0).normal(0, 20, (20_000, 8)).cumsum(0).astype("int16")
     codec, options = Settings("sensor", "default", {"dtype": "int16", "channels": 8}).resolve(
@@ -221,18 +188,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="the folder that has sensor/")
     parser.add_argument("--peers", type=Path, default=Path(__file__).parents[2] / "shared/corpus/peers.tsv")
-    parser.add_argument("--files", default="*", help="a pattern for the files' names")
-    parts = [*LEVELS, "peers", "bounded", "live"]
+    parser.add_argument("--files", default="*.*", help="a pattern for the files' names")
+    parts = ["exact", "peers", "bounded", "live"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
     with args.peers.open() as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
-    inputs = [load(path, rows) for path in sorted((args.corpus / "sensor").glob(args.files))]
-    for level in LEVELS:
-        if level in args.only:
-            report_exact(inputs, level)
-    if "peers" in args.only:
-        report_column_peers(inputs)
+    paths = sorted((args.corpus / "sensor").glob(args.files))
+    inputs = [load(path, rows) for path in paths if path.suffix != ".md"]
+    if {"exact", "peers"} & set(args.only):
+        report_exact(inputs, "peers" in args.only)
     if "bounded" in args.only:
         report_bounded(inputs)
     for each in inputs:
