@@ -4,7 +4,8 @@
 // a change of timbre each fill some frame. A frame is new, or repeats a remembered one. Its score is the
 // forecaster's surprise at that in bits, plus for a new frame the surprise at how new it is.
 //
-// The constants here and in anomaly_memory.h were fitted together: see docs/anomalies.md.
+// The constants here and in anomaly_memory.h were fitted together to the Numenta Anomaly Benchmark, noise and
+// made-up faults.
 #pragma once
 
 #include "anomaly_forecaster.h"
