@@ -8,7 +8,7 @@ C_SOURCES := $(shell find csrc tests -name '*.[ch]')
 SOURCES := $(shell find streamd plugins csrc -type f -not -name '*.pyc') meson.build
 WERROR := $(if $(CI),true,false)
 
-.PHONY: install demo test lint bench clean
+.PHONY: install demo test lint fuzz plot bench clean
 
 install: $(VENV)/.installed
 
@@ -34,6 +34,13 @@ lint: install
 	$(BIN)/mypy
 	PYTHONPATH=plugins:plugins/streamd-image/src $(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+
+fuzz: install
+	$(BIN)/pip install --quiet 'atheris>=3'
+	$(BIN)/python fuzz/run.py "$$TARGET" $(or $(SECONDS),600)
+
+plot: install
+	$(BIN)/python bench/plot.py
 
 bench: install
 	$(BIN)/python bench/$(SUITE)_bench.py $(if $(CORPUS),"$$CORPUS") $(ARGS)

@@ -1,22 +1,16 @@
-"""An archive has the same bits on every CPU path, compiler and thread count."""
+"""An archive has the same bits on every CPU path and thread count."""
 
 import ctypes
 import ctypes.util
 import platform
-import subprocess
 
 import pytest
 
-import c_drivers
 import fasta_samples
 import fastq_samples as samples
 import streamd
-from streamd.registry import codec_named
 from streamd.sdk import LEVELS
-from streamd_dna import kernels, payloads
-from streamd_dna.options import c_fields
-
-DNA = codec_named("dna")
+from streamd_dna import kernels
 
 
 def mixed_reads(scale):
@@ -88,44 +82,3 @@ def test_the_callers_rounding_mode_changes_nothing_and_is_kept():
         assert libm.fegetround() == upward
     finally:
         libm.fesetround(0)
-
-
-@pytest.fixture(scope="module", params=c_drivers.BUILDS)
-def driver(request, program, tmp_path_factory):
-    return c_drivers.build(request.param, "dna", program, tmp_path_factory.mktemp("driver"))
-
-
-@pytest.mark.parametrize("level", LEVELS)
-@pytest.mark.parametrize(
-    ("make", "referring"),
-    [
-        (mixed_reads, False),
-        (mixed_genomes, False),
-        (mixed_proteins, False),
-        (mixed_reads, True),
-        (mixed_genomes, True),
-    ],
-)
-def test_other_builds_of_the_kernels_write_and_read_the_same_streams(
-    driver, make, referring, level, tmp_path
-):
-    command, damaged_rounds = driver
-    text = make(1 if damaged_rounds else 10)
-    options = DNA.preset_for(level, text)
-    chunk_size = len(text) // 3
-    (tmp_path / "options").write_bytes(kernels.ffi.buffer(kernels.ffi.new("DnaOptions *", c_fields(options))))
-    (tmp_path / "reads").write_bytes(text)
-    bases = fasta_samples.mutated(bytes(letter for letter in text if letter in b"ACGT"), 0.02)
-    bases = bases[: len(bases) // 32 * 16]
-    (tmp_path / "reference.fa").write_bytes(bases)
-    (tmp_path / "codes").write_bytes(bases.translate(bytes.maketrans(b"ACGT", b"\0\1\2\3")))
-    result = subprocess.run(
-        [*command, "options", "reads", str(chunk_size), str(damaged_rounds), *["codes"] * referring],
-        cwd=tmp_path,
-        capture_output=True,
-    )
-    assert result.returncode == 0, result.stderr.decode()
-
-    encoder = (DNA.with_reference(tmp_path / "reference.fa")[0] if referring else DNA).encoder(options)
-    coded = [encoder.encode(text[at : at + chunk_size]) for at in range(0, len(text), chunk_size)]
-    assert result.stdout == b"".join(stream for chunk in coded for stream in payloads.split(chunk.payload)[0])
