@@ -10,8 +10,7 @@ from streamd.archive.content import Content
 from streamd.archive.marks import FilePart
 from streamd.archive.reader import file_pieces, segment_codec
 from streamd.archive.writer import Writer
-from streamd.registry import HEAD_SIZE
-from streamd.sdk import MAX_CHUNK, Codec, StreamdError
+from streamd.sdk import HEAD_SIZE, MAX_CHUNK, Codec, StreamdError
 
 
 class _Mate:

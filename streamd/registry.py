@@ -9,12 +9,7 @@ import msgspec
 from streamd import discovery
 from streamd.attachments import Attachments
 from streamd.primed import Model, load_model
-from streamd.sdk import LEVELS, Codec, Level, Options, Source, StreamdError
-
-HEAD_SIZE = 64 << 10
-"""How many leading bytes the choice of a codec looks at."""
-
-_ABOUT_TABLES = frozenset({"channels", "separator", "error"})
+from streamd.sdk import HEAD_SIZE, LEVELS, Codec, Level, Options, Source, StreamdError
 
 
 def commands(own: Sequence[str] = ()) -> dict[str, str]:
@@ -96,24 +91,27 @@ def codec_for(head: bytes, options: Collection[str] = ()) -> Codec[Any]:
     built_in: list[Codec[Any]] = [
         offer.value for (kind, _), offer in discovery.built_in().items() if kind == "codec"
     ]
-    suitability = {codec: codec.suitability(head[:HEAD_SIZE]) for codec in built_in}
-    best = max(built_in, key=suitability.__getitem__)
-    able = [codec for codec in built_in if set(options) <= set(_option_names(codec))]
+    suitability = {
+        codec: max([codec.suitability(head[:HEAD_SIZE]), *(codec.chosen_by.get(name, 0) for name in options)])
+        for codec in built_in
+    }
+    able = [codec for codec in built_in if set(options) <= set(option_names(codec))]
+    best = max(built_in, key=lambda codec: (suitability[codec], codec in able))
     if best in able or not able:
         return best
-    # Raw samples can look like anything, and a table like text. No other option chooses a codec.
-    if not head or "dtype" in options or (suitability[best] < 1 and _ABOUT_TABLES.intersection(options)):
+    if not head:
         return max(able, key=suitability.__getitem__)
-    lacking = next(name for name in options if name not in _option_names(best))
+    lacking = next(name for name in options if name not in option_names(best))
     raise StreamdError(
         f"this input suits the {best.name} codec, which has no option `{lacking}`; "
         f"leave it out, or name the codec {' or '.join(codec.name for codec in able)}"
     )
 
 
-def _option_names(codec: Codec[Any]) -> tuple[str, ...]:
+def option_names(codec: Codec[Any]) -> tuple[str, ...]:
+    """In a header's order. msgspec puts the common ones last, where they would leave no room for more."""
     preset: Options = codec.preset("default")
-    return preset.__struct_fields__
+    return tuple(dict.fromkeys([*Options.__struct_fields__, *preset.__struct_fields__]))
 
 
 def parse_options(codec: Codec[Any], values: Mapping[str, object]) -> Options:
@@ -130,7 +128,7 @@ def parse_options(codec: Codec[Any], values: Mapping[str, object]) -> Options:
 
 def name_options(codec: Codec[Any], values: Sequence[object]) -> dict[str, object]:
     """A header's option values, by name."""
-    names = _option_names(codec)
+    names = option_names(codec)
     if len(values) > len(names):
         raise StreamdError(f"the archive has options that only a newer {codec.name} codec knows")
     return dict(zip(names, values, strict=False))

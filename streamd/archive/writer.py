@@ -13,8 +13,19 @@ import xxhash
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, LineCounts, Mark, holds_messages, inner_places, messages_among
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
-from streamd.registry import HEAD_SIZE, Settings, distribution_of
-from streamd.sdk import MAX_CHUNK, Codec, Coded, Decoder, Encoder, Event, Options, StreamdError, Tasks
+from streamd.registry import Settings, distribution_of, option_names
+from streamd.sdk import (
+    HEAD_SIZE,
+    MAX_CHUNK,
+    Codec,
+    Coded,
+    Decoder,
+    Encoder,
+    Event,
+    Options,
+    StreamdError,
+    Tasks,
+)
 
 _HASH_INTERVAL = 1 << 20
 
@@ -236,7 +247,7 @@ class Writer:
         offset = self._buffer_offset
         coders, needs = self._settings.attachments.attach(codec, options)
         self._window = self._limits.window(coders.codec, options)
-        values = list(msgspec.structs.astuple(options))
+        values = [getattr(options, name) for name in option_names(codec)]
         self._queue.append(
             Header(
                 codec.name,

@@ -15,8 +15,8 @@ from streamd.cli.flags import attachment_flags, codec_flags
 from streamd.cli.streams import STANDARD
 from streamd.cli.train import read_head
 from streamd.primed import load_model
-from streamd.registry import HEAD_SIZE, Settings
-from streamd.sdk import LEVELS, Level, StreamdError
+from streamd.registry import Settings
+from streamd.sdk import HEAD_SIZE, LEVELS, Level, StreamdError
 from streamd.tuning import pruning
 from streamd.tuning.genes import Genes
 from streamd.tuning.search import Search, best_of

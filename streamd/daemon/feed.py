@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from streamd.archive.marks import Mark
 from streamd.daemon.faults import FALLBACK, blaming_codec
 from streamd.daemon.stream import FileChanges
-from streamd.registry import HEAD_SIZE
-from streamd.sdk import MAX_CHUNK, Codec, Options
+from streamd.sdk import HEAD_SIZE, MAX_CHUNK, Codec, Options
 
 # One turn of the packer, after which it syncs and another stream may have a go.
 _TURN_CHUNKS = 8

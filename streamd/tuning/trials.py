@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from streamd.primed import Coders, Model
-from streamd.registry import HEAD_SIZE
-from streamd.sdk import LEVELS, Codec, Options, StreamdError
+from streamd.sdk import HEAD_SIZE, LEVELS, Codec, Options, StreamdError
 from streamd.training import train
 
 # The shares of the time allowed that one trial and one confirmation may take.

@@ -21,8 +21,8 @@ from streamd.daemon.health import log
 from streamd.daemon.journal import Append, now_in_microseconds
 from streamd.daemon.sources import Context, Source
 from streamd.daemon.stream import Stream
-from streamd.registry import HEAD_SIZE, codec_for
-from streamd.sdk import Codec, StreamdError
+from streamd.registry import codec_for
+from streamd.sdk import HEAD_SIZE, Codec, StreamdError
 
 _MAX_BATCH = 4 << 20
 _ALL_BATCHES = 64 << 20
