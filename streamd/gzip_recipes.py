@@ -11,7 +11,7 @@ from isal import igzip_lib, isal_zlib
 
 from streamd import deflaters
 from streamd.archive.marks import MAX_DEFLATED_BLOCK, Deflation, GzipRun
-from streamd.gzip_files import BGZF_HEADER_SIZE, kind_of
+from streamd.gzip_files import BGZF_HEADER_SIZE, MAX_BGZF_CONTENT, MAX_HEADER_SIZE, header_size, kind_of
 from streamd.sdk import DamagedError
 
 NOT_REPRODUCIBLE = "no known deflater reproduces it byte for byte"
@@ -19,7 +19,6 @@ NO_RECIPE = "the content is that of the original .gz, but with no recipe its che
 
 _READ_SIZE = 64 << 10
 _PIECE_SIZE = 128 << 10
-_MAX_HEADER_SIZE = 128 << 10
 _TRAILER_SIZE = 8
 _FLUSHED_END = bytes.fromhex("0000ffff0300")
 _SAMPLE_SIZE = 512 << 10
@@ -27,9 +26,11 @@ _SAMPLE_PROOF = 32
 # Deflaters change most in how they treat tiny members, and those can be kept as they are.
 _MAX_VERBATIM_MEMBER = 4 << 10
 _MAX_VERBATIM = 64 << 10
+_LEAST_VERBATIM = 256  # each has had every deflater tried on it
 # A recipe is one mark, and those have a limit.
 _MAX_RECIPE_SIZE = 48 << 20
 _RUN_COST = 100
+_FIRST_CREDIT = 256 << 10
 
 
 class _Member:
@@ -42,7 +43,7 @@ class _Member:
         self._block_size = (run.deflation and run.deflation.block) or MAX_DEFLATED_BLOCK
         self._content = bytearray()
         self._packed = bytearray(run.header)
-        self._states_size = run.deflation is not None and _is_bgzf(run.header)
+        self._states_size = run.deflation is not None and _is_bgzf(run.header) and size <= MAX_BGZF_CONTENT
         self._crc = 0
 
     def write(self, data: bytes) -> None:
@@ -70,6 +71,11 @@ def _is_bgzf(header: bytes) -> bool:
     return len(header) == BGZF_HEADER_SIZE and kind_of(header) == "bgzf"
 
 
+def _credit(run: GzipRun, size: int) -> int:
+    """Members must earn their headers and their deflaters by content, or a short recipe could take days."""
+    return 16 * size - len(run.header) - 64
+
+
 class Reproducer:
     """Writes content to `sink` by a recipe. That gives valid gzip even where a deflater has changed."""
 
@@ -77,8 +83,16 @@ class Reproducer:
         self._sink = sink
         self._runs = runs
         self._sha256 = hashlib.sha256()
-        self._members = (_Member(self._put, run, size) for run in runs for size in run.sizes)
+        self._members = self._each_member()
         self._member = next(self._members, None)
+
+    def _each_member(self) -> Iterator[_Member]:
+        credit = _FIRST_CREDIT
+        for run in self._runs:
+            for size in run.sizes:
+                if (credit := credit + _credit(run, size)) < 0:
+                    raise DamagedError("the recipe of the .gz file has far more members than content")
+                yield _Member(self._put, run, size)
 
     def _put(self, data: bytes) -> None:
         self._sha256.update(data)
@@ -129,25 +143,27 @@ class RecipeFinder:
         """A recipe that has given every byte of the file, if there is one."""
         runs: list[GzipRun] = []
         at = verbatim = cost = 0
+        credit = _FIRST_CREDIT
         file_size = os.fstat(descriptor).st_size
         while at < file_size:
             try:
                 run, end = self._next_run(descriptor, at)
-            except _MismatchError:
+            except (_MismatchError, DamagedError):
                 return None
             if runs and (runs[-1].header, runs[-1].deflation) == (run.header, run.deflation):
                 runs[-1].sizes.extend(run.sizes)
             else:
                 runs.append(run)
                 cost += len(run.header) + _RUN_COST
-                verbatim += 0 if run.deflation else len(run.header)
+            verbatim += 0 if run.deflation else max(len(run.header), _LEAST_VERBATIM)
+            credit += _credit(run, run.sizes[0])
             at, cost = end, cost + (3 if run.sizes[0] < 1 << 16 else 9)
-            if verbatim > _MAX_VERBATIM or cost > _MAX_RECIPE_SIZE:
+            if verbatim > _MAX_VERBATIM or cost > _MAX_RECIPE_SIZE or credit < 0:
                 return None
         return runs
 
     def _next_run(self, descriptor: int, start: int) -> tuple[GzipRun, int]:
-        head = os.pread(descriptor, _MAX_HEADER_SIZE, start)
+        head = os.pread(descriptor, MAX_HEADER_SIZE, start)
         if padding := len(head) - len(head.lstrip(b"\0")):
             return GzipRun(head[:padding], None, [0]), start + padding
         member = _OriginalMember(descriptor, start, _header(head))
@@ -161,17 +177,10 @@ class RecipeFinder:
 
 
 def _header(head: bytes) -> bytes:
-    """By RFC 1952. A BGZF block's size is blanked, so that all of a file's headers are the same."""
-    try:
-        flags, end = head[3], 10
-        if flags & 4:
-            end += 2 + struct.unpack_from("<H", head, end)[0]
-        for text in (8, 16):
-            if flags & text:
-                end = head.index(0, end) + 1
-    except (IndexError, ValueError, struct.error):
-        raise _MismatchError from None
-    header = head[: end + (flags & 2)]
+    """A BGZF block's size is blanked, so that all of a file's headers are the same."""
+    if (size := header_size(head)) is None:
+        raise _MismatchError
+    header = head[:size]
     return header[:-2] + bytes(2) if _is_bgzf(header) else header
 
 
