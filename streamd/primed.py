@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import zstandard
 
+from streamd.archive.packing import unframed, unpacked
 from streamd.sdk import Codec, Decoder, Encoder, Lesson, Options, StreamdError
 
 MAGIC = b"\x89SMM\x01"
@@ -46,11 +47,13 @@ def _load(path: Path, _version: object) -> tuple[Model, bytes]:
             raise StreamdError(f"{path} is not a model that `streamd train` has made")
         frame = file.read(_MAX_SIZE)
     try:
-        if not 0 < zstandard.frame_content_size(frame) <= _MAX_SIZE:
-            raise ValueError("its size is not valid")
-        plain = zstandard.decompress(frame)
-        return msgspec.msgpack.decode(plain, type=Model), hashlib.sha256(plain).digest()[:_DIGEST_SIZE]
-    except (ValueError, msgspec.DecodeError, zstandard.ZstdError) as error:
+        plain = unframed(frame, _MAX_SIZE)
+        model = unpacked(plain, Model)
+        sizes = [len(lesson.chunk) for lesson in model.lessons]
+        if not all(sizes) or sum(sizes) > MAX_SAMPLE:
+            raise ValueError(f"its sample has an empty chunk, or more than {MAX_SAMPLE} bytes")
+        return model, hashlib.sha256(plain).digest()[:_DIGEST_SIZE]
+    except ValueError as error:
         raise StreamdError(f"the model {path} is damaged: {error}") from error
 
 

@@ -1,6 +1,7 @@
 """What an archive of a store holds. A closed one says so in its last record, and any other is walked."""
 
 import contextlib
+import functools
 import os
 
 import msgspec
@@ -9,11 +10,14 @@ import zstandard
 from streamd.archive.marks import (
     MAX_MARKS_SIZE,
     Arrivals,
+    Count,
     FileCursor,
     GzipOriginal,
     GzipRecipe,
     Messages,
+    Time,
 )
+from streamd.archive.packing import unframed, unpacked
 from streamd.archive.records import Index, last_index
 from streamd.archive.walker import Loss, Step, Walker, salvage
 
@@ -25,13 +29,13 @@ class StoredFile(msgspec.Struct, array_like=True):
 
     cursor: FileCursor
     """The last one."""
-    first: int
+    first: Count
     """The stream offset of its first piece."""
-    data_end: int
+    data_end: Count
     """The stream offset after its last byte."""
-    size: int
+    size: Count
     """How much of its content is here."""
-    stored: int
+    stored: Count
     """Its share of the chunks that it is in."""
     is_lossy: bool
     original: GzipOriginal | None = None
@@ -43,15 +47,15 @@ class StoredFile(msgspec.Struct, array_like=True):
 
 
 class Catalog(msgspec.Struct, array_like=True):
-    end: int = 0
+    end: Count = 0
     """The stream offset after the content."""
-    size: int = 0
-    times: tuple[int, int] | None = None
+    size: Count = 0
+    times: tuple[Time, Time] | None = None
     """The lowest and the highest arrival time, which need not be the first and the last."""
     loss: str | None = None
     files: dict[int, StoredFile] = {}
     """By version, in the order in which they were last heard of."""
-    topics: dict[str, tuple[int, int]] = {}
+    topics: dict[str, tuple[Count, Count]] = {}
     """Each one's messages, and their bytes."""
 
     def add_step(self, step: Step, stored: int = 0, loss: str | None = None) -> None:
@@ -120,11 +124,9 @@ def walked_catalog(descriptor: int, *, growing: bool) -> tuple[Catalog, list[Los
 
 
 def indexed_catalog(descriptor: int) -> Catalog | None:
-    with contextlib.suppress(msgspec.DecodeError, zstandard.ZstdError):
-        if (index := last_index(descriptor)) and 0 < zstandard.frame_content_size(
-            index.data
-        ) <= MAX_MARKS_SIZE:
-            return msgspec.msgpack.decode(zstandard.decompress(index.data), type=Catalog)
+    index = last_index(functools.partial(os.pread, descriptor), os.fstat(descriptor).st_size)
+    with contextlib.suppress(ValueError):
+        return unpacked(unframed(index.data, MAX_MARKS_SIZE), Catalog) if index else None
     return None
 
 
@@ -133,5 +135,9 @@ def index_for(descriptor: int) -> Index | None:
     if os.fstat(descriptor).st_size < _MIN_INDEXED_SIZE:
         return None
     catalog, losses = walked_catalog(descriptor, growing=True)
+    return None if losses else index_of(catalog)
+
+
+def index_of(catalog: Catalog) -> Index | None:
     plain = msgspec.msgpack.encode(catalog)
-    return None if losses or len(plain) > MAX_MARKS_SIZE else Index(zstandard.compress(plain))
+    return Index(zstandard.compress(plain)) if len(plain) <= MAX_MARKS_SIZE else None

@@ -60,6 +60,6 @@ class Content:
             return None
         places = inner_places(self.marks, self.offset, self.end)
         lines = [0, *(found.end() for found in re.finditer(b"\n", self.data))]
-        if len(counts) != len(places) or min(counts, default=0) < 0 or sum(counts) >= len(lines):
+        if len(counts) != len(places) or sum(counts) >= len(lines):
             raise DamagedError(f"the marks of the chunk at offset {self.offset} do not fit its lines")
         return places, [lines[line] for line in itertools.accumulate(counts, initial=0)]

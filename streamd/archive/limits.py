@@ -28,17 +28,21 @@ class Limits(msgspec.Struct, frozen=True):
             return self.threads
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-    def window(self, codec: Codec[Any], options: Options) -> int:
-        """How many bytes of content to keep under way. A window that spans segments runs them together."""
-        model = codec.memory(options, options.segment_size)
+    def admit(self, codec: Codec[Any], options: Options, size: int) -> int:
+        """The memory of a coder after `size` bytes, unless that is too much."""
+        model = codec.memory(options, size) + codec.working_memory(options)
         if model > self.max_memory:
             raise StreamdError(
                 f"the {codec.name} codec needs {model >> 20} MiB with these options, "
                 f"and --max-memory allows {self.max_memory >> 20} MiB"
             )
+        return model
+
+    def window(self, codec: Codec[Any], options: Options) -> int:
+        """How many bytes of content to keep under way. A window that spans segments runs them together."""
+        model = self.admit(codec, options, options.segment_size)
         if self.cores == 1:
             return 0
-        model += codec.working_memory(options)
         spare = max(self.max_memory - model, 0)
         chunks = min(3 * min(self.cores, codec.threads) * options.chunk_size, spare // _COPIES)
         affordable = (spare - _COPIES * chunks) // (model + _COPIES * options.segment_size)

@@ -24,9 +24,16 @@ MAX_DEFLATED_BLOCK = 256 << 20
 MAX_MARKS_SIZE = 64 << 20
 MAX_MESSAGES = 1 << 20
 
+# In microseconds, the years 1 to 9999, which are those that a date can show.
+_EARLIEST, _LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6 - 1
+_LEAST_DEFLATED_BLOCK = 32 << 10
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
+Time = Annotated[int, msgspec.Meta(ge=_EARLIEST, le=_LATEST)]
+
 
 class _Mark(msgspec.Struct, frozen=True, array_like=True):
-    at: int
+    at: Count
     """The stream offset that the mark belongs to."""
 
 
@@ -34,7 +41,7 @@ class FilePart(_Mark, frozen=True, tag=1):
     """The content from here to the next such mark belongs to a file, from `offset` in it."""
 
     name: bytes
-    offset: int = 0
+    offset: Count = 0
     gzip: GzipKind | None = None
     """How the file was packed, if the content is its unpacked form."""
     mate: Mate = 0
@@ -48,7 +55,7 @@ class GzipOriginal(_Mark, frozen=True, tag=2):
     """The size and checksum of a gzip file whose content ends here."""
 
     name: bytes
-    size: int
+    size: Count
     sha256: bytes
     md5: bytes
     mate: Mate = 0
@@ -67,13 +74,17 @@ class Deflation(msgspec.Struct, frozen=True, array_like=True):
     flushed: bool
     """A sync flush comes before the end, as when Python closes a text file."""
 
+    def __post_init__(self) -> None:
+        if 0 < self.block < _LEAST_DEFLATED_BLOCK or (self.level > 9 and self.deflater != "libdeflate"):
+            raise ValueError(f"{self.deflater} has no such level or block size")
+
 
 class GzipRun(msgspec.Struct, frozen=True, array_like=True):
     """Members of a gzip file that were made alike. With no `deflation`, `header` is all their bytes."""
 
     header: bytes
     deflation: Deflation | None
-    sizes: list[Annotated[int, msgspec.Meta(ge=0)]]
+    sizes: list[Count]
     """Each member's content."""
 
 
@@ -93,7 +104,7 @@ class GzipRecipe(_Mark, frozen=True, tag=7):
 class Arrivals(_Mark, frozen=True, tag=3):
     """When the pieces of a chunk arrived. They follow each other from `at`."""
 
-    sizes: list[int]
+    sizes: list[Count]
     steps: list[int]
     """Microseconds since the piece before, and for the first since 1970."""
     topic: str | list[str] | None = None
@@ -113,8 +124,8 @@ class Arrivals(_Mark, frozen=True, tag=3):
 class Messages(_Mark, frozen=True, tag=8):
     """What `Arrivals` says, in far fewer bytes, for a chunk that is nothing but whole messages."""
 
-    earliest: int
-    span: int
+    earliest: Time
+    span: Count
     """Microseconds from the lowest time to the highest."""
     by_topic: bool
     """Each message is one line, and the codec was given them sorted by topic."""
@@ -142,8 +153,8 @@ class FileCursor(_Mark, frozen=True, tag=4):
     version: int
     """Stays the same while the file grows or is renamed, and changes when it is rewritten."""
     name: bytes
-    start: int
-    size: int
+    start: Count
+    size: Count
     digest: bytes
     """XXH3-128 of the first `size` bytes."""
     status: FileStatus
@@ -163,19 +174,40 @@ class FileCursor(_Mark, frozen=True, tag=4):
 class Damaged(_Mark, frozen=True, tag=5):
     """These bytes failed their checksum before they were archived, and may not be what was sent."""
 
-    size: int
+    size: Count
 
 
 class LineCounts(_Mark, frozen=True, tag=6):
     """The chunk at `at` is lossy, and its lines changed in length. Other marks are placed by their line."""
 
-    counts: list[int]
+    counts: list[Count]
     """The line feeds from the chunk's start to the first of `inner_places`, and from each to the next."""
 
 
 Mark: TypeAlias = (
     FilePart | GzipOriginal | GzipRecipe | Arrivals | Messages | FileCursor | Damaged | LineCounts
 )
+
+
+def check_marks(marks: list[Mark]) -> None:
+    """Raise `ValueError` for those faults of a record's marks that their types do not rule out."""
+    if sum(isinstance(mark, Messages) for mark in marks) > 1:
+        raise ValueError("it has two tables of messages")
+    for mark in marks:
+        if isinstance(mark, Arrivals):
+            topics = mark.topic if isinstance(mark.topic, list) else mark.sizes
+            if not len(mark.sizes) == len(mark.steps) == len(topics):
+                raise ValueError("its pieces have more or fewer times or topics than sizes")
+            _check_times(list(itertools.accumulate(mark.steps)))
+        elif isinstance(mark, Messages):
+            _check_times([mark.earliest + mark.span])
+        elif isinstance(mark, FileCursor) and mark.size < mark.start:
+            raise ValueError("a file's piece ends before it starts")
+
+
+def _check_times(times: list[int]) -> None:
+    if times and not _EARLIEST <= min(times) <= max(times) <= _LATEST:
+        raise ValueError("it has a time outside the years 1 to 9999")
 
 
 def messages_among(marks: Iterable[Mark]) -> Messages | None:

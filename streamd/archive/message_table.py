@@ -18,6 +18,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from streamd.archive.marks import MAX_MARKS_SIZE, MAX_MESSAGES, LabelledPiece, Messages
+from streamd.archive.packing import unframed, unpacked
 from streamd.sdk import MAX_CHUNK, DamagedError, Event, pack_varint, unpack_varint
 
 Column = NDArray[np.int64]
@@ -32,7 +33,7 @@ _PACKING = zstandard.ZstdCompressionParameters.from_level(5, min_match=6)
 
 
 class _Head(msgspec.Struct, array_like=True):
-    topics: list[str]
+    topics: Annotated[list[str], msgspec.Meta(min_length=1, max_length=MAX_MESSAGES)]
     unit: Annotated[int, msgspec.Meta(ge=1, le=1 << 62)]
     """Microseconds."""
     widths: tuple[int, int, int, int, int, int]
@@ -152,16 +153,14 @@ class Table:
     def __init__(self, mark: Messages) -> None:
         self._mark = mark
         try:
-            if not 0 < zstandard.frame_content_size(mark.table) <= MAX_MARKS_SIZE:
-                raise ValueError
-            self._data = zstandard.decompress(mark.table)
+            self._data = unframed(mark.table, MAX_MARKS_SIZE)
             size, start = unpack_varint(self._data)
-            head = msgspec.msgpack.decode(self._data[start : start + size], type=_Head)
-        except (ValueError, msgspec.DecodeError, zstandard.ZstdError):
+            head = unpacked(self._data[start : start + size], _Head)
+        except ValueError:
             raise self._damaged() from None
         self.topics, self._widths, self._starts = head.topics, head.widths, [start + size]
         self._unit = head.unit
-        if not all(0 <= width <= _WORD for width in head.widths) or not head.topics:
+        if not all(0 <= width <= _WORD for width in head.widths):
             raise self._damaged()
         self.counts = self._column(0, len(self.topics))
         if not 0 < self.counts.min() <= self.counts.max() <= MAX_MESSAGES >= self.counts.sum():
@@ -196,12 +195,14 @@ class Table:
         steps[is_later] += self._column(3)
         sums = np.cumsum(steps)
         ticks = sums + np.repeat(self._column(2) - sums[self.firsts], self.counts)
+        if not 0 <= ticks.min() <= ticks.max() <= self._mark.span // self._unit:
+            raise self._damaged()
         return ticks * self._unit + self._mark.earliest
 
     @functools.cached_property
     def sizes(self) -> Column:
         sizes = self._column(4)
-        if sizes.min() < 1:
+        if not 0 < sizes.min() <= sizes.max() <= MAX_CHUNK:
             raise self._damaged()
         return sizes
 

@@ -48,11 +48,7 @@ def decode(
                 header, offset = record, record.offset
                 content_hash.reset()
             elif isinstance(record, Marks):
-                marks += record.marks
-            elif isinstance(record, Hash):
-                if record.digest != content_hash.digest():
-                    raise DamagedError(f"the content before offset {offset} does not match its hash")
-                content_hash.reset()
+                marks = record.marks
             elif decoded is not None or marks:
                 data = b"" if decoded is None else decoded.result()
                 size = record.size if isinstance(record, Chunk) else 0
@@ -62,6 +58,10 @@ def decode(
                 yield Content(offset, size, data, marks, header)
                 offset += size
                 marks = []
+            if isinstance(record, Hash):
+                if record.digest != content_hash.digest():
+                    raise DamagedError(f"the content before offset {offset} does not match its hash")
+                content_hash.reset()
     finally:
         tasks.close()
 
@@ -82,14 +82,16 @@ def _decode_ahead(
                 codec, options = segment_codec(record)
                 coders = attachments.satisfy(codec, options, record.needs)
                 window = limits.window(coders.codec, options)
-                decoder = coders.decoder()
-            elif isinstance(record, Marks):
-                added += _added(record.marks)
+                decoder, seen = coders.decoder(), 0
             elif isinstance(record, Chunk):
+                if seen > options.segment_size:  # the header has understated what the decoder needs
+                    limits.admit(coders.codec, options, seen + record.size)
                 decoded = decoder.schedule(tasks, record.payload, min(record.size + added, MAX_CHUNK))
-                added = 0
-                under_way += record.size
+                seen, under_way = seen + record.size, under_way + record.size
                 allowed = window if record.size > _FLUSHED_SIZE else 0
+            elif queue and isinstance(queue[-1][0], Marks):  # marks with no chunk must not pile up
+                allowed = 0
+            added = _added(record.marks) if isinstance(record, Marks) else 0
             queue.append((record, decoded))
             while queue and (under_way > allowed or queue[0][1] is None or queue[0][1].done()):
                 if isinstance(queue[0][0], Chunk):

@@ -1,15 +1,15 @@
 """The container's framing: records to bytes and back, with no I/O and no codec."""
 
 import enum
-import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import msgspec
 import zstandard
 
-from streamd.archive.marks import MAX_MARKS_SIZE, Mark
+from streamd.archive.marks import MAX_MARKS_SIZE, Count, Mark, check_marks
+from streamd.archive.packing import unframed, unpacked
 from streamd.attachments import Need
 from streamd.sdk import MAX_CHUNK, DamagedError, StreamdError, pack_varint, unpack_varint
 
@@ -21,6 +21,7 @@ _SIGNATURE = MAGIC + bytes([FORMAT_VERSION])
 _CHECKSUM_SIZE = 4
 _MAX_HEAD_SIZE = 5
 _LENGTH_SIZE = 4
+_FIRST_SKIPPED_KIND = 128
 
 
 class Header(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -30,9 +31,9 @@ class Header(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     codec_version: int
     options: list[Any]
     """Their values, in the codec's order."""
-    offset: int
+    offset: Count
     """The stream offset of the segment's first byte."""
-    index: int
+    index: Count
     """The segment's number in its archive."""
     needs: list[Need] = []
     loss: str | None = None
@@ -92,7 +93,7 @@ class Position(msgspec.Struct):
     in_segment: bool = False
     checksum: int = 0
 
-    def advance(self, record: Record, size: int, checksum: int) -> None:
+    def advance(self, record: Record | None, size: int, checksum: int) -> None:
         self.byte += size
         self.checksum = checksum
         match record:
@@ -123,26 +124,17 @@ def frame(record: Record, position: Position) -> bytes:
     return framed
 
 
-def starts_segment(data: bytes) -> Header | None:
-    """The header that `data` starts with, if it is an intact one."""
-    parser = Parser()
-    parser.check_sequence = False
-    try:
-        record = next(parser.feed(data), None)
-    except DamagedError:
-        return None
-    return record if isinstance(record, Header) else None
+def last_index(read: Callable[[int, int], bytes], size: int) -> Index | None:
+    """The index of a file that ends in an intact one. Its checksum goes on from the one just before it.
 
-
-def last_index(descriptor: int) -> Index | None:
-    """The index of a file that ends in an intact one. Its checksum goes on from the one just before it."""
-    size, end_size = os.fstat(descriptor).st_size, len(frame(End(last=True), Position()))
-    length_at = size - end_size - _CHECKSUM_SIZE - _LENGTH_SIZE
-    length = int.from_bytes(os.pread(descriptor, _LENGTH_SIZE, max(length_at, 0)), "little")
+    `read` takes a count of bytes and their place.
+    """
+    length_at = size - len(ARCHIVE_END) - _CHECKSUM_SIZE - _LENGTH_SIZE
+    length = int.from_bytes(read(_LENGTH_SIZE, max(length_at, 0)), "little")
     start = length_at - length - 1 - len(pack_varint(1 + length + _LENGTH_SIZE << 1))
     if start < _CHECKSUM_SIZE or length > MAX_MARKS_SIZE:
         return None
-    tail = os.pread(descriptor, size - start + _CHECKSUM_SIZE, start - _CHECKSUM_SIZE)
+    tail = read(size - start + _CHECKSUM_SIZE, start - _CHECKSUM_SIZE)
     parser = Parser(
         Position(start, in_segment=True, checksum=int.from_bytes(tail[:_CHECKSUM_SIZE], "little"))
     )
@@ -173,21 +165,25 @@ def _pack_control(record: Header | Marks | Hash | Index | End) -> tuple[_Kind, b
             return _Kind.ARCHIVE_END if record.last else _Kind.SEGMENT_END, b""
 
 
-def _unpack_control(body: bytes) -> Record:
-    kind, data = _Kind(body[0]), body[1:]
-    if kind is _Kind.HEADER:
-        return msgspec.msgpack.decode(data, type=Header)
-    if kind is _Kind.HASH:
-        return Hash(data)
-    if kind is _Kind.INDEX:
-        return Index(data[:-_LENGTH_SIZE])
-    if kind in (_Kind.SEGMENT_END, _Kind.ARCHIVE_END):
-        return End(last=kind is _Kind.ARCHIVE_END)
-    if kind is _Kind.PACKED_MARKS:
-        if not 0 <= zstandard.frame_content_size(data) <= MAX_MARKS_SIZE:
-            raise ValueError("its marks are too large")
-        data = zstandard.decompress(data)
-    return Marks(msgspec.msgpack.decode(data, type=list[Mark]))
+ARCHIVE_END = frame(End(last=True), Position())
+"""An end record, though with another checksum than any real one has."""
+
+
+def _unpack_control(kind: int, data: bytes) -> Record:
+    match kind:
+        case _Kind.HEADER:
+            return unpacked(data, Header)
+        case _Kind.MARKS | _Kind.PACKED_MARKS:
+            marks = unpacked(data if kind == _Kind.MARKS else unframed(data, MAX_MARKS_SIZE), list[Mark])
+            check_marks(marks)
+            return Marks(marks)
+        case _Kind.HASH:
+            return Hash(data)
+        case _Kind.SEGMENT_END | _Kind.ARCHIVE_END:
+            return End(last=kind == _Kind.ARCHIVE_END)
+        case _Kind.INDEX:
+            return Index(data[:-_LENGTH_SIZE])
+    raise ValueError(f"it is of the unknown kind {kind}")
 
 
 def _unpack_chunk(body: memoryview) -> Chunk:
@@ -200,12 +196,13 @@ def _unpack_chunk(body: memoryview) -> Chunk:
 class Parser:
     """Takes an archive's bytes in pieces of any size, and gives out records that passed their checksum."""
 
-    def __init__(self, position: Position | None = None) -> None:
+    def __init__(self, position: Position | None = None, *, any_segment: bool = False) -> None:
+        """With `any_segment`, a segment need not follow on from the one before."""
         self.position = position or Position()
-        """Just after the last record given out."""
-        self.check_sequence = True
-        """Whether a segment must follow on from the one before."""
+        """Just after the last record given out, or any that were skipped after it."""
+        self._any_segment = any_segment
         self._buffer = bytearray()
+        self._is_after_marks = False
 
     def feed(self, data: bytes) -> Iterator[Record]:
         self._buffer += data
@@ -218,6 +215,18 @@ class Parser:
             raise DamagedError(f"the archive is cut short: it stops at byte {end}, with no end record")
 
     def _next(self) -> Record | None:
+        while (framed := self._next_framed()) is not None:
+            is_control, body, size, checksum = framed
+            is_skipped = is_control and body[0] >= _FIRST_SKIPPED_KIND and self.position.in_segment
+            record = None if is_skipped else self._unpack(is_control, body)
+            del self._buffer[:size]
+            self.position.advance(record, size, checksum)
+            if record is not None:
+                return record
+        return None
+
+    def _next_framed(self) -> tuple[bool, memoryview, int, int] | None:
+        """If all of a record is here: whether it is a control record, its body, its size and its checksum."""
         buffer = self._buffer
         start = 0 if self.position.in_segment else self._check_signature()
         if all(byte & 0x80 for byte in buffer[start : start + _MAX_HEAD_SIZE]):
@@ -234,14 +243,17 @@ class Parser:
         checksum = zlib.crc32(framed[:end], self.position.checksum)
         if checksum != int.from_bytes(framed[end:], "little"):
             raise self._damaged("its checksum does not match")
-        body = framed[start:end]
+        return bool(head & 1), framed[start:end], len(framed), checksum
+
+    def _unpack(self, is_control: bool, body: memoryview) -> Record:
         try:
-            record = _unpack_control(bytes(body)) if head & 1 else _unpack_chunk(body)
-        except (ValueError, msgspec.DecodeError, zstandard.ZstdError) as error:
-            raise self._damaged(str(error)) from error
+            record = _unpack_control(body[0], bytes(body[1:])) if is_control else _unpack_chunk(body)
+        except ValueError as error:
+            raise DamagedError(
+                f"the record at byte {self.position.byte} is damaged, or needs a newer streamd: {error}"
+            ) from error
         self._check_order(record)
-        del buffer[: len(framed)]
-        self.position.advance(record, len(framed), checksum)
+        self._is_after_marks = isinstance(record, Marks)
         return record
 
     def _check_signature(self) -> int:
@@ -259,10 +271,12 @@ class Parser:
 
     def _check_order(self, record: Record) -> None:
         position = self.position
-        if isinstance(record, Header) == position.in_segment:
+        if isinstance(record, Header) == position.in_segment or (
+            isinstance(record, Marks) and self._is_after_marks
+        ):
             raise self._damaged("it is out of place")
         if (
-            self.check_sequence
+            not self._any_segment
             and isinstance(record, Header)
             and (record.index != position.segments or (record.index and record.offset != position.offset))
         ):

@@ -1,5 +1,6 @@
 """What an archive holds, read without decoding it."""
 
+import contextlib
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -52,9 +53,18 @@ def _installed_codec(header: Header) -> Codec[Any] | None:
         return None
 
 
+def _fit_for_json(value: object) -> object:
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value))
+    except (TypeError, RecursionError):  # MessagePack can say more
+        return f"<{type(value).__name__}>"
+
+
 def _codec_summary(header: Header, codec: Codec[Any] | None) -> CodecSummary:
-    numbered = {str(number): value for number, value in enumerate(header.options)}
-    options = name_options(codec, header.options) if codec else numbered
+    values = [*map(_fit_for_json, header.options)]
+    options = {str(number): value for number, value in enumerate(values)}
+    with contextlib.suppress(StreamdError):  # they are a newer release's
+        options = name_options(codec, values) if codec else options
     needs = [*map(str, header.needs)]
     return CodecSummary(header.codec, header.codec_version, options, header.loss, needs, header.distribution)
 
@@ -62,6 +72,7 @@ def _codec_summary(header: Header, codec: Codec[Any] | None) -> CodecSummary:
 def summarize(read: Callable[[int], bytes]) -> Summary:
     summary = Summary()
     costs: Counter[str] = Counter()
+    codecs: dict[str, CodecSummary] = {}
     files: dict[tuple[bytes, int], FileSummary] = {}
     recipes: dict[tuple[bytes, int], str] = {}
     part: FilePart | None = None
@@ -82,8 +93,7 @@ def summarize(read: Callable[[int], bytes]) -> Summary:
             part, offset = None, record.offset
             summary.segments += 1
             codec = _installed_codec(record)
-            if (used := _codec_summary(record, codec)) not in summary.codecs:
-                summary.codecs.append(used)
+            codecs.setdefault(repr(used := _codec_summary(record, codec)), used)
         elif isinstance(record, Chunk):
             offset += record.size
             summary.size += record.size
@@ -108,5 +118,5 @@ def summarize(read: Callable[[int], bytes]) -> Summary:
     end_part(offset)
     for key, file in files.items():
         file.gzip_recipe = recipes.get(key)
-    summary.costs, summary.files = dict(costs), list(files.values())
+    summary.codecs, summary.costs, summary.files = list(codecs.values()), dict(costs), list(files.values())
     return summary

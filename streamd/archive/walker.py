@@ -11,6 +11,7 @@ from streamd.archive.limits import Limits
 from streamd.archive.marks import Mark
 from streamd.archive.reader import READ_SIZE, decode
 from streamd.archive.records import (
+    ARCHIVE_END,
     MAGIC,
     Chunk,
     End,
@@ -19,14 +20,11 @@ from streamd.archive.records import (
     Parser,
     Position,
     Record,
-    frame,
-    starts_segment,
 )
 from streamd.attachments import Attachments
 from streamd.sdk import DamagedError
 
 _MAX_HEADER_SIZE = 64 << 10
-_ARCHIVE_END = frame(End(last=True), Position())
 _END_HEAD_SIZE = 2
 
 
@@ -71,7 +69,7 @@ class Walker:
                 self.header = record
                 self._segment = copy.copy(self.position)
             elif isinstance(record, Marks):
-                marks += record.marks
+                marks = record.marks
             else:
                 self.position = copy.copy(parser.position)
                 size = record.size if isinstance(record, Chunk) else 0
@@ -104,7 +102,7 @@ class Walker:
         with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as data:
             at = max(last.byte, self._segment.byte + 1)
             while (at := data.find(MAGIC, at)) >= 0:
-                header = starts_segment(data[at : at + _MAX_HEADER_SIZE])
+                header = _intact_header(data[at : at + _MAX_HEADER_SIZE])
                 if header is not None and _may_follow(header, last, at, data):
                     self.position = Position(at, header.offset, header.index)
                     self._segment = copy.copy(self.position)
@@ -132,12 +130,20 @@ class Walker:
             yield from parser.feed(data)
 
 
+def _intact_header(data: bytes) -> Header | None:
+    try:
+        record = next(Parser(any_segment=True).feed(data), None)
+    except DamagedError:
+        return None
+    return record if isinstance(record, Header) else None
+
+
 def _may_follow(header: Header, last: Position, at: int, data: mmap.mmap) -> bool:
     """Content may itself be an archive, stored as it is, whose segments must not be taken for ours."""
     if header.index:
         return header.index >= last.segments and header.offset >= last.offset
-    end = at - len(_ARCHIVE_END)
-    return end <= last.byte or data[end : end + _END_HEAD_SIZE] == _ARCHIVE_END[:_END_HEAD_SIZE]
+    end = at - len(ARCHIVE_END)
+    return end <= last.byte or data[end : end + _END_HEAD_SIZE] == ARCHIVE_END[:_END_HEAD_SIZE]
 
 
 class Loss(NamedTuple):

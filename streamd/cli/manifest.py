@@ -10,7 +10,7 @@ import click
 from streamd.archive.catalog import StoredFile, walked_catalog
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FileCursor, FilePart, GzipOriginal, GzipRecipe
+from streamd.archive.marks import FileCursor, FilePart, GzipOriginal, GzipRecipe, Mark
 from streamd.archive.reader import decode, file_pieces, read_records
 from streamd.archive.records import Header, Marks, Record
 from streamd.attachments import Attachments
@@ -29,6 +29,13 @@ def manifest_flags(command: F) -> F:
     return click.option("--manifest", is_flag=True, help="Print the files' checksums, for md5sum -c.")(
         command
     )
+
+
+def _about_file(mark: Mark) -> Mark | None:
+    """What a manifest needs of a mark, which leaves out all that may be large."""
+    if isinstance(mark, GzipRecipe):
+        return GzipRecipe(mark.at, mark.name, [], mark.mate)
+    return mark if isinstance(mark, FilePart | FileCursor | GzipOriginal) else None
 
 
 class Manifest:
@@ -61,15 +68,16 @@ class Manifest:
             os.lseek(source.descriptor, 0, os.SEEK_SET)
             return read_records(source.read)
 
-        notes = [record for record in records() if isinstance(record, Header | Marks)]
-        marks = [mark for record in notes if isinstance(record, Marks) for mark in record.marks]
+        marks, is_lossy = list[Mark](), False
+        for record in records():
+            is_lossy |= isinstance(record, Header) and bool(record.loss)
+            marks += filter(None, map(_about_file, record.marks)) if isinstance(record, Marks) else ()
         if any(isinstance(mark, FileCursor) for mark in marks):
             files = walked_catalog(source.descriptor, growing=False)[0].files.values()
             self.add_watched(
                 {file.cursor.name: file for file in files}, lambda _: decode(records(), limits, attachments)
             )
             return
-        is_lossy = any(isinstance(record, Header) and record.loss for record in notes)
         recipes = {(mark.name, mark.mate) for mark in marks if isinstance(mark, GzipRecipe) and not is_lossy}
         for mark in marks:
             if isinstance(mark, GzipOriginal):
