@@ -43,8 +43,8 @@ def main(name: str, seconds: str, folder: str, *flags: str) -> None:
     if entry.native:
         spec = importlib.util.spec_from_file_location(entry.native, scratch.parent / f"{entry.native}.so")
         sys.modules[entry.native] = importlib.util.module_from_spec(spec)
-    with atheris.instrument_imports(include=_PACKAGES):
-        target = entry.make(scratch)
+    atheris.instrument_imports(include=_PACKAGES).__enter__()  # for good, since commands import late
+    target = entry.make(scratch)
     for number, case in enumerate(target.seeds()):
         (scratch / "cases" / f"seed-{number}").write_bytes(msgspec.msgpack.encode(case))
     end = time.process_time() + float(seconds)

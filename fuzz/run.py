@@ -22,7 +22,7 @@ _CSRC = ROOT / "csrc"
 _COMPILE = """clang -std=gnu11 -O1 -g -shared -fPIC -ffp-contract=off -fno-strict-aliasing -fwrapv
     -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -fno-sanitize-coverage=trace-cmp
     -DSANITIZE_TABLES -DCPU_PATH=baseline"""
-_LIBFUZZER = "-max_len=12000 -len_control=0 -timeout=0 -malloc_limit_mb=512 -rss_limit_mb=2048"
+_LIBFUZZER = "-max_len=12000 -len_control=0 -timeout=86400 -malloc_limit_mb=512 -rss_limit_mb=2048"
 _LIBFUZZER += " -print_final_stats=1 -print_funcs=0 -report_slow_units=1000 -entropic_scale_per_exec_time=1"
 
 

@@ -50,4 +50,9 @@ TARGETS = {
     f"{codec}-{side}": Entry(f"codec_targets:{side}", (codec,), native)
     for codec, native in _CODECS.items()
     for side in ("parse", "decode")
+} | {
+    "container-sealed": Entry("archive_targets:sealed"),
+    "container-raw": Entry("archive_targets:raw"),
+    "model": Entry("archive_targets:model"),
+    "gzip": Entry("gzip_targets:unpack"),
 }
