@@ -14,16 +14,34 @@ typedef struct {
   int distinct;  // of `sorted`
 } Sample;
 
-// A value's place is the count of smaller ones, which takes no branch. Its equals fill the gap after it.
-OUTLINE void sort_doubles(double *values, int count) {
-  double placed[SAMPLE_SIZE];
-  FOR_EACH (i, count) placed[i] = -__builtin_inf();
-  FOR_EACH (i, count) {
-    int64_t place = 0;
-    FOR_EACH (j, count) place += values[j] < values[i];
-    placed[place] = values[i];
+// Quicksort, with no branch on a value.
+OUTLINE void sort_with(double *values, int count, double *spare) {
+  if (count <= 32) {
+    // A value's place is the count of smaller ones. Its equals fill the gap after it.
+    FOR_EACH (i, count) spare[i] = -__builtin_inf();
+    FOR_EACH (i, count) {
+      int64_t place = 0;
+      FOR_EACH (j, count) place += values[j] < values[i];
+      spare[place] = values[i];
+    }
+    FOR_EACH (i, count) values[i] = i ? MAX(values[i - 1], spare[i]) : spare[0];
+    return;
   }
-  FOR_EACH (i, count) values[i] = i ? MAX(values[i - 1], placed[i]) : placed[0];
+  double pivot = values[count / 2];
+  int lows = 0, highs = 0;
+  FOR_EACH (i, count) {
+    double value = values[lows] = spare[highs] = values[i];
+    lows += value<pivot, highs += value> pivot;
+  }
+  for (int i = lows; i < count - highs; i++) values[i] = pivot;
+  memcpy(values + count - highs, spare, highs * sizeof *values);
+  sort_with(values, lows, spare);
+  sort_with(values + count - highs, highs, spare);
+}
+
+INLINE void sort_doubles(double *values, int count) {
+  double spare[SAMPLE_SIZE];
+  sort_with(values, count, spare);
 }
 
 OUTLINE void add_to_sample(Sample *sample, int float_size, const Number *numbers, uint32_t count) {
