@@ -1,7 +1,6 @@
 """The journal's tables, and reading them."""
 
 import contextlib
-import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -108,16 +107,25 @@ def journal_errors(path: Path) -> Iterator[None]:
         raise damaged_journal(path, error) from error
 
 
+def _connect(path: Path, options: str) -> sqlite3.Connection:
+    uri = f"{path.absolute().as_uri()}?{options}"
+    with journal_errors(path):
+        return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+
+
 class JournalReader:
     """Every query is read to its end at once, because an open one keeps SQLite from reusing its log."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        # A reader would have to create the log, which it cannot in a snapshot or on a read-only disk.
-        is_at_rest = not (os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists())
-        uri = f"{path.absolute().as_uri()}?mode=ro&immutable={is_at_rest:d}"
-        with journal_errors(path):
-            self._database = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        self._database = _connect(path, "mode=ro")
+        try:
+            self._database.execute("PRAGMA user_version").fetchall()
+        except sqlite3.DatabaseError:
+            # Even a reader makes files for the log, which it cannot on a full or a read-only disk.
+            if not (log := Path(f"{path}-wal")).exists() or not log.stat().st_size:
+                self._database.close()
+                self._database = _connect(path, "mode=ro&immutable=1")
         self._places: dict[int, list[EntryPlace]] | None = None
         self._indexed_to = 0
 

@@ -8,7 +8,7 @@ import pytest
 
 from daemon_probes import HTTP, ZSTD
 from daemon_probes import journal as journal_of
-from harness import STREAMD
+from harness import STREAMD, Disk
 from streamd.daemon.config import Config, Packing
 from streamd.daemon.database import Database
 from streamd.daemon.faults import Faults
@@ -93,6 +93,15 @@ def test_a_store_that_cannot_be_written_is_read(serve, program, end):
     as_user = [] if os.geteuid() else [program("setpriv"), "--bounding-set=-dac_override"]
     assert subprocess.check_output([*as_user, STREAMD, "cat", "--store", daemon.store, "a"]) == b"one"
     own.chmod(0o700)
+
+
+def test_a_store_on_a_full_disk_is_read(serve, cli, tmp_path):
+    disk = Disk(tmp_path)
+    daemon = serve(HTTP + ZSTD)
+    daemon.post("a", b"one")
+    daemon.stop()
+    disk.fill()
+    assert cli("cat", "--store", "store", "a", env=disk.env).stdout == b"one"
 
 
 def test_a_newer_journal_is_refused(serve, cli):
