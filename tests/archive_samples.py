@@ -29,6 +29,7 @@ from streamd.registry import Settings
 TEXT = b"".join(b"line %d\n" % number for number in range(30))
 TIME = 1_900_000_000_000_000
 PACKED = gzip.compress(TEXT, mtime=0)
+MATES = [fastq_samples.named(b"a/%d" % mate, b"b/%d" % mate) for mate in (1, 2)]
 TABLE = sensor_samples.table(8)
 ZSTD = Settings("zstd", "fast", {"chunk_size": 100, "segment_size": 150, "window_bits": 10})
 
@@ -63,8 +64,7 @@ def from_gzip(writer):
 
 
 def pair(writer):
-    reads = [fastq_samples.named(b"a/%d" % mate, b"b/%d" % mate) for mate in (1, 2)]
-    mates.write_pair(writer, [(FilePart(0, b"r%d" % n, mate=n), iter([reads[n - 1]])) for n in (1, 2)])
+    mates.write_pair(writer, [(FilePart(0, b"r%d" % n, mate=n), iter([MATES[n - 1]])) for n in (1, 2)])
 
 
 def watched(writer):
