@@ -16,7 +16,9 @@ from pathlib import Path
 import numpy as np
 
 import simulate
-from codecs_bench import LEVELS, run
+from codecs_bench import run
+from report import print_row, print_table, rounded
+from streamd.sdk import LEVELS
 
 STREAMD = str(Path(sys.executable).with_name("streamd"))
 CHROMOSOME = 120_000_000
@@ -61,17 +63,14 @@ def report(folder: Path, name: str, level: str, flags: list[str]) -> None:
     costs = json.loads(subprocess.check_output([STREAMD, "info", "--json", folder / "archive"]))["costs"]
     text = (folder / name).read_bytes()
     bits = 8 * costs["bases"] / sum(map(len, text.splitlines()[1::4]))
-    print(
-        f"{name:<10}{level:<8}{'reference' if flags else '':<10}{bits:6.3f} bits a base,"
-        f"{len(text) / encode.seconds / 1e6:6.1f} and{len(text) / decode.seconds / 1e6:6.1f} MB/s",
-        flush=True,
-    )
+    speeds = [rounded(len(text) / usage.seconds / 1e6) for usage in (encode, decode)]
+    print_row(Path(name).stem + ("" if flags else ", with no reference"), level, f"{bits:.3f}", *speeds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bases", type=int, default=3_000_000_000)
-    parser.add_argument("--pairs", type=int, default=500_000)
+    parser.add_argument("--pairs", type=int, default=300_000)
     args = parser.parse_args()
     flags = ["--reference", "genome.fa"]
     with tempfile.TemporaryDirectory() as name:
@@ -83,6 +82,7 @@ def main() -> None:
             usage = run([STREAMD, "compress", *flags, "-c", "one.fq"], folder / "archive")
             print(f"{use} use of the reference: {usage.seconds:.1f} s, {usage.memory / 1e6:.0f} MB")
         print(f"Index: {sum(index.stat().st_size for index in folder.glob('*.smdi')) / 1e6:.0f} MB")
+        print_table(["Reads", "Level", "Bits a base, for the bases", "Encode, MB/s", "Decode, MB/s"])
         report(folder, "single.fq", "default", [])
         for reads in "single.fq", "pairs.fq":
             for level in LEVELS[:2]:

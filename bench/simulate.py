@@ -1,7 +1,5 @@
 """Seeded simulated reads, for the demo, the tests and the benchmarks."""
 
-import argparse
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -74,16 +72,3 @@ def long_reads(
             f"start_time=2026-05-04T10:{minute:02}:{second:02}Z"
         )
         yield _record(name, bases, np.clip(22 + drift, 1, 50).astype(np.uint8))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Write simulated 150-base reads to standard output.")
-    parser.add_argument("genome", help="a file of bare bases, or the size of a random genome")
-    parser.add_argument("coverage", type=float)
-    args = parser.parse_args()
-    genome = random_genome(int(args.genome)) if args.genome.isdecimal() else read_genome(Path(args.genome))
-    sys.stdout.buffer.writelines(short_reads(genome, int(args.coverage * len(genome) / 150)))
-
-
-if __name__ == "__main__":
-    main()
