@@ -50,7 +50,7 @@ static void matcher_init(Matcher *matcher, Pool *pool, const Contigs *contigs, c
 static void matcher_begin_chunk(Matcher *matcher, const Reads *reads) {
   const Buffer *bases = &reads->bases;
   find_seeds(&matcher->index, matcher->aligner.pool, bases->data, matcher->searches_contigs ? bases->size : 0,
-             reads->count);
+             bases->size < 64 * reads->count);
   matcher->unscouted = matcher->unsearched = matcher->unindexed = (const Seed *)matcher->index.seeds.data;
 }
 
@@ -63,8 +63,9 @@ INLINE void matcher_begin_read(Matcher *matcher, const Reads *reads, uint32_t of
   matcher->reversed.size = 0;
   // Short-read instruments make hardly any indels; long-read ones make little else.
   matcher->aligner.indel_cost = length > LONG_READ ? 1 : 2;
+  // With more than 4 edits in one break, a short read passes for its relative, which is then never stored.
   int patience = matcher->patience;
-  matcher->aligner.patience = length > LONG_READ ? patience : MIN(patience / 2, 4);
+  matcher->aligner.patience = length > LONG_READ ? patience : MIN(patience / 4, 4);
 }
 
 INLINE const uint8_t *scores_from(const Matcher *matcher, uint32_t start) {

@@ -76,13 +76,10 @@ static void seed_index_expect(SeedIndex *index, size_t more) {
 }
 
 // Lists the seeds of `bases`, which has slack, and after them some that lie past every read.
-static void find_seeds(SeedIndex *index, Pool *pool, const uint8_t *bases, uint32_t count,
-                       uint32_t read_count) {
+static void find_seeds(SeedIndex *index, Pool *pool, const uint8_t *bases, uint32_t count, bool short_reads) {
   enum { BATCH = 1024, PAST_THE_END = 64 };
   // A short read must still have a seed or two. A sparser sample is a part of a denser one.
-  uint8_t sample_mask = index->sample_mask & (count / 64 < read_count    ? 7
-                                              : count / 128 < read_count ? 15
-                                                                         : 255);
+  uint8_t sample_mask = index->sample_mask & (short_reads ? 15 : 255);
   index->seeds.size = 0;
   for (uint32_t start = 0; start < count; start += BATCH) {
     // A byte holds every fourth base, so that four bytes in a row hold a 16-mer, in shuffled order.

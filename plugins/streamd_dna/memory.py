@@ -29,9 +29,9 @@ def while_coding(options: DnaOptions) -> int:
 
 def _overlaps(options: DnaOptions, bases: int, reference_bases: int) -> int:
     sites = 1 << options.contig_bits
-    seeds = 8 * min(sites // options.seed_spacing, 8 * bases // min(options.seed_spacing, 8))
+    seeds = 8 * min(sites // options.seed_spacing, 4 * bases // min(options.seed_spacing, 16))
     nodes = min(64 << min(max(options.contig_bits - 10, 8), 18), 512 * bases)
-    return 2 * min(sites, 5 * bases) + seeds + nodes + 2 * min(max(sites // 4, _MIB), 2 * reference_bases)
+    return 2 * min(sites, 2 * bases) + seeds + nodes + 2 * min(max(sites // 4, _MIB), 2 * reference_bases)
 
 
 def _novel_bases(options: DnaOptions, bases: int) -> int:

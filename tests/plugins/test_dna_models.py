@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 import fastq_samples as samples
+import hard_sequences
 import simulate
 import streamd
 from fasta_samples import other_strand, random_bases
@@ -33,6 +34,11 @@ def test_random_bases_cost_two_bits(level):
 @pytest.mark.parametrize(("level", "most"), [("fast", 0.5), ("default", 0.32), ("max", 0.32)])
 def test_overlapping_short_reads_cost_little_more_than_their_genome_and_places(level, most):
     assert bits_per_base(samples.short_reads(4000), level=level) < most
+
+
+def test_amplicons_of_many_relatives_cost_no_more_at_max():
+    text = hard_sequences.amplicons(1_000_000)
+    assert bits("bases", text, level="max") < 1.05 * bits("bases", text)
 
 
 def test_long_reads_are_followed_through_insertions_and_deletions():
