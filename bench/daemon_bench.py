@@ -7,17 +7,18 @@ import itertools
 import os
 import socket
 import statistics
-import struct
 import tempfile
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import simulate
 import streamd
-from harness import Daemon, broker, wait_for
+import workloads
+from harness import Daemon, broker, publish, wait_for
+from report import print_row, print_table
+from streamd.store.contents import Contents
 from streamd.store.reader import Store
 
 HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
@@ -27,26 +28,18 @@ WATCH = '[[watch]]\npath = "run"\n'
 MQTT = '[[mqtt]]\nurl = "mqtt://127.0.0.1:{}"\ntopics = ["bench/#"]\n'
 
 
-def peak_memory(daemon: Daemon) -> int:
-    """In MB, or 0 once the process has ended."""
-    lines = Path(f"/proc/{daemon.pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) * 1024 // 10**6 for line in lines if line.startswith("VmHWM")), 0)
-
-
 def stop_and_measure(daemon: Daemon) -> int:
     """The peak memory in MB, the drain included."""
     peak = 0
     daemon.process.terminate()
     while daemon.process.poll() is None:
-        peak = max(peak, peak_memory(daemon))
+        peak = max(peak, daemon.usage("VmHWM") * 1024 // 10**6)
         time.sleep(0.02)
     daemon.wait_event("stopped")
     return peak
 
 
-def cpu_seconds(daemon: Daemon) -> float:
-    fields = Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+cpu_seconds = Daemon.cpu_seconds
 
 
 def percentiles(seconds: list[float]) -> str:
@@ -54,12 +47,8 @@ def percentiles(seconds: list[float]) -> str:
     return f"p50 {cuts[49] * 1000:.2f} ms, p99 {cuts[98] * 1000:.2f} ms, max {max(seconds) * 1000:.2f} ms"
 
 
-def simulated_fastq(size: int) -> bytes:
-    return b"".join(simulate.short_reads(simulate.random_genome(5_000_000), size // 350))
-
-
 def fsync(folder: Path, scale: float) -> str:
-    """the disk's own sync time"""
+    """The disk alone"""
     results = []
     with (folder / "probe").open("wb", buffering=0) as file:
         for size, count in ((4096, 1000), (4 << 20, 100)):
@@ -74,68 +63,33 @@ def fsync(folder: Path, scale: float) -> str:
 
 
 def tcp(folder: Path, scale: float) -> str:
-    """bytes made durable over one TCP connection"""
-    lines = [
-        b"2026-05-04T10:00:%02d host%d GET /item/%d 200\n" % (n % 60, n % 97, hash((n,)) % 10**9)
-        for n in range(10**6)
-    ]
-    results = []
-    for label, route, block, size in (
-        ("log lines to zstd", ZSTD, b"".join(lines), 4e9),
-        ("log lines", "", b"".join(lines), 4e8),
-        ("FASTQ", "", simulated_fastq(32 << 20), 2e9),
-    ):
-        repeats, crc = max(round(size * scale / len(block)), 1), 0
-        (place := folder / label).mkdir()
-        with Daemon(place, LISTEN + route).start() as daemon:
-            with socket.create_connection(("127.0.0.1", daemon.port("raw"))) as connection:
-                start = time.perf_counter()
-                for _ in range(repeats):
-                    connection.sendall(block)
-                connection.shutdown(socket.SHUT_WR)
-                assert connection.recv(1000) == b""  # the daemon closes after its last sync
-                seconds = time.perf_counter() - start
-            pushed_back = "yes" if daemon.events("journal full") else "no"
-            daemon.stop(timeout=3600)
-        with Store(daemon.store) as store:
-            stored = 0
-            for piece in store.read(store.streams()[0]):
-                stored = zlib.crc32(piece, stored)
-        for _ in range(repeats):
-            crc = zlib.crc32(block, crc)
-        assert stored == crc
-        total = repeats * len(block) / 1e6
-        results.append(
-            f"{total:.0f} MB of {label} at {total / seconds:.0f} MB/s (journal filled: {pushed_back})"
-        )
-    return "; ".join(results)
-
-
-def publish_all(port: int, topics: int, count: int) -> None:
-    """Writes the packets itself, as a paho publisher would take a whole core."""
-    with socket.create_connection(("127.0.0.1", port)) as connection, connection.makefile("rb") as answers:
-        connection.sendall(b"\x10\x0c\x00\x04MQTT\x04\x02\x00\x00\x00\x00")
-        assert answers.read(4) == b"\x20\x02\x00\x00"
-        for first in range(0, count, 500):
-            packets = []
-            for n in range(first, min(first + 500, count)):
-                topic, payload = (
-                    b"bench/%d" % (n % topics),
-                    b'{"n":%d,"value":%.2f}' % (n, 20 + n % 700 / 100),
-                )
-                body = struct.pack(">H", len(topic)) + topic + struct.pack(">H", n % 65535 + 1) + payload
-                packets.append(bytes([0x32, len(body)]) + body)
-            connection.sendall(b"".join(packets))
-            assert len(answers.read(4 * len(packets))) == 4 * len(packets)
+    """Log lines over one TCP connection, routed to `zstd`"""
+    data = workloads.content("zstd", round(1e9 * scale))
+    with Daemon(folder, LISTEN + ZSTD).start() as daemon:
+        with socket.create_connection(("127.0.0.1", daemon.port("raw"))) as connection:
+            start = time.perf_counter()
+            connection.sendall(data)
+            connection.shutdown(socket.SHUT_WR)
+            assert connection.recv(1000) == b""  # the daemon closes after its last sync
+            seconds = time.perf_counter() - start
+        daemon.stop()
+    assert daemon.read(daemon.streams()[0]) == data
+    return f"{len(data) / 1e6:,.0f} MB made durable at {len(data) / 1e6 / seconds:.0f} MB/s"
 
 
 def mqtt(folder: Path, scale: float) -> str:
-    """MQTT messages stored and acked"""
+    """Small MQTT messages, stored and acknowledged"""
     count, topics = max(round(3000 * scale), 1) * 100, 100
     with broker(folder) as port, Daemon(folder, HTTP + MQTT.format(port)).start() as daemon:
         daemon.wait_event("subscribed")
         start = time.perf_counter()
-        publish_all(port, topics, count)
+        publish(
+            port,
+            (
+                (f"bench/{n % topics}", b'{"n":%d,"value":%.2f}' % (n, 20 + n % 700 / 100))
+                for n in range(count)
+            ),
+        )
         last = b'{"n":%d,' % (count - 1)
         path = f"/v1/streams/mqtt/bench/{topics - 1}"
         headers = {"Authorization": f"Bearer {daemon.token}", "Range": "bytes=-40"}
@@ -173,8 +127,8 @@ async def post_at_rate(port: int, names: Iterator[str], count: int, rate: float)
 
 
 def latency(folder: Path, scale: float) -> str:
-    """HTTP ack latency at 1,000 requests a second, while 10 MB/s of FASTQ is compressed"""
-    fastq, done = simulated_fastq(round((300 << 20) * min(scale, 1))), threading.Event()
+    """1,000 HTTP requests a second, while 10 MB/s of FASTQ is compressed"""
+    fastq, done = workloads.content("dna", round(150e6 * min(scale, 1))), threading.Event()
     with Daemon(folder, HTTP + LISTEN).start() as daemon:
 
         def sequencer() -> None:
@@ -188,7 +142,7 @@ def latency(folder: Path, scale: float) -> str:
         (thread := threading.Thread(target=sequencer)).start()
         try:
             names = itertools.cycle(f"sensor/{n}" for n in range(100))
-            times = asyncio.run(post_at_rate(daemon.port("http"), names, round(30_000 * scale), 1000))
+            times = asyncio.run(post_at_rate(daemon.port("http"), names, round(15_000 * scale), 1000))
         finally:
             done.set()
             thread.join()
@@ -196,17 +150,17 @@ def latency(folder: Path, scale: float) -> str:
         stepped = "yes" if daemon.events("stepping down") else "no"
         daemon.stop()
     meanwhile = f"{packed / 1e6:.1f} MB of FASTQ archive meanwhile (stepped down: {stepped})"
-    return f"{len(times):,} requests: {percentiles(times)}; {meanwhile}"
+    return f"{len(times):,} acknowledged in {percentiles(times)}; {meanwhile}"
 
 
 def streams(folder: Path, scale: float) -> str:
-    """memory with 10,000 live streams and 1,024 descriptors"""
-    count, rounds = round(10_000 * scale), 6
+    """Many live streams, with a limit of 1,024 descriptors"""
+    count, rounds = round(10_000 * scale), 3
     with Daemon(folder, HTTP) as daemon:
         daemon.wrapper = ["prlimit", "--nofile=1024"]
         names = itertools.cycle(f"sensor/{n // 100}/{n}" for n in range(count))
         asyncio.run(post_at_rate(daemon.start().port("http"), names, count * rounds, 2000))
-        descriptors = len(list(Path(f"/proc/{daemon.pid}/fd").iterdir()))
+        descriptors = daemon.descriptors()
         start = time.perf_counter()
         peak = stop_and_measure(daemon)
         seconds = time.perf_counter() - start
@@ -216,11 +170,11 @@ def streams(folder: Path, scale: float) -> str:
 
 
 def barcodes(folder: Path, scale: float) -> str:
-    """a simulated 96-barcode run, against each barcode compressed whole"""
+    """A simulated run of 96 barcodes"""
     samples = [simulate.long_reads(simulate.random_genome(100_000, n), 10**6, seed=n) for n in range(96)]
     paths: list[list[Path]] = [[] for _ in samples]
     (folder / "run").mkdir()
-    with Daemon(folder, WATCH).start() as daemon:
+    with Daemon(folder, WATCH + 'settle = "1s"\n[packer]\nflush_after = "1s"').start() as daemon:
         for batch in range(10):
             for number, reads in enumerate(samples):
                 path = folder / "run" / "fastq_pass" / f"barcode{number + 1:02}" / f"batch_{batch}.fastq.gz"
@@ -229,24 +183,25 @@ def barcodes(folder: Path, scale: float) -> str:
                     gzip.compress(b"".join(itertools.islice(reads, max(round(100 * scale), 1))), 1)
                 )
                 paths[number].append(path)
-            time.sleep(
-                12 * min(scale, 1)
-            )  # at full size, longer than flush_after, as a real run's pauses are
+            time.sleep(2)  # longer than flush_after, as a real run's pauses are
         (folder / "run" / "final_summary_SIM_0_0.txt").touch()
         daemon.wait_event("archive closed", count=96, timeout=3600)
         peak = stop_and_measure(daemon)
-    content = whole = 0
-    for batches in paths:
+    stored = whole = 0
+    for batches in paths[::8]:
+        stream = str(batches[0].parent.relative_to(folder))
         data = b"".join(gzip.decompress(path.read_bytes()) for path in batches)
-        assert daemon.read(str(batches[0].parent.relative_to(folder))) == data
-        content, whole = content + len(data), whole + len(streamd.compress(data))
-    stored = sum(path.stat().st_size for path in daemon.archives())
-    sizes = f"{stored:,} bytes, {stored / whole - 1:+.2%} against {whole:,}"
+        assert daemon.read(stream) == data
+        stored += sum(path.stat().st_size for path in daemon.archives(f"{stream}/*.smd"))
+        whole += len(streamd.compress(data))
+    with Store(daemon.store) as store:
+        content = sum(Contents(store, name).archived for name in store.streams())
+    sizes = f"every eighth barcode is {stored / whole - 1:+.2%} against itself compressed whole"
     return f"{content / 1e6:.0f} MB: peak {peak} MB; {sizes}"
 
 
 def idle(folder: Path, scale: float) -> str:
-    """CPU with every kind of source and nothing arriving"""
+    """Idle, with every kind of source"""
     for number in range(960):
         path = folder / "run" / f"barcode{number % 96:02}" / f"batch_{number}.fastq"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -257,9 +212,9 @@ def idle(folder: Path, scale: float) -> str:
             assert daemon.post(f"sensor/{number}", b"20.5\n") == 200
         daemon.wait_event("archive closed", count=96, timeout=600)
         time.sleep(15 * min(scale, 1))
-        start, before = time.perf_counter(), cpu_seconds(daemon)
-        time.sleep(60 * scale)
-        share = (cpu_seconds(daemon) - before) / (time.perf_counter() - start)
+        start, before = time.perf_counter(), daemon.cpu_seconds()
+        time.sleep(20 * scale)
+        share = (daemon.cpu_seconds() - before) / (time.perf_counter() - start)
         daemon.stop()
     return f"{share:.2%} of one core, with 1,000 streams and 960 watched files in 96 folders"
 
@@ -274,9 +229,10 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="shrink or grow every part by this factor")
     parser.add_argument("--dir", help="a folder on the disk to measure")
     args = parser.parse_args()
+    print_table(["Load", "Result"])
     for part in [part for part in PARTS if getattr(args, part.__name__)] or PARTS:
         with tempfile.TemporaryDirectory(dir=args.dir) as folder:
-            print(f"{part.__name__:<9}{part(Path(folder), args.scale)}", flush=True)
+            print_row(part.__doc__, part(Path(folder), args.scale))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from pathlib import Path
 import streamd
 import workloads
 from harness import STREAMD, Daemon, broker, publish, wait_for
-from report import print_table
+from report import print_table, rounded
 from streamd.archive.limits import Limits
 from streamd.archive.reader import read_records
 from streamd.archive.records import Header
@@ -71,7 +71,7 @@ def pieces_of(path: Path) -> Iterator[bytes]:
 def spans(data: bytes, size: int, end_in: Callable[[bytes, int], int]) -> Iterator[bytes]:
     at = 0
     while piece := data[at : at + size]:
-        yield (piece := piece[: end_in(piece, size)] if at + size < len(data) else piece)
+        yield (piece := piece[: end_in(piece, size) or size] if at + size < len(data) else piece)
         at += len(piece)
 
 
@@ -222,14 +222,9 @@ def size_for(codec: str, level: str, seconds: float, most: int) -> int:
 
 def cells(trial: Trial, times: Times, ways: list[str], is_large: bool) -> list[str]:
     if not is_large:
-        return [f"{times[way] * 1000:,.{int(times[way] < 0.01)}f}" for way in ["codec", *ways]]
-    speed = len(trial.data) / 1e6 / times["codec"]
-    shares = [f"{times['codec'] / times[way]:.0%}" for way in ways]
-    return [
-        f"{len(trial.data) / 1e6:,g}" if len(trial.data) < 9e5 else f"{len(trial.data) / 1e6:,.0f}",
-        f"{speed:,.{2 if speed < 1 else int(speed < 10)}f}",
-        *shares,
-    ]
+        return [rounded(times[way] * 1000) for way in ["codec", *ways]]
+    size, shares = len(trial.data) / 1e6, (f"{times['codec'] / times[way]:.0%}" for way in ways)
+    return [rounded(size), rounded(size / times["codec"]), *shares]
 
 
 def main() -> None:
