@@ -14,7 +14,8 @@ from streamd.cli.streams import standard_output
 from streamd.store import query
 from streamd.store.api import record_batches, time_range
 from streamd.store.contents import first_arrival
-from streamd.store.reader import Store, is_expired
+from streamd.store.reader import Store
+from streamd.store.reading import is_expired
 from streamd.units import parse_moment
 
 
@@ -61,7 +62,7 @@ def cat(
     encode = record_formats.csv_lines if form == "csv" else record_formats.json_lines
     heading = record_formats.CSV_HEADING if form == "csv" else b""
     with (
-        Store(path, Limits(threads, max_memory)) as store,
+        Store(path, Limits(1 if follow else threads, max_memory)) as store,
         contextlib.closing(find(store, pattern, times, report)) as readings,
         standard_output() as output,
     ):

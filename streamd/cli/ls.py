@@ -109,7 +109,7 @@ def _stream_row(match: query.Match, contents: Contents, files: list[StoredFile])
     row.files = [_file_row(match.stream, file, file.cursor.version in latest) for file in files]
     for topic, (count, size) in sorted(catalog.topics.items()):
         if group and (match.topics is None or match.topics(topic)):
-            share = contents.stored * size // catalog.size
+            share = contents.stored * size // max(catalog.size, 1)
             row.topics.append(_Row(group.name_of(topic), size, share, row.ratio, messages=count))
     return row
 

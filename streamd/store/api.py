@@ -13,6 +13,7 @@ from streamd.archive.walker import Loss
 from streamd.sdk import DamagedError
 from streamd.store import query, reader
 from streamd.store.groups import group_of
+from streamd.store.reading import Reading, is_expired
 from streamd.store.selection import Selection
 from streamd.units import parse_moment
 
@@ -53,11 +54,11 @@ class Store:
 
 
 def _refuse(stream: str, loss: Loss) -> None:
-    if not reader.is_expired(loss):
+    if not is_expired(loss):
         raise DamagedError(f"{stream}: {loss}")
 
 
-def record_batches(reading: reader.Reading) -> Iterator[list[Record]]:
+def record_batches(reading: Reading) -> Iterator[list[Record]]:
     group, names = group_of(reading.name), dict[str | None, str]()
     for messages in reading.messages():
         for topic in {message.topic for message in messages} - names.keys():

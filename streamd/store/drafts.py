@@ -12,7 +12,7 @@ from streamd.archive.content import Content
 from streamd.archive.marks import FileCursor, GzipKind, GzipOriginal, GzipRecipe, first_time
 from streamd.archive.reader import READ_SIZE
 from streamd.gzip_recipes import Reproducer
-from streamd.store.reader import Span
+from streamd.store.reading import Span
 from streamd.store.selection import Selection
 
 _MAX_PACKERS = 64

@@ -18,7 +18,8 @@ from streamd.store.contents import Contents, file_path, first_arrival, holds_fil
 from streamd.store.groups import Group, group_of
 from streamd.store.journal_file import JournalReader
 from streamd.store.names import check_name, is_under
-from streamd.store.reader import Reading, Store
+from streamd.store.reader import Store
+from streamd.store.reading import Reading
 from streamd.store.selection import Selection
 
 MAX_FOLLOWED = 500

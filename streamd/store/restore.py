@@ -19,7 +19,8 @@ from streamd.store.drafts import Draft, Drafts
 from streamd.store.groups import group_of
 from streamd.store.journal_file import JournalReader
 from streamd.store.query import Match, not_archived
-from streamd.store.reader import Store, is_expired
+from streamd.store.reader import Store
+from streamd.store.reading import is_expired
 from streamd.store.selection import EVERYTHING
 
 _MAX_FILE_NAME = 255

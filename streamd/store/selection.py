@@ -10,6 +10,8 @@ from streamd.archive.marks import Arrivals, FileCursor, LabelledPiece, Mark, mes
 Piece = tuple[str | None, int, bytes, bool]
 """Bytes that arrived together: their topic, their time, they themselves, and whether they end here."""
 
+_BULK_SIZE = 1 << 20
+
 
 class Selection(NamedTuple):
     """A range of stream offsets, and one of arrival times in microseconds since 1970. Ends are left out."""
@@ -29,6 +31,11 @@ class Selection(NamedTuple):
     @property
     def goes_by_marks(self) -> bool:
         return self.is_timed or self.topics is not None or self.versions is not None
+
+    @property
+    def is_bulk(self) -> bool:
+        """Whether it is worth decoding ahead, which is wasted on a reader that picks."""
+        return not self.is_timed and self.topics is None and self.stop - self.start > _BULK_SIZE
 
     def overlaps(self, earliest: int, latest: int) -> bool:
         return self.since <= latest and earliest < self.until
