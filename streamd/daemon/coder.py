@@ -1,15 +1,16 @@
 """One turn of a stream: cut, encode, decode again, append and sync. It owns the live models."""
 
+import contextlib
 import copy
+import functools
 import time
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 import msgspec
 
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Mark
-from streamd.archive.records import Position
 from streamd.archive.writer import LossyMessagesError, Writer
 from streamd.daemon.config import Config
 from streamd.daemon.events import Events, Noticed
@@ -22,15 +23,12 @@ from streamd.daemon.stream import Stream
 from streamd.primed import load_model
 from streamd.registry import Settings, codec_for
 from streamd.sdk import LEVELS, StreamdError
+from streamd.store.groups import group_of
 
 _MAX_MODELS = 256
-
-
-class _Encoded(NamedTuple):
-    records: list[bytes]
-    position: Position
-    noticed: list[Noticed]
-    marks: list[Mark]
+# A chunk is verified while the next is encoded, so a turn of n chunks takes the time of n + 1.
+_TURN_CHUNKS = 16
+_MIN_CHUNK_SIZE = 64 << 10
 
 
 class _Model:
@@ -52,6 +50,18 @@ class _Model:
         return 2 * self._attached.memory(self.options, self._learned + min(size, self.options.segment_size))
 
 
+@dataclass
+class _Turn:
+    stream: Stream
+    chosen: _Model | None = None
+    model: _Model | None = None
+    """Set by the first cut."""
+    marks: list[Mark] = field(default_factory=list)
+    size: int = 0
+    seconds: float = 0
+    """Spent waiting for the codec."""
+
+
 class Coder:
     """`pack` runs in the packer's thread."""
 
@@ -62,7 +72,6 @@ class Coder:
         self._pace = pace
         self._models: dict[Stream, _Model] = {}  # least recently used first
         self._memory = 0
-        self._current: _Model | None = None
         self._codec_name = FALLBACK
         self._events = Events()
         self._exact: set[str] = set()
@@ -92,7 +101,7 @@ class Coder:
         """After an `OSError`, nothing has changed but that the stream has no model."""
         try:
             try:
-                encoded = self._encode(stream, feed, flush)
+                turn = self._encode(stream, feed, flush)
             except CodecError as error:
                 self._undo(stream, feed)
                 if isinstance(cause := error.__cause__, LossyMessagesError):
@@ -102,16 +111,17 @@ class Coder:
                     )
                 else:
                     self._faults.strike(stream.name, self._codec_name, str(error))
-                encoded = self._encode(stream, feed, flush)
+                turn = self._encode(stream, feed, flush)
             finally:
                 self._faults.done()
-                self._current = None
-            if encoded is not None:
-                before, after = stream.archive.position, encoded.position
-                stream.archive.append(encoded.records, after)
+            if (model := turn.model) and model.writer:
+                before, after = stream.archive.position, model.writer.position
+                stream.archive.append(model.records, after)
                 self._faults.passed(stream.name)
                 stream.meter.add_packed(after.offset - before.offset, after.byte - before.byte)
-                self._events.report(stream, encoded.noticed, encoded.marks)
+                self._events.report(stream, model.noticed, turn.marks)
+                model.records.clear()
+                model.noticed.clear()
         except (OSError, CodecError):
             self._undo(stream, feed)
             raise
@@ -127,54 +137,63 @@ class Coder:
 
     def _undo(self, stream: Stream, feed: Feed) -> None:
         self.drop(stream)
-        self._current = None
         feed.rewind()
 
-    def _encode(self, stream: Stream, feed: Feed, flush: bool) -> _Encoded | None:
-        cuts = feed.take(Cutter(lambda head: self._choose(stream, head)), flush)
-        if not cuts:
-            return None
-        model = self._current or self._models.get(stream)
-        if model is None:  # marks alone
-            model = _Model(Settings(FALLBACK), Settings(FALLBACK))
-        size, started = sum(len(cut.data) for cut in cuts), time.monotonic()
-        with blaming_codec():
-            if self._current is not None:
-                self._admit(stream, model, size)
-            position = self._write(stream, model, cuts)
-        if size:
-            self._pace.measured(model.codec.name, model.used.level, size, time.monotonic() - started)
-        if stream.codec is None and model.asked.codec is None and model.codec.name != FALLBACK:
-            stream.codec = model.codec.name
-        marks = [mark for cut in cuts for mark in cut.marks]
-        encoded = _Encoded(model.records.copy(), position, model.noticed.copy(), marks)
-        model.records.clear()
-        model.noticed.clear()
-        return encoded
-
-    def _write(self, stream: Stream, model: _Model, cuts: list[Cut]) -> Position:
-        noticed = model.noticed  # a cycle through `model` would keep its memory after it is dropped
-        writer = model.writer = model.writer or Writer(
-            model.records.append,
-            model.used,
-            Limits(self.config.packer.threads, max(self.config.packer.memory, model.memory_after(1 << 62))),
-            lambda event, file: noticed.append((event, file)),
-            copy.copy(stream.archive.position),
-            verify=True,
-        )
+    def _encode(self, stream: Stream, feed: Feed, flush: bool) -> _Turn:
+        turn = _Turn(stream)
         try:
-            for cut in cuts:
-                for mark in cut.marks:
-                    writer.mark(mark)
-                if cut.data:
-                    writer.write_chunk(cut.data)
-            writer.checkpoint()
+            cutter = Cutter(functools.partial(self._choose, turn), functools.partial(self._put, turn))
+            for cut in feed.take(cutter, flush) or ():
+                cutter.put(cut)
+            if turn.model is not None:
+                self._finish(turn, turn.model)
         except BaseException:
-            writer.abort()
+            if turn.model and turn.model.writer:
+                turn.model.writer.abort()
             raise
-        return writer.position
+        return turn
 
-    def _choose(self, stream: Stream, head: bytes) -> Choice:
+    def _put(self, turn: _Turn, cut: Cut) -> None:
+        stream = turn.stream
+        turn.model = turn.model or turn.chosen or self._models.get(stream)
+        if turn.model is None:  # marks alone
+            turn.model = _Model(Settings(FALLBACK), Settings(FALLBACK))
+        turn.marks += cut.marks
+        turn.size += len(cut.data)
+        with self._coding(turn, turn.model) as writer:
+            if turn.chosen is not None:
+                self._admit(stream, turn.model, writer.segment_size + len(cut.data))
+            for mark in cut.marks:
+                writer.mark(mark)
+            if cut.data:
+                writer.write_chunk(cut.data)
+
+    def _finish(self, turn: _Turn, model: _Model) -> None:
+        with self._coding(turn, model) as writer:
+            writer.checkpoint()
+        if turn.size:
+            self._pace.measured(model.codec.name, model.used.level, turn.size, turn.seconds)
+        if turn.stream.codec is None and model.asked.codec is None and model.codec.name != FALLBACK:
+            turn.stream.codec = model.codec.name
+
+    @contextlib.contextmanager
+    def _coding(self, turn: _Turn, model: _Model) -> Iterator[Writer]:
+        started, rules = time.monotonic(), self.config.packer
+        noticed = model.noticed  # a cycle through `model` would keep its memory after it is dropped
+        with blaming_codec():
+            model.writer = model.writer or Writer(
+                model.records.append,
+                model.used,
+                Limits(rules.threads, max(rules.memory, model.memory_after(1 << 62))),
+                lambda event, file: noticed.append((event, file)),
+                copy.copy(turn.stream.archive.position),
+                verify=True,
+            )
+            yield model.writer
+        turn.seconds += time.monotonic() - started
+
+    def _choose(self, turn: _Turn, head: bytes) -> Choice:
+        stream = turn.stream
         asked = self._routes.settings_for(stream.name)
         if (level := self._pace.level(asked.level)) != asked.level:  # a primed model knows one level only
             unprimed = msgspec.structs.replace(asked.attachments, model=None)
@@ -193,9 +212,12 @@ class Coder:
             self._faults.attempt(stream.name, name)
         with blaming_codec():
             if model is None and asked.options and not self._suits(stream, asked, head):
-                return self._choose(stream, head)
-            model = self._current = model or self._fitting_model(stream, name, asked, head)
-        return Choice(model.codec, model.options, self._pace.turn_size(name, model.used.level))
+                return self._choose(turn, head)
+            model = turn.chosen = model or self._fitting_model(stream, name, asked, head)
+        size = self._pace.turn_size(name, model.used.level)
+        # A codec with stages keeps threads busy by itself, and a group's topics are sorted within a chunk.
+        chunks = 1 if model.codec.threads > 1 or group_of(stream.name) else _TURN_CHUNKS
+        return Choice(model.codec, min(model.options.chunk_size, max(size // chunks, _MIN_CHUNK_SIZE)), size)
 
     def _suits(self, stream: Stream, asked: Settings, head: bytes) -> bool:
         """A codec that refuses a stream's content under the route's options is not at fault."""
@@ -222,7 +244,7 @@ class Coder:
 
     def _admit(self, stream: Stream, model: _Model, size: int) -> None:
         self.drop(stream)
-        model.memory = model.memory_after(size + (model.writer.segment_size if model.writer else 0))
+        model.memory = model.memory_after(size)
         budget = self.config.packer.memory - model.memory
         while self._models and (self._memory > budget or len(self._models) >= _MAX_MODELS):
             self.evicted.append(oldest := next(iter(self._models)))

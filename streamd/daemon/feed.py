@@ -6,14 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from streamd.archive.cutting import full_chunk
 from streamd.archive.marks import Mark
 from streamd.daemon.faults import FALLBACK, blaming_codec
 from streamd.daemon.stream import FileChanges
-from streamd.sdk import HEAD_SIZE, MAX_CHUNK, Codec, Options
-
-# One turn of the packer, after which it syncs and another stream may have a go.
-_TURN_CHUNKS = 8
-_MIN_TURN_SIZE = 1 << 20
+from streamd.sdk import HEAD_SIZE, Codec
 
 
 @dataclass
@@ -31,29 +28,28 @@ def last_record_end(codec: Codec[Any], data: bytearray, limit: int) -> int:
 
 class Choice(NamedTuple):
     codec: Codec[Any]
-    options: Options
+    chunk_size: int
     turn_size: int
-    """As much as the codec gets through in a few seconds."""
+    """After this much the packer syncs, and another stream may have a go."""
 
 
 class Cutter:
     """Finds chunk ends for one turn. The first bytes that it sees are passed to `choose`."""
 
-    def __init__(self, choose: Callable[[bytes], Choice]) -> None:
+    def __init__(self, choose: Callable[[bytes], Choice], put: Callable[[Cut], None]) -> None:
+        self.put = put
+        """Takes each chunk as soon as it is cut, so that it is coded while the next is read."""
         self._choose = choose
         self._choice: Choice | None = None
         self._taken = 0
 
     @property
     def chunk_size(self) -> int:
-        return min(self._choice.options.chunk_size, self._choice.turn_size) if self._choice else HEAD_SIZE
+        return self._choice.chunk_size if self._choice else HEAD_SIZE
 
     @property
     def has_room(self) -> bool:
-        if self._choice is None:
-            return True
-        size = min(max(_TURN_CHUNKS * self.chunk_size, _MIN_TURN_SIZE), self._choice.turn_size, MAX_CHUNK)
-        return self._taken + self.chunk_size // 2 < size
+        return self._choice is None or self._taken + self.chunk_size // 2 < self._choice.turn_size
 
     def next_size(
         self, buffer: bytearray, fill: Callable[[int], object], is_last: Callable[[], bool], *, shared: bool
@@ -66,23 +62,23 @@ class Cutter:
         if not buffer:
             return 0
         self._choice = self._choice or self._choose(bytes(buffer[:HEAD_SIZE]))
-        codec, reach = self._choice.codec, self.chunk_size
-        while True:
-            fill(reach)
-            is_all = len(buffer) <= reach
-            limit = min(len(buffer), reach)
+        codec = self._choice.codec
+
+        def exceeds(limit: int) -> bool:
+            fill(limit)
+            return len(buffer) > limit
+
+        def boundary(limit: int) -> int:
             with blaming_codec():
-                if is_all and is_last():
-                    size = limit
-                else:
-                    size = last_record_end(codec, buffer, limit) if shared else codec.boundary(buffer, limit)
-                if not 0 <= size <= limit:
-                    raise ValueError(f"it put a record's end at {size} of {limit} bytes")
-            if size or is_all or reach == MAX_CHUNK:
-                size = size or (0 if is_all else reach)
-                self._taken += size
-                return size
-            reach = min(2 * reach, MAX_CHUNK)
+                end = last_record_end(codec, buffer, limit) if shared else codec.boundary(buffer, limit)
+                if not 0 <= end <= limit:
+                    raise ValueError(f"it put a record's end at {end} of {limit} bytes")
+            return end
+
+        size, _ = full_chunk(exceeds, boundary, self.chunk_size)
+        size = size or (len(buffer) if is_last() else boundary(len(buffer)))
+        self._taken += size
+        return size
 
 
 class Feed(ABC):
@@ -110,8 +106,8 @@ class Feed(ABC):
         """Whether a turn has left something for later, such as a partial record."""
 
     @abstractmethod
-    def take(self, cutter: Cutter, flush: bool) -> list[Cut]:
-        """The next chunks. With `flush`, nothing more is expected, so a partial record need not wait."""
+    def take(self, cutter: Cutter, flush: bool) -> list[Cut] | None:
+        """Put the next chunks. With `flush`, nothing more is expected, so a partial record need not wait."""
 
     @abstractmethod
     def rewind(self) -> None:

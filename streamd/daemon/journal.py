@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 import anyio
 from isal import isal_zlib
@@ -19,17 +18,15 @@ from streamd.archive.marks import Arrivals, differences
 from streamd.daemon.config import Bounds
 from streamd.daemon.database import Changes, Database, EntryRow
 from streamd.daemon.health import Health
-from streamd.daemon.open_archive import OpenArchive
-from streamd.daemon.store_files import senders
 from streamd.daemon.stream import FileChanges, Stream
-from streamd.sdk import DamagedError, StreamdError
+from streamd.daemon.stream_table import CROWDED, UNWRITABLE, StreamTable
+from streamd.daemon.stream_table import TooManyStreamsError as TooManyStreamsError
+from streamd.daemon.stream_table import WrongKindError as WrongKindError
+from streamd.sdk import StreamdError
 from streamd.store import layout
 from streamd.store.journal_file import EntryPlace, JournalReader, entry_checksum, pack_arrivals
-from streamd.store.names import is_under
 
 FULL = "journal full"
-UNWRITABLE = "journal cannot be written"
-CROWDED = "new streams are refused"
 
 _ENTRY_OVERHEAD = 64
 _RETRY_INTERVAL = 0.25
@@ -40,14 +37,6 @@ _DROP_BYTES = 32 << 20
 
 class UnavailableError(StreamdError):
     """Nothing was stored, and a later try may work."""
-
-
-class TooManyStreamsError(StreamdError):
-    pass
-
-
-class WrongKindError(StreamdError):
-    pass
 
 
 def now_in_microseconds() -> int:
@@ -87,7 +76,7 @@ class _Batch:
     failure: str | None = "the daemon is stopping"
 
 
-class Journal:
+class Journal(StreamTable):
     """Lives on the event loop. `on_append` and `on_archived` are called with each stream that has grown."""
 
     def __init__(
@@ -99,56 +88,22 @@ class Journal:
         bounds: Bounds,
         health: Health,
     ) -> None:
-        # Each connection is a stream, so one that nothing refers to is left to its row.
-        self._streams = WeakValueDictionary({stream.name: stream for stream in streams})
-        self.watched = [stream for stream in streams if stream.watched]  # a row lacks their files
-        self._unsaved: set[Stream] = set()
-        self.live = {stream for stream in streams if stream.entries or stream.archive.is_open}
-        """The streams that have bytes in the journal or an open archive."""
+        super().__init__(store, reader, streams, bounds, health)
         self.used = sum(_cost(place.size) for stream in self.live for place in stream.entries)
         self.unarchived = sum(place.size for stream in self.live for place in stream.entries)
-        self.bounds = bounds
         self.on_append: Callable[[Stream], object] = lambda _: None
         self.on_archived: Callable[[Stream], object] = lambda _: None
-        self.senders = senders(store)
         self.busy_since: float | None = None
-        self._store = store
         self._database = database
-        self._reader = reader
-        self._health = health
-        self._stream_ids = itertools.count(max((stream.id for stream in streams), default=0) + 1)
         self._entry_ids = itertools.count(database.first_id)
         self._batch = _Batch()
         self._committing: _Batch | None = None
-        self._changes = Changes()
         self._garbage: list[EntryPlace] = []
         self._garbage_cost = 0
         self._sweeping = False
-        self._wake = anyio.Event()
         self._stopping = self._is_hurried = False
         self._committed_at = -math.inf
         self._thread = anyio.CapacityLimiter(1)  # its own, so that no other work can delay an ack
-
-    def find(self, name: str) -> Stream | None:
-        if (stream := self._streams.get(name)) is not None:
-            return stream
-        try:
-            row = self._reader.stream(name)
-        except (OSError, DamagedError) as error:
-            self._health.report(UNWRITABLE, "journal", error)
-            raise
-        if row is not None:
-            stream = self._streams[name] = Stream.from_row(self._store, row)
-        return stream
-
-    def names(self) -> set[str]:
-        return {*self._streams, *(name for (name,) in self._reader.query("SELECT name FROM streams"))}
-
-    def has_streams_under(self, prefix: str) -> bool:
-        return any(is_under(name, prefix) for name in self.names())
-
-    def is_received(self, name: str) -> bool:
-        return name.partition("/")[0] in self.senders
 
     def note_cursor(self, cursor: Cursor) -> None:
         """Nobody waits for this."""
@@ -171,47 +126,6 @@ class Journal:
 
     def cursor(self, owner: str) -> bytes | None:
         return _cursor_in(self._reader, owner)
-
-    def _save(self, stream: Stream) -> None:
-        self._changes.streams[stream.id] = stream.row()
-        self._unsaved.add(stream)
-
-    def stream(
-        self,
-        name: str,
-        *,
-        watched: bool = False,
-        received: bool = False,
-        over_limit: bool = False,
-        has_fallback: bool = False,
-    ) -> Stream:
-        """The stream of that name, which is created if need be."""
-        if self.is_received(name) != received:
-            raise WrongKindError(f"the stream {name!r} is a copy of another store's")
-        stream = self.find(name)
-        if stream is not None and stream.watched != watched:
-            raise WrongKindError(
-                f"the stream {name!r} {'holds' if stream.watched else 'is not for'} watched files"
-            )
-        if stream not in self.live and not (watched or over_limit) and self._is_crowded:
-            error = TooManyStreamsError(f"there are already {self.bounds.streams} live streams")
-            if not has_fallback:
-                self._health.report(CROWDED, "limits.streams", error)
-            raise error
-        if stream is None:
-            stream = Stream(next(self._stream_ids), name, watched, OpenArchive(self._store, name))
-            self._streams[name] = stream
-            self._save(stream)
-            if watched:
-                self.watched.append(stream)
-                self._wake.set()
-        if not watched:
-            self.live.add(stream)
-        return stream
-
-    @property
-    def _is_crowded(self) -> bool:
-        return len(self.live) >= self.bounds.streams
 
     @staticmethod
     def space_of(stream: Stream) -> int:
@@ -264,13 +178,6 @@ class Journal:
             self._health.clear(CROWDED, "limits.streams")
         self.on_archived(stream)
         self._wake.set()
-
-    def note_unstored(self, stream: Stream, files: dict[bytes, int]) -> None:
-        """So that `restore` can tell what it lacks."""
-        for path, _ in files.items() ^ stream.unstored.items():
-            self._changes.unstored[stream.id, path] = files.get(path)
-            self._wake.set()
-        stream.unstored = files
 
     async def run(self) -> None:
         failing = False

@@ -36,22 +36,20 @@ class JournalFeed(Feed):
         if self.waiting_since is None and self.waiting:
             self.waiting_since = time.monotonic()
 
-    def take(self, cutter: Cutter, flush: bool) -> list[Cut]:
+    def take(self, cutter: Cutter, flush: bool) -> None:
         tail = _Tail(self._stream, self._journal)
-        cuts = []
         while cutter.has_room and (
             size := cutter.next_size(
                 tail.buffer, tail.fill, lambda: flush or tail.is_limited, shared=tail.has_messages()
             )
         ):
-            cuts.append(tail.cut(size))
+            cutter.put(tail.cut(size))
         # An archive may end here, and if it expires, the next must not start with half a message.
-        while cuts and (size := tail.rest_of_message()):
-            cuts.append(tail.cut(min(size, MAX_CHUNK)))
+        while tail.offset > self._stream.archived and (size := tail.rest_of_message()):
+            cutter.put(tail.cut(min(size, MAX_CHUNK)))
         self._caught_up = cutter.has_room and not tail.is_limited
         self.holds_no_line = self._caught_up and tail.is_bare()
         self._looking_to = tail.end if self._caught_up else tail.offset
-        return cuts
 
     def rewind(self) -> None:
         self._looking_to = self._looked_to

@@ -11,6 +11,7 @@ _SLOW = 20e6
 _TURN_SECONDS = 4
 _FIRST_TURN = 1 << 20
 _MIN_TURN = 256 << 10
+_MAX_TURN = 64 << 20  # its payloads are held until it ends
 _DRAIN_SECONDS_PER_STEP = 10
 
 
@@ -36,7 +37,7 @@ class Pace:
     def turn_size(self, codec: str, level: Level) -> int:
         """No other stream is packed during a turn, and the pace cannot change."""
         speed = self._speed(codec, level)
-        return _FIRST_TURN if speed is None else max(int(speed * _TURN_SECONDS), _MIN_TURN)
+        return _FIRST_TURN if speed is None else min(max(int(speed * _TURN_SECONDS), _MIN_TURN), _MAX_TURN)
 
     def measured(self, codec: str, level: Level, size: int, seconds: float) -> None:
         sizes, times = self._recent.get((codec, level), (0, 0))

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+import streamd
 from streamd.archive.reader import read_records
 from streamd.archive.records import Header
 from streamd.daemon.coder import Coder
@@ -50,7 +51,7 @@ class Bytes:
 
     def take(self, cutter, flush):
         size = cutter.next_size(self.buffer, lambda _: None, lambda: True, shared=False)
-        return [Cut(bytes(self.buffer[:size]))]
+        cutter.put(Cut(bytes(self.buffer[:size])))
 
 
 @pytest.mark.parametrize(("named", "used"), [(None, ["dna", "zstd", "dna"]), ("dna", ["dna"] * 3)])
@@ -66,3 +67,31 @@ async def test_the_last_step_spares_a_codec_that_the_route_names(tmp_path, reads
     faults.close()
     with next(tmp_path.glob("a/*.smd")).open("rb") as archive:
         assert [record.codec for record in read_records(archive.read) if isinstance(record, Header)] == used
+
+
+class Breaking:
+    """Puts some chunks, and then cannot be read."""
+
+    is_rewound = False
+
+    def take(self, cutter, flush):
+        for _ in range(3):
+            Bytes(b"lost\n").take(cutter, flush)
+        raise OSError
+
+    def rewind(self):
+        self.is_rewound = True
+
+
+async def test_a_turn_that_breaks_off_leaves_none_of_its_chunks(tmp_path):
+    config = Config(store=tmp_path, route=(Route(match="*", codec="text", level="fast"),))
+    faults, stream = Faults(tmp_path / "attempt"), Stream(1, "a", False, OpenArchive(tmp_path, "a"))
+    coder, breaking = Coder(config, Routes(config, Health()), faults, Pace()), Breaking()
+    coder.pack(stream, Bytes(b"first\n"), flush=True)
+    with pytest.raises(OSError):
+        coder.pack(stream, breaking, flush=True)
+    coder.pack(stream, Bytes(b"second\n"), flush=True)
+    stream.archive.close()
+    faults.close()
+    assert breaking.is_rewound
+    assert streamd.decompress(next(tmp_path.glob("a/*.smd")).read_bytes()) == b"first\nsecond\n"
