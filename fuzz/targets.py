@@ -22,7 +22,7 @@ class Target(NamedTuple):
 
     def run(self, data: bytes) -> None:
         case = None
-        with contextlib.suppress(msgspec.DecodeError):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
             case = msgspec.msgpack.decode(data, type=self.kind)
         if case is not None:
             self.check(case)
@@ -55,4 +55,5 @@ TARGETS = {
     "container-raw": Entry("archive_targets:raw"),
     "model": Entry("archive_targets:model"),
     "gzip": Entry("gzip_targets:unpack"),
+    "forwarding": Entry("forwarding_targets:receive"),
 }
