@@ -1,5 +1,6 @@
 """Turns an archive's records back into content."""
 
+import contextlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
@@ -10,7 +11,7 @@ import xxhash
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, Mark, messages_among
-from streamd.archive.records import Chunk, Hash, Header, Marks, Parser, Record
+from streamd.archive.records import Chunk, End, Hash, Header, Marks, Parser, Record
 from streamd.attachments import Attachments
 from streamd.registry import codec_to_decode, name_options, parse_options
 from streamd.sdk import MAX_CHUNK, Codec, DamagedError, Options, StreamdError, Tasks
@@ -38,6 +39,14 @@ def decode(
     records: Iterable[Record], limits: Limits | None = None, attachments: Attachments | None = None
 ) -> Generator[Content, None, None]:
     """Decode `records`, which start with a header, and check the content against its hashes."""
+    with contextlib.closing(decode_segments(records, limits, attachments)) as decoded:
+        yield from (content for content in decoded if isinstance(content, Content))
+
+
+def decode_segments(
+    records: Iterable[Record | None], limits: Limits | None, attachments: Attachments | None
+) -> Generator[Content | End, None, None]:
+    """As `decode`, with each segment's end once all of it is checked. None says that no more is there yet."""
     limits = limits or Limits()
     tasks = Tasks(limits.cores)
     content_hash = xxhash.xxh3_64()
@@ -62,6 +71,8 @@ def decode(
                 if record.digest != content_hash.digest():
                     raise DamagedError(f"the content before offset {offset} does not match its hash")
                 content_hash.reset()
+            if isinstance(record, End):
+                yield record
     finally:
         tasks.close()
 
@@ -71,12 +82,17 @@ def _added(marks: list[Mark]) -> int:
 
 
 def _decode_ahead(
-    records: Iterable[Record], tasks: Tasks, limits: Limits, attachments: Attachments
+    records: Iterable[Record | None], tasks: Tasks, limits: Limits, attachments: Attachments
 ) -> Iterator[tuple[Record, Future[bytes] | None]]:
     queue: deque[tuple[Record, Future[bytes] | None]] = deque()
     under_way = window = added = 0
     try:
         for record in records:
+            if record is None:
+                while queue:
+                    yield queue.popleft()
+                under_way = 0
+                continue
             decoded, allowed = None, window
             if isinstance(record, Header):
                 codec, options = segment_codec(record)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Mark
-from streamd.archive.reader import READ_SIZE, decode
+from streamd.archive.reader import READ_SIZE, decode_segments
 from streamd.archive.records import (
     ARCHIVE_END,
     MAGIC,
@@ -53,19 +53,18 @@ class Walker:
         self._descriptor = descriptor
         self._growing = growing
         self._attachments = attachments
-        limits = limits or Limits()
-        # Threads read ahead, which a growing file has no bytes for.
-        self._limits = Limits(1, limits.max_memory) if growing else limits
+        self._limits = limits
         self._segment = Position()
-        self._contents: Generator[Content, None, None] | None = None
+        self._contents: Generator[Content | End, None, None] | None = None
         self._decoded_to = -1
 
     def steps(self) -> Iterator[Step]:
         parser = Parser(copy.copy(self.position))
         marks: list[Mark] = []
-        for record in self._records(parser, bounded=False):
+        for record in self._records(parser):
             if isinstance(record, Header):
-                self.close()
+                if self._decoded_to != self.position.offset:  # else threads may be at work on this segment
+                    self.close()
                 self.header = record
                 self._segment = copy.copy(self.position)
             elif isinstance(record, Marks):
@@ -74,8 +73,9 @@ class Walker:
                 self.position = copy.copy(parser.position)
                 size = record.size if isinstance(record, Chunk) else 0
                 if isinstance(record, End) and self._decoded_to == self.position.offset:
-                    for _ in self._contents or ():  # checks the last hash
-                        pass
+                    for decoded in self._contents or ():  # checks the last hash
+                        if isinstance(decoded, End):
+                            break
                 if size or marks:
                     yield Step(self.position.offset - size, size, marks)
                 marks = []
@@ -86,9 +86,11 @@ class Walker:
         """Decode the latest step, and with it those before it in its segment that were passed over."""
         if not step.size:
             return Content(step.offset, 0, b"", step.marks)
-        self._contents = self._contents or decode(self._segment_records(), self._limits, self._attachments)
+        self._contents = self._contents or decode_segments(
+            self._records_ahead(), self._limits, self._attachments
+        )
         for content in self._contents:
-            if content.size and content.offset == step.offset:
+            if isinstance(content, Content) and (content.offset, content.size) == (step.offset, step.size):
                 self._decoded_to = step.offset + step.size
                 return content
         raise DamagedError("the archive changed while it was read")
@@ -115,17 +117,27 @@ class Walker:
             self._contents.close()
         self._contents, self._decoded_to = None, -1
 
-    def _segment_records(self) -> Iterator[Record]:
-        for record in self._records(Parser(copy.copy(self._segment)), bounded=self._growing):
-            yield record
-            if isinstance(record, End):
-                return
+    def _records_ahead(self) -> Iterator[Record | None]:
+        """From the current segment's start, for as long as the file grows."""
+        position, reached = copy.copy(self._segment), -1
+        while position.byte > reached:
+            reached = position.byte
+            parser, held = Parser(copy.copy(position)), list[Record]()
+            try:
+                for record in self._records(parser):
+                    held.append(record)
+                    if not isinstance(record, Header | Marks):  # those count only with what follows
+                        position = copy.copy(parser.position)
+                        yield from held
+                        held.clear()
+            except DamagedError:
+                if position.byte == reached:  # or else a restart may have replaced a tail that was read early
+                    raise
+            yield None
 
-    def _records(self, parser: Parser, bounded: bool) -> Iterator[Record]:
+    def _records(self, parser: Parser) -> Iterator[Record]:
         at = parser.position.byte
-        while data := os.pread(
-            self._descriptor, min(READ_SIZE, self.position.byte - at) if bounded else READ_SIZE, at
-        ):
+        while data := os.pread(self._descriptor, READ_SIZE, at):
             at += len(data)
             yield from parser.feed(data)
 
