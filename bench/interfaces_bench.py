@@ -1,6 +1,7 @@
 """Each codec and level through each interface, in both directions, against the bare codec on one thread.
 
 The daemon is timed until the bytes are verified, archived and synced. Senders and broker share its cores.
+`decompress` and `cat` write to a pipe, and `restore` to a file.
 """
 
 import argparse
@@ -113,8 +114,7 @@ class Trial:
             run("compress", source, "--codec", self.codec, "--level", self.level, "-fo", archive)
         source.unlink()
         with timed(self.reading, "command"):
-            run("decompress", archive, "-o", source)
-        check(pieces_of(source), self.data)
+            check(output_of("decompress", "-c", archive), self.data)
 
     def into_daemon(self, way: str, daemon: Daemon, port: int) -> str:
         """Returns the stream."""
@@ -148,9 +148,8 @@ class Trial:
 
     def out_of_daemon(self, way: str, daemon: Daemon, stream: str) -> None:
         if way == "cat":
-            with timed(self.reading, way), (self.folder / "output").open("wb") as file:
-                subprocess.run([STREAMD, "cat", "--store", daemon.store, stream], stdout=file, check=True)
-            check(pieces_of(self.folder / "output"), self.data)
+            with timed(self.reading, way):
+                check(output_of("cat", "--store", daemon.store, stream), self.data)
         elif way == "restore":
             with timed(self.reading, way):
                 run("restore", "--store", daemon.store, stream, "-o", self.folder / "restored")
@@ -208,6 +207,13 @@ def last_line_end(data: bytes, limit: int) -> int:
 
 def run(*arguments: object) -> None:
     subprocess.run([STREAMD, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+
+
+def output_of(*arguments: object) -> Iterator[bytes]:
+    command = [STREAMD, *map(str, arguments)]
+    with subprocess.Popen(command, bufsize=0, stdout=subprocess.PIPE, pipesize=1 << 20) as process:
+        yield from iter(lambda: process.stdout.read(1 << 20), b"")
+    assert not process.returncode
 
 
 def size_for(codec: str, level: str, seconds: float, most: int) -> int:

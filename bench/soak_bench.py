@@ -1,6 +1,7 @@
 """The daemon under a steady mixed load. It fails unless all reads back, and what it holds stays flat."""
 
 import argparse
+import contextlib
 import gzip
 import hashlib
 import itertools
@@ -20,6 +21,8 @@ from pathlib import Path
 import workloads
 from harness import STREAMD, Daemon, broker, publish, wait_for
 from report import print_table
+from streamd.store import layout
+from streamd.store.journal_file import JournalReader
 
 # Archives close and models are dropped within seconds, so that minutes stand for months.
 CONFIG = """
@@ -39,7 +42,7 @@ route = [
 packer = {{flush_after = "2s", max_wait = "10s", close_idle = "8s", close_age = "30s"}}
 """
 PERIODS = 6
-FILE_LIFE = 90
+FILE_LIFE = 40
 SLACK = {"memory": 1.05, "descriptors": 1.25, "threads": 1.25}
 
 
@@ -62,7 +65,7 @@ class Load:
 
     def beats(self) -> dict[Callable[[int], None], float]:
         return {
-            self.connect: 0.3,
+            self.connect: 0.6,
             self.post: 0.02,
             self.post_bulk: 1,
             self.publish: 0.25,
@@ -121,8 +124,13 @@ class Load:
         self.sent[name].update(data)
         if not number % 30:
             self._written.append((time.monotonic(), path.parent))
-        if self._written[0][0] < time.monotonic() - FILE_LIFE:
+        written_at, folder = self._written[0]
+        if written_at < time.monotonic() - FILE_LIFE and self._is_stored(f"run/{folder.name}"):
             shutil.rmtree(self._written.popleft()[1])
+
+    def _is_stored(self, stream: str) -> bool:
+        with contextlib.closing(JournalReader(layout.journal_path(self._daemon.store))) as journal:
+            return stream not in journal.unstored() and bool((row := journal.stream(stream)) and row.archived)
 
     def _ask(self, path: str, **headers: str) -> int:
         return self._daemon.request(
