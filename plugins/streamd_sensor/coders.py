@@ -35,6 +35,7 @@ class SensorEncoder(Encoder):
         for chunk, payload in lessons:
             place = self._advance(chunk)
             if self._is_escape(payload):
+                escapes.unescaped(payload, len(chunk))  # a decoder must be able to follow
                 self.model = self._new_model()
             elif self.model.encode(chunk, place)[0] != payload:
                 raise StreamdError("the model does not fit this codec and its options; train it again")

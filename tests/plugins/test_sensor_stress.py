@@ -66,6 +66,8 @@ def test_a_lesson_that_escaped_is_learned_whatever_zstd_made_of_it():
 def test_a_damaged_escape_is_refused(payload):
     with pytest.raises(DamagedError):
         coders(b"1\n")[1].decode(payload, 100)
+    with pytest.raises(DamagedError):
+        coders(b"1\n")[0].learn([Lesson(bytes(100), payload)])
 
 
 @pytest.mark.parametrize("start", [b"", b'{"wave":['])
