@@ -1,5 +1,6 @@
 """Cuts content into chunks and segments, has them coded, and frames the results in order."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import xxhash
 
+from streamd.archive.cutting import full_chunk
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, LineCounts, Mark, holds_messages, inner_places, messages_among
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
@@ -53,15 +55,33 @@ class _Segment:
         coded = self.encoder.schedule(tasks, chunk)
         if self.verifier is None:
             return coded
-        return tasks.run(_verified, self.verifier, chunk, coded, on=self.verifier)
+        # In its stages, as one task would fall behind the encoder's and then leave cores idle.
+        started = tasks.run(_start_decoding, self.verifier, tasks, coded, len(chunk), on=self)
+        decoded: Future[bytes] = Future()
+        started.add_done_callback(functools.partial(_pass_on, decoded))
+        return tasks.run(_verified, chunk, coded, decoded)
+
+
+def _start_decoding(decoder: Decoder, tasks: Tasks, coded: Coded, size: int) -> Future[bytes]:
+    return decoder.schedule(tasks, coded.payload, size)
+
+
+def _pass_on(target: Future[bytes], done: Future[Any]) -> None:
+    """Settle `target` as `done` is, or as the future that it holds will be."""
+    if (error := done.exception()) is not None:
+        target.set_exception(error)
+    elif isinstance(result := done.result(), Future):
+        result.add_done_callback(functools.partial(_pass_on, target))
+    else:
+        target.set_result(result)
 
 
 def _content(chunk: bytes, coded: Coded) -> bytes:
     return chunk if coded.restored is None else coded.restored
 
 
-def _verified(decoder: Decoder, chunk: bytes, coded: Coded) -> Coded:
-    if decoder.decode(coded.payload, len(chunk)) != _content(chunk, coded):
+def _verified(chunk: bytes, coded: Coded, decoded: bytes) -> Coded:
+    if decoded != _content(chunk, coded):
         raise StreamdError("a chunk does not decode to the bytes that were encoded")
     return coded
 
@@ -197,12 +217,13 @@ class Writer:
 
     def _cut_full_chunks(self) -> None:
         codec, options = self._chosen()
-        while len(self._buffer) > (limit := self._reach or options.chunk_size):
-            end = codec.boundary(self._buffer, limit)
-            if end or limit == MAX_CHUNK:
-                self._cut(end or limit)
-            else:
-                self._reach = min(2 * limit, MAX_CHUNK)
+        boundary = functools.partial(codec.boundary, self._buffer)
+        while True:
+            reach = self._reach or options.chunk_size
+            size, self._reach = full_chunk(lambda limit: len(self._buffer) > limit, boundary, reach)
+            if not size:
+                return
+            self._cut(size)
 
     def _cut_rest(self, whole_records: bool = False) -> None:
         if not self._buffer:

@@ -30,7 +30,7 @@ class _Task(NamedTuple):
 class Tasks:
     """A dataflow scheduler. With one thread, every task runs at once in the caller's.
 
-    Only one thread at a time may call `run`.
+    Only one thread at a time may call `run` with the same `on`.
     """
 
     def __init__(self, threads: int = 1) -> None:
