@@ -39,9 +39,6 @@ def stop_and_measure(daemon: Daemon) -> int:
     return peak
 
 
-cpu_seconds = Daemon.cpu_seconds
-
-
 def percentiles(seconds: list[float]) -> str:
     cuts = statistics.quantiles(seconds, n=100, method="inclusive")
     return f"p50 {cuts[49] * 1000:.2f} ms, p99 {cuts[98] * 1000:.2f} ms, max {max(seconds) * 1000:.2f} ms"

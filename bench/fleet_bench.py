@@ -18,7 +18,6 @@ from pathlib import Path
 import nats
 
 from crash_bench import Load, require
-from daemon_bench import cpu_seconds
 from harness import STREAMD, Daemon, Disk, Line, free_port, nats_server, wait_for
 from report import print_row, print_table
 from streamd.store.reader import Store
@@ -182,9 +181,9 @@ def sizing(folder: Path, sensors: int) -> str:
     with nats_server(folder) as port, Daemon(folder, jetstream_config(port, range(4)) + group) as daemon:
         total = 0
         publish(port, (message for message in messages if (total := total + len(message[1]) + 1)))
-        idle = cpu_seconds(daemon.start())
+        idle = daemon.start().cpu_seconds()
         wait_for(lambda: durable_bytes(daemon) == total, "all messages", timeout=600)
-        taking = cpu_seconds(daemon) - idle
+        taking = daemon.cpu_seconds() - idle
         daemon.process.terminate()
         _, status, usage = os.wait4(daemon.pid, 0)
         require(not status, daemon.log())

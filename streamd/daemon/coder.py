@@ -143,8 +143,7 @@ class Coder:
         turn = _Turn(stream)
         try:
             cutter = Cutter(functools.partial(self._choose, turn), functools.partial(self._put, turn))
-            for cut in feed.take(cutter, flush) or ():
-                cutter.put(cut)
+            feed.take(cutter, flush)
             if turn.model is not None:
                 self._finish(turn, turn.model)
         except BaseException:

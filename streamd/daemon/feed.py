@@ -106,7 +106,7 @@ class Feed(ABC):
         """Whether a turn has left something for later, such as a partial record."""
 
     @abstractmethod
-    def take(self, cutter: Cutter, flush: bool) -> list[Cut] | None:
+    def take(self, cutter: Cutter, flush: bool) -> None:
         """Put the next chunks. With `flush`, nothing more is expected, so a partial record need not wait."""
 
     @abstractmethod

@@ -20,8 +20,6 @@ from streamd.daemon.database import Changes, Database, EntryRow
 from streamd.daemon.health import Health
 from streamd.daemon.stream import FileChanges, Stream
 from streamd.daemon.stream_table import CROWDED, UNWRITABLE, StreamTable
-from streamd.daemon.stream_table import TooManyStreamsError as TooManyStreamsError
-from streamd.daemon.stream_table import WrongKindError as WrongKindError
 from streamd.sdk import StreamdError
 from streamd.store import layout
 from streamd.store.journal_file import EntryPlace, JournalReader, entry_checksum, pack_arrivals

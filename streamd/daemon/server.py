@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import anyio
 
+from streamd.daemon import allocator, systemd
 from streamd.daemon import packer as packer_module
-from streamd.daemon import systemd
 from streamd.daemon.backup import adopt
 from streamd.daemon.config import Config
 from streamd.daemon.database import Database
@@ -33,9 +33,7 @@ from streamd.store.journal_file import JournalReader
 
 def _tune_interpreter() -> None:
     sys.setswitchinterval(0.001)  # an ack takes the GIL several times, and waits this long for each
-    # Once glibc has freed a block this large, it reuses smaller ones instead of mapping new pages for
-    # each. Page faults otherwise take a third of the time of a fast stream.
-    bytes(30 << 20)
+    allocator.configure()
 
 
 async def serve(load_config: Callable[[], Config]) -> None:

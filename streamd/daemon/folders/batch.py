@@ -1,7 +1,7 @@
 """What one turn takes from a folder: chunks, their marks, and the files' new states."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -12,13 +12,15 @@ from streamd.daemon.stream import FileChanges, FileState, Stream
 
 
 class Batch:
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, put: Callable[[Cut], None] = lambda _: None) -> None:
         self.offset = stream.archived
         """The stream offset of the next content."""
         self.changes: FileChanges = {}
         self.archive_number = stream.archive.name.number
         self._stream = stream
-        self._chunks: list[tuple[list[bytes], list[Mark]]] = []
+        self._put = put
+        self._pieces: list[bytes] = []
+        self._marks: list[Mark] = []
         self._chunk_start = self.offset
         self._may_join = False
 
@@ -36,10 +38,9 @@ class Batch:
     ) -> None:
         """Small files share a chunk, but a record with no line end is not run into the next file's."""
         is_full = self.offset - self._chunk_start + len(data) > chunk_size or not self._may_join
-        if not self._chunks or (data and is_full and self.offset > self._chunk_start):
-            self._chunks.append(([], []))
-            self._chunk_start = self.offset
-        pieces, marks = self._chunks[-1]
+        if data and is_full and self._pieces:
+            self.end_chunk()
+        pieces, marks = self._pieces, self._marks
         marks.append(cursor)
         if data or not cursor.size:
             marks.append(FilePart(self.offset, cursor.name, cursor.start, cursor.gzip))
@@ -60,5 +61,7 @@ class Batch:
         log.info("file renamed", file=os.fsdecode(old.name), to=os.fsdecode(path))
         return msgspec.structs.replace(state, cursor=cursor)
 
-    def cuts(self) -> list[Cut]:
-        return [Cut(b"".join(pieces), marks) for pieces, marks in self._chunks]
+    def end_chunk(self) -> None:
+        if self._marks:
+            self._put(Cut(b"".join(self._pieces), self._marks))
+        self._pieces, self._marks, self._chunk_start = [], [], self.offset

@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from streamd.daemon.feed import Cut, Cutter, Feed
+from streamd.daemon.feed import Cutter, Feed
 from streamd.daemon.folders.batch import Batch
 from streamd.daemon.folders.changes import UNREADABLE, Change, Changes
 from streamd.daemon.folders.deletion import Deleter
@@ -71,8 +71,8 @@ class FolderFeed(Feed):
         self.recheck_at = min(looked, default=math.inf) + self.settle
         self._deleter.look_again()
 
-    def take(self, cutter: Cutter, flush: bool) -> list[Cut]:
-        batch = self._batch = Batch(self.stream)
+    def take(self, cutter: Cutter, flush: bool) -> None:
+        batch = self._batch = Batch(self.stream, cutter.put)
         for name, move in self._moves.items():
             record_move(batch, self._folder, name, move)
         self._has_taken_moves = True
@@ -84,7 +84,7 @@ class FolderFeed(Feed):
             else:
                 self._take_files(opened, cutter)
         self._changes.missing.clear()
-        return batch.cuts()
+        batch.end_chunk()
 
     def _take_files(self, opened: int, cutter: Cutter) -> None:
         known = self.stream.files

@@ -19,10 +19,11 @@ from streamd.daemon.config import Config
 from streamd.daemon.forwarding import wire
 from streamd.daemon.forwarding.wire import Elsewhere, Failed, Lacking, Piece, Place, Receipt, Refusal
 from streamd.daemon.health import Health, log
-from streamd.daemon.journal import Journal, TooManyStreamsError
+from streamd.daemon.journal import Journal
 from streamd.daemon.open_archive import OpenArchive
 from streamd.daemon.store_files import kept_secret, senders
 from streamd.daemon.stream import Stream
+from streamd.daemon.stream_table import TooManyStreamsError
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store import layout
 from streamd.store.names import check_name, escape, is_under

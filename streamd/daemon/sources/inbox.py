@@ -6,10 +6,11 @@ import time
 from collections import Counter, defaultdict
 
 from streamd.daemon.health import log
-from streamd.daemon.journal import Append, Cursor, TooManyStreamsError, WrongKindError
+from streamd.daemon.journal import Append, Cursor
 from streamd.daemon.sources import Context
 from streamd.daemon.sources.spread import Spread
 from streamd.daemon.stream import Stream
+from streamd.daemon.stream_table import TooManyStreamsError, WrongKindError
 from streamd.store.groups import Group, group_of, shard_of
 from streamd.store.names import escape
 

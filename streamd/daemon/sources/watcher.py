@@ -12,8 +12,9 @@ from streamd.daemon.folders.folder_feed import FolderFeed
 from streamd.daemon.folders.listing import Folder, Listing, Parts, Tree
 from streamd.daemon.folders.moves import Move, Moves
 from streamd.daemon.health import log
-from streamd.daemon.journal import Cursor, WrongKindError
+from streamd.daemon.journal import Cursor
 from streamd.daemon.sources import Context, Source
+from streamd.daemon.stream_table import WrongKindError
 from streamd.store.journal_file import MOVES
 from streamd.store.names import is_under
 
