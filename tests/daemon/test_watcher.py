@@ -12,11 +12,13 @@ import pytest
 from harness import ROOT, STREAMD, wait_for
 from streamd.archive.summary import summarize
 from streamd.daemon.config import Packing, Watch
+from streamd.daemon.feed import Choice, Cutter
 from streamd.daemon.folders.folder_feed import FolderFeed
 from streamd.daemon.folders.listing import Folder, Tree
 from streamd.daemon.health import Health
 from streamd.daemon.open_archive import OpenArchive
 from streamd.daemon.stream import Signature, Stream
+from streamd.registry import codec_named
 from streamd.store.reader import Store
 
 
@@ -529,3 +531,23 @@ def test_a_moved_file_that_the_store_lacks_is_stored(serve, run, reads, why):
     path.rename(run / "new" / "a.fastq")
     daemon.start().stop()
     assert daemon.read("run/new") == content
+
+
+def test_a_file_that_grows_after_it_has_settled_waits_by_its_size_to_settle_again(tmp_path, run, monkeypatch):
+    monkeypatch.setattr("streamd.daemon.folders.folder_feed._RECHECK_RATE", 1)
+    stream = Stream(1, "run", True, OpenArchive(tmp_path, "run"))
+    feed = FolderFeed(tmp_path, stream, Folder(Tree(Watch(path=run, settle=0)), ()), Health())
+
+    def turn():
+        cuts = []
+        feed.take(Cutter(lambda _: Choice(codec_named("zstd"), 1 << 20, 1 << 20), cuts.append), flush=False)
+        stream.apply(feed.commit())
+        return b"".join(cut.data for cut in cuts), stream.files[b"a.fq"].settled is not None
+
+    append(run / "a.fq", b"line\n" * 200)
+    assert turn() == (b"line\n" * 200, True)
+    append(run / "a.fq", b"more\nunfinished")
+    assert turn() == (b"more\n", False)
+    assert feed.recheck_at > time.monotonic() + 900
+    feed.is_frozen = True  # as when the daemon stops
+    assert turn() == (b"unfinished", True)

@@ -23,6 +23,8 @@ class Change:
     arrived: int
     read: int = 0
     reader: FileReader | None = None
+    has_regrown: bool = False
+    """It had settled before, as a log does in each pause."""
 
 
 class Changes:
@@ -80,6 +82,8 @@ class Changes:
         ):
             log.warning("file replaced before all of it was read", file=self._folder.shown(name))
         change.signature, change.changed_at = found, now
+        if state and (before := state.settled):
+            change.has_regrown = before.inode == found.inode and before.size < found.size
         if change.waiting_since is None:
             # A file that was there at the start has waited since it was written.
             age = max(time.time() - found.ctime_ns / 1e9, 0) if self.listing is None else 0

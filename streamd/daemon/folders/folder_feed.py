@@ -22,6 +22,7 @@ from streamd.gzip_recipes import RecipeFinder
 from streamd.sdk import StreamdError
 
 _MAX_FILES_PER_TURN = 1000
+_RECHECK_RATE = 10e6  # bytes a second, which takes about a hundredth of a core
 _KEEP_READER_SIZE = 1 << 20  # a smaller file is cheaper to read again than to keep a reader for
 
 
@@ -67,9 +68,14 @@ class FolderFeed(Feed):
         times += [self._changes.listed_at] * bool(self._changes.missing or self._moves)
         self.waiting_since = min(times, default=None)
         self._waiting = sum(max(change.signature.size - change.read, 0) for change in waiting)
-        looked = (change.changed_at for change in changes if change.waiting_since is None)
-        self.recheck_at = min(looked, default=math.inf) + self.settle
+        looked = (self._quiet_at(change) for change in changes if change.waiting_since is None)
+        self.recheck_at = min(looked, default=math.inf)
         self._deleter.look_again()
+
+    def _quiet_at(self, change: Change) -> float:
+        """A file is read again whole when it settles, so a large one that keeps growing waits longer."""
+        is_patient = change.has_regrown and not self.is_frozen
+        return change.changed_at + max(self.settle, is_patient * change.signature.size / _RECHECK_RATE)
 
     def take(self, cutter: Cutter, flush: bool) -> None:
         batch = self._batch = Batch(self.stream, cutter.put)
@@ -110,7 +116,7 @@ class FolderFeed(Feed):
         change = self._changes.pending.get(name)
         if change is None or not cutter.has_room or len(self._touched) >= _MAX_FILES_PER_TURN:
             return
-        is_quiet = time.monotonic() - change.changed_at >= self.settle
+        is_quiet = time.monotonic() >= self._quiet_at(change)
         if change.waiting_since is None and not is_quiet:
             return
         self._touched[name] = change
