@@ -5,7 +5,7 @@ import functools
 import io
 import sys
 import warnings
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from types import TracebackType
 from typing import IO, TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from streamd.archive.reader import decode, read_records
 from streamd.archive.writer import Writer
 from streamd.attachments import Attachments
 from streamd.registry import Settings
-from streamd.sdk import Event, InputWarning
+from streamd.sdk import Event, InputWarning, StreamdError
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
@@ -54,7 +54,7 @@ class ArchiveReader(io.RawIOBase):
     ) -> None:
         self._file = file
         self._owned = owned
-        self._first_byte = file.tell() if isinstance(file, io.IOBase) and file.seekable() else None
+        self._first_byte = file.tell() if hasattr(file, "seekable") and file.seekable() else None
         self._decode = functools.partial(content_of, file, limits, attachments)
         self._start()
 
@@ -88,7 +88,7 @@ class ArchiveReader(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence == io.SEEK_END:
             self.seek(sys.maxsize)
-        place = offset if whence == io.SEEK_SET else self._offset + offset
+        place = offset if whence == io.SEEK_SET else max(self._offset + offset, 0)
         if place < 0:
             raise ValueError(f"negative seek position {place}")
         if place < self._offset and self._first_byte is not None:
@@ -149,19 +149,25 @@ class ArchiveWriter(io.BufferedIOBase):
         if self.closed:
             raise ValueError("write to a closed archive")
         view = memoryview(data)
+        self._attempt(self._writer.write, flat(view))
+        return view.nbytes
+
+    def _attempt(self, action: Callable[..., None], *args: object) -> None:
+        """The file may lack a part of what failed, so nothing can follow it."""
+        if self.failed:
+            raise StreamdError("the archive is cut short by an earlier failure")
         try:
-            self._writer.write(flat(view))
+            action(*args)
         except BaseException:
             self.failed = True
             raise
-        return view.nbytes
 
     def tell(self) -> int:
         return self._writer.offset
 
     def flush(self) -> None:
         if not self.failed:
-            self._writer.flush()
+            self._attempt(self._writer.flush)
         self._file.flush()
 
     def close(self) -> None:

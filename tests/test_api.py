@@ -1,5 +1,7 @@
+import errno
 import gzip
 import io
+import tempfile
 
 import numpy as np
 import pytest
@@ -107,10 +109,40 @@ def test_a_reader_seeks_as_a_plain_file_does():
     file.seek(6)
     plain = io.BytesIO(content)
     with streamd.open(file) as archive:
-        for place in [(50_000, 0), (-30_000, 1), (-10, 2), (3, 0), (20_000, 1), (0, 2), (0, 0)]:
+        for place in [
+            (50_000, 0),
+            (-30_000, 1),
+            (-10, 2),
+            (3, 0),
+            (20_000, 1),
+            (0, 2),
+            (-(10**9), 2),
+            (0, 0),
+        ]:
             assert archive.seek(*place) == plain.seek(*place)
             assert (archive.read(100), archive.tell()) == (plain.read(100), plain.tell())
         assert archive.read() == plain.read()
+
+
+def test_a_reader_seeks_in_a_wrapped_file(tmp_path):
+    with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
+        file.write(streamd.compress(b"abc"))
+        file.seek(0)
+        with streamd.open(file) as archive:
+            assert (archive.seek(-1, io.SEEK_END), archive.read()) == (2, b"c")
+
+
+def test_nothing_is_taken_after_a_failed_flush():
+    class Full(io.BytesIO):
+        def write(self, data):
+            raise OSError(errno.ENOSPC, "full")
+
+    with streamd.open(Full(), "wb") as archive:
+        archive.write(b"first\n")
+        with pytest.raises(OSError, match="full"):
+            archive.flush()
+        with pytest.raises(streamd.StreamdError, match="earlier failure"):
+            archive.write(b"second\n")
 
 
 def test_numpy_saves_to_an_archive_and_loads_from_it(tmp_path):
