@@ -24,7 +24,10 @@ from streamd.archive.records import (
 from streamd.attachments import Attachments
 from streamd.sdk import DamagedError
 
-_MAX_HEADER_SIZE = 64 << 10
+_HEADER_READ_SIZE = 4 << 10
+# Each false length is read to its end. Only a crafted file has enough of them to be read this often.
+_MOST_PASSES = 64
+_LEAST_BUDGET = 16 << 30
 _END_HEAD_SIZE = 2
 
 
@@ -57,6 +60,7 @@ class Walker:
         self._segment = Position()
         self._contents: Generator[Content | End, None, None] | None = None
         self._decoded_to = -1
+        self._read_in_long_records = 0
 
     def steps(self) -> Iterator[Step]:
         parser = Parser(copy.copy(self.position))
@@ -103,8 +107,9 @@ class Walker:
             return False
         with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as data:
             at = max(last.byte, self._segment.byte + 1)
-            while (at := data.find(MAGIC, at)) >= 0:
-                header = _intact_header(data[at : at + _MAX_HEADER_SIZE])
+            budget = max(_MOST_PASSES * len(data), _LEAST_BUDGET)
+            while (at := data.find(MAGIC, at)) >= 0 and self._read_in_long_records < budget:
+                header = self._intact_header(at)
                 if header is not None and _may_follow(header, last, at, data):
                     self.position = Position(at, header.offset, header.index)
                     self._segment = copy.copy(self.position)
@@ -135,19 +140,20 @@ class Walker:
                     raise
             yield None
 
-    def _records(self, parser: Parser) -> Iterator[Record]:
+    def _records(self, parser: Parser, read_size: int = READ_SIZE) -> Iterator[Record]:
         at = parser.position.byte
-        while data := os.pread(self._descriptor, READ_SIZE, at):
+        while data := os.pread(self._descriptor, read_size, at):
+            if at - parser.position.byte >= read_size:
+                self._read_in_long_records += len(data)
             at += len(data)
             yield from parser.feed(data)
 
-
-def _intact_header(data: bytes) -> Header | None:
-    try:
-        record = next(Parser(any_segment=True).feed(data), None)
-    except DamagedError:
-        return None
-    return record if isinstance(record, Header) else None
+    def _intact_header(self, at: int) -> Header | None:
+        try:
+            record = next(self._records(Parser(Position(at), any_segment=True), _HEADER_READ_SIZE), None)
+        except DamagedError:
+            return None
+        return record if isinstance(record, Header) else None
 
 
 def _may_follow(header: Header, last: Position, at: int, data: mmap.mmap) -> bool:

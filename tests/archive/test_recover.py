@@ -1,10 +1,13 @@
 import contextlib
+import os
 import random
 
 import pytest
 
 import streamd
+from streamd.archive.records import Header, Position, frame
 from streamd.archive.walker import Walker, salvage
+from streamd.sdk import pack_varint
 
 CONTENT = random.Random(0).randbytes(900)
 
@@ -42,6 +45,24 @@ def test_an_archive_stored_inside_is_not_mistaken_for_a_segment(tmp_path):
     data[200] ^= 1
     pieces, losses = recovered(tmp_path / "a", data)
     assert (pieces, len(losses)) == ([], 1)
+
+
+def test_a_long_header_is_found_after_damage(tmp_path):
+    options = {"dtype": ",".join(["i2", "u1"] * 12_000), "chunk_size": 450, "segment_size": 450}
+    data = bytearray(streamd.compress(CONTENT, level="fast", options=options))
+    data[100] ^= 1
+    assert recovered(tmp_path / "a", data)[0] == [(450, CONTENT[450:])]
+
+
+def test_false_lengths_do_not_make_the_search_quadratic(tmp_path, monkeypatch):
+    headers = (frame(Header("zstd", 1, [], 0, index), Position()) for index in range(300))
+    data = b"".join(header + pack_varint(16 << 20) for header in headers) + bytes(4 << 20)
+    monkeypatch.setattr("streamd.archive.walker._LEAST_BUDGET", 0)
+    sizes, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda *args: sizes.append(len(piece := pread(*args))) or piece)
+    pieces, losses = recovered(tmp_path / "a", data)
+    assert (pieces, losses[-1].end) == ([], None)
+    assert sum(sizes) < 100 * len(data)
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "none"])
