@@ -1,4 +1,7 @@
-"""Reads the bases of a FASTA file, gzipped or not, as codes from 0 to 3."""
+"""Reads the bases of a FASTA file, gzipped or not, as codes from 0 to 3.
+
+Archives name a reference by these codes, so a file that is accepted must give the same ones in every release.
+"""
 
 import codecs
 import gzip

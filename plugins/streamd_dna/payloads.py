@@ -33,6 +33,11 @@ def unpack_escaped(frame: memoryview, limit: int) -> bytes:
         raise DamagedError(f"a dna payload is damaged: {error}") from error
 
 
+def parts(payload: bytes, size: int) -> tuple[list[memoryview], bytes]:
+    streams, escaped = split(payload)
+    return streams, unpack_escaped(escaped, size)
+
+
 def costs(payload: bytes) -> dict[str, int]:
     streams, escaped = split(payload)
     if not streams[Stream.BASES]:  # only protein has none

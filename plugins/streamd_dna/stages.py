@@ -5,11 +5,11 @@ decode:  layout -> names, bases;  bases -> overlaps -> qualities;  all -> assemb
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from streamd.sdk import Coded, Event, StagedDecoder, StagedEncoder, StreamdError, Tasks
+from streamd.sdk import Coded, Event, Lesson, StagedDecoder, StagedEncoder, StreamdError, Tasks
 from streamd_dna import payloads
 from streamd_dna.kernels import Model, Reads, Stream
 from streamd_dna.options import QUALITY_COPIES, DnaOptions
@@ -84,6 +84,15 @@ class DnaEncoder(StagedEncoder):
         qualities, bases = encode(Stream.QUALITIES, overlaps), encode(Stream.BASES, overlaps)
         layout, names = encode(Stream.LAYOUT, parsed), encode(Stream.NAMES, parsed)
         return tasks.run(finish, parsed, layout, names, bases, overlaps, qualities)
+
+    def learn(self, lessons: Sequence[Lesson]) -> None:
+        """Another version of zstd may make another frame of the escaped bytes, which no model sees."""
+        for chunk, payload in lessons:
+            ours, theirs = (
+                payloads.parts(each, len(chunk)) for each in (self.encode(chunk).payload, payload)
+            )
+            if ours != theirs:
+                raise StreamdError("the model does not fit this codec and its options; train it again")
 
 
 def _malformed(chunk: bytes, offset: int, fault: str) -> Event:

@@ -1,20 +1,30 @@
 """Codes names that describe a sequence in words, through the text codec's quick model."""
 
 import functools
-
-import msgspec
+from typing import Any
 
 from streamd.sdk import DamagedError, pack_varint, unpack_varint
 from streamd_dna.kernels import Reads
 from streamd_text.coders import TextDecoder, TextEncoder
-from streamd_text.options import PRESETS
+from streamd_text.options import TextOptions
+
+_UNUSED_BY_QUICK: dict[str, Any] = dict.fromkeys(
+    ("contexts", "guesses", "mixers", "sure_bits", "taps", "every", "replay", "rate"), 0
+)
 
 
 class TitleModel:
     """Takes the place of the model of names, in one direction."""
 
     def __init__(self, table_bits: int) -> None:
-        self._options = msgspec.structs.replace(PRESETS["fast"], model="quick", table_bits=table_bits)
+        self._options = TextOptions(  # no header holds these, so they cannot come from a preset
+            model="quick",
+            table_bits=table_bits,
+            units=0,
+            weights="",
+            encoding="",
+            **_UNUSED_BY_QUICK,
+        )
 
     @functools.cached_property
     def _encoder(self) -> TextEncoder:
