@@ -135,4 +135,5 @@ def _shortest(bounds: dict[str, float]) -> str | dict[str, float] | int:
         return 0
     if any(mark in name for name in bounds for mark in ", "):
         return bounds
-    return ",".join(f"{name}:{bound!r}".lstrip(":").removesuffix(".0") for name, bound in bounds.items())
+    parts = (f"{name}:{bound!r}" if name else repr(bound) for name, bound in bounds.items())
+    return ",".join(part.removesuffix(".0") for part in parts)
