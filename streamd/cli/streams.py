@@ -73,6 +73,11 @@ def _is_standard_output(path: Path) -> bool:
     )
 
 
+def _is_special(path: Path) -> bool:
+    """A device or a pipe, which cannot be replaced."""
+    return path.exists() and not path.is_file()
+
+
 class Outputs:
     """Where one run of a command writes. It never writes over its own inputs or outputs."""
 
@@ -83,39 +88,48 @@ class Outputs:
             raise click.UsageError("-o and -c exclude each other")
         self.force = force
         self._stdout = stdout or (output is not None and _is_standard_output(output))
-        self._output = output
+        self.path = None if self._stdout else output
+        """The file that the user has named, if any."""
         self._taken = {os.path.realpath(name) for name in inputs if name and name != STANDARD}
 
     def path_for(self, source: Input, derive: Callable[[Path], Path]) -> Path | None:
         """The file to write for `source`, or None for standard output."""
         if self._stdout:
             return None
-        return self._output or (derive(source.path) if source.path else None)
+        return self.path or (derive(source.path) if source.path else None)
+
+    def check(self, path: Path | None) -> None:
+        """Refuse what `open` would, before a long job."""
+        if path is not None and not _is_special(path):
+            if os.path.realpath(path) in self._taken:
+                raise StreamdError(f"{path} is also an input or another output of this command")
+            if not self.force:
+                files.refuse_existing(path)
 
     @contextlib.contextmanager
     def open(
-        self, path: Path | None, like: Input, *, in_place: bool = False, sync: bool = False
+        self, path: Path | None, like: Input | int, *, in_place: bool = False, sync: bool = False
     ) -> Iterator[BinaryIO]:
-        """Open an output, which takes the permissions and times of `like`."""
+        """Open an output, which takes the permissions and times of `like`, or the permissions that it is."""
         if path is None:
             with standard_output() as file:
                 yield file
             return
-        if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
+        if _is_special(path):
             with path.open("wb") as file:
                 yield file
             return
-        if os.path.realpath(path) in self._taken:
-            raise StreamdError(f"{path} is also an input or another output of this command")
+        self.check(path)
         self._taken.add(os.path.realpath(path))
-        mode = stat.S_IMODE(like.status.st_mode) & 0o777 if like.is_file else 0o666
+        mode = like if isinstance(like, int) else like.status.st_mode & 0o777 if like.is_file else 0o666
         if in_place:
-            path.unlink(missing_ok=True) if self.force else files.refuse_existing(path)
+            if self.force:
+                path.unlink(missing_ok=True)
             with files.create(path, mode) as file:
                 yield file
             return
         with files.whole_file(path, overwrite=self.force, mode=mode, sync=sync) as file:
             yield file
-            if like.is_file:
+            if isinstance(like, Input) and like.is_file:
                 file.flush()
                 os.utime(file.fileno(), ns=(like.status.st_atime_ns, like.status.st_mtime_ns))

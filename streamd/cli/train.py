@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from streamd import files, training
+from streamd import training
 from streamd.attachments import Attachments
 from streamd.cli.compress_input import Source
 from streamd.cli.flags import codec_flags, reference_flag
-from streamd.cli.streams import STANDARD, open_input
+from streamd.cli.streams import Outputs, open_input
 from streamd.primed import MAX_SAMPLE
 from streamd.registry import Settings
 from streamd.sdk import Level, StreamdError
@@ -45,12 +45,8 @@ def train(
     """
     if not 0 < size <= MAX_SAMPLE // 2:
         raise click.BadParameter(f"it must be from 1 byte to {MAX_SAMPLE >> 21} MiB", param_hint="--size")
-    if not force:
-        files.refuse_existing(output)
-    if output.exists() and any(
-        output.samefile(name) for name in [*samples, reference] if name and name != STANDARD
-    ):
-        raise StreamdError(f"{output} is also an input of this command")
+    outputs = Outputs([*samples, reference], output, stdout=False, force=force)
+    outputs.check(outputs.path)
     heads, modes = zip(*(read_head(name, MAX_SAMPLE // len(samples)) for name in samples), strict=True)
     if not any(heads):
         raise StreamdError("the samples are empty")
@@ -58,9 +54,7 @@ def train(
     coders, needs = settings.attachments.attach(*settings.resolve(next(filter(None, heads))))
     chunks = training.excerpts(coders.codec, heads, size)
     model = training.train(coders.codec, coders.options, chunks, *(need.digest for need in needs)).to_bytes()
-    with files.whole_file(
-        output, overwrite=force, mode=functools.reduce(operator.and_, modes, 0o666)
-    ) as file:
+    with outputs.open(outputs.path, functools.reduce(operator.and_, modes, 0o666)) as file:
         file.write(model)
     click.echo(f"{coders.codec.name} model of {sum(map(len, chunks)):,} bytes of samples", err=True)
 

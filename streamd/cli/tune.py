@@ -8,11 +8,10 @@ from typing import NamedTuple
 import click
 import msgspec
 
-from streamd import files
 from streamd.archive.limits import DEFAULT_MAX_MEMORY
 from streamd.attachments import Attachments
 from streamd.cli.flags import attachment_flags, codec_flags
-from streamd.cli.streams import STANDARD
+from streamd.cli.streams import Outputs
 from streamd.cli.train import read_head
 from streamd.primed import load_model
 from streamd.registry import Settings
@@ -94,7 +93,12 @@ def tune(
     """Search for the options that make data like SAMPLE smallest. Those given with -O stay as they are."""
     if prune is not None and min_speed is not None:
         raise click.UsageError("--prune and --min-speed exclude each other")
-    _check_output(sample, model, output, force)
+    if (model is None) != (output is None):
+        raise click.UsageError("--model and -o go together, since other options make another model")
+    outputs = Outputs([sample, reference, model], output, stdout=False, force=force)
+    if output and not outputs.path:
+        raise click.UsageError("standard output is for the report, so -o must name a file")
+    outputs.check(output)
     began = time.monotonic()
     data, _ = read_head(sample, _MOST_SAMPLE)
     if len(data) < _LEAST_SAMPLE:
@@ -153,20 +157,11 @@ def tune(
             f"The new model has {', '.join(f'{k}={v}' for k, v in tuned.items()) or 'the same options'}."
         )
         # It holds the same sample, so it is as private as the old one.
-        with files.whole_file(output, overwrite=force, mode=stat.S_IMODE(model.stat().st_mode)) as file:
+        with outputs.open(output, stat.S_IMODE(model.stat().st_mode)) as file:
             file.write(trained.to_bytes())
         _print_settings({"codec": chosen.name, **paths}, dict(options))
     else:
         _print_settings({"codec": chosen.name, "level": genes.settings.level, **paths}, {**options, **tuned})
-
-
-def _check_output(sample: str, model: Path | None, output: Path | None, force: bool) -> None:
-    if (model is None) != (output is None):
-        raise click.UsageError("--model and -o go together, since other options make another model")
-    if output is not None and not force:
-        files.refuse_existing(output)
-    if output is not None and output.exists() and sample != STANDARD and output.samefile(sample):
-        raise StreamdError(f"{output} is also the sample")
 
 
 def _row(label: str, measure: Measure) -> str:

@@ -1,12 +1,14 @@
 import gzip
 import io
+import os
 import random
 
 import pytest
+import zstandard
 
 import fastq_samples
 import streamd
-from streamd import registry, training
+from streamd import files, registry, training
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk
 from streamd.archive.summary import summarize
@@ -104,6 +106,27 @@ def test_excerpts_are_whole_records_from_all_over_the_samples():
     assert all(piece.startswith(b"@SIM") and piece.count(b"\n") % 4 == 0 for piece in chosen)
     assert reads.index(chosen[0]) == 0
     assert reads.index(chosen[-1]) > 0.7 * len(reads)
+
+
+@pytest.mark.parametrize("codec", ["dna", "sensor", "text", "zstd"])
+def test_a_model_outlives_a_zstd_that_makes_other_frames(tmp_path, monkeypatch, codec):
+    chosen, reads = registry.codec_named(codec), fastq_samples.short_reads(20)
+    chunks = [reads + LOG[0], random.Random(0).randbytes(20_000)]
+    (model := tmp_path / "model").write_bytes(
+        training.train(chosen, chosen.preset("fast"), chunks).to_bytes()
+    )
+    monkeypatch.setattr(
+        zstandard, "compress", lambda data, level=3: zstandard.ZstdCompressor(-5).compress(data)
+    )
+    assert streamd.decompress(streamd.compress(reads, model=model), model=model) == reads
+
+
+def test_a_model_may_go_to_a_pipe_which_stays_one(cli, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    (tmp_path / "sample").write_bytes(LOG[1])
+    with files.opened(pipe, os.O_RDONLY | os.O_NONBLOCK) as descriptor:
+        cli("train", "sample", "-fo", "pipe")
+        assert os.read(descriptor, 4) == b"\x89SMM"
 
 
 def test_a_kept_copy_outlives_a_change_of_the_original(tmp_path, model):

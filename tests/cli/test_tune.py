@@ -5,6 +5,7 @@ import io
 import shlex
 import tomllib
 import types
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -197,13 +198,19 @@ def test_it_keeps_to_its_time_and_shows_progress(toy):
         ("--prune 1", 2, "not a share"),
         ("--prune 1% -O units=2 -O inputs=near", 1, "no network to prune"),
         ("--model sample", 2, "go together"),
-        ("--model sample -o sample", 1, "already exists"),
-        ("--model sample -f -o sample", 1, "also the sample"),
+        ("--model sample -o -", 2, "must name a file"),
+        ("--model sample -f -o sample", 1, "also an input"),
         ("--reference sample", 1, "takes no reference"),
     ],
 )
 def test_what_cannot_be_done_is_named(toy, flags, code, cause):
     assert cause in run(flags, code).stderr
+
+
+def test_the_old_model_is_never_overwritten(toy):
+    Path("old").touch()
+    assert "also an input" in run("--model old -f -o old", 1).stderr
+    assert "already exists" in run("--model sample -o old", 1).stderr
 
 
 def test_a_codec_that_does_not_decode_its_output_stops_it(toy, monkeypatch):
