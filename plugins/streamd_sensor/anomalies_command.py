@@ -86,9 +86,12 @@ def _read(file: BinaryIO, options: dict[str, str]) -> list[Channel]:
 def _measurements(channels: list[Channel], names: tuple[str, ...], file: str) -> list[Channel]:
     """The channels that are named, or else all but times and identifiers."""
     known = dict.fromkeys(channel.name for channel in channels)
-    if unknown := [name for name in names if name not in known]:
+    folded, asked = set(map(str.casefold, known)), set(map(str.casefold, names))
+    if unknown := [name for name in names if name.casefold() not in folded]:
         raise StreamdError(f"{file} has no channel {unknown[0]!r}; it has {', '.join(list(known)[:20])}")
-    wanted = [one for one in channels if (one.name in names if names else one.kind == "measurement")]
+    wanted = [
+        one for one in channels if (one.name.casefold() in asked if names else one.kind == "measurement")
+    ]
     if not wanted:
         raise StreamdError(f"{file} has no measurements; raw samples need -O dtype=TYPE -O channels=N")
     return wanted

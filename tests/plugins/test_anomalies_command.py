@@ -98,7 +98,7 @@ def test_training_pairs_channels_by_name_and_says_which_it_lacks(cli, tmp_path):
 
 
 def test_a_channel_and_a_threshold_can_be_chosen(cli):
-    rows = rows_of(cli("anomalies", "-", "--channel", "spiky", "--threshold", 99, input=table(signals())))
+    rows = rows_of(cli("anomalies", "-", "--channel", "Spiky", "--threshold", 99, input=table(signals())))
     assert {(row["channel"], row["event"]) for row in rows} == {("spiky", "0")}
 
 
@@ -118,7 +118,7 @@ def test_names_stay_text_in_the_csv_and_the_plot(cli, tmp_path):
         pytest.param(b"Dear reader,\n", [], b"no measurements", id="prose"),
         pytest.param(signals().tobytes(), [], b"-O dtype", id="raw"),
         pytest.param(table(signals()[:30]), [], b"too few to learn from", id="short"),
-        pytest.param(table(signals()), ["--channel", "Calm"], b"it has time, calm, spiky", id="channel"),
+        pytest.param(table(signals()), ["--channel", "quiet"], b"it has time, calm, spiky", id="channel"),
     ],
 )
 def test_bad_input_is_named(cli, data, flags, cause):

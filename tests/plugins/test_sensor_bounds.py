@@ -315,3 +315,10 @@ def test_an_overall_bound_spares_a_few_fractional_codes_under_any_title():
     restored = streamd.decompress(streamd.compress(text.encode(), options={"error": 0.5})).decode()
     assert restored != text
     assert [line.split(",")[0] for line in restored.splitlines()[1:]] == codes.tolist()
+
+
+def test_a_key_that_starts_with_a_colon_keeps_its_own_bound():
+    values = [round(20 + row * 7919 % 100 / 37, 3) for row in range(500)]
+    text = b"".join(b'{":t":%.3f}\n' % value for value in values)
+    lines = restored(text, error={"": 1, ":t": 0}).splitlines()
+    assert [json.loads(line)[":t"] for line in lines] == values
