@@ -6,6 +6,7 @@ The daemon is timed until the bytes are verified, archived and synced. Senders a
 
 import argparse
 import contextlib
+import functools
 import http.client
 import os
 import socket
@@ -13,13 +14,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import streamd
 import workloads
 from harness import STREAMD, Daemon, broker, publish, wait_for
 from report import print_table, rounded
-from streamd.archive.limits import Limits
 from streamd.archive.reader import read_records
 from streamd.archive.records import Header
 from streamd.registry import Settings
@@ -33,6 +34,7 @@ WAYS_OUT = ["command", "Python", "cat", "GET", "restore"]
 SIZES = {"1kB": 1000, "1MB": 10**6, "large": 10**9}
 BODY_SIZE = 4 << 20
 MESSAGE_SIZE = 64 << 10
+MIN_SECONDS_FOR_SHARE = 0.1  # what zstd encodes in seconds at `max`, it decodes before a command has started
 
 # Nothing waits for a timer, and no backlog lowers the level.
 CONFIG = """
@@ -168,7 +170,7 @@ class Trial:
         for path in daemon.archives(f"{stream}/*.smd"):
             with path.open("rb") as file:
                 assert {r.codec for r in read_records(file.read) if isinstance(r, Header)} == {self.codec}
-        with Store(daemon.store, Limits(0)) as store:
+        with Store(daemon.store) as store:
             check(store.read(stream), self.data)
 
     def _file(self) -> Path:
@@ -197,8 +199,8 @@ class Trial:
                 for way in ways_out:
                     self.out_of_daemon(way, daemon, streams[-1])
                 daemon.stop()
-        for stream in streams:
-            self.check_stored(daemon, stream)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(functools.partial(self.check_stored, daemon), streams))
 
 
 def last_line_end(data: bytes, limit: int) -> int:
@@ -229,7 +231,9 @@ def size_for(codec: str, level: str, seconds: float, most: int) -> int:
 def cells(trial: Trial, times: Times, ways: list[str], is_large: bool) -> list[str]:
     if not is_large:
         return [rounded(times[way] * 1000) for way in ["codec", *ways]]
-    size, shares = len(trial.data) / 1e6, (f"{times['codec'] / times[way]:.0%}" for way in ways)
+    size, shares = len(trial.data) / 1e6, [f"{times['codec'] / times[way]:.0%}" for way in ways]
+    if times["codec"] < MIN_SECONDS_FOR_SHARE:
+        shares = [f"{rounded(times[way] * 1000)} ms" for way in ways]
     return [rounded(size), rounded(size / times["codec"]), *shares]
 
 
@@ -240,7 +244,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", default=[*SIZES], choices=SIZES)
     every_way = [*dict.fromkeys(WAYS_IN + WAYS_OUT)]
     parser.add_argument("--ways", nargs="+", default=every_way, choices=every_way)
-    parser.add_argument("--seconds", type=float, default=2.5, help="of the bare codec, for a large input")
+    parser.add_argument("--seconds", type=float, default=2, help="of the bare codec, for a large input")
     parser.add_argument("--dir", help="a folder on the disk to measure")
     args = parser.parse_args()
     for label in args.sizes:

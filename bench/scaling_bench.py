@@ -2,6 +2,7 @@
 
 import argparse
 import filecmp
+import re
 import statistics
 import subprocess
 import sys
@@ -26,7 +27,7 @@ GROWING = [
     ("text", "default", 10),
     ("zstd", "default", 480),
 ]
-SHOWN = 4
+ALWAYS_SHOWN = re.compile("one base|^satellite|identical|columns")
 
 # A child's peak memory starts at its parent's, so the parent is a new, small process.
 LAUNCHER = """
@@ -116,15 +117,16 @@ def _families() -> Iterator[tuple[str, int, list[Case]]]:
 
 
 def hurtful(folder: Path) -> None:
-    """All are run. Shown are the ordinary input, the slowest ones and the one that takes the most memory."""
+    """All are run. Shown are the ordinary input, the best-known traps, the slowest and the largest."""
     print_table(["Input, at `default`", "MB", "CPU s to write", "CPU s to read", "Peak MB"])
     for codec, megabytes, cases in _families():
         rows = []
         for title, make, options in cases:
             writing, reading = round_trip(folder, make(megabytes * 10**6), codec, **options)
             rows.append((title, writing.cpu, reading.cpu, max(writing.memory, reading.memory)))
-        slowest = sorted(rows[1:], key=lambda row: -row[1] - row[2])[: SHOWN - 1]
-        for title, *costs in dict.fromkeys([rows[0], *slowest, max(rows, key=lambda row: row[3])]):
+        named = [row for row in rows if ALWAYS_SHOWN.search(row[0])]
+        slowest = max(rows, key=lambda row: row[1] + row[2])
+        for title, *costs in dict.fromkeys([rows[0], *named, slowest, max(rows, key=lambda row: row[3])]):
             print_row(f"{codec}: {title}", megabytes, *map(rounded, costs))
 
 
