@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import hashlib
 import itertools
+import os
 import shutil
 import socket
 import statistics
@@ -14,13 +15,13 @@ import tempfile
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import workloads
 from harness import STREAMD, Daemon, broker, publish, wait_for
-from report import print_table
+from report import print_row, print_table
 from streamd.store import layout
 from streamd.store.journal_file import JournalReader
 
@@ -43,7 +44,9 @@ packer = {{flush_after = "2s", max_wait = "10s", close_idle = "8s", close_age = 
 """
 PERIODS = 6
 FILE_LIFE = 40
-SLACK = {"memory": 1.05, "descriptors": 1.25, "threads": 1.25}
+REST_SECONDS = 6  # the daemon gives freed memory back within 5
+# Under load, memory follows the number of live models. A leak shows at rest, with every archive closed.
+SLACK = {"MB under load": 1.25, "MB at rest": 1.15, "descriptors": 1.25, "threads": 1.25}
 
 
 class Load:
@@ -61,6 +64,7 @@ class Load:
             kind: workloads.content(codec, 8 << 20).splitlines(True)
             for codec, kind in workloads.KINDS.items()
         }
+        self.numbers: dict[object, Iterator[int]] = defaultdict(itertools.count)
         self._written: deque[tuple[float, Path]] = deque()
 
     def beats(self) -> dict[Callable[[int], None], float]:
@@ -153,32 +157,40 @@ class Load:
         self._daemon.reload()
 
 
-def repeat(action: Callable[[int], None], beat: float, stop: threading.Event) -> None:
-    start = time.monotonic()
-    for number in itertools.count():
-        if stop.wait(start + number * beat - time.monotonic()):
+def repeat(action: Callable[[int], None], numbers: Iterator[int], beat: float, stop: threading.Event) -> None:
+    for due in itertools.count(time.monotonic(), beat):
+        if stop.wait(due - time.monotonic()):
             return
-        action(number)
+        action(next(numbers))
 
 
-def soak(daemon: Daemon, load: Load, seconds: float) -> dict[str, list[float]]:
+def period(daemon: Daemon, load: Load, seconds: float) -> dict[str, float]:
+    """The medians under load, and then the memory at rest."""
     samples, stop = defaultdict(list), threading.Event()
 
     def sample(_: int) -> None:
-        samples["memory"].append(daemon.usage("VmRSS") * 1024 / 1e6)
+        samples["MB under load"].append(daemon.usage("VmRSS") * 1024 / 1e6)
         samples["descriptors"].append(daemon.descriptors())
         samples["threads"].append(daemon.usage("Threads"))
 
     beats = load.beats() | {sample: 0.37}  # out of step with the load
     with ThreadPoolExecutor(len(beats)) as threads:
-        running = [threads.submit(repeat, action, beat, stop) for action, beat in beats.items()]
+        running = [threads.submit(repeat, act, load.numbers[act], beat, stop) for act, beat in beats.items()]
         try:
             wait(running, seconds, FIRST_EXCEPTION)
         finally:
             stop.set()
     for future in running:
         future.result()
-    return samples
+    wait_for(lambda: not daemon.status()["journal_used"] and not _is_any_open(daemon), "rest", 600, pause=2)
+    time.sleep(REST_SECONDS)
+    medians = {what: statistics.median(values) for what, values in samples.items()}
+    return medians | {"MB at rest": daemon.usage("VmRSS") * 1024 / 1e6}
+
+
+def _is_any_open(daemon: Daemon) -> bool:
+    """`os.walk` passes over folders that expire meanwhile."""
+    return any(name.endswith(".part") for _, _, names in os.walk(daemon.store) for name in names)
 
 
 def check_content(daemon: Daemon, load: Load, target: Path) -> None:
@@ -205,32 +217,19 @@ def main() -> None:
         with Daemon(folder, CONFIG.format(port=port)).start() as daemon:
             daemon.wait_event("subscribed")
             load = Load(folder, daemon, port)
-            samples = soak(daemon, load, 60 * args.minutes)
+            print_table(["Minutes of load", *SLACK])
+            periods = []
+            for number in range(1, PERIODS + 1):
+                periods.append(period(daemon, load, 60 * args.minutes / PERIODS))
+                print_row(
+                    f"{args.minutes * number / PERIODS:.3g}", *(round(periods[-1][what]) for what in SLACK)
+                )
             cores = daemon.cpu_seconds() / 60 / args.minutes
             last = load.sent[load.last_topic].digest()
             wait_for(
                 lambda: hashlib.sha256(daemon.read(load.last_topic)).digest() == last, "the last message"
             )
             daemon.stop()
-        size = len(samples["threads"]) // PERIODS
-        medians = {
-            what: [statistics.median(values[n * size : (n + 1) * size]) for n in range(PERIODS)]
-            for what, values in samples.items()
-        }
-        print_table(
-            [
-                "Median up to minute",
-                *(f"{args.minutes * (n + 1) / PERIODS:.3g}" for n in range(PERIODS)),
-                "Most",
-            ],
-            [
-                [
-                    what + ", MB" * (what == "memory"),
-                    *(f"{value:.0f}" for value in [*row, max(samples[what])]),
-                ]
-                for what, row in medians.items()
-            ],
-        )
         check_content(daemon, load, folder / "restored")
         errors = [line for line in daemon.log().splitlines() if '"level": "error"' in line]
         counts = (len(daemon.events(event)) for event in ("archive closed", "archive expired", "reloaded"))
@@ -240,7 +239,8 @@ def main() -> None:
             "streams and files read back. {:,} archives closed, {:,} expired, {} reloads.".format(*counts),
         )
     # The first period fills the caches.
-    grown = [what for what, row in medians.items() if row[-1] > SLACK[what] * max(row[1:3])]
+    earlier = {what: max(each[what] for each in periods[1:3]) for what in SLACK}
+    grown = [what for what, slack in SLACK.items() if periods[-1][what] > slack * earlier[what]]
     if grown or errors:
         sys.exit("\n".join([*(f"{what} grew" for what in grown), *errors[:5]]))
 
