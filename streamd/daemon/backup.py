@@ -19,7 +19,7 @@ from streamd.store import layout
 from streamd.store.journal_file import JournalReader, StreamRow
 from streamd.store.layout import OWN_FOLDER, ArchiveName
 
-_OWN_FILES = ("id", "token", "*.topics", "senders/*", "attachments/[!.]*/*", "received/*/[!.]*/*")
+_OWN_FILES = ("id", "token", "senders/*", "attachments/[!.]*/*", "received/*/[!.]*/*")
 _INDEX_SUFFIX = ".smdi"
 _TEMPORARY = ".streamd-"
 _MARKER = "backup"

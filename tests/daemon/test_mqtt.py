@@ -1,11 +1,11 @@
-import json
 import socket
 import subprocess
 import time
 
 import pytest
 
-from harness import Disk, broker, free_port, publisher, wait_for
+from harness import Disk, Line, broker, free_port, publisher, wait_for
+from streamd.daemon.backup import back_up
 from streamd.store.reader import Store
 
 
@@ -216,21 +216,53 @@ def test_a_refused_topic_and_a_bad_one_do_not_hold_up_the_others(serve, listener
     assert [(message.topic, message.payload) for message in messages(daemon)] == [("a\\xff", b"one")]
 
 
-@pytest.mark.parametrize("doubt", ["a young subscription", "a lost answer", "another client"])
-def test_a_session_that_may_lack_the_subscription_gets_it_again(serve, listener, doubt):
+@pytest.mark.parametrize("doubt", ["a lost answer", "another client", "a restored store"])
+def test_a_session_that_may_lack_the_subscription_gets_it_again(serve, listener, tmp_path, doubt):
     settings = config(listener.getsockname()[1], '"a"')
     daemon = serve(settings)
     with Script(listener) as script:
         script.grant(1, has_session=False)
         daemon.wait_event("subscribed")
-        if doubt != "a young subscription":
-            daemon.kill()
-            [note] = daemon.store.glob(".streamd/*.topics")
-            note.write_text(json.dumps(json.loads(note.read_text()) | {"changed_at": 0}))
-            daemon.configure(settings + 'client_id = "other"' * (doubt == "another client"))
-            daemon.start()
+        daemon.kill()
+    if doubt == "a restored store":
+        back_up(daemon.store, tmp_path / "backup")
+        daemon.store.rename(tmp_path / "old")
+        (tmp_path / "backup").rename(daemon.store)
+    daemon.configure(settings + 'client_id = "other"' * (doubt == "another client"))
+    daemon.start()
     if doubt == "a lost answer":
         with Script(listener):
             pass
     with Script(listener) as script:
         assert script.grant(1) == b"\0\1a\1"
+
+
+def test_a_cut_repeats_no_retained_message(serve, port):
+    publish(port, [("plant/a", b"retained")], retain=True)
+    with Line(port) as line:
+        daemon = serve(config(line.port))
+        wait_for(lambda: payloads(daemon))
+        publish(port, [("plant/a", b"before")])
+        wait_for(lambda: b"before" in payloads(daemon))
+        line.cut()
+        daemon.wait_event("subscribed", 2)
+        publish(port, [("plant/a", b"after")])
+        wait_for(lambda: b"after" in payloads(daemon))
+    assert payloads(daemon).count(b"retained") == 1
+
+
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_a_topic_that_a_power_cut_may_have_taken_from_the_session_is_asked_for_again(serve, listener, end):
+    port = listener.getsockname()[1]
+    daemon = serve(config(port, '"a"'))
+    for has_session, finish in ((False, daemon.kill), (True, getattr(daemon, end))):
+        with Script(listener) as script:
+            script.grant(1, has_session=has_session)
+            daemon.wait_event("subscribed")
+            finish()
+        daemon.configure(config(port, '"a", "b"'))
+        daemon.start()
+    with Script(listener) as script:
+        script.send(0x20, b"\1\0")
+        script.send(0x32, b"\0\1a\0\7one")
+        script.receive(0x82 if end == "kill" else 0x40)

@@ -85,11 +85,12 @@ class MqttSource(Source):
         self._inbox = Inbox(context, config.name)
         self._window = _Window()
         self._failure: str | None = None
-        self._is_answered = False
+        self._is_answered = self._is_subscribed = False
         self._wait = anyio.CancelScope()
 
     async def run(self) -> None:
         health, url = self.context.health, self._config.url
+        self._subscriptions.load()
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._wake_on_stop)
@@ -117,8 +118,8 @@ class MqttSource(Source):
         client.username_pw_set(self._config.username, self._password)
         if self._tls is not None:
             client.tls_set_context(self._tls)
-        self._failure, self._is_answered, self._ask_at = None, False, math.inf
-        self._subscriptions.load()
+        self._failure, self._ask_at = None, math.inf
+        self._is_answered = self._is_subscribed = False
         self._inbox.clear()
         self._window = _Window()
         address = self._config.address
@@ -139,11 +140,14 @@ class MqttSource(Source):
             await self._leave(client)
         except OSError:
             await self._store_and_ack(client)  # the broker does not send again what had QoS 0
-            self._subscriptions.note_cut(self._is_answered)
             raise
         finally:
             if (connection := client.socket()) is not None:
                 connection.close()
+            if self._is_subscribed:
+                self._subscriptions.note_end(is_orderly=self.stopping.is_set())
+            elif not self._is_answered:
+                self._subscriptions.doubt()
 
     async def _receive(self, client: paho.Client, patience: float) -> None:
         connection: Any = client.socket()
@@ -238,6 +242,7 @@ class MqttSource(Source):
 
     def _subscribed(self, refused: Sequence[str] = ()) -> None:
         health, url, wanted = self.context.health, self._config.url, self._config.topics
+        self._is_subscribed = True
         self._subscriptions.hold(self._held)
         self._retry.reset()
         if set(wanted) <= set(self._held):

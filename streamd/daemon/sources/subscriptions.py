@@ -20,7 +20,12 @@ class _Note(msgspec.Struct):
     session: str = ""
     topics: list[str] = []
     changed_at: float = 0
+    """When topics were added to a session that had others. A broker that crashes may go back before that."""
     is_certain: bool = False
+
+    @property
+    def is_saved(self) -> bool:
+        return time.time() - self.changed_at >= _SAVED_SECONDS
 
 
 class Subscriptions:
@@ -32,7 +37,7 @@ class Subscriptions:
         self._note = _Note()
 
     def load(self) -> None:
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
             self._note = msgspec.json.decode(self._path.read_bytes(), type=_Note)
 
     @property
@@ -49,19 +54,22 @@ class Subscriptions:
 
     def hold(self, topics: list[str]) -> None:
         """The session has just these."""
-        if self.lacking(topics) or self.unwanted(topics):
-            is_same = self.expects_session and topics == self._note.topics
-            changed_at = self._note.changed_at if is_same else time.time()
-            self._save(_Note(self._session, topics, changed_at, is_certain=True))
+        note = self._note
+        if not (self.expects_session and set(topics) <= set(note.topics)):
+            note = _Note(self._session, changed_at=time.time() if note.topics else 0)
+        self._save(msgspec.structs.replace(note, topics=topics, is_certain=note.is_certain or note.is_saved))
 
-    def note_cut(self, was_answered: bool) -> None:
-        """A lost answer may have told of a new session, and a crashed broker has only its last save."""
-        if self._note.is_certain and (
-            not was_answered or time.time() - self._note.changed_at < _SAVED_SECONDS
-        ):
-            self._save(msgspec.structs.replace(self._note, is_certain=False))
+    def note_end(self, is_orderly: bool) -> None:
+        """Of a connection that has had its subscriptions."""
+        if is_orderly or self._note.is_saved:
+            self._save(msgspec.structs.replace(self._note, is_certain=True))
+
+    def doubt(self) -> None:
+        """An answer that never came may have told of a new session."""
+        self._save(msgspec.structs.replace(self._note, is_certain=False))
 
     def _save(self, note: _Note) -> None:
-        with files.whole_file(self._path, overwrite=True, mode=0o600, sync=True) as file:
-            file.write(msgspec.json.encode(note))
-        self._note = note
+        before, self._note = self._note, note  # it holds even if the disk is full
+        if note != before:
+            with files.whole_file(self._path, overwrite=True, mode=0o600, sync=True) as file:
+                file.write(msgspec.json.encode(note))
