@@ -13,12 +13,14 @@ from harness import ROOT, STREAMD, wait_for
 from streamd.archive.summary import summarize
 from streamd.daemon.config import Packing, Watch
 from streamd.daemon.feed import Choice, Cutter
+from streamd.daemon.folders import file_reader
 from streamd.daemon.folders.folder_feed import FolderFeed
 from streamd.daemon.folders.listing import Folder, Tree
 from streamd.daemon.health import Health
 from streamd.daemon.open_archive import OpenArchive
 from streamd.daemon.stream import Signature, Stream
 from streamd.registry import codec_named
+from streamd.files import opened
 from streamd.store.reader import Store
 
 
@@ -468,6 +470,35 @@ def test_a_source_that_its_writer_has_open_is_not_deleted(serve, run, reads, res
     assert [path.name for path in run.iterdir()] == ["rare.fastq"]
     daemon.start().stop()
     assert (list(run.iterdir()), restore()) == ([], {"done.fastq": first, "rare.fastq": first + second})
+
+
+def test_a_source_that_a_writer_opens_during_its_comparison_is_not_deleted(serve, run, reads, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from streamd.daemon.folders import deletion\n"
+        f"deletion._is_same = lambda *_, writers=[]: not writers.append(open('{run}/a.fastq', 'ab'))"
+    )
+    append(run / "a.fastq", reads(5))
+    serve(config('delete = true\ndelete_after = "1ms"'), env={"PYTHONPATH": str(tmp_path)}).stop()
+    assert (run / "a.fastq").exists()
+
+
+@pytest.mark.parametrize(("kind", "is_believed"), [("ext4", True), ("nfs4", False), ("cifs", False)])
+def test_a_share_refuses_leases_whether_or_not_there_is_a_writer(run, monkeypatch, kind, is_believed):
+    device = f"{os.major(run.stat().st_dev)}:{os.minor(run.stat().st_dev)}"
+    monkeypatch.setattr(file_reader, "_MOUNTS", mounts := run / "mountinfo")
+    mounts.write_text(f"1 0 0:9999 / /a rw - nfs4 b:/ rw\n2 1 {device} / /c rw shared:1 - {kind} d rw\n")
+    with (run / "a.fastq").open("wb"), opened(run, os.O_RDONLY) as folder:
+        assert file_reader.is_open_for_writing(folder, b"a.fastq") == is_believed
+
+
+def test_a_file_that_is_moved_over_another_takes_its_name(serve, run, reads, restore):
+    append(run / "a" / "x.fastq", replaced := reads(5))
+    append(run / "b" / "x.fastq", moved := reads(5))
+    daemon = serve(config())
+    daemon.stop()
+    (run / "b" / "x.fastq").rename(run / "a" / "x.fastq")
+    daemon.start().stop()
+    assert restore() == {"a/x.fastq": moved, "a/x.fastq.~1~": replaced, "b/x.fastq": moved}
 
 
 def test_moved_files_are_stored_once_and_come_back_where_they_are(serve, run, reads, restore, cli):

@@ -102,6 +102,8 @@ def _delete_archived(store: Path, stream: str, folder: int, states: dict[bytes, 
                 log.warning("source kept", file=path, cause=NOT_REPRODUCIBLE)
             elif not _is_same(folder, name, copy):
                 log.error("source kept", file=path, cause=_DIFFERS)
+            elif is_open_for_writing(folder, name):  # the comparison may have taken minutes
+                log.warning("source kept", file=path, cause="it has been opened for writing")
             elif signature(os.lstat(name, dir_fd=folder)) == state.settled:
                 os.unlink(name, dir_fd=folder)
                 deleted.append(name)

@@ -4,10 +4,12 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import signal
 import stat
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import xxhash
 
@@ -19,6 +21,7 @@ from streamd.sdk import DamagedError
 _BLOCK_SIZE = 256 << 10
 _PROBE_SIZE = 1024
 _SKIP_SIZE = 1 << 20
+_MOUNTS = Path("/proc/self/mountinfo")
 
 
 class RewrittenError(Exception):
@@ -139,5 +142,12 @@ def is_open_for_writing(folder: int, name: bytes) -> bool:
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # a writer's SIGIO would end the process
             fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
     except OSError as error:
-        return error.errno == errno.EAGAIN
+        return error.errno == errno.EAGAIN and not _is_on_share(folder)
     return False
+
+
+def _is_on_share(folder: int) -> bool:
+    """NFS and SMB also refuse a lease whenever the server has not delegated the file."""
+    device = os.fstat(folder).st_dev
+    mount = rb"(?m)^\d+ \d+ %d:%d .* - (nfs4?|cifs|smb3) " % (os.major(device), os.minor(device))
+    return _MOUNTS.exists() and re.search(mount, _MOUNTS.read_bytes()) is not None

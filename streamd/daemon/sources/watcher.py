@@ -112,8 +112,9 @@ class Watcher(Source):
                 await self._add_feed(home)
             stream = self._feeds[home].stream
             for name, move in moves.items():
-                other = self._feeds.get(move.to.parts)
-                is_too_late = move.found and other and (other.is_busy or name in other.stream.files)
+                feed, other = self._feeds.get(move.to.parts), context.journal.find(move.to.stream_name)
+                is_taken = other is not None and other is not stream and name in other.files
+                is_too_late = move.found and (is_taken or (feed and feed.is_busy))
                 taken = Move(Folder(self._tree, home), None) if is_too_late else move
                 if name in stream.files and self._moves.apply(name, stream.files[name], taken):
                     self._moved.setdefault(home, {})[name] = taken
