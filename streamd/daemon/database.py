@@ -51,7 +51,8 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         with files.opened(path, os.O_RDWR | os.O_CREAT) as descriptor:  # SQLite's other files take its mode
-            self._inode = os.fstat(descriptor).st_ino
+            found = os.fstat(descriptor)
+        self._inode = found.st_ino
         with contextlib.ExitStack() as stack:
             self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             stack.callback(self._connection.close)
@@ -62,7 +63,7 @@ class Database:
                 self._witness = stack.enter_context(
                     files.opened(path.with_name("acked"), os.O_RDWR | os.O_CREAT)
                 )
-                self._last_id = self._check_last_entry(is_new)
+                self._last_id = self._check_last_entry(was_removed=not found.st_size)
             files.sync_folder(path.parent)
             self._resources = stack.pop_all()
         self.first_id: int = starts * _IDS_PER_START
@@ -86,12 +87,12 @@ class Database:
         execute("UPDATE counters SET starts = starts + 1")
         return int(execute("SELECT starts FROM counters").fetchone()[0])
 
-    def _check_last_entry(self, is_new: bool) -> int:
+    def _check_last_entry(self, was_removed: bool) -> int:
         """SQLite takes damage in its log for a torn write, and drops all later commits without a word."""
         [(last,)] = self._connection.execute(
             "SELECT max(dropped_to, coalesce((SELECT max(id) FROM entries), 0)) FROM counters"
         )
-        if int.from_bytes(os.pread(self._witness, 8, 0)) > last and not is_new:
+        if int.from_bytes(os.pread(self._witness, 8, 0)) > last and not was_removed:
             log.error(
                 "acknowledged data may be lost",
                 journal=str(self.path),

@@ -82,6 +82,16 @@ def test_commits_that_a_damaged_log_loses_are_reported(serve, is_damaged):
     assert daemon.read("a") == (b"archived" if is_damaged else b"archivedpreciouslater")
 
 
+@pytest.mark.parametrize(("removed", "is_reported"), [("journal.db-wal", True), ("journal.db*", False)])
+def test_a_log_that_held_the_whole_journal_is_missed(serve, removed, is_reported):
+    daemon = serve(HTTP + ZSTD)
+    daemon.post("a", b"precious")
+    daemon.kill()
+    for path in daemon.store.glob(f".streamd/{removed}"):
+        path.unlink()
+    assert bool(daemon.start().events("acknowledged data may be lost")) == is_reported
+
+
 @pytest.mark.parametrize("end", ["stop", "kill"])
 def test_a_store_that_cannot_be_written_is_read(serve, program, end):
     daemon = serve(HTTP + ZSTD)
