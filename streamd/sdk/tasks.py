@@ -21,7 +21,7 @@ class _Task(NamedTuple):
             for need in self.needs:
                 need.result()
             value = self.function(*(arg.result() if isinstance(arg, Future) else arg for arg in self.args))
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a pool would swallow it, and the caller wait for ever
             self.result.set_exception(error)
         else:
             self.result.set_result(value)

@@ -32,6 +32,8 @@ class Plain(Encoder, Decoder):
             return Coded(rounded, restored=rounded, by_lines=True)
         if b"RAISE" in chunk:
             raise OSError("told to")
+        if b"LEAVE" in chunk:
+            raise SystemExit
         if b"CRASH" in chunk:
             os._exit(99)
         events = [Event("anomaly", found.start(), "a spike") for found in re.finditer(b"SPIKE", chunk)]

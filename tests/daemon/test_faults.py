@@ -40,7 +40,7 @@ os.rename("listed", "renamed")
     assert {path.name: path.read_bytes() for path in (tmp_path / "store").iterdir()} == {"listed": b"synced"}
 
 
-@pytest.mark.parametrize("word", [b"RAISE", b"WRONG", b"CRASH"])
+@pytest.mark.parametrize("word", [b"RAISE", b"LEAVE", b"WRONG", b"CRASH"])
 def test_a_faulty_codecs_chunk_goes_to_zstd(serve, faulty, cli, word):
     daemon = serve(EAGER + FAULTY, env=faulty)
     daemon.post("a", b"first\n")
