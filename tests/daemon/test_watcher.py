@@ -19,8 +19,8 @@ from streamd.daemon.folders.listing import Folder, Tree
 from streamd.daemon.health import Health
 from streamd.daemon.open_archive import OpenArchive
 from streamd.daemon.stream import Signature, Stream
-from streamd.registry import codec_named
 from streamd.files import opened
+from streamd.registry import codec_named
 from streamd.store.reader import Store
 
 
