@@ -180,10 +180,11 @@ class Coder:
         started, rules = time.monotonic(), self.config.packer
         noticed = model.noticed  # a cycle through `model` would keep its memory after it is dropped
         with blaming_codec():
+            needed = model.memory_after(1 << 62) + model.codec.working_memory(model.options)
             model.writer = model.writer or Writer(
                 model.records.append,
                 model.used,
-                Limits(rules.threads, max(rules.memory, model.memory_after(1 << 62))),
+                Limits(rules.threads, max(rules.memory, needed)),
                 lambda event, file: noticed.append((event, file)),
                 copy.copy(turn.stream.archive.position),
                 verify=True,

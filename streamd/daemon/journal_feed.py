@@ -15,6 +15,7 @@ from streamd.store.journal_file import Entry, JournalReader, damaged_journal
 
 _MIN_TABLE_MESSAGES = 16
 _TURN_MESSAGES = 100_000  # each takes far more memory than its bytes
+_TOPIC_CHARACTERS = 128  # so many count as a message, which keeps a chunk's marks readable
 
 
 class JournalFeed(Feed):
@@ -103,7 +104,8 @@ class _Tail:
             self.buffer += memoryview(entry.data)[filled - entry.offset :]
             if isinstance(mark := entry.mark, Arrivals):
                 self._pieces += (piece for piece in mark.pieces() if piece[1] > filled)
-                self._count += len(mark.sizes)
+                topics = mark.topic if isinstance(mark.topic, list) else [mark.topic or ""]
+                self._count += len(mark.sizes) + sum(map(len, topics)) // _TOPIC_CHARACTERS
             else:
                 log.error(
                     "journal entry damaged", stream=self._name, offset=entry.offset, size=len(entry.data)

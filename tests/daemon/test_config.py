@@ -121,6 +121,14 @@ def test_dna_at_level_max_fits_the_default_memory(serve, reads):
     assert (daemon.events("level lowered to fit packer.memory"), daemon.read("a")) == ([], content)
 
 
+def test_a_model_that_fits_is_not_refused_for_its_working_memory(serve):
+    route = '[[route]]\nmatch = "*"\ncodec = "sensor"\noptions = {state = 36000}'
+    daemon = serve(f'[packer]\nmemory = "128MiB"\n[[http]]\nurl = "127.0.0.1:0"\n{route}')
+    daemon.post("a", b"20.5\n")
+    daemon.stop()
+    assert (daemon.events("codec fault"), daemon.read("a")) == ([], b"20.5\n")
+
+
 def test_memory_is_budgeted_by_the_preset_that_the_content_gets(serve, reads):
     daemon = serve(
         '[packer]\nmemory = "2GiB"\n[[http]]\nurl = "127.0.0.1:0"\n[[route]]\nmatch = "*"\nlevel = "max"'

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+import harness
 import streamd
 from harness import STREAMD, broker, publisher, wait_for
 from streamd.daemon.sources.spread import Spread
@@ -245,3 +246,17 @@ def test_posts_wait_for_the_next_commit(serve):
     assert time.monotonic() - started >= 1
     with Store(daemon.store) as store:
         assert b"".join(store.read("a")) == b"xxx"
+
+
+def test_more_topic_text_than_one_chunk_can_name(serve, port):
+    daemon = serve(
+        config(port, 'group = "g"\nshards = 1', '[packer]\nflush_after = "1h"').replace("plant/*", "*")
+    )
+    daemon.wait_event("subscribed")
+    sent = [(f"plant/{number}/{'x' * 65_000}", b"%d" % number) for number in range(1100)]
+    harness.publish(port, sent)
+    wait_for(lambda: daemon.read("mqtt/%group/g/0-of-1").endswith(b"1099\n"), pause=0.3)
+    daemon.stop()
+    with Store(daemon.store) as store:
+        found = [(message.topic, message.payload) for message in store.messages("mqtt/%group/g/0-of-1")]
+    assert hash(tuple(found)) == hash(tuple(sent))  # a difference would take long to show

@@ -50,7 +50,7 @@ class Inbox:
 
     def add(self, topic: str, payload: bytes, arrived: int) -> None:
         self._messages.append((topic, payload, arrived))
-        self._size += len(payload)
+        self._size += len(topic) + len(payload)
 
     def clear(self) -> None:
         self._messages, self._size = [], 0
