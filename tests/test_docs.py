@@ -25,3 +25,19 @@ def test_every_dna_option_and_feature_is_documented():
     page = (DOCS / "sequencing.md").read_text()
     options = msgspec.structs.asdict(codec_named("dna").preset("default"))
     assert [name for name in [*options, *FEATURES] if f"`{name}`" not in page] == []
+
+
+def anchors(page):
+    headings = re.findall("^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_between_the_pages_leads_somewhere():
+    pages = [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md"), *DOCS.parent.glob("plugins/*/README.md")]
+    broken = []
+    for page in pages:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == []
