@@ -23,7 +23,8 @@ from harness import STREAMD, Daemon, broker, publish, wait_for
 from report import print_table, rounded
 from streamd.archive.reader import read_records
 from streamd.archive.records import Header
-from streamd.registry import Settings
+from streamd.daemon.feed import last_record_end
+from streamd.registry import Settings, codec_named
 from streamd.sdk import LEVELS
 from streamd.store import layout
 from streamd.store.journal_file import JournalReader
@@ -36,14 +37,14 @@ BODY_SIZE = 4 << 20
 MESSAGE_SIZE = 64 << 10
 MIN_SECONDS_FOR_SHARE = 0.1  # what zstd encodes in seconds at `max`, it decodes before a command has started
 
-# Nothing waits for a timer, and no backlog lowers the level.
+# Nothing waits for a timer or a batch, and no backlog lowers the level.
 CONFIG = """
 http = [{{url = "127.0.0.1:0"}}]
 listen = [{{url = "tcp://127.0.0.1:0"}}]
 mqtt = [{{url = "mqtt://127.0.0.1:{port}", topics = ["#"]}}]
 watch = [{{path = "run", include = ["*"], poll = "10ms", settle = "10ms"}}]
 route = [{{match = "*", codec = "{codec}", level = "{level}"}}]
-packer = {{flush_after = "1ms", backlog = "4GiB"}}
+packer = {{flush_after = "1ms", batch_size = "1B", backlog = "4GiB"}}
 limits = {{journal = "16GiB"}}
 """
 
@@ -122,7 +123,8 @@ class Trial:
         """Returns the stream."""
         name, data = os.urandom(4).hex(), memoryview(self.data)
         source = self._file() if way == "watcher" else None
-        messages = [*spans(self.data, MESSAGE_SIZE, last_line_end)] if way == "MQTT" else []
+        record_end = functools.partial(last_record_end, codec_named(self.codec))
+        messages = [*spans(self.data, MESSAGE_SIZE, record_end)] if way == "MQTT" else []
         raw, web = daemon.port("raw"), http.client.HTTPConnection("127.0.0.1", daemon.port("http"))
         with contextlib.closing(JournalReader(layout.journal_path(daemon.store))) as journal:
             known = {row.name for row in journal.streams()}
@@ -201,10 +203,6 @@ class Trial:
                 daemon.stop()
         with ThreadPoolExecutor() as threads:
             list(threads.map(functools.partial(self.check_stored, daemon), streams))
-
-
-def last_line_end(data: bytes, limit: int) -> int:
-    return data.rfind(b"\n", 0, limit) + 1
 
 
 def run(*arguments: object) -> None:
