@@ -30,7 +30,7 @@ def build(compiler, site):
     for package, name in PACKAGES.items():
         source, binding = ROOT / "csrc" / name, site / f"{name}.c"
         generate = [sys.executable, "-m", "cffi.gen_src", "read-sources", f"{package}._{name}"]
-        subprocess.run([*generate, source / "api.h", source / "binding.h", binding], check=True)
+        subprocess.check_output([*generate, source / "api.h", source / "binding.h", binding])
         flags = [*C_FLAGS, "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-fvisibility=hidden"]
         flags += [f"-I{ROOT / 'csrc'}", "-DCPU_PATH=baseline"]
         flags += [f"-D{name}_kernels_{path}={name}_kernels_baseline" for path in ("avx2", "avx512")]

@@ -1,0 +1,38 @@
+"""Prints the SHA-256 of each golden archive's content, and of a new archive of it with the same options.
+
+It is a script, so that any build of streamd can run it.
+"""
+
+import hashlib
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import streamd
+from streamd.archive.reader import read_records
+from streamd.registry import codec_named, name_options
+
+NEW_SIZE = 40_000  # the slowest models would take minutes under an emulator
+
+
+def digests(archive, attachments):
+    content = streamd.decompress(archive.read_bytes(), threads=1, **attachments)
+    with archive.open("rb") as file:
+        header = next(read_records(file.read))
+    options = {} if "model" in attachments else name_options(codec_named(header.codec), header.options)
+    new = streamd.compress(content[:NEW_SIZE], codec=header.codec, options=options, threads=1, **attachments)
+    return {"content": hashlib.sha256(content).hexdigest(), "new": hashlib.sha256(new).hexdigest()}
+
+
+def main(folder):
+    warnings.simplefilter("ignore", streamd.InputWarning)
+    found = {}
+    for name, entry in json.loads((folder / "archives.json").read_text()).items():
+        attachments = {kind: folder / entry[kind] for kind in ("reference", "model") if kind in entry}
+        found[name] = digests(folder / name, attachments)
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
