@@ -13,15 +13,14 @@ import streamd
 from streamd.archive.reader import read_records
 from streamd.registry import codec_named, name_options
 
-NEW_SIZE = 40_000  # the slowest models would take minutes under an emulator
-
 
 def digests(archive, attachments):
     content = streamd.decompress(archive.read_bytes(), threads=1, **attachments)
     with archive.open("rb") as file:
         header = next(read_records(file.read))
     options = {} if "model" in attachments else name_options(codec_named(header.codec), header.options)
-    new = streamd.compress(content[:NEW_SIZE], codec=header.codec, options=options, threads=1, **attachments)
+    head = content[: 2000 if header.codec == "text" else 40_000]  # more would take minutes under an emulator
+    new = streamd.compress(head, codec=header.codec, options=options, threads=1, **attachments)
     return {"content": hashlib.sha256(content).hexdigest(), "new": hashlib.sha256(new).hexdigest()}
 
 
