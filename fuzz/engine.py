@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import importlib.util
 import signal
 import sys
@@ -54,6 +55,9 @@ def main(name: str, seconds: str, folder: str, *flags: str) -> None:
             signal.raise_signal(signal.SIGUSR1)  # libFuzzer prints its figures and stops
         signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_A_CASE)
         target.run(data)
+        # An error's traceback holds its decoder. Left to pile up, tables lie at ever new addresses,
+        # whose shadow memory the sanitizer never gives back.
+        gc.collect(1)
 
     _abort_on_hang()
     atheris.Setup([name, *flags], run, custom_mutator=_mutate)
