@@ -90,8 +90,8 @@ def _piped(command: str, data: bytes) -> tuple[bytes, float]:
 def _wavpack(path: Path, types: list[SampleType]) -> Run:
     raw, data = path.suffix != ".wav", path.read_bytes()
     layout = f"--raw-pcm=44100,{8 * types[0].size},{len(types)}" * raw
-    packed, encoding = _piped(f"wavpack -q -hhx6 {layout} - -o -", data)
-    restored, decoding = _piped(f"wvunpack -q {'--raw' * raw} - -o -", packed)
+    packed, encoding = _piped(f"wavpack -qy -hhx6 {layout} - -o -", data)
+    restored, decoding = _piped(f"wvunpack -qy {'--raw' * raw} - -o -", packed)
     assert restored == data
     return Run(len(packed), encoding, decoding)
 
