@@ -29,15 +29,22 @@ def panels(page: str) -> dict[str, Points]:
     return found
 
 
+def is_just_above(other: tuple[float, float], point: tuple[float, float]) -> bool:
+    return 0.45 < other[0] / point[0] < 2.2 and 1 < other[1] / point[1] < 1.07
+
+
 def draw(axes: Axes, title: str, points: Points) -> None:
     ours = [point for name, point in points.items() if name.startswith("streamd")]
-    axes.plot(*zip(*ours, strict=True), color=OURS, linewidth=1)
-    for rank, (name, point) in enumerate(sorted(points.items(), key=lambda item: item[1])):
+    axes.plot(*zip(*ours, strict=True), color=OURS, linewidth=1, label="streamd")
+    for name, point in points.items():
         colour = OURS if point in ours else PEERS
         axes.plot(*point, "o", color=colour, markersize=5)
-        below = point in ours or rank % 2
-        offset = (0, -12 if below else 6)
-        axes.annotate(name, point, offset, textcoords="offset points", ha="center", size=8, color=colour)
+        is_covered = any(is_just_above(other, point) for other in points.values())
+        label, offset = name.removeprefix("streamd "), (0, -12 if is_covered or point in ours else 6)
+        if label == "max":
+            offset = (-14, -3)
+        axes.annotate(label, point, offset, textcoords="offset points", ha="center", size=8, color=colour)
+    axes.legend(loc="lower right", frameon=False)
     axes.set(title=title, xscale="log", yscale="log", xlabel="Encoding, MB/s a core")
     axes.yaxis.set(major_locator=MaxNLocator(6, steps=[1, 2, 5, 10]), minor_locator=NullLocator())
     for axis in (axes.xaxis, axes.yaxis):
