@@ -3,6 +3,7 @@ VENV ?= .venv
 SUITE ?= codecs
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
+SUPPORTED := PYTHONPATH=tests/support $(BIN)/python
 
 C_SOURCES := $(shell find csrc tests -name '*.[ch]')
 SOURCES := $(shell find streamd plugins csrc -type f -not -name '*.pyc') meson.build
@@ -23,7 +24,7 @@ $(VENV)/.installed: $(VENV)/.tools $(SOURCES)
 	touch $@
 
 demo: install
-	$(BIN)/python bench/demo.py $(if $(FILE),"$$FILE")
+	$(SUPPORTED) bench/demo.py $(if $(FILE),"$$FILE")
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
@@ -40,10 +41,10 @@ fuzz: install
 	$(BIN)/python fuzz/run.py "$$TARGET" $(or $(SECONDS),600)
 
 plot: install
-	$(BIN)/python bench/plot.py
+	$(SUPPORTED) bench/plot.py
 
 bench: install
-	$(BIN)/python bench/$(SUITE)_bench.py $(if $(CORPUS),"$$CORPUS") $(ARGS)
+	$(SUPPORTED) bench/$(SUITE)_bench.py $(if $(CORPUS),"$$CORPUS") $(ARGS)
 
 clean:
 	rm -rf build $(VENV)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import peers
 from report import print_row, print_table, rounded
-from streamd import registry
+from streamd.codecs import registry
 from streamd.sdk import LEVELS
 
 FIGURES = ["Size", "Encode, MB/s", "Decode, MB/s", "Peak MB", "Files changed"]
@@ -30,8 +30,8 @@ LONG_READ = 511  # Spring's limit
 # Prints the CPU time of the command that follows.
 TIMED_COMMAND = """
 import sys, time
-import streamd.cli.compress, streamd.cli.decompress, streamd.registry
-streamd.registry.codecs()
+import streamd.cli.compress, streamd.cli.decompress, streamd.codecs.registry
+streamd.codecs.registry.codecs()
 start = time.process_time()
 code = streamd.cli.main(sys.argv[1:], standalone_mode=False)
 print(time.process_time() - start)
@@ -41,8 +41,8 @@ sys.exit(code)
 # Prints the CPU time of `streamd.compress` or `streamd.decompress` on a file's bytes.
 TIMED_CALL = """
 import pathlib, sys, time
-import streamd.registry
-streamd.registry.codecs()
+import streamd.codecs.registry
+streamd.codecs.registry.codecs()
 function, source, target, *settings = sys.argv[1:]
 data = pathlib.Path(source).read_bytes()
 start = time.process_time()

@@ -17,7 +17,7 @@ from pathlib import Path
 import simulate
 from harness import STREAMD, Daemon, Disk, broker, free_port, publisher, wait_for
 from report import print_table
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 
 # Small archives and short waits, so that kills fall in every phase of packing and closing.
 CONFIG = """
@@ -150,7 +150,7 @@ class Load:
 
 
 def received(daemon: Daemon) -> dict[int, list[int]]:
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         names = [name for name in store.streams() if name.startswith("mqtt/")]
         return {int(name[-1]): [int(message.payload) for message in store.messages(name)] for name in names}
 

@@ -19,7 +19,7 @@ import workloads
 from harness import Daemon, broker, publish, wait_for
 from report import print_row, print_table
 from streamd.store.contents import Contents
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 
 HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
 LISTEN = '[[listen]]\nurl = "tcp://127.0.0.1:0"\n'
@@ -95,7 +95,7 @@ def mqtt(folder: Path, scale: float) -> str:
         )
         seconds = time.perf_counter() - start
         daemon.stop()
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         assert sum(1 for name in store.streams() for _ in store.messages(name)) == count
     return f"{count:,} messages on {topics} topics at {count / seconds:,.0f} a second"
 
@@ -161,7 +161,7 @@ def streams(folder: Path, scale: float) -> str:
         start = time.perf_counter()
         peak = stop_and_measure(daemon)
         seconds = time.perf_counter() - start
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         assert [b"".join(store.read(name)).count(b"\n") for name in store.streams()] == [rounds] * count
     return f"{count:,} streams: peak {peak} MB, {descriptors} descriptors open, drained in {seconds:.1f} s"
 
@@ -191,7 +191,7 @@ def barcodes(folder: Path, scale: float) -> str:
         assert daemon.read(stream) == data
         stored += sum(path.stat().st_size for path in daemon.archives(f"{stream}/*.smd"))
         whole += len(streamd.compress(data))
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         content = sum(Contents(store, name).archived for name in store.streams())
     sizes = f"every eighth barcode is {stored / whole - 1:+.2%} against itself compressed whole"
     return f"{content / 1e6:.0f} MB: peak {peak} MB; {sizes}"

@@ -20,7 +20,7 @@ import nats
 from crash_bench import Load, require
 from harness import STREAMD, Daemon, Disk, Line, free_port, nats_server, wait_for
 from report import print_row, print_table
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 
 TOKEN = "a token for tests only"
 CENTRE = '[[http]]\nurl = "127.0.0.1:{}"\n[[receive]]\nname = "site"\ntoken_file = "../token"\n'
@@ -103,7 +103,7 @@ def publish(port: int, messages: Iterable[tuple[str, bytes]], **options: object)
 
 def stored_messages(daemon: Daemon) -> dict[str, list[bytes]]:
     found: dict[str, list[bytes]] = {}
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         for name in store.streams():
             for message in store.messages(name):
                 found.setdefault(message.topic, []).append(message.payload)
@@ -162,7 +162,7 @@ def jetstream(folder: Path, faults: int, seed: int) -> str:
 
 def durable_bytes(daemon: Daemon) -> int:
     time.sleep(0.1)
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         ends = "SELECT id, size FROM streams UNION ALL SELECT stream, offset + size FROM entries"
         return sum(size for (size,) in store.journal.query(f"SELECT max(size) FROM ({ends}) GROUP BY id"))
 

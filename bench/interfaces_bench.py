@@ -23,12 +23,12 @@ from harness import STREAMD, Daemon, broker, publish, wait_for
 from report import print_table, rounded
 from streamd.archive.reader import read_records
 from streamd.archive.records import Header
-from streamd.daemon.feed import last_record_end
-from streamd.registry import Settings, codec_named
+from streamd.codecs.registry import Settings, codec_named
+from streamd.daemon.packing.feed import last_record_end
 from streamd.sdk import LEVELS
 from streamd.store import layout
 from streamd.store.journal_file import JournalReader
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 
 WAYS_IN = ["command", "Python", "socket", "HTTP", "MQTT", "watcher"]
 WAYS_OUT = ["command", "Python", "cat", "GET", "restore"]
@@ -172,7 +172,7 @@ class Trial:
         for path in daemon.archives(f"{stream}/*.smd"):
             with path.open("rb") as file:
                 assert {r.codec for r in read_records(file.read) if isinstance(r, Header)} == {self.codec}
-        with Store(daemon.store) as store:
+        with StoreReader(daemon.store) as store:
             check(store.read(stream), self.data)
 
     def _file(self) -> Path:

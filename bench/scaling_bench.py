@@ -100,7 +100,7 @@ def growth(folder: Path) -> None:
 
 
 def threads(folder: Path) -> None:
-    print_table(["FASTQ on one thread, and on two", "MB", "Writing, MB/s", "Reading, MB/s"])
+    print_table(["FASTQ on one thread, and on two", "MB", "Writing, MB/s", "StreamCursor, MB/s"])
     for level, megabytes in (("fast", 480), ("default", 144)):
         data = workloads.content("dna", megabytes * 10**6)
         pairs = zip(*(round_trip(folder, data, "dna", level, count) for count in (1, 2)), strict=True)

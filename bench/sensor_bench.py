@@ -19,7 +19,7 @@ import numpy as np
 import streamd
 from report import print_row, print_table, rounded
 from sensor_peers import Run, is_pcm, run_peers, timed
-from streamd.registry import Settings
+from streamd.codecs.registry import Settings
 from streamd.sdk import LEVELS
 from streamd_sensor.channels import Channel, read_channels
 from streamd_sensor.options import SampleType

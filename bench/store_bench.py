@@ -33,13 +33,13 @@ from streamd.archive import message_table
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header, Marks, frame
 from streamd.archive.writer import Writer
+from streamd.codecs.registry import Settings
 from streamd.daemon import config
-from streamd.daemon.open_archive import OpenArchive
-from streamd.daemon.sources.spread import Spread
-from streamd.registry import Settings
+from streamd.daemon.journal.open_archive import OpenArchive
+from streamd.daemon.sources.shard_count import ShardCount
 from streamd.store import layout
 from streamd.store.groups import Group, shard_of
-from streamd.store.reader import Message, Store
+from streamd.store.reader import Message, StoreReader
 
 TOPICS = [f"plant/line{number // 100}/sensor{number % 100}" for number in range(2000)]
 DAY = 86_400
@@ -158,7 +158,7 @@ def gateway(folder: Path, options: argparse.Namespace) -> Rows:
         daemon.process.terminate()
         _, status, usage = os.wait4(daemon.pid, 0)
         assert status == 0, daemon.log()
-    with Store(centre.store) as store:
+    with StoreReader(centre.store) as store:
         messages = [message for name in store.streams() for message in store.messages(name)]
     received = defaultdict(list)
     for message in messages:
@@ -207,7 +207,7 @@ def month(folder: Path, options: argparse.Namespace) -> Rows:
     """One topic's day out of a month, which is one coded day repeated"""
     (folder / "streamd.toml").write_text('store = "store"' + settings(options))
     [route], topic = config.load(folder / "streamd.toml").route, TOPICS[1234]
-    spread = Spread("mqtt", "plant", [])
+    spread = ShardCount("mqtt", "plant", [])
     for second in range(60):
         spread.note(len(TOPICS), second * 10**6)
     shards = options.shards or spread.shards

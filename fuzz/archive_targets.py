@@ -21,9 +21,9 @@ import streamd
 import text_samples
 from streamd.archive.records import MAGIC
 from streamd.cli import main
-from streamd.primed import MAGIC as MODEL_MAGIC
-from streamd.primed import Model
-from streamd.registry import Settings
+from streamd.codecs.primed import MAGIC as MODEL_MAGIC
+from streamd.codecs.primed import Model
+from streamd.codecs.registry import Settings
 from streamd.sdk import Lesson, StreamdError, pack_varint, unpack_varint
 
 _HEADER, _MARKS, _PACKED_MARKS, _INDEX, _MESSAGES = 1, 2, 3, 7, 8

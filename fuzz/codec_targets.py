@@ -10,7 +10,7 @@ import codec_seeds
 import msgspec
 from targets import Target
 
-from streamd.registry import parse_options
+from streamd.codecs.registry import parse_options
 from streamd.sdk import LEVELS, Codec, DamagedError, Lesson, Level, Options, StreamdError
 
 # Time and memory rightly grow with these, so past them a limit would be no finding.

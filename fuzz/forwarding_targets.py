@@ -12,11 +12,11 @@ from targets import Target
 import archive_samples
 from streamd import files
 from streamd.archive.walker import Walker
-from streamd.attachments import Need
+from streamd.codecs.attachments import Need
 from streamd.daemon.forwarding.receiver import _Site
 from streamd.daemon.forwarding.wire import Piece, Place, Receipt, Shipment, Upload
-from streamd.daemon.open_archive import OpenArchive
-from streamd.daemon.stream import Stream
+from streamd.daemon.journal.open_archive import OpenArchive
+from streamd.daemon.journal.stream import Stream
 from streamd.sdk import StreamdError
 
 

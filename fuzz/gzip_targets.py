@@ -12,8 +12,8 @@ import msgspec
 from targets import Target
 
 import gzip_samples
-from streamd.gzip_files import Packer, Unpacker
-from streamd.gzip_recipes import RecipeFinder, Reproducer
+from streamd.gzip.members import GzipWriter, Unpacker
+from streamd.gzip.recipes import RecipeFinder, Reproducer
 from streamd.sdk import DamagedError
 
 _TEXT = b"@read\nACGTACGTAC\n+\nIIIIIIII#I\n" * 3
@@ -24,7 +24,7 @@ class Pieces(msgspec.Struct):
 
 
 def _seeds() -> Iterator[Pieces]:
-    packer = Packer((blocks := io.BytesIO()).write, "bgzf")
+    packer = GzipWriter((blocks := io.BytesIO()).write, "bgzf")
     packer.write(_TEXT)
     packer.close()
     yield Pieces([blocks.getvalue()])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 ROOT = Path(__file__).parents[1]
-sys.path += [str(ROOT / folder) for folder in ("tests", "bench", "plugins/streamd-image/src")]
+sys.path += [str(ROOT / folder) for folder in ("tests/support", "bench", "plugins/streamd-image/src")]
 
 
 class Target(NamedTuple):

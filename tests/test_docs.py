@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from streamd.registry import codec_named
+from streamd.codecs.registry import codec_named
 from streamd_dna.options import FEATURES
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -17,9 +17,9 @@ from streamd.archive.marks import (
     Messages,
     Time,
 )
-from streamd.archive.packing import unframed, unpacked
 from streamd.archive.records import Index, last_index
 from streamd.archive.walker import Loss, Step, Walker, salvage
+from streamd.untrusted_data import unframed, unpacked
 
 _MIN_INDEXED_SIZE = 16 << 10
 

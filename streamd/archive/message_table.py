@@ -18,8 +18,8 @@ import zstandard
 from numpy.typing import NDArray
 
 from streamd.archive.marks import MAX_MARKS_SIZE, MAX_MESSAGES, LabelledPiece, Messages
-from streamd.archive.packing import unframed, unpacked
 from streamd.sdk import MAX_CHUNK, DamagedError, Event, pack_varint, unpack_varint
+from streamd.untrusted_data import unframed, unpacked
 
 Column = NDArray[np.int64]
 

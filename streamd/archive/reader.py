@@ -12,8 +12,8 @@ from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, Mark, messages_among
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Parser, Record
-from streamd.attachments import Attachments
-from streamd.registry import codec_to_decode, name_options, parse_options
+from streamd.codecs.attachments import Attachments
+from streamd.codecs.registry import codec_to_decode, name_options, parse_options
 from streamd.sdk import MAX_CHUNK, Codec, DamagedError, Options, StreamdError, Tasks
 
 READ_SIZE = 256 << 10

@@ -9,9 +9,9 @@ import msgspec
 import zstandard
 
 from streamd.archive.marks import MAX_MARKS_SIZE, Count, Mark, check_marks
-from streamd.archive.packing import unframed, unpacked
-from streamd.attachments import Need
+from streamd.codecs.attachments import Need
 from streamd.sdk import MAX_CHUNK, DamagedError, StreamdError, pack_varint, unpack_varint
+from streamd.untrusted_data import unframed, unpacked
 
 MAGIC = b"\x89SMD"
 FORMAT_VERSION = 1

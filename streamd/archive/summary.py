@@ -11,7 +11,7 @@ import msgspec
 from streamd.archive.marks import FilePart, GzipKind, GzipOriginal, GzipRecipe
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header, Marks
-from streamd.registry import codec_to_decode, name_options
+from streamd.codecs.registry import codec_to_decode, name_options
 from streamd.sdk import Codec, StreamdError
 
 

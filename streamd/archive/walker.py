@@ -21,7 +21,7 @@ from streamd.archive.records import (
     Position,
     Record,
 )
-from streamd.attachments import Attachments
+from streamd.codecs.attachments import Attachments
 from streamd.sdk import DamagedError
 
 _HEADER_READ_SIZE = 4 << 10

@@ -15,7 +15,7 @@ from streamd.archive.cutting import full_chunk
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, LineCounts, Mark, holds_messages, inner_places, messages_among
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
-from streamd.registry import Settings, distribution_of, option_names
+from streamd.codecs.registry import Settings, distribution_of, option_names
 from streamd.sdk import (
     HEAD_SIZE,
     MAX_CHUNK,

@@ -7,8 +7,8 @@ import sys
 
 import click
 
-from streamd import registry
 from streamd.cli.failures import describe
+from streamd.codecs import registry
 from streamd.sdk import StreamdError
 
 _COMMANDS = ["compress", "decompress", "verify", "info", "recover", "codecs", "train", "tune"]

@@ -12,6 +12,6 @@ _PATH = click.Path(path_type=Path)
 @click.argument("target", type=_PATH)
 def backup(store: Path, target: Path) -> None:
     """Copy a store to the folder TARGET, even while its daemon runs. A later run copies what has changed."""
-    from streamd.daemon.backup import back_up
+    from streamd.store.backup import back_up
 
     click.echo(printable(f"{target} has the {back_up(store, target)} streams of {store}"))

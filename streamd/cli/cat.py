@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from streamd.api.store import record_batches, time_range
 from streamd.archive.limits import Limits
 from streamd.archive.walker import Loss
 from streamd.cli import record_formats
@@ -12,10 +13,9 @@ from streamd.cli.failures import printable, warn
 from streamd.cli.flags import limit_flags
 from streamd.cli.streams import standard_output
 from streamd.store import query
-from streamd.store.api import record_batches, time_range
 from streamd.store.contents import first_arrival
-from streamd.store.reader import Store
-from streamd.store.reading import is_expired
+from streamd.store.cursor import is_expired
+from streamd.store.reader import StoreReader
 from streamd.units import parse_moment
 
 
@@ -62,7 +62,7 @@ def cat(
     encode = record_formats.csv_lines if form == "csv" else record_formats.json_lines
     heading = record_formats.CSV_HEADING if form == "csv" else b""
     with (
-        Store(path, Limits(1 if follow else threads, max_memory)) as store,
+        StoreReader(path, Limits(1 if follow else threads, max_memory)) as store,
         contextlib.closing(find(store, pattern, times, report)) as readings,
         standard_output() as output,
     ):

@@ -10,7 +10,7 @@ from streamd.cli.failures import printable
 def check_config(file: Path) -> None:
     """Check a config FILE and the folders and certificates that it names."""
     from streamd.daemon import config
-    from streamd.daemon.sources.running import check_extras
+    from streamd.daemon.running_sources import check_extras
 
     checked = config.load(file)
     check_extras(checked)

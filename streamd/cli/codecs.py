@@ -1,7 +1,7 @@
 import click
 import msgspec
 
-from streamd import registry
+from streamd.codecs import registry
 from streamd.sdk import LEVELS
 
 

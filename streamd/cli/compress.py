@@ -4,20 +4,20 @@ from pathlib import Path
 
 import click
 
-from streamd import mates
+from streamd.archive import mates
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, Mate
 from streamd.archive.reader import decode, read_records
 from streamd.archive.writer import Writer
-from streamd.attachments import Attachments
 from streamd.cli.compress_input import Source
 from streamd.cli.failures import for_each, warn
 from streamd.cli.flags import attachment_flags, codec_flags, limit_flags, output_flags
 from streamd.cli.flushing import parse_interval, write_flushing
 from streamd.cli.gzip_output import GzipOutput
 from streamd.cli.streams import STANDARD, Outputs, open_input
-from streamd.gzip_recipes import NOT_REPRODUCIBLE
-from streamd.registry import Settings
+from streamd.codecs.attachments import Attachments
+from streamd.codecs.registry import Settings
+from streamd.gzip.recipes import NOT_REPRODUCIBLE
 from streamd.sdk import Event, Level, StreamdError
 
 

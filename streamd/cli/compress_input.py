@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from streamd import gzip_files
 from streamd.archive.marks import FilePart, GzipOriginal, GzipRecipe, Mate
 from streamd.archive.reader import READ_SIZE
 from streamd.cli.failures import warn
 from streamd.cli.streams import SUFFIX, Input
-from streamd.gzip_recipes import RecipeFinder
+from streamd.gzip import members
+from streamd.gzip.recipes import RecipeFinder
 
 
 class Source:
@@ -18,11 +18,11 @@ class Source:
     def __init__(self, source: Input, mate: Mate = 0) -> None:
         self.input = source
         self.gzip = None
-        if source.path and source.is_file and gzip_files.has_gzip_name(bytes(source.path)):
-            self.gzip = gzip_files.packed_text(os.pread(source.descriptor, READ_SIZE, 0))
+        if source.path and source.is_file and members.has_gzip_name(bytes(source.path)):
+            self.gzip = members.packed_text(os.pread(source.descriptor, READ_SIZE, 0))
         self.part = FilePart(0, os.fsencode(source.path.name) if source.path else b"", 0, self.gzip, mate)
         self.recipe: GzipRecipe | None = None
-        self._unpacker = gzip_files.Unpacker()
+        self._unpacker = members.Unpacker()
 
     def find_recipe(self) -> None:
         if self.gzip and (runs := RecipeFinder().find(self.input.descriptor)):

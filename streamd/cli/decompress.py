@@ -3,16 +3,16 @@ from pathlib import Path
 
 import click
 
-from streamd import mates
+from streamd.archive import mates
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Mate
 from streamd.archive.reader import decode, read_records
-from streamd.attachments import Attachments
 from streamd.cli.failures import for_each, warn
 from streamd.cli.flags import attachment_flags, limit_flags, output_flags
 from streamd.cli.gzip_output import GzipOutput, original_suffix
 from streamd.cli.streams import STANDARD, SUFFIX, Outputs, open_input
-from streamd.gzip_recipes import NO_RECIPE
+from streamd.codecs.attachments import Attachments
+from streamd.gzip.recipes import NO_RECIPE
 from streamd.sdk import StreamdError
 
 

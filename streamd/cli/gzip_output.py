@@ -9,8 +9,8 @@ from streamd import files
 from streamd.archive.content import Content
 from streamd.archive.marks import FileCursor, FilePart, GzipKind, GzipOriginal, GzipRecipe, Mate
 from streamd.archive.walker import Walker
-from streamd.gzip_files import Packer, has_gzip_name
-from streamd.gzip_recipes import Reproducer
+from streamd.gzip.members import GzipWriter, has_gzip_name
+from streamd.gzip.recipes import Reproducer
 
 
 def original_suffix(archive: Path) -> str:
@@ -35,7 +35,7 @@ class GzipOutput:
         self._sink = sink
         self._mate = mate
         self._kind: GzipKind | None = None
-        self._packer: Packer | None = None
+        self._packer: GzipWriter | None = None
         self._reproducer: Reproducer | None = None
         self._is_empty = True
 
@@ -67,8 +67,8 @@ class GzipOutput:
         if self._reproducer is not None:
             self._reproducer.close()
 
-    def _plain_packer(self) -> Packer:
-        self._packer, self._is_empty = self._packer or Packer(self._sink, self._kind or "gzip"), False
+    def _plain_packer(self) -> GzipWriter:
+        self._packer, self._is_empty = self._packer or GzipWriter(self._sink, self._kind or "gzip"), False
         return self._packer
 
     def _end_packer(self) -> None:

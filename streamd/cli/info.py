@@ -5,11 +5,11 @@ import msgspec
 
 from streamd.archive.limits import Limits
 from streamd.archive.summary import Summary, summarize
-from streamd.attachments import Attachments
 from streamd.cli.failures import for_each, printable
 from streamd.cli.flags import attachment_flags, limit_flags
 from streamd.cli.manifest import Manifest, manifest_flags
 from streamd.cli.streams import open_input
+from streamd.codecs.attachments import Attachments
 
 
 @click.command()

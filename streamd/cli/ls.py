@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from streamd.api.store import utc_time
 from streamd.archive.catalog import StoredFile
 from streamd.archive.limits import Limits
 from streamd.cli.failures import printable, warn
@@ -13,10 +14,9 @@ from streamd.cli.flags import limit_flags
 from streamd.cli.manifest import Manifest, manifest_flags
 from streamd.files import natural_order
 from streamd.store import query
-from streamd.store.api import utc_time
 from streamd.store.contents import Contents, file_path, latest_versions
 from streamd.store.groups import group_of
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 from streamd.store.selection import EVERYTHING
 
 
@@ -53,7 +53,7 @@ def ls(
     """List a store's streams, with their files and grouped topics."""
     if manifest and as_json:
         raise click.UsageError("--manifest and --json exclude each other")
-    with Store(path, Limits(threads, max_memory)) as store:
+    with StoreReader(path, Limits(threads, max_memory)) as store:
         matches = query.everything(store) if pattern is None else query.find(store, pattern)
         waiting = query.unarchived(store, pattern)
         checksums, rows, problems = Manifest(algorithm), [], []
@@ -84,7 +84,7 @@ def ls(
         raise click.exceptions.Exit(1)
 
 
-def _add_checksums(checksums: Manifest, store: Store, stream: str, files: list[StoredFile]) -> None:
+def _add_checksums(checksums: Manifest, store: StoreReader, stream: str, files: list[StoredFile]) -> None:
     checksums.add_watched(
         {file_path(stream, file.cursor): file for file in files},
         lambda plain: (

@@ -13,9 +13,9 @@ from streamd.archive.limits import Limits
 from streamd.archive.marks import FileCursor, FilePart, GzipOriginal, GzipRecipe, Mark
 from streamd.archive.reader import decode, file_pieces, read_records
 from streamd.archive.records import Header, Marks, Record
-from streamd.attachments import Attachments
 from streamd.cli.failures import printable, warn
 from streamd.cli.streams import SUFFIX, Input
+from streamd.codecs.attachments import Attachments
 from streamd.sdk import StreamdError
 
 _LOSSY = "its copy is lossy"

@@ -6,7 +6,7 @@ import re
 
 import msgspec
 
-from streamd.store.api import Record
+from streamd.api.store import Record
 
 CSV_HEADING = ",".join(Record._fields).encode() + b"\r\n"
 

@@ -5,10 +5,10 @@ import click
 
 from streamd.archive.limits import Limits
 from streamd.archive.walker import Loss, Walker, salvage
-from streamd.attachments import Attachments
 from streamd.cli.failures import for_each, printable
 from streamd.cli.flags import attachment_flags, limit_flags, output_flags
 from streamd.cli.streams import Outputs, open_input
+from streamd.codecs.attachments import Attachments
 from streamd.sdk import StreamdError
 
 

@@ -6,7 +6,7 @@ from streamd.archive.limits import Limits
 from streamd.cli.failures import printable, warn
 from streamd.cli.flags import limit_flags
 from streamd.store import query
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 from streamd.store.restore import Restorer
 
 
@@ -24,7 +24,7 @@ def restore(pattern: str, path: Path, output: Path, force: bool, threads: int, m
         failures.append(message)
         click.echo(f"streamd: {printable(message)}", err=True)
 
-    with Store(path, Limits(threads, max_memory)) as store:
+    with StoreReader(path, Limits(threads, max_memory)) as store:
         restorer = Restorer(store, output, overwrite=force, warn=warn, fail=fail)
         count = restorer.restore(query.find(store, pattern))
     click.echo(printable(f"restored {count} file{'s' * (count != 1)} to {output}"))

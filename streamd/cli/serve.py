@@ -30,7 +30,8 @@ def serve(
     """Compress streams as they arrive. SIGTERM drains and stops; SIGHUP reloads the config."""
     import anyio
 
-    from streamd.daemon import config, health, server
+    from streamd.daemon import config, server
+    from streamd.daemon.monitoring import health
 
     if store is None and config_path is None:
         raise click.UsageError("give --store or --config")

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from streamd import training
-from streamd.attachments import Attachments
 from streamd.cli.compress_input import Source
 from streamd.cli.flags import codec_flags, reference_flag
 from streamd.cli.streams import Outputs, open_input
-from streamd.primed import MAX_SAMPLE
-from streamd.registry import Settings
+from streamd.codecs import training
+from streamd.codecs.attachments import Attachments
+from streamd.codecs.primed import MAX_SAMPLE
+from streamd.codecs.registry import Settings
 from streamd.sdk import Level, StreamdError
 from streamd.units import parse_size
 

@@ -9,12 +9,12 @@ import click
 import msgspec
 
 from streamd.archive.limits import DEFAULT_MAX_MEMORY
-from streamd.attachments import Attachments
 from streamd.cli.flags import attachment_flags, codec_flags
 from streamd.cli.streams import Outputs
 from streamd.cli.train import read_head
-from streamd.primed import load_model
-from streamd.registry import Settings
+from streamd.codecs.attachments import Attachments
+from streamd.codecs.primed import load_model
+from streamd.codecs.registry import Settings
 from streamd.sdk import HEAD_SIZE, LEVELS, Level, StreamdError
 from streamd.tuning import pruning
 from streamd.tuning.genes import Genes

@@ -4,10 +4,10 @@ import click
 
 from streamd.archive.limits import Limits
 from streamd.archive.reader import decode, read_records
-from streamd.attachments import Attachments
 from streamd.cli.failures import for_each, printable
 from streamd.cli.flags import attachment_flags, limit_flags
 from streamd.cli.streams import STANDARD, open_input
+from streamd.codecs.attachments import Attachments
 
 
 def verify_archive(name: str, limits: Limits, attachments: Attachments) -> int:

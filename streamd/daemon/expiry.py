@@ -14,7 +14,7 @@ import anyio
 from streamd import files
 from streamd.archive.catalog import indexed_catalog, walked_catalog
 from streamd.daemon.config import Config
-from streamd.daemon.health import log
+from streamd.daemon.monitoring.health import log
 from streamd.sdk import StreamdError
 from streamd.store import layout
 from streamd.store.groups import group_of

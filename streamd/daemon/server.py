@@ -9,26 +9,27 @@ from collections.abc import Callable
 
 import anyio
 
-from streamd.daemon import allocator, systemd
-from streamd.daemon import packer as packer_module
-from streamd.daemon.backup import adopt
+from streamd.daemon import systemd
 from streamd.daemon.config import Config
-from streamd.daemon.database import Database
 from streamd.daemon.expiry import Expiry
-from streamd.daemon.faults import Faults
 from streamd.daemon.forwarding.receiver import Receiver
 from streamd.daemon.forwarding.sender import Forwarder
-from streamd.daemon.health import Health, log
-from streamd.daemon.journal import Journal
-from streamd.daemon.monitor import Monitor, status_socket
-from streamd.daemon.packer import Packer
-from streamd.daemon.recovery import recover
+from streamd.daemon.journal.database import Database
+from streamd.daemon.journal.journal import Journal
+from streamd.daemon.journal.recovery import recover
+from streamd.daemon.monitoring.health import Health, log
+from streamd.daemon.packing import allocator
+from streamd.daemon.packing import packer as packer_module
+from streamd.daemon.packing.faults import Faults
+from streamd.daemon.packing.packer import Packer
+from streamd.daemon.running_sources import Sources, check_extras
 from streamd.daemon.sources import Context
-from streamd.daemon.sources.running import Sources, check_extras
-from streamd.daemon.store_files import claimed, kept_secret
+from streamd.daemon.status import Monitor, status_socket
 from streamd.sdk import StreamdError
 from streamd.store import layout
+from streamd.store.backup import adopt
 from streamd.store.journal_file import JournalReader
+from streamd.store.own_files import claimed, kept_secret
 
 
 def _tune_interpreter() -> None:

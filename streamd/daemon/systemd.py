@@ -5,8 +5,8 @@ import socket
 
 import anyio
 
-from streamd.daemon.addresses import Address, bound_address
-from streamd.daemon.health import log
+from streamd.daemon.config.addresses import Address, bound_address
+from streamd.daemon.monitoring.health import log
 
 _FIRST_DESCRIPTOR = 3
 

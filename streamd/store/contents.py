@@ -13,14 +13,14 @@ from streamd.store.groups import group_of
 from streamd.store.journal_file import JournalReader
 from streamd.store.layout import ArchiveName
 from streamd.store.names import escape
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 from streamd.store.selection import Selection
 
 
 class Contents:
     """One stream's."""
 
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(self, store: StoreReader, name: str) -> None:
         self.catalog = Catalog()
         """Of its archives, and for the topics of a group also of the journal."""
         self.stored = 0
@@ -54,7 +54,7 @@ def _journal_steps(journal: JournalReader, name: str) -> list[Step]:
     return [Step(place.offset, place.size, marks.get(place.offset, [])) for place in places]
 
 
-def _archives(store: Store, name: str) -> Iterator[tuple[ArchiveName, int]]:
+def _archives(store: StoreReader, name: str) -> Iterator[tuple[ArchiveName, int]]:
     folder = store.path / name
     for archive in layout.archives_in(folder):
         if (descriptor := layout.open_archive(folder, archive)) is not None:
@@ -64,7 +64,7 @@ def _archives(store: Store, name: str) -> Iterator[tuple[ArchiveName, int]]:
                 os.close(descriptor)
 
 
-def first_arrival(store: Store, name: str, topics: Callable[[str], bool] | None = None) -> int | None:
+def first_arrival(store: StoreReader, name: str, topics: Callable[[str], bool] | None = None) -> int | None:
     """The time of the stream's first bytes, or of the first message of those topics, if it has any."""
     selection = Selection(topics=topics)
     tail = store.ask_journal(lambda journal: _journal_steps(journal, name)) or []
@@ -74,7 +74,9 @@ def first_arrival(store: Store, name: str, topics: Callable[[str], bool] | None 
     return None
 
 
-def _archive_steps(store: Store, name: str, topics: Callable[[str], bool] | None = None) -> Iterator[Step]:
+def _archive_steps(
+    store: StoreReader, name: str, topics: Callable[[str], bool] | None = None
+) -> Iterator[Step]:
     """It passes over damage, and over archives whose index has none of the topics."""
     for _, descriptor in _archives(store, name):
         if topics and (catalog := indexed_catalog(descriptor)) and not any(map(topics, catalog.topics)):
@@ -89,7 +91,7 @@ def _archive_steps(store: Store, name: str, topics: Callable[[str], bool] | None
                     break
 
 
-def holds_files(store: Store, name: str) -> bool:
+def holds_files(store: StoreReader, name: str) -> bool:
     first = next(_archive_steps(store, name), None)
     return first is not None and any(isinstance(mark, FileCursor) for mark in first.marks)
 

@@ -15,11 +15,11 @@ from streamd.archive.walker import Loss
 from streamd.files import natural_order
 from streamd.sdk import StreamdError
 from streamd.store.contents import Contents, file_path, first_arrival, holds_files, latest_versions
+from streamd.store.cursor import StreamCursor
 from streamd.store.groups import Group, group_of
 from streamd.store.journal_file import JournalReader
 from streamd.store.names import check_name, is_under
-from streamd.store.reader import Store
-from streamd.store.reading import Reading
+from streamd.store.reader import StoreReader
 from streamd.store.selection import Selection
 
 MAX_FOLLOWED = 500
@@ -79,7 +79,7 @@ class _Pattern:
         return functools.cache(lambda topic: self.matches(group.name_of(topic)))
 
 
-def find(store: Store, text: str, *, prefer_exact: bool = False) -> list[Match]:
+def find(store: StoreReader, text: str, *, prefer_exact: bool = False) -> list[Match]:
     """With `prefer_exact`, the name of a stream or a topic stands for that alone."""
     streams = _sorted_streams(store)
     moves = store.ask_journal(JournalReader.moves) or {}
@@ -109,7 +109,7 @@ def find(store: Store, text: str, *, prefer_exact: bool = False) -> list[Match]:
     return found
 
 
-def unarchived(store: Store, text: str | None) -> list[str]:
+def unarchived(store: StoreReader, text: str | None) -> list[str]:
     """The watched files that the daemon has seen and not yet packed, of those that `text` stands for."""
     waiting = store.ask_journal(JournalReader.unstored) or {}
     pattern = _Pattern(text or "*", exact=False)
@@ -126,21 +126,21 @@ def not_archived(names: list[str]) -> str:
     return f"{names[0]}{others} not archived yet; the daemon packs all that waits when it is stopped"
 
 
-def everything(store: Store) -> list[Match]:
+def everything(store: StoreReader) -> list[Match]:
     store.ask_journal(JournalReader.index)
     return [Match(stream) for stream in _sorted_streams(store)]
 
 
-def _sorted_streams(store: Store) -> list[str]:
+def _sorted_streams(store: StoreReader) -> list[str]:
     return sorted(store.streams(), key=lambda name: natural_order(name.encode()))
 
 
-def _exact_matches(store: Store, streams: list[str], name: str) -> list[Match]:
+def _exact_matches(store: StoreReader, streams: list[str], name: str) -> list[Match]:
     matches = list(filter(None, map(_Pattern(name, exact=True).match, streams)))
     return _in_order_of_arrival(store, matches) if any(match.topics for match in matches) else matches
 
 
-def _in_order_of_arrival(store: Store, matches: list[Match]) -> list[Match]:
+def _in_order_of_arrival(store: StoreReader, matches: list[Match]) -> list[Match]:
     """A topic is in several streams if its grouping has changed. Groups without it are left out."""
     firsts = [(first_arrival(store, match.stream, match.topics), match) for match in matches]
     firsts.sort(key=lambda entry: math.inf if entry[0] is None else entry[0])
@@ -148,8 +148,8 @@ def _in_order_of_arrival(store: Store, matches: list[Match]) -> list[Match]:
 
 
 def readings(
-    store: Store, text: str, times: Selection, on_loss: Callable[[str, Loss], object]
-) -> Generator[Reading, None, None]:
+    store: StoreReader, text: str, times: Selection, on_loss: Callable[[str, Loss], object]
+) -> Generator[StreamCursor, None, None]:
     """One stream after the other, and chosen files in the order of their names."""
     for match in find(store, text, prefer_exact=True):
         for part in _passes(match):
@@ -158,7 +158,9 @@ def readings(
                 if file.size < file.cursor.size or file.cursor.status == "cut":
                     name = os.fsdecode(file.cursor.name)
                     report(Loss(file.first, file.first, f"the store has only a part of {name}"))
-            with contextlib.closing(Reading(store, part.stream, part.selection(times), report)) as reading:
+            with contextlib.closing(
+                StreamCursor(store, part.stream, part.selection(times), report)
+            ) as reading:
                 yield reading
 
 
@@ -177,8 +179,8 @@ def _passes(match: Match) -> Iterator[Match]:
 
 
 def followed_readings(
-    store: Store, text: str, times: Selection, on_loss: Callable[[str, Loss], object]
-) -> Generator[Reading, None, None]:
+    store: StoreReader, text: str, times: Selection, on_loss: Callable[[str, Loss], object]
+) -> Generator[StreamCursor, None, None]:
     """The same readings again and again, and those of streams that appear, until the time is over."""
     check_name(text.rstrip("/"))
     known = _exact_matches(store, _sorted_streams(store), text)
@@ -188,7 +190,7 @@ def followed_readings(
             known, is_exact = find(store, text), False
     if any(match.files for match in known):
         raise StreamdError(f"{text!r} matches single files, and only streams and topics can be followed")
-    pattern, followed, list_at = _Pattern(text, exact=is_exact), dict[str, Reading](), 0.0
+    pattern, followed, list_at = _Pattern(text, exact=is_exact), dict[str, StreamCursor](), 0.0
     with contextlib.ExitStack() as stack:
         while True:
             if (now := time.monotonic()) >= list_at:
@@ -197,7 +199,7 @@ def followed_readings(
                 streams = [stream for stream in names if stream not in followed]
                 for match in filter(None, map(pattern.match, streams)):
                     report = functools.partial(on_loss, match.stream)
-                    reading = Reading(store, match.stream, match.selection(times), report)
+                    reading = StreamCursor(store, match.stream, match.selection(times), report)
                     followed[match.stream] = stack.enter_context(contextlib.closing(reading))
                 list_at = now + (time.monotonic() - now) / _LISTING_SHARE
             if len(followed) > MAX_FOLLOWED:

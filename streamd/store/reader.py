@@ -10,9 +10,9 @@ from streamd.archive.limits import Limits
 from streamd.archive.walker import Loss
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store import layout
+from streamd.store.cursor import Message, Span, StreamCursor
 from streamd.store.journal_file import JournalReader
 from streamd.store.names import check_name
-from streamd.store.reading import Message, Reading, Span
 from streamd.store.selection import EVERYTHING, Selection
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ def _refuse(loss: Loss) -> None:
     raise DamagedError(str(loss))
 
 
-class Store:
+class StoreReader:
     """`on_loss` hears of bytes that cannot be read, and reading goes on after them. By default it raises."""
 
     def __init__(self, path: Path, limits: Limits | None = None, *, with_journal: bool = True) -> None:
@@ -92,10 +92,10 @@ class Store:
 
     def _reading(
         self, name: str, selection: Selection, on_loss: Callable[[Loss], object]
-    ) -> contextlib.closing[Reading]:
+    ) -> contextlib.closing[StreamCursor]:
         check_name(name)
         if not (
             self.ask_journal(lambda journal: journal.stream(name)) or layout.archives_in(self.path / name)
         ):
             raise StreamdError(self.journal_damage or f"the store has no stream named {name!r}")
-        return contextlib.closing(Reading(self, name, selection, on_loss))
+        return contextlib.closing(StreamCursor(self, name, selection, on_loss))

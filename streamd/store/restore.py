@@ -12,15 +12,15 @@ from pathlib import Path
 from streamd import files
 from streamd.archive.marks import FileCursor
 from streamd.archive.walker import Loss
-from streamd.gzip_recipes import NO_RECIPE
+from streamd.gzip.recipes import NO_RECIPE
 from streamd.sdk import StreamdError
 from streamd.store.contents import Contents, file_path
-from streamd.store.drafts import Draft, Drafts
+from streamd.store.cursor import is_expired
 from streamd.store.groups import group_of
 from streamd.store.journal_file import JournalReader
+from streamd.store.partial_files import PartialFile, PartialFiles
 from streamd.store.query import Match, not_archived
-from streamd.store.reader import Store
-from streamd.store.reading import is_expired
+from streamd.store.reader import StoreReader
 from streamd.store.selection import EVERYTHING
 
 _MAX_FILE_NAME = 255
@@ -31,7 +31,7 @@ class Restorer:
 
     def __init__(
         self,
-        store: Store,
+        store: StoreReader,
         target: Path,
         *,
         overwrite: bool,
@@ -55,7 +55,7 @@ class Restorer:
         folders = {str(parent) for name in names for parent in Path(name).parents}
         # Asked first: a file that is archived in the meantime then shows in what is read.
         unstored = self._store.ask_journal(JournalReader.unstored) or {}
-        parts: dict[str, list[Draft]] = defaultdict(list)
+        parts: dict[str, list[PartialFile]] = defaultdict(list)
         with tempfile.TemporaryDirectory(dir=self._target, prefix=".streamd-") as scratch:
             for match in matches:
                 drafts, group = self._read(match, Path(tempfile.mkdtemp(dir=scratch))), group_of(match.stream)
@@ -87,9 +87,9 @@ class Restorer:
         if late := sorted(path for path, at in seen.items() if path not in restored or restored[path] < at):
             self._fail(not_archived(list(map(os.fsdecode, late))))
 
-    def _read(self, match: Match, scratch: Path) -> Drafts:
+    def _read(self, match: Match, scratch: Path) -> PartialFiles:
         name, selection = match.stream, match.selection(EVERYTHING)
-        drafts, losses = Drafts(scratch, selection, by_topic=group_of(name) is not None), list[Loss]()
+        drafts, losses = PartialFiles(scratch, selection, by_topic=group_of(name) is not None), list[Loss]()
         for span in self._store.spans(name, selection, on_loss=losses.append):
             drafts.add(span)
         for loss in losses:
@@ -101,14 +101,14 @@ class Restorer:
             draft.is_partial = bool(losses)
         return drafts
 
-    def _place_plain(self, name: str, parts: list[Draft], folders: set[str]) -> None:
+    def _place_plain(self, name: str, parts: list[PartialFile], folders: set[str]) -> None:
         """A topic has several parts if its grouping has changed."""
         first, *later = sorted(parts, key=lambda part: part.arrived)
         for part in later:
             first.extend(part)
         self._place(first, name.encode(), ".partial" if first.is_partial else ".stream" * (name in folders))
 
-    def _place_files(self, name: str, drafts: Drafts) -> None:
+    def _place_files(self, name: str, drafts: PartialFiles) -> None:
         finished, by_name = drafts.finish(), defaultdict(list)
         for version in finished:
             by_name[file_path(name, version[-1][1])].append(version)
@@ -116,7 +116,7 @@ class Restorer:
             draft for version in finished for draft, cursor in version[-1:] if not _flaw(draft, cursor, True)
         ]
         with ThreadPoolExecutor(self._store.limits.cores) as threads:
-            for draft, failure in zip(whole, threads.map(Draft.reproduce, whole), strict=True):
+            for draft, failure in zip(whole, threads.map(PartialFile.reproduce, whole), strict=True):
                 if failure and draft.cursor:
                     self._fail(f"{os.fsdecode(draft.cursor.name)} is restored, but {failure}")
         # Files with names of their own go first, so that no older version takes one.
@@ -126,7 +126,7 @@ class Restorer:
             for number, version in enumerate(versions[:-1], 1):
                 self._place_version(path, version, f".~{number}~")
 
-    def _place_version(self, path: bytes, fragments: list[tuple[Draft, FileCursor]], age: str) -> None:
+    def _place_version(self, path: bytes, fragments: list[tuple[PartialFile, FileCursor]], age: str) -> None:
         for draft, cursor in fragments:
             flaw = _flaw(draft, cursor, is_last=draft is fragments[-1][0])
             suffix = age + (f".from-{draft.start}" if draft.start else "") + (".partial" if flaw else "")
@@ -142,7 +142,7 @@ class Restorer:
             elif cursor.gzip and not (draft.recipe or draft.loss):
                 self._repacked.append(placed)
 
-    def _place(self, draft: Draft, path: bytes, suffix: str) -> str | None:
+    def _place(self, draft: PartialFile, path: bytes, suffix: str) -> str | None:
         *folders, name = path.split(b"/")
         if b"\0" in path or any(part in (b"", b".", b"..") for part in [*folders, name]):
             self._fail(f"{os.fsdecode(path)!r} is not restored: the name leads outside the folder")
@@ -176,7 +176,7 @@ def _exists(name: bytes, folder: int) -> bool:
     return False
 
 
-def _flaw(draft: Draft, cursor: FileCursor, is_last: bool) -> str | None:
+def _flaw(draft: PartialFile, cursor: FileCursor, is_last: bool) -> str | None:
     if draft.start or not is_last:
         return "a part of it is missing from the store"
     if not draft.loss and draft.hash.digest() != cursor.digest:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from streamd.registry import Settings, parse_options
+from streamd.codecs.registry import Settings, parse_options
 from streamd.sdk import Codec, Options, StreamdError, Subset
 
 

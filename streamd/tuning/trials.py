@@ -6,9 +6,9 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from streamd.primed import Coders, Model
+from streamd.codecs.primed import Coders, Model
+from streamd.codecs.training import train
 from streamd.sdk import HEAD_SIZE, LEVELS, Codec, Options, StreamdError
-from streamd.training import train
 
 # The shares of the time allowed that one trial and one confirmation may take.
 _TRIAL_SHARE, _CONFIRMATION_SHARE = 1 / 200, 1 / 16

@@ -12,7 +12,7 @@ from streamd.archive.marks import FilePart
 from streamd.archive.reader import decode, file_pieces, read_records
 from streamd.archive.records import Chunk, End, Hash, Header, Parser, Position, frame
 from streamd.archive.writer import Writer
-from streamd.registry import Settings, codec_named
+from streamd.codecs.registry import Settings, codec_named
 from streamd.sdk import DamagedError, StreamdError
 
 TEXT = b"".join(b"line %d of some text\n" % number for number in range(40))

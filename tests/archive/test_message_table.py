@@ -13,7 +13,7 @@ from streamd.archive import message_table
 from streamd.archive.reader import decode, read_records
 from streamd.archive.records import Chunk
 from streamd.archive.writer import Writer
-from streamd.registry import Settings
+from streamd.codecs.registry import Settings
 from streamd.sdk import DamagedError
 from streamd.store.selection import Selection
 

@@ -15,8 +15,8 @@ from streamd.archive.limits import Limits
 from streamd.archive.marks import Arrivals, Deflation, GzipRun
 from streamd.archive.reader import decode, read_records, segment_codec
 from streamd.archive.records import End, Position, frame
-from streamd.gzip_recipes import Reproducer
-from streamd.primed import MAGIC, load_model
+from streamd.codecs.primed import MAGIC, load_model
+from streamd.gzip.recipes import Reproducer
 from streamd.sdk import DamagedError, StreamdError, pack_varint
 
 ARCHIVE = samples.written(lambda writer: writer.write(b"text"))

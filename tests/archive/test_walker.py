@@ -11,7 +11,7 @@ from streamd.archive.reader import read_records
 from streamd.archive.records import Hash, Marks, Position, frame
 from streamd.archive.walker import Walker, salvage
 from streamd.archive.writer import Writer
-from streamd.registry import Settings
+from streamd.codecs.registry import Settings
 
 CHUNK = 300_000  # smaller ones are not decoded ahead
 DATA = random.Random(1).randbytes(8 * CHUNK)

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from isal import igzip
 
 import fastq_samples as samples
-from streamd import deflaters
 from streamd.archive.marks import Deflation
-from streamd.gzip_recipes import RecipeFinder, Reproducer
+from streamd.gzip import deflaters
+from streamd.gzip.recipes import RecipeFinder, Reproducer
 
 READS = samples.short_reads(2500)
 FAST = ["--codec", "zstd"]

@@ -8,11 +8,12 @@ import zstandard
 
 import fastq_samples
 import streamd
-from streamd import files, registry, training
+from streamd import files
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk
 from streamd.archive.summary import summarize
-from streamd.attachments import Attachments
+from streamd.codecs import registry, training
+from streamd.codecs.attachments import Attachments
 
 
 def log_lines(count, seed):

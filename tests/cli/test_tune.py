@@ -14,9 +14,9 @@ from click.testing import CliRunner
 
 import fastq_samples
 import streamd
-from streamd import discovery
 from streamd.cli import main, tune
-from streamd.primed import Model, load_model
+from streamd.codecs import discovery
+from streamd.codecs.primed import Model, load_model
 from streamd.sdk import Codec, Coded, Decoder, Encoder, Lesson, Options, Subset
 from streamd.tuning import pruning, search, trials
 

@@ -9,7 +9,7 @@ from harness import free_port, wait_for
 from streamd import StreamdError
 from streamd.archive.summary import summarize
 from streamd.daemon import config
-from streamd.daemon.http_app import HttpApp
+from streamd.daemon.http.app import HttpApp
 
 NATS = '[[nats]]\nurl = "nats://127.0.0.1"\nstream = "S"\npartitions = '
 

@@ -8,10 +8,10 @@ import streamd
 from harness import wait_for
 from streamd.archive.marks import Arrivals
 from streamd.archive.writer import Writer
+from streamd.codecs.registry import Settings
 from streamd.daemon import config as configs
-from streamd.daemon.database import Database
 from streamd.daemon.expiry import Expiry
-from streamd.registry import Settings
+from streamd.daemon.journal.database import Database
 from streamd.store import layout
 
 HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'

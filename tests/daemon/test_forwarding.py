@@ -11,10 +11,10 @@ import streamd
 from daemon_probes import EAGER, FAULTY, ZSTD, archived, health
 from fleet_bench import CENTRE, FORWARD, TOKEN, archives_under
 from harness import Line, free_port, wait_for
-from streamd.attachments import Need
-from streamd.daemon.backup import back_up
+from streamd.codecs.attachments import Need
 from streamd.daemon.forwarding import wire
 from streamd.daemon.forwarding.wire import Elsewhere, Failed, Piece, Place
+from streamd.store.backup import back_up
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import pytest
 import harness
 import streamd
 from harness import STREAMD, broker, publisher, wait_for
-from streamd.daemon.sources.spread import Spread
+from streamd.daemon.sources.shard_count import ShardCount
 from streamd.store.names import escape
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 
 STORE = ["--store", "store"]
 
@@ -119,7 +119,7 @@ def test_a_topic_that_joins_an_older_group_is_read_in_order(serve, port):
 
 def test_a_group_spreads_with_a_lasting_rate_and_stays_so():
     def shards(rates, streams=()):
-        spread = Spread("mqtt", "g", streams)
+        spread = ShardCount("mqtt", "g", streams)
         for second, rate in enumerate(rates):
             spread.note(rate, (1_800_000_000 + second) * 10**6)
         return spread.shards
@@ -244,7 +244,7 @@ def test_posts_wait_for_the_next_commit(serve):
     started = time.monotonic()
     assert [daemon.post("a", b"x") for _ in range(3)] == [200] * 3
     assert time.monotonic() - started >= 1
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         assert b"".join(store.read("a")) == b"xxx"
 
 
@@ -257,6 +257,6 @@ def test_more_topic_text_than_one_chunk_can_name(serve, port):
     harness.publish(port, sent)
     wait_for(lambda: daemon.read("mqtt/%group/g/0-of-1").endswith(b"1099\n"), pause=0.3)
     daemon.stop()
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         found = [(message.topic, message.payload) for message in store.messages("mqtt/%group/g/0-of-1")]
     assert hash(tuple(found)) == hash(tuple(sent))  # a difference would take long to show

@@ -15,8 +15,8 @@ from harness import wait_for
 from streamd.archive.marks import Arrivals
 from streamd.archive.walker import Walker
 from streamd.archive.writer import Writer
-from streamd.daemon.open_archive import OpenArchive
-from streamd.registry import Settings
+from streamd.codecs.registry import Settings
+from streamd.daemon.journal.open_archive import OpenArchive
 
 ZSTD = '[[route]]\nmatch = "*"\ncodec = "zstd"\n'
 WATCH = '[[watch]]\npath = "run"\npoll = "20ms"\nsettle = "1ms"\n'

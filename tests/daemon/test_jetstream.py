@@ -11,8 +11,8 @@ import fleet_bench
 from daemon_probes import ZSTD
 from fleet_bench import jetstream_config, publish, stored_messages
 from harness import Disk, free_port, nats_server, wait_for
-from streamd.daemon.backup import back_up
-from streamd.store.reader import Store
+from streamd.store.backup import back_up
+from streamd.store.reader import StoreReader
 
 QUICK = 'takeover_after = "1s"\n'
 
@@ -40,7 +40,7 @@ def test_payloads_of_any_size_keep_the_time_of_their_publishing(serve, port):
     after = time.time()
     daemon = serve(jetstream_config(port, [0]) + ZSTD)
     holds(daemon, *sent)
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         assert all(before < message.time / 1e6 < after for message in store.messages("nats/plant.0.a"))
     assert not daemon.events("broker cannot be used")
 

@@ -10,14 +10,14 @@ from daemon_probes import HTTP, ZSTD
 from daemon_probes import journal as journal_of
 from harness import STREAMD, Disk
 from streamd.daemon.config import Config, Packing
-from streamd.daemon.database import Database
-from streamd.daemon.faults import Faults
-from streamd.daemon.health import Health
-from streamd.daemon.journal import Append, Journal
-from streamd.daemon.packer import Packer
+from streamd.daemon.journal.database import Database
+from streamd.daemon.journal.journal import Append, Journal
+from streamd.daemon.monitoring.health import Health
+from streamd.daemon.packing.faults import Faults
+from streamd.daemon.packing.packer import Packer
 from streamd.store import layout
 from streamd.store.journal_file import JournalReader
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 
 
 async def test_a_finished_stream_leaves_memory_and_can_be_found_again(tmp_path):
@@ -52,7 +52,7 @@ async def test_a_finished_stream_leaves_memory_and_can_be_found_again(tmp_path):
                 while journal.live:
                     await anyio.sleep(0.01)
             journal.stop()
-    with Store(tmp_path) as store:
+    with StoreReader(tmp_path) as store:
         assert b"".join(store.read("a")) == b"datadata"
 
 

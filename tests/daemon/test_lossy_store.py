@@ -13,12 +13,12 @@ import msgspec
 import pytest
 
 from streamd.archive.writer import Writer
-from streamd.attachments import Attachments
-from streamd.primed import Model
-from streamd.registry import Settings, codec_named
+from streamd.codecs.attachments import Attachments
+from streamd.codecs.primed import Model
+from streamd.codecs.registry import Settings, codec_named
 from streamd.sdk import Lesson
 from streamd.store import layout
-from streamd.store.reader import Reading, Store
+from streamd.store.reader import StoreReader, StreamCursor
 from streamd.store.selection import EVERYTHING
 
 ROUTE = '[[route]]\nmatch = "*"\ncodec = "rounding"\n'
@@ -66,8 +66,8 @@ def test_a_follower_never_joins_a_lines_start_to_the_whole_line(serve, env, monk
     daemon = serve(HTTP + ROUTE, env=env)
     daemon.post("a", b"1\n" + start)
     with (
-        Store(daemon.store) as store,
-        contextlib.closing(Reading(store, "a", EVERYTHING, pytest.fail)) as reading,
+        StoreReader(daemon.store) as store,
+        contextlib.closing(StreamCursor(store, "a", EVERYTHING, pytest.fail)) as reading,
     ):
         before = b"".join(reading.read())
         daemon.post("a", b"123.45\n".removeprefix(start))

@@ -11,9 +11,9 @@ import pytest
 
 from daemon_probes import EAGER, FAULTY, archived
 from harness import STREAMD, browser_command
-from streamd.daemon import meter
-from streamd.daemon.health import Health
-from streamd.daemon.monitor import Monitor
+from streamd.daemon.monitoring import meter
+from streamd.daemon.monitoring.health import Health
+from streamd.daemon.status import Monitor
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">&amp;"
 

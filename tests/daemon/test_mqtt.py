@@ -5,8 +5,8 @@ import time
 import pytest
 
 from harness import Disk, Line, broker, free_port, publisher, wait_for
-from streamd.daemon.backup import back_up
-from streamd.store.reader import Store
+from streamd.store.backup import back_up
+from streamd.store.reader import StoreReader
 
 
 def config(port, topics='"plant/#"'):
@@ -27,7 +27,7 @@ def publish(port, messages, retain=False):
 
 
 def messages(daemon):
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         return [message for name in store.streams() for message in store.messages(name)]
 
 

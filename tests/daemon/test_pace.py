@@ -5,21 +5,21 @@ import pytest
 import streamd
 from streamd.archive.reader import read_records
 from streamd.archive.records import Header
-from streamd.daemon.coder import Coder
 from streamd.daemon.config import Config, Route
-from streamd.daemon.faults import Faults
-from streamd.daemon.feed import Cut
-from streamd.daemon.health import Health
-from streamd.daemon.open_archive import OpenArchive
-from streamd.daemon.pace import Pace
-from streamd.daemon.routes import Routes
-from streamd.daemon.stream import Stream
+from streamd.daemon.journal.open_archive import OpenArchive
+from streamd.daemon.journal.stream import Stream
+from streamd.daemon.monitoring.health import Health
+from streamd.daemon.packing.faults import Faults
+from streamd.daemon.packing.feed import Cut
+from streamd.daemon.packing.level_governor import LevelGovernor
+from streamd.daemon.packing.routes import Routes
+from streamd.daemon.packing.turn import Coder
 
 DEFAULTS = Config(store=Path("store"))
 
 
 def test_files_lower_the_level_only_while_their_backlog_keeps_growing():
-    pace, levels = Pace(), []
+    pace, levels = LevelGovernor(), []
     for minute, gigabytes in enumerate([50, 49, 48, 49, 50, 51, 20, 0], 1):
         pace.update(DEFAULTS, 0, gigabytes << 30, 60 * minute)
         levels.append(pace.level("default"))
@@ -27,7 +27,7 @@ def test_files_lower_the_level_only_while_their_backlog_keeps_growing():
 
 
 def test_only_a_slow_codec_gives_way_and_only_while_the_journal_is_nearly_full():
-    pace, too_slow = Pace(), []
+    pace, too_slow = LevelGovernor(), []
     pace.measured("slow", "fast", 5_000_000, 1)
     pace.measured("quick", "fast", 80_000_000, 1)
     for megabytes in (300, 600, 800, 600, 500, 600):
@@ -37,7 +37,7 @@ def test_only_a_slow_codec_gives_way_and_only_while_the_journal_is_nearly_full()
 
 
 def test_a_turn_takes_a_few_seconds_and_tiny_turns_do_not_shrink_it():
-    pace = Pace()
+    pace = LevelGovernor()
     pace.measured("text", "default", 2_000_000, 4)
     assert pace.turn_size("text", "default") == 2_000_000
     for _ in range(20):
@@ -56,7 +56,7 @@ class Bytes:
 
 @pytest.mark.parametrize(("named", "used"), [(None, ["dna", "zstd", "dna"]), ("dna", ["dna"] * 3)])
 async def test_the_last_step_spares_a_codec_that_the_route_names(tmp_path, reads, named, used):
-    config, pace = Config(store=tmp_path, route=(Route(match="*", codec=named),)), Pace()
+    config, pace = Config(store=tmp_path, route=(Route(match="*", codec=named),)), LevelGovernor()
     faults, stream = Faults(tmp_path / "attempt"), Stream(1, "a", False, OpenArchive(tmp_path, "a"))
     coder = Coder(config, Routes(config, Health()), faults, pace)
     pace.measured("dna", "fast", 1000, 100)
@@ -86,7 +86,7 @@ class Breaking:
 async def test_a_turn_that_breaks_off_leaves_none_of_its_chunks(tmp_path):
     config = Config(store=tmp_path, route=(Route(match="*", codec="text", level="fast"),))
     faults, stream = Faults(tmp_path / "attempt"), Stream(1, "a", False, OpenArchive(tmp_path, "a"))
-    coder, breaking = Coder(config, Routes(config, Health()), faults, Pace()), Breaking()
+    coder, breaking = Coder(config, Routes(config, Health()), faults, LevelGovernor()), Breaking()
     coder.pack(stream, Bytes(b"first\n"), flush=True)
     with pytest.raises(OSError):
         coder.pack(stream, breaking, flush=True)

@@ -8,10 +8,10 @@ import simulate
 from daemon_probes import EAGER, FAULTY, HTTP, archived, headers, health
 from harness import wait_for
 from streamd.archive.marks import Arrivals
-from streamd.daemon import events
-from streamd.daemon.stream import Stream
-from streamd.primed import Model
-from streamd.registry import codec_named
+from streamd.codecs.primed import Model
+from streamd.codecs.registry import codec_named
+from streamd.daemon.journal.stream import Stream
+from streamd.daemon.packing import codec_events
 from streamd.sdk import Event, Lesson
 
 REFERENCE = FAULTY + 'reference = "genome.fa"\n'
@@ -78,9 +78,9 @@ def test_an_anomaly_is_logged_with_its_place(serve, faulty):
 
 def test_a_flood_of_anomalies_is_counted_but_logged_at_a_rate(monkeypatch):
     logged, now = [], [0]
-    monkeypatch.setattr(events.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(events.log, "warning", lambda _, **fields: logged.append(fields), raising=False)
-    stream, reporter = Stream(1, "a", False, None), events.Events()
+    monkeypatch.setattr(codec_events.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(codec_events.log, "warning", lambda _, **fields: logged.append(fields), raising=False)
+    stream, reporter = Stream(1, "a", False, None), codec_events.Events()
     for now[0] in (1, 30, 62):
         marks = [Arrivals(0, [5, 5], [1_000_000, 1_000_000], "pump")]
         reporter.report(stream, [(Event("anomaly", 5, "odd"), None)] * 100, marks)

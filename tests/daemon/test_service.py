@@ -8,9 +8,9 @@ import pytest
 from daemon_probes import EAGER, HTTP, ZSTD, archived
 from fleet_bench import TOKEN
 from harness import ROOT, Daemon, Disk, broker, free_port, publisher, wait_for
-from streamd.daemon.backup import back_up
 from streamd.sdk import StreamdError
-from streamd.store.reader import Store
+from streamd.store.backup import back_up
+from streamd.store.reader import StoreReader
 
 DEPLOY = ROOT / "deploy"
 
@@ -62,7 +62,7 @@ def test_the_gateway_config(serve, tmp_path, program):
         client.publish("plant/pump/flow", b"20.5", qos=1)
         wait_for(lambda: daemon.status()["total"]["size"])
         daemon.stop()
-    with Store(centre.store) as store:
+    with StoreReader(centre.store) as store:
         found = [message for name in store.streams() for message in store.messages(name)]
     assert [(message.topic, message.payload) for message in found] == [("plant/pump/flow", b"20.5")]
 
@@ -137,7 +137,7 @@ def test_a_backup_of_a_busy_store_is_restored_and_the_sender_goes_on(serve, tmp_
                 daemon.wait_event("archive closed", count)
                 acked = bytes(sent)
                 back_up(daemon.store, tmp_path / "backup")
-                with Store(tmp_path / "backup") as store:
+                with StoreReader(tmp_path / "backup") as store:
                     assert b"".join(store.read("a")).startswith(acked)
             cli("backup", "--store", "store", "backup")
         finally:
@@ -169,14 +169,14 @@ def test_a_restored_store_is_not_backed_up_over_the_history_that_it_has_left(ser
         back_up(daemon.store, tmp_path / "tuesday")
     for name in ("monday", "monday", "new", "new"):
         back_up(daemon.store, tmp_path / name)
-        with Store(tmp_path / name) as store:
+        with StoreReader(tmp_path / name) as store:
             assert b"".join(store.read("a")) == b"mondayagain"
 
 
 def test_a_source_that_a_reload_stops_by_force_leaves_the_daemon_healthy(serve, tmp_path, program):
     program("mosquitto")
     (tmp_path / "sitecustomize.py").write_text(
-        "import streamd.daemon.sources.running as running\nrunning._STOP_SECONDS = 0.5"
+        "import streamd.daemon.running_sources as running\nrunning._STOP_SECONDS = 0.5"
     )
     disk = Disk(tmp_path)
     with broker(tmp_path) as port, publisher(port) as client:

@@ -13,9 +13,9 @@ from daemon_probes import ZSTD
 from harness import STREAMD, wait_for
 from streamd.archive.marks import Arrivals, FileCursor
 from streamd.archive.writer import Writer
-from streamd.registry import Settings, codec_named
+from streamd.codecs.registry import Settings, codec_named
 from streamd.store.names import check_name, escape
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 from streamd.store.selection import Selection
 
 HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
@@ -96,7 +96,7 @@ def test_a_time_range_decodes_only_its_own_segment(tmp_path, monkeypatch):
     kind = type(codec.decoder(codec.preset("fast")))
     decode = kind.decode
     monkeypatch.setattr(kind, "decode", lambda *args: decoded.append(decode(*args)) or decoded[-1])
-    with Store(tmp_path / "store") as store:
+    with StoreReader(tmp_path / "store") as store:
         assert b"".join(store.read("a", Selection(since=16, until=17))).split() == [b"16"]
     assert b"".join(decoded).split() == [b"15", b"16"]
 

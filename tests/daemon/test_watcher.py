@@ -11,17 +11,17 @@ import pytest
 
 from harness import ROOT, STREAMD, wait_for
 from streamd.archive.summary import summarize
+from streamd.codecs.registry import codec_named
 from streamd.daemon.config import Packing, Watch
-from streamd.daemon.feed import Choice, Cutter
-from streamd.daemon.folders import file_reader
-from streamd.daemon.folders.folder_feed import FolderFeed
-from streamd.daemon.folders.listing import Folder, Tree
-from streamd.daemon.health import Health
-from streamd.daemon.open_archive import OpenArchive
-from streamd.daemon.stream import Signature, Stream
+from streamd.daemon.journal.open_archive import OpenArchive
+from streamd.daemon.journal.stream import Signature, Stream
+from streamd.daemon.monitoring.health import Health
+from streamd.daemon.packing.feed import Choice, Cutter
+from streamd.daemon.sources.folders import file_reader
+from streamd.daemon.sources.folders.folder_feed import FolderFeed
+from streamd.daemon.sources.folders.listing import Folder, Tree
 from streamd.files import opened
-from streamd.registry import codec_named
-from streamd.store.reader import Store
+from streamd.store.reader import StoreReader
 
 
 def config(watch="", packer="", settle="100ms"):
@@ -377,7 +377,10 @@ def test_restore_needs_few_descriptors(serve, run, tmp_path, program):
 
 def test_the_demo_runs(tmp_path, reads):
     (tmp_path / "reads.fastq").write_bytes(reads(100))
-    output = subprocess.check_output([sys.executable, ROOT / "bench" / "demo.py", tmp_path / "reads.fastq"])
+    command = [sys.executable, ROOT / "bench" / "demo.py", tmp_path / "reads.fastq"]
+    output = subprocess.check_output(
+        command, env=os.environ | {"PYTHONPATH": str(ROOT / "tests" / "support")}
+    )
     assert b"came back byte for byte" in output
 
 
@@ -396,7 +399,7 @@ def test_sigterm_in_a_busy_folder_takes_the_latest_files(serve, run, reads, rest
 def waiting_daemon(serve, count):
     """A daemon that has seen `count` files, and is in no hurry to pack them."""
     daemon = serve('[[watch]]\npath = "run"\npoll = "20ms"\n[packer]\nflush_after = "1h"')
-    with Store(daemon.store) as store:
+    with StoreReader(daemon.store) as store:
         wait_for(lambda: sum(map(len, store.journal.unstored().values())) == count)
     return daemon
 
@@ -474,7 +477,7 @@ def test_a_source_that_its_writer_has_open_is_not_deleted(serve, run, reads, res
 
 def test_a_source_that_a_writer_opens_during_its_comparison_is_not_deleted(serve, run, reads, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "from streamd.daemon.folders import deletion\n"
+        "from streamd.daemon.sources.folders import deletion\n"
         f"deletion._is_same = lambda *_, writers=[]: not writers.append(open('{run}/a.fastq', 'ab'))"
     )
     append(run / "a.fastq", reads(5))
@@ -565,7 +568,7 @@ def test_a_moved_file_that_the_store_lacks_is_stored(serve, run, reads, why):
 
 
 def test_a_file_that_grows_after_it_has_settled_waits_by_its_size_to_settle_again(tmp_path, run, monkeypatch):
-    monkeypatch.setattr("streamd.daemon.folders.folder_feed._RECHECK_RATE", 1)
+    monkeypatch.setattr("streamd.daemon.sources.folders.folder_feed._RECHECK_RATE", 1)
     stream = Stream(1, "run", True, OpenArchive(tmp_path, "run"))
     feed = FolderFeed(tmp_path, stream, Folder(Tree(Watch(path=run, settle=0)), ()), Health())
 

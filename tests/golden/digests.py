@@ -11,7 +11,7 @@ from pathlib import Path
 
 import streamd
 from streamd.archive.reader import read_records
-from streamd.registry import codec_named, name_options
+from streamd.codecs.registry import codec_named, name_options
 
 
 def digests(archive, attachments):

@@ -77,7 +77,9 @@ def test_the_golden_files_are_as_they_were_released():
 
 def test_there_is_an_archive_for_every_codec_and_level():
     covered = {(name.partition("/")[0], entry["level"]) for name, entry in ARCHIVES.items()}
-    assert covered == {(codec, level) for codec in [*streamd.registry.codecs(), "image"] for level in LEVELS}
+    assert covered == {
+        (codec, level) for codec in [*streamd.codecs.registry.codecs(), "image"] for level in LEVELS
+    }
 
 
 @pytest.mark.parametrize("name", ARCHIVES)

@@ -6,7 +6,7 @@ import pytest
 
 import fasta_samples
 import fastq_samples
-from streamd import registry
+from streamd.codecs import registry
 from streamd.sdk.testing import check_codec
 
 BUILT_IN = [name for name, codec in registry.codecs().items() if registry.distribution_of(codec) is None]

@@ -7,7 +7,7 @@ import warnings
 import pytest
 
 import streamd
-from conftest import SHARED_CORPUS
+from harness import SHARED_CORPUS
 from streamd_dna.profile import profile
 
 

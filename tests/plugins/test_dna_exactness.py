@@ -15,7 +15,7 @@ import simulate
 import streamd
 from fastq_samples import record
 from streamd.archive.summary import summarize
-from streamd.registry import codec_for, codec_named
+from streamd.codecs.registry import codec_for, codec_named
 from streamd.sdk import LEVELS
 from streamd_dna.options import LONGEST_RECORD
 

@@ -11,7 +11,7 @@ import fasta_samples as samples
 import streamd
 from fasta_samples import record
 from streamd.archive.summary import summarize
-from streamd.registry import codec_for, codec_named
+from streamd.codecs.registry import codec_for, codec_named
 from streamd.sdk import LEVELS
 from streamd_dna.presets import PRESETS
 

@@ -5,7 +5,7 @@ import pytest
 import fasta_samples as samples
 import streamd
 from streamd.archive.summary import summarize
-from streamd.registry import codec_for
+from streamd.codecs.registry import codec_for
 from streamd.sdk import LEVELS
 
 PROTEOME = samples.proteome(samples.proteins(200))

@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 
 import sensor_samples as samples
 import streamd
-from streamd.registry import Settings
+from streamd.codecs.registry import Settings
 from streamd.sdk import StreamdError
 from streamd.sdk.testing import check_codec
 

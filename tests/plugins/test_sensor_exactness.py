@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import sensor_samples as samples
 import streamd
 from streamd.archive.limits import Limits
-from streamd.registry import Settings
+from streamd.codecs.registry import Settings
 from streamd.sdk import LEVELS, StreamdError
 from streamd.sdk.testing import check_codec
 

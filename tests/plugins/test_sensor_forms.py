@@ -13,7 +13,7 @@ import pytest
 
 import sensor_samples as samples
 import streamd
-from streamd.registry import Settings, codec_for
+from streamd.codecs.registry import Settings, codec_for
 from streamd_sensor.channels import read_channels
 from streamd_sensor.containers import samples_in
 from streamd_sensor.options import SensorOptions

@@ -8,7 +8,7 @@ import zstandard
 
 import sensor_samples as samples
 import streamd
-from streamd.registry import Settings, codec_for
+from streamd.codecs.registry import Settings, codec_for
 from streamd.sdk import DamagedError, Lesson, StreamdError
 from streamd_sensor.channels import read_channels
 from streamd_sensor.options import LONGEST_RECORD

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 
 import streamd
 import text_samples as samples
-from streamd.primed import Coders, load_model
-from streamd.registry import codec_named
+from streamd.codecs.primed import Coders, load_model
+from streamd.codecs.registry import codec_named
 from streamd.sdk import LEVELS, DamagedError, StreamdError
 from streamd.sdk.testing import check_codec
 from streamd_text import kernels
@@ -237,7 +237,7 @@ def test_options_that_do_not_fit_are_refused(options):
 GROWTH = """
 import base64, random, re, sys
 from pathlib import Path
-from streamd.registry import codec_named
+from streamd.codecs.registry import codec_named
 def resident(kind):
     return int(re.search(kind + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) << 10
 codec, text = codec_named("text"), base64.b64encode(random.randbytes(int(sys.argv[2]) * 3 // 4))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 import streamd
 import text_samples as samples
-from streamd.registry import codec_named
+from streamd.codecs.registry import codec_named
 from streamd.sdk import DamagedError
 from streamd.sdk.testing import check_codec
 from streamd_text.options import PRESETS

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamd
-from streamd.registry import codec_named
+from streamd.codecs.registry import codec_named
 from streamd.sdk import LEVELS
 
 ZSTD = codec_named("zstd")

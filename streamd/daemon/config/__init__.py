@@ -10,12 +10,12 @@ from typing import Annotated, Any
 
 import msgspec
 
-from streamd.attachments import Attachments
-from streamd.daemon.addresses import Address
+from streamd.codecs.attachments import Attachments
+from streamd.codecs.registry import Settings
+from streamd.daemon.config.addresses import Address
 from streamd.daemon.config.local import Http, Listen, Plugged, Watch
 from streamd.daemon.config.remote import Forward, Mqtt, Nats, Receive
 from streamd.daemon.config.section import Count, Seconds, Section, Size
-from streamd.registry import Settings
 from streamd.sdk import Level, StreamdError
 from streamd.store.groups import Group, group_of
 from streamd.store.names import is_under

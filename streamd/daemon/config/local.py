@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from streamd.daemon.addresses import Address, parse_address
+from streamd.codecs.registry import source_named
+from streamd.daemon.config.addresses import Address, parse_address
 from streamd.daemon.config.section import Seconds, Section, check_prefix
-from streamd.registry import source_named
 from streamd.sdk import Source, SourceOptions, StreamdError
 from streamd.store.names import escape
 

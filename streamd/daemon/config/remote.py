@@ -9,7 +9,7 @@ from typing import Annotated, ClassVar
 
 import msgspec
 
-from streamd.daemon.addresses import Address, parse_address
+from streamd.daemon.config.addresses import Address, parse_address
 from streamd.daemon.config.section import Seconds, Section, check_prefix
 from streamd.sdk import StreamdError
 

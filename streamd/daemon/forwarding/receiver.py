@@ -14,19 +14,19 @@ import anyio
 from streamd import files
 from streamd.archive.marks import MAX_MARKS_SIZE
 from streamd.archive.records import MAX_BODY, Header, Marks, Parser
-from streamd.attachments import Need, copy_path
+from streamd.codecs.attachments import Need, copy_path
 from streamd.daemon.config import Config
 from streamd.daemon.forwarding import wire
 from streamd.daemon.forwarding.wire import Elsewhere, Failed, Lacking, Piece, Place, Receipt, Refusal
-from streamd.daemon.health import Health, log
-from streamd.daemon.journal import Journal
-from streamd.daemon.open_archive import OpenArchive
-from streamd.daemon.store_files import kept_secret, senders
-from streamd.daemon.stream import Stream
-from streamd.daemon.stream_table import TooManyStreamsError
+from streamd.daemon.journal.journal import Journal
+from streamd.daemon.journal.open_archive import OpenArchive
+from streamd.daemon.journal.stream import Stream
+from streamd.daemon.journal.stream_table import TooManyStreamsError
+from streamd.daemon.monitoring.health import Health, log
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store import layout
 from streamd.store.names import check_name, escape, is_under
+from streamd.store.own_files import kept_secret, senders
 
 UNWRITABLE = "forwarded data cannot be written"
 

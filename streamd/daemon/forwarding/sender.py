@@ -11,15 +11,15 @@ import anyio
 import msgspec
 from anyio.to_thread import run_sync as _in_thread
 
-from streamd.attachments import Need, copy_path
+from streamd.codecs.attachments import Need, copy_path
 from streamd.daemon.config import Config, Forward
 from streamd.daemon.forwarding import wire
 from streamd.daemon.forwarding.outgoing import Outgoing
 from streamd.daemon.forwarding.wire import Elsewhere, Failed, Lacking, Piece, Place, Receipt, Refusal, Upload
-from streamd.daemon.health import Health, log
-from streamd.daemon.journal import Cursor, Journal
+from streamd.daemon.journal.journal import Cursor, Journal
+from streamd.daemon.journal.stream import Stream
+from streamd.daemon.monitoring.health import Health, log
 from streamd.daemon.retry import Retry
-from streamd.daemon.stream import Stream
 from streamd.protocol import Forwarding
 from streamd.sdk import StreamdError
 from streamd.store import layout

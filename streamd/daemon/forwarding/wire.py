@@ -6,7 +6,7 @@ from typing import Annotated, BinaryIO, NamedTuple
 import msgspec
 import xxhash
 
-from streamd.attachments import Need
+from streamd.codecs.attachments import Need
 from streamd.sdk import StreamdError
 
 PATH = "/v1/forward"

@@ -8,10 +8,10 @@ import anyio
 from streamd.daemon.config import Config
 from streamd.daemon.forwarding.receiver import Receiver
 from streamd.daemon.forwarding.sender import Forwarder
-from streamd.daemon.health import Health
-from streamd.daemon.journal import Journal
-from streamd.daemon.monitor import Monitor
-from streamd.daemon.packer import Packer
+from streamd.daemon.journal.journal import Journal
+from streamd.daemon.monitoring.health import Health
+from streamd.daemon.packing.packer import Packer
+from streamd.daemon.status import Monitor
 
 UNREACHABLE = "broker cannot be used"
 

@@ -5,12 +5,12 @@ import math
 import time
 from collections import Counter, defaultdict
 
-from streamd.daemon.health import log
-from streamd.daemon.journal import Append, Cursor
+from streamd.daemon.journal.journal import Append, Cursor
+from streamd.daemon.journal.stream import Stream
+from streamd.daemon.journal.stream_table import TooManyStreamsError, WrongKindError
+from streamd.daemon.monitoring.health import log
 from streamd.daemon.sources import Context
-from streamd.daemon.sources.spread import Spread
-from streamd.daemon.stream import Stream
-from streamd.daemon.stream_table import TooManyStreamsError, WrongKindError
+from streamd.daemon.sources.shard_count import ShardCount
 from streamd.store.groups import Group, group_of, shard_of
 from streamd.store.names import escape
 
@@ -30,7 +30,7 @@ class Inbox:
         self._config = context.config
         self._stored_at = -math.inf
         self._messages: list[tuple[str, bytes, int]] = []
-        self._spreads: dict[str, Spread] = {}
+        self._spreads: dict[str, ShardCount] = {}
         self._size = 0
         self._has_overflowed = False
 
@@ -79,9 +79,9 @@ class Inbox:
         shards = route.shards or self._spread(route.group).shards
         return str(Group(self._name, route.group, shard_of(topic, shards), shards))
 
-    def _spread(self, group: str) -> Spread:
+    def _spread(self, group: str) -> ShardCount:
         if group not in self._spreads:
-            self._spreads[group] = Spread(self._name, group, self._context.journal.names())
+            self._spreads[group] = ShardCount(self._name, group, self._context.journal.names())
         return self._spreads[group]
 
     def _measure(self, batches: dict[str, list[tuple[str, bytes, int]]]) -> None:

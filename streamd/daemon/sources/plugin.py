@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from streamd.daemon.config import Plugged
-from streamd.daemon.journal import Append, Cursor, now_in_microseconds
+from streamd.daemon.journal.journal import Append, Cursor, now_in_microseconds
 from streamd.daemon.retry import Retry
 from streamd.daemon.sources import Context, Source
 from streamd.daemon.sources.inbox import Inbox

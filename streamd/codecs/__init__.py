@@ -1,0 +1,1 @@
+"""Finding and choosing codecs, and what they may be given: references and primed models."""

@@ -1,0 +1,174 @@
+"""Finds the installed codecs, and turns a user's choices into a codec with its options."""
+
+import pkgutil
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from streamd.codecs import discovery
+from streamd.codecs.attachments import Attachments
+from streamd.codecs.primed import Model, load_model
+from streamd.sdk import HEAD_SIZE, LEVELS, Codec, Level, Options, Source, StreamdError
+
+
+def commands(own: Sequence[str] = ()) -> dict[str, str]:
+    """Where to import each command that plugins add to streamd's `own`."""
+    found = discovery.find_all("command")
+    for name in found.keys() & own:
+        clash = StreamdError("streamd already has one of that name")
+        discovery.report(f"command {name!r}", found.pop(name).distribution, clash)
+    return {name: offer.value for name, offer in found.items()}
+
+
+def command_named(name: str) -> Any:
+    """A plugin's click command, or None if there is none that can be imported."""
+    import click  # the library starts faster without it
+
+    if (offer := discovery.find("command", name)) is None:
+        return None
+    try:
+        if not isinstance(command := pkgutil.resolve_name(offer.value), click.Command):
+            raise StreamdError(f"{offer.value} is not a click command")
+        return command
+    except (Exception, SystemExit) as error:
+        discovery.report(f"command {name!r}", offer.distribution or "streamd", error)
+        return None
+
+
+def source_named(kind: str) -> Source[Any]:
+    if (offer := discovery.find("source", kind)) is None:
+        others = ", ".join(discovery.find_all("source")) or "none"
+        raise StreamdError(f"no plugin has a source of the kind {kind!r}; there are: {others}")
+    source: Source[Any] = offer.value
+    return source
+
+
+def codecs() -> dict[str, Codec[Any]]:
+    return {name: offer.value for name, offer in discovery.find_all("codec").items()}
+
+
+def codec_named(name: str) -> Codec[Any]:
+    if (offer := discovery.find("codec", name)) is None:
+        raise StreamdError(f"no codec named {name!r} is installed; there are: {', '.join(codecs())}")
+    codec: Codec[Any] = offer.value
+    return codec
+
+
+def distribution_of(codec: Codec[Any]) -> str | None:
+    """What to install for a codec, or None if it is built in."""
+    offer = discovery.find("codec", codec.name)
+    return offer.distribution if offer else None
+
+
+def versions_of(codec: Codec[Any]) -> dict[int, Codec[Any]]:
+    return dict(sorted({each.version: each for each in (*codec.earlier_versions(), codec)}.items()))
+
+
+def codec_to_decode(name: str, version: int, distribution: str | None) -> Codec[Any]:
+    """The codec that a segment's header names."""
+    maker = "streamd" if distribution is None else f"the distribution {distribution!r}"
+    if (offer := discovery.find("codec", name)) is None:
+        remedy = "a newer streamd" if distribution is None else maker
+        raise StreamdError(f"no codec named {name!r} is installed; the archive needs {remedy}")
+    if offer.distribution != distribution:
+        raise StreamdError(
+            f"the archive needs the codec {name!r} of {maker}, "
+            f"and the one installed is that of {offer.distribution or 'streamd'}"
+        )
+    versions = versions_of(offer.value)
+    if version not in versions:
+        raise StreamdError(
+            f"the archive needs version {version} of the {name} codec, and the one installed decodes "
+            f"version {', '.join(map(str, versions))}; install "
+            f"{'a newer' if version > max(versions) else 'an older'} release of {maker}"
+        )
+    return versions[version]
+
+
+def codec_for(head: bytes, options: Collection[str] = ()) -> Codec[Any]:
+    """The built-in codec that best suits input which starts with `head`. It must have these options."""
+    built_in: list[Codec[Any]] = [
+        offer.value for (kind, _), offer in discovery.built_in().items() if kind == "codec"
+    ]
+    suitability = {
+        codec: max([codec.suitability(head[:HEAD_SIZE]), *(codec.chosen_by.get(name, 0) for name in options)])
+        for codec in built_in
+    }
+    able = [codec for codec in built_in if set(options) <= set(option_names(codec))]
+    best = max(built_in, key=lambda codec: (suitability[codec], codec in able))
+    if best in able or not able:
+        return best
+    if not head:
+        return max(able, key=suitability.__getitem__)
+    lacking = next(name for name in options if name not in option_names(best))
+    raise StreamdError(
+        f"this input suits the {best.name} codec, which has no option `{lacking}`; "
+        f"leave it out, or name the codec {' or '.join(codec.name for codec in able)}"
+    )
+
+
+def option_names(codec: Codec[Any]) -> tuple[str, ...]:
+    """In a header's order. msgspec puts the common ones last, where they would leave no room for more."""
+    preset: Options = codec.preset("default")
+    return tuple(dict.fromkeys([*Options.__struct_fields__, *preset.__struct_fields__]))
+
+
+def parse_options(codec: Codec[Any], values: Mapping[str, object]) -> Options:
+    """Check a full set of option values. They may be text, as `-O` gives them."""
+    kind: type[Options] = type(codec.preset("default"))
+    if unknown := [name for name in values if name not in kind.__struct_fields__]:
+        known = ", ".join(kind.__struct_fields__)
+        raise StreamdError(f"the {codec.name} codec has no option `{unknown[0]}`; there are: {known}")
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise StreamdError(f"bad option for the {codec.name} codec: {error}") from error
+
+
+def name_options(codec: Codec[Any], values: Sequence[object]) -> dict[str, object]:
+    """A header's option values, by name."""
+    names = option_names(codec)
+    if len(values) > len(names):
+        raise StreamdError(f"the archive has options that only a newer {codec.name} codec knows")
+    return dict(zip(names, values, strict=False))
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """How to compress. A model brings its codec and options. Else, without a name, the content chooses."""
+
+    codec: str | None = None
+    level: Level = "default"
+    options: Mapping[str, object] = {}
+    attachments: Attachments = Attachments()
+
+    def __post_init__(self) -> None:
+        if self.level not in LEVELS:
+            raise StreamdError(f"no level named {self.level!r}; there are: {', '.join(LEVELS)}")
+        if self.codec is not None or self.attachments.model is not None:
+            codec, _ = self.resolve(b"")
+            if self.attachments.reference is not None and not codec.takes_reference:
+                raise StreamdError(f"the {codec.name} codec takes no reference")
+
+    def resolve(self, head: bytes) -> tuple[Codec[Any], Options]:
+        head = head[:HEAD_SIZE]
+        if self.attachments.model is not None:
+            return self._resolve_model(load_model(self.attachments.model)[0], head)
+        codec = codec_for(head, self.options) if self.codec is None else codec_named(self.codec)
+        return codec, codec.fitted(self._applied_to(codec, codec.preset_for(self.level, head)), head)
+
+    def _applied_to(self, codec: Codec[Any], options: Options) -> Options:
+        return parse_options(codec, {**msgspec.structs.asdict(options), **self.options})
+
+    def _resolve_model(self, model: Model, head: bytes) -> tuple[Codec[Any], Options]:
+        codec = codec_named(model.codec)
+        if self.codec not in (None, codec.name) or model.codec_version != codec.version:
+            raise StreamdError(f"the model is for version {model.codec_version} of the {model.codec} codec")
+        trained = parse_options(codec, model.options)
+        options = codec.refitted(self._applied_to(codec, trained), trained, head)
+        for name in self.options.keys() - Options.__struct_fields__:
+            if getattr(options, name) != getattr(trained, name):
+                raise StreamdError(f"the model was trained with {name}={getattr(trained, name)}")
+        if (loss := codec.loss(options)) and not codec.loss(self._applied_to(codec, codec.preset("default"))):
+            raise StreamdError(f"the model is lossy ({loss}); give the options that it was trained with")
+        return codec, options

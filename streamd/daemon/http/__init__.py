@@ -1,0 +1,1 @@
+"""The HTTP interface: ingestion, reading and the status page."""

@@ -1,0 +1,116 @@
+"""The HTTP interface: its routes, and who may use which."""
+
+import contextlib
+import hmac
+from urllib.parse import urlsplit
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from streamd.daemon.config import Http
+from streamd.daemon.forwarding import wire
+from streamd.daemon.http.bodies import Bodies, busy
+from streamd.daemon.http.monitoring_routes import PRIVATE, monitoring_routes
+from streamd.daemon.http.streams import StreamEndpoints
+from streamd.daemon.sources import Context
+from streamd.protocol import STREAMS_PATH
+from streamd.sdk import StreamdError
+
+PATIENCE = "streamd.patience"
+"""In a request's scope: for how many seconds its connection may be idle afterwards."""
+
+_MIN_PATIENCE = 600
+_MAX_PATIENCE = 2 * 3600
+_LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
+
+
+def _unauthorized(cause: str) -> HTTPException:
+    return HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})
+
+
+def _token_of(request: Request) -> bytes:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip().encode() if scheme.lower() == "bearer" else b""
+
+
+async def _as_line(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return PlainTextResponse(f"{error.detail}\n", error.status_code, {**PRIVATE, **(error.headers or {})})
+
+
+class HttpApp:
+    def __init__(self, context: Context, config: Http) -> None:
+        self._context = context
+        self._config = config
+        address = config.address
+        self._hosts = {*_LOOPBACK_NAMES, address.host, *(host.lower() for host in config.hosts)}
+        self._reading_is_open = bool(address.path)
+        self._writing_is_open = address.is_local or bool(config.tls_client_ca) or config.allow_insecure
+        self._bodies = Bodies(context)
+        self._streams = StreamEndpoints(context, self._bodies)
+        routes = [
+            Route(STREAMS_PATH + "{name:path}", self._append, methods=["POST"]),
+            Route(STREAMS_PATH + "{name:path}", self._read, methods=["GET"]),
+            Route(wire.PATH, self._receive, methods=["POST"]),
+            Route("/v1/status", self._status),
+            *monitoring_routes(context),
+        ]
+        self._app = Starlette(routes=routes, exception_handlers={HTTPException: _as_line})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (refusal := self._foreign(scope)) is not None:
+            await PlainTextResponse(refusal + "\n", 403, PRIVATE)(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+    def _foreign(self, scope: Scope) -> str | None:
+        """A web page must not be able to use the browser's access to this machine."""
+        headers = Headers(scope=scope)
+        host, name = headers.get("host", ""), None
+        with contextlib.suppress(ValueError):
+            name = urlsplit(f"//{host}").hostname
+        if name is None or (name not in self._hosts and name != (scope.get("server") or [None])[0]):
+            return "the Host is not one of this listener's `hosts`"
+        if headers.get("origin") not in (None, f"{scope['scheme']}://{host}"):
+            return "requests from another Origin are refused"
+        return None
+
+    def _authorize(self, request: Request, is_open: bool) -> None:
+        if not (is_open or hmac.compare_digest(_token_of(request), self._context.token.encode())):
+            raise _unauthorized("this needs the store's token")
+
+    async def _status(self, request: Request) -> Response:
+        self._authorize(request, self._reading_is_open)
+        status = await self._context.monitor.status(request.query_params.get("match", "*"))
+        return Response(status, headers=PRIVATE, media_type="application/json")
+
+    async def _receive(self, request: Request) -> Response:
+        receiver = self._context.receiver
+        if (site := receiver.site_of(_token_of(request))) is None:
+            raise _unauthorized("this needs the token of a `receive`")
+        async with self._bodies.read(request) as body:
+            try:
+                shipment = msgspec.msgpack.decode(body, type=wire.Shipment)
+                receipt = await receiver.receive(site, shipment)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise HTTPException(400, f"this is not a shipment: {error}") from error
+            except StreamdError as error:
+                raise HTTPException(409, str(error)) from error
+            except OSError as error:
+                raise busy(error.strerror or "the store cannot be written") from error
+        request.scope[PATIENCE] = min(2 * shipment.interval + _MIN_PATIENCE, _MAX_PATIENCE)
+        return Response(msgspec.msgpack.encode(receipt))
+
+    async def _append(self, request: Request) -> Response:
+        self._authorize(request, self._writing_is_open)
+        return await self._streams.append(request)
+
+    async def _read(self, request: Request) -> Response:
+        self._authorize(request, self._reading_is_open)
+        return await self._streams.read(request)

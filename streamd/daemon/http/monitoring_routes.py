@@ -1,0 +1,42 @@
+"""What HTTP serves without a token. None of it names a stream or a file."""
+
+from importlib.resources import files
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from streamd.daemon.monitoring.metrics import Metrics
+from streamd.daemon.sources import Context
+
+PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+    "frame-ancestors 'none'; form-action 'none'; base-uri 'none'"
+)
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/status.css": ("status.css", "text/css"),
+    "/status.js": ("status.js", "text/javascript"),
+}
+
+
+def monitoring_routes(context: Context) -> list[Route]:
+    collector = Metrics(context)
+
+    async def health(_: Request) -> Response:
+        problems = sorted({problem for problem, _ in context.health.problems})
+        return PlainTextResponse("\n".join(problems or ["ok"]) + "\n", 503 if problems else 200)
+
+    async def metrics(_: Request) -> Response:
+        return Response(collector.text(), media_type=CONTENT_TYPE_LATEST)
+
+    def page(path: str, name: str, kind: str) -> Route:
+        content = (files("streamd.daemon.http") / "page" / name).read_bytes()
+        headers = PRIVATE | {"Content-Security-Policy": _POLICY}
+        return Route(path, Response(content, headers=headers, media_type=kind), methods=["GET"])
+
+    pages = [page(path, *file) for path, file in _PAGE.items()]
+    return [Route("/healthz", health), Route("/metrics", metrics), *pages]

@@ -1,0 +1,1 @@
+"""Makes bytes durable before they are packed, and knows each stream."""

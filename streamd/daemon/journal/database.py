@@ -1,0 +1,148 @@
+"""Writes the journal's file."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from streamd import files
+from streamd.daemon.journal.stream import FileState
+from streamd.daemon.monitoring.health import log
+from streamd.sdk import StreamdError
+from streamd.store.journal_file import SCHEMA, VERSION, StreamRow, check_version, journal_errors
+
+EntryRow = tuple[int, int, int, int, int | None, bytes, bytes, bytes]
+
+# Python gives up the GIL for each statement, and a busy event loop is slow to hand it back.
+_ROWS_PER_STATEMENT = 64
+_IDS_PER_START = 1 << 40
+
+
+@dataclass
+class Changes:
+    """Bookkeeping that rides along with the next commit."""
+
+    streams: dict[int, StreamRow] = field(default_factory=dict)
+    files: dict[tuple[int, bytes], FileState | None] = field(default_factory=dict)
+    dropped: list[int] = field(default_factory=list)
+    unstored: dict[tuple[int, bytes], int | None] = field(default_factory=dict)
+    cursors: dict[str, bytes] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.streams or self.files or self.dropped or self.unstored or self.cursors)
+
+    def then(self, later: "Changes") -> "Changes":
+        return Changes(
+            self.streams | later.streams,
+            self.files | later.files,
+            self.dropped + later.dropped,
+            self.unstored | later.unstored,
+            self.cursors | later.cursors,
+        )
+
+
+class Database:
+    """For one thread at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with files.opened(path, os.O_RDWR | os.O_CREAT) as descriptor:  # SQLite's other files take its mode
+            found = os.fstat(descriptor)
+        self._inode = found.st_ino
+        with contextlib.ExitStack() as stack:
+            self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            stack.callback(self._connection.close)
+            with journal_errors(path):
+                [(version,)] = self._connection.execute("PRAGMA user_version")
+                is_new = not check_version(path, version)
+                starts = self._prepare(is_new)
+                self._witness = stack.enter_context(
+                    files.opened(path.with_name("acked"), os.O_RDWR | os.O_CREAT)
+                )
+                self._last_id = self._check_last_entry(was_removed=not found.st_size)
+            files.sync_folder(path.parent)
+            self._resources = stack.pop_all()
+        self.first_id: int = starts * _IDS_PER_START
+        """Entry ids never repeat, so that a reader can ask for those after the last that it saw."""
+
+    def _prepare(self, is_new: bool) -> int:
+        execute = self._connection.execute
+        for setting in (
+            "page_size = 65536",
+            "journal_mode = WAL",
+            "synchronous = FULL",
+            "fullfsync = ON",
+            "secure_delete = OFF",
+            "temp_store = MEMORY",  # or a statement of several rows copies its pages to /var/tmp
+            "wal_autocheckpoint = 128",  # acks wait for a checkpoint, so each is kept small
+            f"journal_size_limit = {128 << 20}",
+        ):
+            execute(f"PRAGMA {setting}")
+        if is_new:
+            self._connection.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")
+        execute("UPDATE counters SET starts = starts + 1")
+        return int(execute("SELECT starts FROM counters").fetchone()[0])
+
+    def _check_last_entry(self, was_removed: bool) -> int:
+        """SQLite takes damage in its log for a torn write, and drops all later commits without a word."""
+        [(last,)] = self._connection.execute(
+            "SELECT max(dropped_to, coalesce((SELECT max(id) FROM entries), 0)) FROM counters"
+        )
+        if int.from_bytes(os.pread(self._witness, 8, 0)) > last and not was_removed:
+            log.error(
+                "acknowledged data may be lost",
+                journal=str(self.path),
+                cause="its last commits are missing, as when its log is damaged",
+            )
+        self._note_acked(last)
+        return int(last)
+
+    def _note_acked(self, entry: int) -> None:
+        """It needs no sync: a note that lags behind raises no false alarm."""
+        with contextlib.suppress(OSError):
+            os.pwrite(self._witness, entry.to_bytes(8), 0)
+
+    def commit(self, entries: Sequence[EntryRow], changes: Changes) -> None:
+        """One transaction and one sync."""
+        if not self.path.exists() or self.path.stat().st_ino != self._inode:
+            raise StreamdError(f"the journal {self.path} was removed while it was in use")
+        states = {key: state and msgspec.msgpack.encode(state) for key, state in changes.files.items()}
+        with journal_errors(self.path), self._connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            self._write(
+                "DELETE FROM entries WHERE id IN (VALUES {})", [(number,) for number in changes.dropped]
+            )
+            if self._last_id in changes.dropped:
+                connection.execute("UPDATE counters SET dropped_to = ?", [self._last_id])
+            self._write("INSERT INTO entries VALUES {}", entries)
+            self._write("REPLACE INTO streams VALUES {}", list(changes.streams.values()))
+            self._update("files", "name", states)
+            self._update("unstored", "path", changes.unstored)
+            self._write("REPLACE INTO cursors VALUES {}", list(changes.cursors.items()))
+            if not (entries or changes):  # a trial, which must write something
+                connection.execute(f"PRAGMA user_version = {VERSION}")
+        if entries:
+            self._last_id = entries[-1][0]
+            self._note_acked(self._last_id)
+
+    def _update(self, table: str, column: str, values: Mapping[tuple[int, bytes], object]) -> None:
+        """None deletes a row."""
+        kept = [(*key, value) for key, value in values.items() if value is not None]
+        self._write(f"REPLACE INTO {table} VALUES {{}}", kept)
+        self._connection.executemany(
+            f"DELETE FROM {table} WHERE stream = ? AND {column} = ?",
+            [key for key, value in values.items() if value is None],
+        )
+
+    def _write(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        for at in range(0, len(rows), _ROWS_PER_STATEMENT):
+            group = rows[at : at + _ROWS_PER_STATEMENT]
+            places = ",".join([f"({','.join('?' * len(group[0]))})"] * len(group))
+            self._connection.execute(statement.format(places), [value for row in group for value in row])
+
+    def close(self) -> None:
+        self._resources.close()

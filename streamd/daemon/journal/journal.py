@@ -1,0 +1,311 @@
+"""Makes appends durable: all that are waiting share one transaction and one sync."""
+
+import contextlib
+import itertools
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+from isal import isal_zlib
+
+from streamd import files
+from streamd.archive.marks import Arrivals, differences
+from streamd.daemon.config import Bounds
+from streamd.daemon.journal.database import Changes, Database, EntryRow
+from streamd.daemon.journal.stream import FileChanges, Stream
+from streamd.daemon.journal.stream_table import CROWDED, UNWRITABLE, StreamTable
+from streamd.daemon.monitoring.health import Health
+from streamd.sdk import StreamdError
+from streamd.store import layout
+from streamd.store.journal_file import EntryPlace, JournalReader, entry_checksum, pack_arrivals
+
+FULL = "journal full"
+
+_ENTRY_OVERHEAD = 64
+_RETRY_INTERVAL = 0.25
+_PAGE_SIZE = 64 << 10
+_DROP_ROWS = 2000
+_DROP_BYTES = 32 << 20
+
+
+class UnavailableError(StreamdError):
+    """Nothing was stored, and a later try may work."""
+
+
+def now_in_microseconds() -> int:
+    return time.time_ns() // 1000
+
+
+class Cursor(NamedTuple):
+    """How far a source has come, in its own terms."""
+
+    owner: str
+    place: bytes
+
+
+@dataclass(slots=True)
+class Append:
+    stream: Stream
+    pieces: list[bytes]
+    times: list[int]
+    topic: str | list[str] | None = None
+    """A list has one for each piece."""
+    offset: int | None = None
+    """If set, the append happens only if the stream has this size."""
+    crc: int | None = None
+    """If set, the append happens only if the stream has this CRC-32."""
+    cursor: Cursor | None = None
+    """Becomes durable if and when the bytes do."""
+    is_gathered: bool = False
+    """Its source has waited out `commit_interval` already."""
+    end: int | None = None
+    """The stream's size after it, once it is durable. It stays None if a condition was not met."""
+
+
+@dataclass
+class _Batch:
+    appends: list[Append] = field(default_factory=list)
+    done: anyio.Event = field(default_factory=anyio.Event)
+    failure: str | None = "the daemon is stopping"
+
+
+class Journal(StreamTable):
+    """Lives on the event loop. `on_append` and `on_archived` are called with each stream that has grown."""
+
+    def __init__(
+        self,
+        store: Path,
+        database: Database,
+        reader: JournalReader,
+        streams: Sequence[Stream],
+        bounds: Bounds,
+        health: Health,
+    ) -> None:
+        super().__init__(store, reader, streams, bounds, health)
+        self.used = sum(_cost(place.size) for stream in self.live for place in stream.entries)
+        self.unarchived = sum(place.size for stream in self.live for place in stream.entries)
+        self.on_append: Callable[[Stream], object] = lambda _: None
+        self.on_archived: Callable[[Stream], object] = lambda _: None
+        self.busy_since: float | None = None
+        self._database = database
+        self._entry_ids = itertools.count(database.first_id)
+        self._batch = _Batch()
+        self._committing: _Batch | None = None
+        self._garbage: list[EntryPlace] = []
+        self._garbage_cost = 0
+        self._sweeping = False
+        self._stopping = self._is_hurried = False
+        self._committed_at = -math.inf
+        self._thread = anyio.CapacityLimiter(1)  # its own, so that no other work can delay an ack
+
+    def note_cursor(self, cursor: Cursor) -> None:
+        """Nobody waits for this."""
+        self._changes.cursors[cursor.owner] = cursor.place
+        self._wake.set()
+
+    async def save_cursor(self, cursor: Cursor) -> None:
+        while True:
+            self.note_cursor(cursor)
+            await (batch := self._batch).done.wait()
+            if batch.failure is None:
+                return
+            await anyio.sleep(_RETRY_INTERVAL)
+
+    async def settle(self) -> None:
+        """Wait for the appends under way, which go on even if their callers were cancelled."""
+        for batch in (self._committing, self._batch):
+            if batch and batch.appends:
+                await batch.done.wait()
+
+    def cursor(self, owner: str) -> bytes | None:
+        return _cursor_in(self._reader, owner)
+
+    @staticmethod
+    def space_of(stream: Stream) -> int:
+        return stream.size - stream.archived + _ENTRY_OVERHEAD * len(stream.entries)
+
+    def check_room(self) -> None:
+        if self.used >= self.bounds.journal:
+            self._health.report(FULL, "journal", f"it holds {self.used} bytes that are not archived yet")
+            raise UnavailableError("the journal is full")
+
+    async def append(self, appends: Sequence[Append]) -> None:
+        """Return once all are durable. Raises `UnavailableError` if none was stored."""
+        self.check_room()
+        batch = self._batch
+        batch.appends += appends
+        self._wake.set()
+        await batch.done.wait()
+        if batch.failure is not None:
+            raise UnavailableError(batch.failure)
+
+    async def append_when_possible(self, appends: Sequence[Append]) -> None:
+        """For a source that pushes back by not reading."""
+        while True:
+            try:
+                return await self.append(appends)
+            except UnavailableError:
+                await anyio.sleep(_RETRY_INTERVAL)
+
+    def archived(self, stream: Stream, files: FileChanges) -> None:
+        """Note what the stream's archives now hold. Nobody waits for this: recovery can work it out again."""
+        stream.apply(files)
+        if stream.archived > stream.size:  # it did not come through the journal
+            stream.meter.add_received(stream.archived - stream.size)
+            stream.size = stream.archived
+        self._save(stream)
+        self._changes.files.update(((stream.id, name), state) for name, state in files.items())
+        places = stream.entries.take_below(stream.archived)
+        cost = sum(_cost(place.size) for place in places)
+        self._garbage += places
+        self._garbage_cost += cost
+        self.used -= cost
+        self.unarchived -= sum(place.size for place in places)
+        if stream.entries or stream.archive.is_open:
+            self.live.add(stream)
+        else:
+            self.live.discard(stream)
+        if self.used < self.bounds.journal * 0.9:
+            self._health.clear(FULL, "journal")
+        if not self._is_crowded:
+            self._health.clear(CROWDED, "limits.streams")
+        self.on_archived(stream)
+        self._wake.set()
+
+    async def run(self) -> None:
+        failing = False
+        while True:
+            with anyio.move_on_after(_RETRY_INTERVAL if failing else math.inf):
+                await self._wake.wait()
+            self._wake = anyio.Event()
+            while (wait := self._gathering_time()) > 0:
+                with anyio.move_on_after(wait):
+                    await self._wake.wait()
+                self._wake = anyio.Event()
+            self._sweep()
+            if self._batch.appends or self._changes or failing:
+                failing = not await self._commit()
+            if self._stopping and (failing or not (self._garbage or self._changes)):
+                return
+            if self._stopping or (self._sweeping and not failing):
+                self._wake.set()
+
+    def _gathering_time(self) -> float:
+        """Every commit writes whole pages. Bookkeeping waits longer, so that it rides along with appends."""
+        appends, interval = self._batch.appends, self.bounds.commit_interval
+        if (
+            not interval
+            or self._is_hurried
+            or self._sweeping
+            or any(append.is_gathered for append in appends)
+        ):
+            return 0
+        if sum(len(piece) for append in appends for piece in append.pieces) >= _PAGE_SIZE:
+            return 0
+        return self._committed_at + interval * (1 if appends else 2) - time.monotonic()
+
+    def hurry(self) -> None:
+        """The daemon is stopping, so commits wait no more."""
+        self._is_hurried = True
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+
+    def _sweep(self) -> None:
+        """Drop archived entries. Streams share pages, so waiting for more saves rewriting those often."""
+        if not self._sweeping and self._garbage and (self._stopping or self._garbage_cost > self.used // 4):
+            self._garbage.sort(reverse=True)
+            self._sweeping = True
+        dropped, size = self._changes.dropped, 0
+        while self._sweeping and self._garbage and len(dropped) < _DROP_ROWS and size < _DROP_BYTES:
+            place = self._garbage.pop()
+            dropped.append(place.id)
+            size += _cost(place.size)
+        self._garbage_cost -= size
+        self._sweeping &= bool(self._garbage)
+
+    async def _commit(self) -> bool:
+        self._committed_at = time.monotonic()
+        batch, self._batch = self._batch, _Batch()
+        changes, self._changes = self._changes, Changes()
+        self._committing, self.busy_since = batch, time.monotonic()
+        try:
+            stored = await anyio.to_thread.run_sync(self._write, batch.appends, changes, limiter=self._thread)
+        except OSError as error:
+            self._changes = changes.then(self._changes)
+            self._health.report(UNWRITABLE, "journal", error)
+            batch.failure = f"the {UNWRITABLE}"
+        else:
+            self._health.clear(UNWRITABLE, "journal")
+            self._account(stored)
+            self._unsaved = {stream for stream in self._unsaved if stream.id in self._changes.streams}
+            batch.failure = None
+        finally:
+            self._committing = self.busy_since = None
+            batch.done.set()
+        return batch.failure is None
+
+    def _write(self, appends: list[Append], changes: Changes) -> list[tuple[Append, EntryPlace, int | None]]:
+        """Offsets are given out here, so that a commit that fails leaves nothing to undo."""
+        tips: dict[Stream, tuple[int, int | None]] = {}
+        rows: list[EntryRow] = []
+        stored = []
+        for append in appends:
+            stream = append.stream
+            offset, crc = tips.get(stream) or (stream.size, stream.crc)
+            if append.offset not in (None, offset) or append.crc not in (None, crc):
+                continue
+            data = b"".join(append.pieces)
+            crc = None if crc is None else isal_zlib.crc32(data, crc)
+            steps = differences(0, append.times)
+            arrivals = pack_arrivals(Arrivals(offset, list(map(len, append.pieces)), steps, append.topic))
+            place = EntryPlace(next(self._entry_ids), offset, len(data))
+            checksum = entry_checksum(stream.id, arrivals, data)
+            rows.append((place.id, stream.id, offset, place.size, crc, checksum, arrivals, data))
+            stored.append((append, place, crc))
+            tips[stream] = offset + place.size, crc
+        cursors = dict(append.cursor for append, _, _ in stored if append.cursor)
+        self._database.commit(rows, changes.then(Changes(cursors=cursors)))
+        return stored
+
+    def _account(self, stored: list[tuple[Append, EntryPlace, int | None]]) -> None:
+        now = time.monotonic()
+        for append, place, crc in stored:
+            stream = append.stream
+            stream.entries.add(place)
+            stream.size = append.end = place.offset + place.size
+            stream.crc, stream.last_arrival = crc, now
+            stream.meter.add_received(place.size)
+            self.used += _cost(place.size)
+            self.unarchived += place.size
+        for stream in dict.fromkeys(append.stream for append, _, _ in stored):
+            self.live.add(stream)
+            self.on_append(stream)
+
+
+def _cursor_in(reader: JournalReader, owner: str) -> bytes | None:
+    rows = reader.query("SELECT place FROM cursors WHERE owner = ?", [owner])
+    return rows[0][0] if rows else None
+
+
+def foreign_cursor(store: Path, store_id: str, owner: str) -> bytes | None:
+    """A cursor in another daemon's store. Raises if that store is not at this path."""
+    if layout.id_path(store).read_bytes().strip() != store_id.encode():
+        raise StreamdError(f"{store} is another store")
+    with contextlib.closing(JournalReader(path := layout.journal_path(store))) as reader:
+        place = _cursor_in(reader, owner)
+        # A daemon that was killed during a commit leaves it readable, but not synced.
+        with contextlib.suppress(FileNotFoundError), files.opened(Path(f"{path}-wal"), os.O_RDONLY) as log:
+            os.fsync(log)
+    return place
+
+
+def _cost(size: int) -> int:
+    return size + _ENTRY_OVERHEAD

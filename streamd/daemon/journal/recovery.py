@@ -1,0 +1,193 @@
+"""Brings the journal into line with the archives, which may be ahead of it after a crash."""
+
+import contextlib
+import itertools
+import math
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from streamd import files
+from streamd.archive.marks import FileCursor
+from streamd.archive.records import Position
+from streamd.archive.walker import Walker
+from streamd.daemon.journal.database import Changes, Database
+from streamd.daemon.journal.open_archive import OpenArchive
+from streamd.daemon.journal.stream import FileChanges, FileState, Stream, base_name
+from streamd.daemon.monitoring.health import log
+from streamd.sdk import DamagedError
+from streamd.store import layout
+from streamd.store.journal_file import JournalReader, StreamRow, damaged_journal
+from streamd.store.layout import ArchiveName
+from streamd.store.own_files import senders
+
+
+def recover(store: Path, database: Database, journal: JournalReader) -> list[Stream]:
+    rows = {row.id: row for row in journal.streams()}
+    streams = {row.id: Stream.from_row(store, row) for row in rows.values()}
+    try:
+        for number, name, state in journal.query("SELECT stream, name, state FROM files"):
+            streams[number].files[name] = msgspec.msgpack.decode(state, type=FileState)
+    except (KeyError, TypeError, msgspec.DecodeError) as error:
+        raise damaged_journal(journal.path, "a file's cursor cannot be read") from error
+    unknown = set(layout.archived_streams(store)) - {row.name for row in rows.values()}
+    for number, name in zip(itertools.count(max(rows, default=0) + 1), sorted(unknown)):
+        streams[number] = Stream(number, name, False, OpenArchive(store, name))
+
+    changes, unstored = Changes(), journal.unstored()
+    sites = senders(store)
+    for stream in streams.values():
+        if stream.name.partition("/")[0] in sites:
+            _follow_received(stream)
+            continue
+        stream.unstored = unstored.get(stream.name, {})
+        before = dict(stream.files)
+        _follow_archives(stream, rows.get(stream.id))
+        for name in before.keys() | stream.files.keys():
+            if before.get(name) != stream.files.get(name):
+                changes.files[stream.id, name] = stream.files.get(name)
+    changes.dropped = _load_entries(streams, journal)
+    for stream in streams.values():
+        if stream.archived > stream.size:
+            stream.size, stream.crc = stream.archived, None
+        if stream.row() != rows.get(stream.id):
+            changes.streams[stream.id] = stream.row()
+    database.commit([], changes)
+    return list(streams.values())
+
+
+def _load_entries(streams: dict[int, Stream], journal: JournalReader) -> list[int]:
+    """Returns the entries that are archived already."""
+    archived = []
+    ends: dict[int, int] = {}
+    for number, place, crc in journal.all_places():
+        stream = streams.get(number)
+        if stream is None or not all(isinstance(value, int) for value in place):
+            raise damaged_journal(journal.path, f"entry {place.id} belongs to no stream")
+        end = place.offset + place.size
+        if end > stream.size:
+            stream.size, stream.crc = end, crc
+        if end <= stream.archived:
+            archived.append(place.id)
+        elif place.offset == ends.get(number, min(place.offset, stream.archived)):
+            stream.entries.add(place)
+            ends[number] = end
+        else:
+            raise damaged_journal(journal.path, f"{stream.name} lacks bytes before offset {place.offset}")
+    for number, stream in streams.items():
+        if stream.size > ends.get(number, stream.archived):
+            raise damaged_journal(journal.path, f"{stream.name} lacks bytes before offset {stream.size}")
+    return archived
+
+
+def _follow_archives(stream: Stream, row: StreamRow | None) -> None:
+    """Take in the archives that the journal has not accounted for, and the open one."""
+    store, folder, expected = stream.archive.store, stream.archive.folder, stream.archive.name
+    names = [name for name in layout.archives_in(folder) if name.number >= expected.number]
+    if row is not None and row.archived > row.archive_offset and not names:
+        _report_damage(
+            stream, expected._replace(offset=row.archive_offset), row.archive_offset, "it is missing"
+        )
+        stream.archive = OpenArchive(store, stream.name, expected.number + 1, row.archived)
+    for name in names:
+        promised = stream.archived
+        position, damage = _replay(stream, name, promised)
+        archive = stream.archive = OpenArchive(store, stream.name, name.number, name.offset)
+        # The journal lets go of bytes only once they are synced, so a tail that it still has was torn.
+        if name.is_open and position.offset >= promised and (row is not None or damage is None):
+            _reopen(archive, position)
+            continue
+        if damage or position.offset < promised:
+            _report_damage(stream, name, position.offset, damage or "it is cut short")
+        archive.position.offset = max(promised, position.offset)
+        if damage and (row is None or stream.watched):
+            archive.position.offset = max(archive.position.offset, _last_offset(folder / str(name)))
+        archive.set_aside()
+
+
+def _follow_received(stream: Stream) -> None:
+    """The sender keeps an archive until it is closed here, so whatever is not intact is simply sent again."""
+    store, expected = stream.archive.store, stream.archive.name
+    names = [name for name in layout.archives_in(stream.archive.folder) if name.number >= expected.number]
+    for name in names[-1:]:
+        position, _ = _replay(stream, name, promised=math.inf)
+        archive = stream.archive = OpenArchive(store, stream.name, name.number, name.offset)
+        if not name.is_open:
+            archive.position = position
+            archive.set_aside()
+        elif position.byte:
+            archive.position = position
+            archive.append([], position)
+            archive.sync_folders()
+        else:
+            archive.path.unlink()
+    stream.size, stream.crc = stream.archived, None
+
+
+def _reopen(archive: OpenArchive, position: Position) -> None:
+    if not position.byte:
+        archive.path.unlink()
+        return
+    archive.position, archive.opened_at = position, time.monotonic()
+    archive.append([], position)  # cuts the tail, and syncs what a killed daemon had not
+    archive.sync_folders()
+    if not position.segments:
+        archive.close()
+
+
+def _replay(stream: Stream, name: ArchiveName, promised: float) -> tuple[Position, str | None]:
+    """Apply the archive's file cursors from `promised` on. Returns how far it is intact, and any damage."""
+    damage = None
+    with files.opened(stream.archive.folder / str(name), os.O_RDONLY) as descriptor:
+        walker = Walker(descriptor, growing=name.is_open)
+        try:
+            for step in walker.steps():
+                for mark in step.marks:
+                    if isinstance(mark, FileCursor) and mark.at >= promised:
+                        stream.watched = True
+                        stream.apply(_moved(stream, mark, name.number))
+        except DamagedError as error:
+            damage = str(error)
+    return walker.position if walker.position.byte else Position(offset=name.offset), damage
+
+
+def _moved(stream: Stream, cursor: FileCursor, archive_number: int) -> FileChanges:
+    name = base_name(cursor.name)
+    old_name = base_name(cursor.renamed_from or cursor.name)
+    before = stream.files.get(old_name)
+    if before is None or before.cursor.version != cursor.version:
+        known = stream.files.get(name)
+        is_applied = known is not None and known.cursor == cursor
+        return (
+            {} if is_applied else {name: FileState(cursor, 0 if cursor.start else cursor.at, archive_number)}
+        )
+    if before.cursor == cursor:
+        return {}
+    return {old_name: None} | {name: FileState(cursor, before.first_offset, archive_number, before.inode)}
+
+
+def _last_offset(path: Path) -> int:
+    """The highest offset that a damaged archive shows, so that no offset is used twice."""
+    with files.opened(path, os.O_RDONLY) as descriptor:
+        walker = Walker(descriptor, growing=True)
+        while True:
+            with contextlib.suppress(DamagedError):
+                for _ in walker.steps():
+                    pass
+            reached = walker.position.offset
+            if not walker.skip_damage():
+                return reached
+
+
+def _report_damage(stream: Stream, name: ArchiveName, intact: int, cause: str) -> None:
+    path = stream.archive.folder / str(name.closed())
+    log.error("archive damaged", archive=str(path), intact_to=intact, cause=cause, hint="see streamd recover")
+    stream.apply(forget_files_after(stream, intact))
+
+
+def forget_files_after(stream: Stream, offset: int) -> FileChanges:
+    """Files with bytes in a lost part of the stream are stored again, if they are still there."""
+    cursors = ((name, state.cursor) for name, state in stream.files.items())
+    return {name: None for name, cursor in cursors if cursor.at + cursor.size - cursor.start > offset}

@@ -1,0 +1,1 @@
+"""How the daemon is doing: its log, problems, losses, meters and metrics."""

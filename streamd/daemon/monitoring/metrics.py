@@ -1,0 +1,67 @@
+"""The daemon's figures for Prometheus. No label names a stream, so the number of series is fixed."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from streamd.daemon.monitoring.health import EVENT_COUNTS
+from streamd.daemon.sources import Context
+
+_COUNTED_EVENTS = (
+    "acknowledged data may be lost",
+    "archive damaged",
+    "codec fault",
+    "file incomplete",
+    "file vanished before it was stored",
+    "journal entry damaged",
+    "messages may be missing",
+    "messages may be stored twice",
+    "reload refused",
+    "source stopped by force",
+    "the broker lost the session",
+)
+
+
+class Metrics(Collector):
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._process = ProcessCollector(registry=None)
+
+    def text(self) -> bytes:
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._context.monitor.summary()
+        counters = [
+            ("received_bytes", "Content that has become durable.", status.total.size),
+            ("packed_bytes", "Content that has gone into archives.", status.packed),
+            ("stored_bytes", "What that content takes in the archives.", status.stored),
+            ("anomalies", "Anomalies that codecs have reported.", status.total.anomalies),
+        ]
+        gauges: list[tuple[str, str, float]] = [
+            ("healthy", "1 while nothing keeps data from being stored.", not self._context.health.problems),
+            ("backlog_bytes", "Content that waits to be packed.", status.total.backlog),
+            ("journal_used_bytes", "The journal's space in use.", status.journal_used),
+            ("journal_limit_bytes", "The use at which senders are pushed back.", status.journal_limit),
+            ("steps_down", "How far levels are lowered to keep up, from 0 to 3.", status.steps_down),
+            ("streams", "Streams with waiting bytes or an open archive.", status.stream_count),
+            ("connections", "Open connections of all listeners.", self._context.connections),
+        ]
+        if link := status.forwarding:
+            counters.append(("forwarded_bytes", "Bytes sent to the central daemon.", link.sent))
+            gauges += [
+                ("forward_waiting_streams", "Streams with chunks to forward.", link.waiting_streams),
+                ("forward_caught_up_timestamp_seconds", "When none last had any.", link.caught_up_at or 0),
+            ]
+        yield from (CounterMetricFamily(f"streamd_{name}", text, value) for name, text, value in counters)
+        yield from (GaugeMetricFamily(f"streamd_{name}", text, value) for name, text, value in gauges)
+        problems = GaugeMetricFamily("streamd_problems", "Problems that are not over.", labels=["problem"])
+        for name, count in Counter(problem.problem for problem in status.problems).items():
+            problems.add_metric([name], count)
+        errors = CounterMetricFamily("streamd_errors", "Log events that need a look.", labels=["event"])
+        for event in _COUNTED_EVENTS:
+            errors.add_metric([event], EVENT_COUNTS[event])
+        yield from (problems, errors, *self._process.collect())

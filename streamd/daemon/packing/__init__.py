@@ -1,0 +1,1 @@
+"""Moves what waits in the journal and in watched files into archives."""

@@ -1,0 +1,131 @@
+"""Starts and stops the sources as the config changes."""
+
+import contextlib
+import importlib.util
+import socket
+from dataclasses import dataclass, field
+
+import anyio
+from anyio.abc import TaskGroup
+
+from streamd.daemon.config import Config, Http, Listen, Mqtt, Nats, SourceConfig, Watch
+from streamd.daemon.config.addresses import Address, listen_on, stop_listening
+from streamd.daemon.monitoring.health import log
+from streamd.daemon.sources import Context, Source
+from streamd.daemon.sources.folders.watcher import Watcher
+from streamd.daemon.sources.plugin import PluginSource
+from streamd.daemon.sources.sockets import Listener
+from streamd.sdk import StreamdError
+
+_STOP_SECONDS = 20
+
+
+@dataclass(eq=False)
+class _Running:
+    config: SourceConfig
+    source: Source
+    listener: socket.socket | None = None
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    done: anyio.Event = field(default_factory=anyio.Event)
+
+
+def check_extras(config: Config) -> None:
+    for key, module in (("mqtt", "paho"), ("nats", "nats")):
+        if getattr(config, key) and importlib.util.find_spec(module) is None:
+            raise StreamdError(f"`{key}` needs the extra of that name: install streamd-compress[{key}]")
+
+
+class Sources:
+    """One with unchanged settings runs on through a reload. `passed` sockets are the service manager's."""
+
+    def __init__(self, context: Context, tasks: TaskGroup, passed: dict[Address, socket.socket]) -> None:
+        self._context = context
+        self._tasks = tasks
+        self._passed = passed
+        self._running: list[_Running] = []
+        self.was_last_stop_forced = False
+
+    async def change_to(self, config: Config) -> None:
+        """Everything that can fail is done before anything is stopped."""
+        context = self._context
+        check_extras(config)
+        config.check_secrets()
+        context.receiver.check(config)
+        for address in self._passed.keys() - {*config.listening_on}:
+            raise StreamdError(
+                f"the socket unit listens on {address}, but no `listen` or `http` has that `url`"
+            )
+        kept = [running for running in self._running if running.config in config.sources]
+        leaving = [running for running in self._running if running not in kept]
+        spare = self._passed | {
+            running.config.address: running.listener
+            for running in leaving
+            if running.listener and isinstance(running.config, Listen | Http)
+        }
+        before, context.config = context.config, config
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(setattr, context, "config", before)
+            unchanged = [running.config for running in kept]
+            added = [
+                self._prepare(entry, spare, on_failure) for entry in config.sources if entry not in unchanged
+            ]
+            context.receiver.reconfigure(config)
+            on_failure.pop_all()
+        context.journal.bounds = config.limits
+        context.packer.reconfigure(config)
+        context.forwarder.reconfigure(config)
+        self._running = kept + added
+        await self._stop(leaving)
+        for running in added:
+            self._tasks.start_soon(self._run, running)
+
+    async def stop(self) -> None:
+        leaving, self._running = self._running, []
+        await self._stop(leaving)
+
+    def _prepare(
+        self, entry: SourceConfig, spare: dict[Address, socket.socket], on_failure: contextlib.ExitStack
+    ) -> _Running:
+        context = self._context
+        if isinstance(entry, Watch):
+            return _Running(entry, Watcher(context, entry))
+        if isinstance(entry, Listen | Http):
+            if (listener := spare.pop(entry.address, None)) is None:
+                listener = listen_on(entry.address)
+                on_failure.callback(stop_listening, listener)
+            if isinstance(entry, Listen):
+                return _Running(entry, Listener(context, entry, listener), listener)
+            from streamd.daemon.http.listener import HttpSource
+
+            return _Running(entry, HttpSource(context, entry, listener), listener)
+        if isinstance(entry, Mqtt):
+            from streamd.daemon.sources.brokers.mqtt import MqttSource
+
+            return _Running(entry, MqttSource(context, entry))
+        if isinstance(entry, Nats):
+            from streamd.daemon.sources.brokers.jetstream import JetStreamSource
+
+            return _Running(entry, JetStreamSource(context, entry))
+        return _Running(entry, PluginSource(context, entry))
+
+    async def _run(self, running: _Running) -> None:
+        with running.scope:
+            await running.source.run()
+        if running.scope.cancelled_caught:
+            log.error(
+                "source stopped by force",
+                source=type(running.source).__name__,
+                cause="it could not hand over its bytes",
+            )
+            self.was_last_stop_forced |= self._context.is_stopping
+        running.done.set()
+
+    async def _stop(self, leaving: list[_Running]) -> None:
+        for running in leaving:
+            running.source.stopping.set()
+            running.scope.deadline = anyio.current_time() + _STOP_SECONDS
+        kept = [*self._passed.values(), *(running.listener for running in self._running)]
+        for running in leaving:
+            await running.done.wait()
+            if running.listener and running.listener not in kept:
+                stop_listening(running.listener)

@@ -1,0 +1,1 @@
+"""Sources that subscribe to a message broker."""

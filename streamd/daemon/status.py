@@ -1,0 +1,163 @@
+"""Sums up how the daemon is doing, for the status page, `streamd status` and the metrics."""
+
+import contextlib
+import heapq
+import socket
+import time
+from collections import deque
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from importlib.metadata import version
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from streamd.daemon.config.addresses import Address, listen_on, stop_listening
+from streamd.daemon.forwarding.sender import Forwarder
+from streamd.daemon.journal.journal import Journal
+from streamd.daemon.journal.stream import Stream
+from streamd.daemon.monitoring.health import Health, log
+from streamd.daemon.monitoring.meter import SLOT_SECONDS, SLOTS, TOTAL, Meter
+from streamd.daemon.packing.packer import Packer
+from streamd.daemon.sources.connection import Connection
+from streamd.protocol import Activity, Problem, Status, status_socket_path
+from streamd.sdk import StreamdError
+
+JOURNAL_STALLED = "journal stalled"
+PACKER_STALLED = "packer stalled"
+
+_COMMIT_SECONDS = 30
+_TURN_SECONDS = 900
+_MAX_LISTED = 200
+_MAX_GLOB = 4096
+
+
+class Monitor:
+    def __init__(self, journal: Journal, packer: Packer, forwarder: Forwarder, health: Health) -> None:
+        self._journal = journal
+        self._packer = packer
+        self._forwarder = forwarder
+        self._health = health
+        self._started = time.monotonic()
+        self._version = version("streamd-compress")
+        self._backlogs = deque([0] * (SLOTS - 1), SLOTS - 1)
+        self._thread = anyio.CapacityLimiter(1)
+
+    async def run(self) -> None:
+        while True:
+            await anyio.sleep(SLOT_SECONDS)
+            self._backlogs.append(self._backlog)
+            self.check_progress()
+
+    def check_progress(self) -> None:
+        """A disk or a codec that hangs raises no error."""
+        for problem, subject, since, limit in (
+            (JOURNAL_STALLED, "journal", self._journal.busy_since, _COMMIT_SECONDS),
+            (PACKER_STALLED, "packer", self._packer.busy_since, _TURN_SECONDS),
+        ):
+            if since is not None and (seconds := time.monotonic() - since) > limit:
+                self._health.report(problem, subject, f"one write has taken {seconds:.0f} s so far")
+            else:
+                self._health.clear(problem, subject)
+
+    @property
+    def _backlog(self) -> int:
+        return self._journal.unarchived + sum(map(self._packer.backlog, self._journal.watched))
+
+    def summary(self) -> Status:
+        """Without the streams."""
+        health, journal = self._health, self._journal
+        problems = [
+            Problem(name, _as_text(subject), _as_text(cause), found is health.problems)
+            for found in (health.problems, health.warnings)
+            for (name, subject), cause in found.items()
+        ]
+        return Status(
+            version=self._version,
+            uptime=time.monotonic() - self._started,
+            problems=problems,
+            total=self._activity("", TOTAL, TOTAL.received, self._backlog),
+            stored=TOTAL.stored,
+            packed=TOTAL.packed,
+            backlogs=list(self._backlogs),
+            journal_used=journal.used,
+            journal_limit=int(journal.bounds.journal),
+            steps_down=self._packer.steps_down,
+            stream_count=len(journal.live),
+            forwarding=self._forwarder.summary(),
+        )
+
+    async def status(self, glob: str) -> bytes:
+        """With the streams that match: those with recent anomalies first, then the busiest."""
+        status = self.summary()
+        del status.problems[_MAX_LISTED:]
+        streams = list({*self._journal.live, *self._journal.watched})
+
+        def rank(stream: Stream) -> tuple[object, ...]:
+            last = stream.meter.last_anomaly
+            is_alarming = last is not None and time.time() - last.time < SLOTS * SLOT_SECONDS
+            rate = stream.meter.history.rate(status.uptime)
+            return not is_alarming, -rate, -self._packer.backlog(stream), stream.name
+
+        def encode() -> bytes:
+            matching = [stream for stream in streams if fnmatchcase(stream.name, glob[:_MAX_GLOB])]
+            status.stream_count = len(matching)
+            status.streams = [*map(self._describe, heapq.nsmallest(_MAX_LISTED, matching, key=rank))]
+            return msgspec.json.encode(status)
+
+        return await anyio.to_thread.run_sync(encode, limiter=self._thread)
+
+    def _describe(self, stream: Stream) -> Activity:
+        activity = self._activity(stream.name, stream.meter, stream.size, self._packer.backlog(stream))
+        if activity.ratio is None and (stored := stream.archive.position.byte):
+            activity.ratio = (stream.archived - stream.archive.name.offset) / stored
+        return activity
+
+    def _activity(self, name: str, meter: Meter, size: int, backlog: int) -> Activity:
+        last = meter.last_anomaly
+        return Activity(
+            name=name,
+            size=size,
+            rate=meter.history.rate(time.monotonic() - self._started),
+            rates=meter.history.rates(),
+            ratio=meter.packed / meter.stored if meter.stored else None,
+            backlog=backlog,
+            anomalies=meter.anomalies,
+            last_anomaly=last and last._replace(message=_as_text(last.message)),
+        )
+
+    async def answer(self, listener: socket.socket) -> None:
+        """`streamd status` sends a glob, and reads JSON."""
+        while True:
+            await anyio.wait_readable(listener)
+            try:
+                with anyio.move_on_after(5):
+                    async with Connection(listener.accept()[0]) as connection:
+                        glob = await connection.receive(_MAX_GLOB)
+                        await connection.send(await self.status(glob.decode(errors="replace")))
+            except (OSError, anyio.EndOfStream):
+                await anyio.sleep(0.1)
+            except Exception:  # storing must go on
+                log.exception("status failed")
+
+
+@contextlib.contextmanager
+def status_socket(store: Path) -> Iterator[socket.socket | None]:
+    """Storing goes on without it, as on a file system that has no sockets."""
+    with contextlib.ExitStack() as stack:
+        try:
+            path = stack.enter_context(status_socket_path(store))
+            Path(path).unlink(missing_ok=True)
+            listener = listen_on(Address(path=path))
+            stack.callback(stop_listening, listener)
+            listener.setblocking(False)
+        except (OSError, StreamdError) as error:
+            log.warning("streamd status will not work", cause=str(error))
+            listener = None
+        yield listener
+
+
+def _as_text(text: str) -> str:
+    """A file's name may not be UTF-8, which JSON must be."""
+    return text.encode(errors="backslashreplace").decode()

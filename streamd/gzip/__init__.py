@@ -1,0 +1,1 @@
+"""Unpacking .gz files, and the recipes that make the same files again."""

@@ -1,0 +1,248 @@
+"""Finds how a .gz file was made, and makes the same file again from its content."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import struct
+from collections.abc import Callable, Iterable, Iterator
+
+from isal import igzip_lib, isal_zlib
+
+from streamd.archive.marks import MAX_DEFLATED_BLOCK, Deflation, GzipRun
+from streamd.gzip import deflaters
+from streamd.gzip.members import BGZF_HEADER_SIZE, MAX_BGZF_CONTENT, MAX_HEADER_SIZE, header_size, kind_of
+from streamd.sdk import DamagedError
+
+NOT_REPRODUCIBLE = "no known deflater reproduces it byte for byte"
+NO_RECIPE = "the content is that of the original .gz, but with no recipe its checksum is not"
+
+_READ_SIZE = 64 << 10
+_PIECE_SIZE = 128 << 10
+_TRAILER_SIZE = 8
+_FLUSHED_END = bytes.fromhex("0000ffff0300")
+_SAMPLE_SIZE = 512 << 10
+_SAMPLE_PROOF = 32
+# Deflaters change most in how they treat tiny members, and those can be kept as they are.
+_MAX_VERBATIM_MEMBER = 4 << 10
+_MAX_VERBATIM = 64 << 10
+_LEAST_VERBATIM = 256  # each has had every deflater tried on it
+# A recipe is one mark, and those have a limit.
+_MAX_RECIPE_SIZE = 48 << 20
+_RUN_COST = 100
+_FIRST_CREDIT = 256 << 10
+
+
+class _Member:
+    """Packs the `size` bytes of one member."""
+
+    def __init__(self, sink: Callable[[bytes], object], run: GzipRun, size: int) -> None:
+        self.left = self._size = size
+        self._sink = sink
+        self._deflater = run.deflation and deflaters.deflater_for(run.deflation)
+        self._block_size = (run.deflation and run.deflation.block) or MAX_DEFLATED_BLOCK
+        self._content = bytearray()
+        self._packed = bytearray(run.header)
+        self._states_size = run.deflation is not None and _is_bgzf(run.header) and size <= MAX_BGZF_CONTENT
+        self._crc = 0
+
+    def write(self, data: bytes) -> None:
+        self.left -= len(data)
+        self._crc = isal_zlib.crc32(data, self._crc)
+        self._content += data
+        while self._deflater and len(self._content) > self._block_size:
+            self._packed += self._deflater.deflate(bytes(self._content[: self._block_size]), last=False)
+            del self._content[: self._block_size]
+        if self._deflater and not self.left:
+            self._packed += self._deflater.deflate(bytes(self._content), last=True)
+            self._packed += struct.pack("<II", self._crc, self._size & 0xFFFFFFFF)
+            if self._states_size:
+                struct.pack_into("<H", self._packed, BGZF_HEADER_SIZE - 2, len(self._packed) - 1 & 0xFFFF)
+        if not (self.left and self._states_size):
+            self._sink(bytes(self._packed))
+            self._packed.clear()
+
+    def close(self) -> None:
+        if self._deflater:
+            self._deflater.close()
+
+
+def _is_bgzf(header: bytes) -> bool:
+    return len(header) == BGZF_HEADER_SIZE and kind_of(header) == "bgzf"
+
+
+def _credit(run: GzipRun, size: int) -> int:
+    """Members must earn their headers and their deflaters by content, or a short recipe could take days."""
+    return 16 * size - len(run.header) - 64
+
+
+class Reproducer:
+    """Writes content to `sink` by a recipe. That gives valid gzip even where a deflater has changed."""
+
+    def __init__(self, sink: Callable[[bytes], object], runs: list[GzipRun]) -> None:
+        self._sink = sink
+        self._runs = runs
+        self._sha256 = hashlib.sha256()
+        self._members = self._each_member()
+        self._member = next(self._members, None)
+
+    def _each_member(self) -> Iterator[_Member]:
+        credit = _FIRST_CREDIT
+        for run in self._runs:
+            for size in run.sizes:
+                if (credit := credit + _credit(run, size)) < 0:
+                    raise DamagedError("the recipe of the .gz file has far more members than content")
+                yield _Member(self._put, run, size)
+
+    def _put(self, data: bytes) -> None:
+        self._sha256.update(data)
+        self._sink(data)
+
+    def write(self, data: bytes) -> None:
+        at = 0
+        while (member := self._member) and (at < len(data) or not member.left):
+            piece = data[at : at + member.left]
+            member.write(piece)
+            at += len(piece)
+            if not member.left:
+                self._member = next(self._members, None)
+        if at < len(data):
+            raise DamagedError("the content is longer than the .gz file that it came from")
+
+    def finish(self, sha256: bytes) -> str | None:
+        """Returns why the result is not the file with that hash, if it is not."""
+        self.write(b"")
+        if self._member is not None:
+            raise DamagedError("the content is shorter than the .gz file that it came from")
+        if self._sha256.digest() == sha256:
+            return None
+        used = {(run.deflation.deflater, run.deflation.version) for run in self._runs if run.deflation}
+        changes = [
+            f"; it was reproduced with {then}, and this machine has {deflaters.version(name) or 'no ' + name}"
+            for name, then in sorted(used)
+            if then != deflaters.version(name)
+        ]
+        return "it has only the content of the original .gz, and not its bytes" + "".join(changes)
+
+    def close(self) -> None:
+        if self._member is not None:
+            self._member.close()
+
+
+class _MismatchError(Exception):
+    pass
+
+
+class RecipeFinder:
+    """Files from one place were made alike, so what worked last is tried first."""
+
+    def __init__(self) -> None:
+        self._recent: list[Deflation] = []
+
+    def find(self, descriptor: int) -> list[GzipRun] | None:
+        """A recipe that has given every byte of the file, if there is one."""
+        runs: list[GzipRun] = []
+        at = verbatim = cost = 0
+        credit = _FIRST_CREDIT
+        file_size = os.fstat(descriptor).st_size
+        while at < file_size:
+            try:
+                run, end = self._next_run(descriptor, at)
+            except (_MismatchError, DamagedError):
+                return None
+            if runs and (runs[-1].header, runs[-1].deflation) == (run.header, run.deflation):
+                runs[-1].sizes.extend(run.sizes)
+            else:
+                runs.append(run)
+                cost += len(run.header) + _RUN_COST
+            verbatim += 0 if run.deflation else max(len(run.header), _LEAST_VERBATIM)
+            credit += _credit(run, run.sizes[0])
+            at, cost = end, cost + (3 if run.sizes[0] < 1 << 16 else 9)
+            if verbatim > _MAX_VERBATIM or cost > _MAX_RECIPE_SIZE or credit < 0:
+                return None
+        return runs
+
+    def _next_run(self, descriptor: int, start: int) -> tuple[GzipRun, int]:
+        head = os.pread(descriptor, MAX_HEADER_SIZE, start)
+        if padding := len(head) - len(head.lstrip(b"\0")):
+            return GzipRun(head[:padding], None, [0]), start + padding
+        member = _OriginalMember(descriptor, start, _header(head))
+        for deflation in itertools.chain(self._recent, deflaters.candidates(member.is_flushed)):
+            if member.is_made_by(run := GzipRun(member.header, deflation, [member.size])):
+                self._recent = list(dict.fromkeys([deflation, *self._recent]))[:4]
+                return run, member.end
+        if member.end - start > _MAX_VERBATIM_MEMBER:
+            raise _MismatchError
+        return GzipRun(head[: member.end - start], None, [member.size]), member.end
+
+
+def _header(head: bytes) -> bytes:
+    """A BGZF block's size is blanked, so that all of a file's headers are the same."""
+    if (size := header_size(head)) is None:
+        raise _MismatchError
+    header = head[:size]
+    return header[:-2] + bytes(2) if _is_bgzf(header) else header
+
+
+class _OriginalMember:
+    def __init__(self, descriptor: int, start: int, header: bytes) -> None:
+        self.header = header
+        self._descriptor = descriptor
+        self._start = self.end = start
+        self.size = sum(map(len, self._content()))
+        tail = os.pread(descriptor, len(_FLUSHED_END), self.end - _TRAILER_SIZE - len(_FLUSHED_END))
+        self.is_flushed = tail == _FLUSHED_END
+
+    def _content(self) -> Iterator[bytes]:
+        inflater, at = igzip_lib.IgzipDecompressor(), self._start + len(self.header)
+        while not inflater.eof:
+            data = os.pread(self._descriptor, _READ_SIZE, at) if inflater.needs_input else b""
+            if inflater.needs_input and not data:
+                raise _MismatchError
+            at += len(data)
+            try:
+                yield inflater.decompress(data, _PIECE_SIZE)
+            except isal_zlib.error:  # type: ignore[misc]  # the stub calls it an instance
+                raise _MismatchError from None
+        self.end = at - len(inflater.unused_data) + _TRAILER_SIZE
+
+    def is_made_by(self, run: GzipRun) -> bool:
+        """It stops at the first byte that differs."""
+        assert run.deflation is not None
+        if not run.deflation.block and self.size > _SAMPLE_SIZE and not self._starts_like(run.deflation):
+            return False
+        at = self._start
+
+        def compare(packed: bytes) -> None:
+            nonlocal at
+            if packed != os.pread(self._descriptor, len(packed), at):
+                raise _MismatchError
+            at += len(packed)
+
+        with (
+            contextlib.suppress(_MismatchError),
+            contextlib.closing(_Member(compare, run, self.size)) as copy,
+        ):
+            for piece in _without_gaps(self._content()):
+                copy.write(piece)
+            return at == self.end
+        return False
+
+    def _starts_like(self, deflation: Deflation) -> bool:
+        """A quick look for a deflater that takes a member whole, and so cannot be stopped early."""
+        if self.size > MAX_DEFLATED_BLOCK:
+            return False
+        sample = bytearray()
+        for piece in self._content():
+            sample += piece
+            if len(sample) >= _SAMPLE_SIZE:
+                break
+        packed = deflaters.deflater_for(deflation).deflate(bytes(sample), last=True)[:_SAMPLE_PROOF]
+        return packed == os.pread(self._descriptor, len(packed), self._start + len(self.header))
+
+
+def _without_gaps(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """No empty piece, unless that is all."""
+    filled = filter(None, pieces)
+    yield next(filled, b"")
+    yield from filled

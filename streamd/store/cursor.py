@@ -1,0 +1,250 @@
+"""One reader's way through a stream: its closed archives, the open one, and the journal."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from streamd.archive.catalog import indexed_catalog
+from streamd.archive.content import Content
+from streamd.archive.limits import Limits
+from streamd.archive.marks import Damaged, LineCounts
+from streamd.archive.walker import Loss, Step, Walker, salvage
+from streamd.codecs.attachments import Attachments
+from streamd.sdk import DamagedError, StreamdError
+from streamd.store import layout
+from streamd.store.journal_file import Entry, JournalReader
+from streamd.store.layout import ArchiveName
+from streamd.store.selection import Selection
+
+if TYPE_CHECKING:
+    from streamd.store.reader import StoreReader
+
+MISSING = "no archive in the store holds them"
+
+_MAX_LINE = 64 << 10
+
+
+class Span(NamedTuple):
+    """A chunk or a journal entry. Its bytes before `fresh` were given out earlier, or not asked for."""
+
+    content: Content
+    fresh: int
+
+
+class Message(NamedTuple):
+    topic: str | None
+    """None for what did not come from a broker, such as the body of a POST."""
+    time: int
+    """Microseconds since 1970."""
+    payload: bytes
+
+
+def is_expired(loss: Loss) -> bool:
+    """Whether it is only that a stream's oldest archives are gone."""
+    return (loss.start, loss.cause) == (0, MISSING)
+
+
+class StreamCursor:
+    """Each call gives what is new since the last."""
+
+    def __init__(
+        self, store: "StoreReader", name: str, selection: Selection, on_loss: Callable[[Loss], object]
+    ) -> None:
+        self._store = store
+        self.name = name
+        self._folder = store.path / name
+        self._selection = selection
+        self._on_loss = on_loss
+        self._offset = selection.start
+        self._number = 0  # archives with lower numbers have been read
+        self._walker: Walker | None = None
+        self._descriptor = -1
+        self._last_entry = 0
+        self._tail_damage: str | None = None
+        self._begun: list[bytes] = []
+        self._begun_to = 0
+        self._line = b""
+
+    def read(self, *, exact: bool = False) -> Iterator[bytes]:
+        """With `exact`, a lossy chunk is an error."""
+        selection = self._selection
+        for content, fresh in self.spans():
+            if exact and content.loss:
+                raise StreamdError(f"the stream {self.name!r} is stored with a loss: {content.loss}")
+            if selection.goes_by_marks:
+                data = b"".join([piece[2] for piece in selection.pieces(content, fresh)])
+            else:
+                data = content.between(fresh, int(min(content.end, selection.stop)))
+            if data := self._without_repeat(content, fresh, data):
+                yield data
+
+    def _without_repeat(self, content: Content, fresh: int, data: bytes) -> bytes:
+        """A lossy chunk has only whole lines, and the start of one may have been read from the journal."""
+        begun, self._line = self._line, b""
+        if content.header is None:
+            start = data.rfind(b"\n") + 1
+            self._line = ((b"" if start else begun) + data[start : start + _MAX_LINE])[:_MAX_LINE]
+        elif begun and fresh > content.offset and any(isinstance(mark, LineCounts) for mark in content.marks):
+            return data[len(begun) :] if data.startswith(begun) else b"\n" + data
+        return data
+
+    def messages(self) -> Iterator[list[Message]]:
+        """A chunk's at a time."""
+        for content, fresh in self.spans():
+            if fresh > self._begun_to:
+                self._begun.clear()  # the rest of it is lost
+            self._begun_to, messages = content.end, []
+            for topic, time, data, is_whole in self._selection.pieces(content, fresh):
+                if not is_whole:
+                    self._begun.append(data)
+                    continue
+                if self._begun:
+                    data, self._begun = b"".join([*self._begun, data]), []
+                messages.append(Message(topic, time, data if topic is None else data[:-1]))
+            yield messages
+
+    def spans(self) -> Iterator[Span]:
+        """All that was stored when the call began."""
+        store = self._store
+        tail = store.ask_journal(self._journal_tail)
+        yield from self._archives()
+        if tail is not None:
+            entries, end = tail
+            while not self._done and (entry := store.ask_journal(lambda _: next(entries, None))):
+                if entry.offset > self._offset:
+                    yield from self._archives()
+                step = Step(entry.offset, len(entry.data), [entry.mark])
+                if self._wanted(step):
+                    yield self._span(Content(step.offset, step.size, entry.data, step.marks))
+            if end > self._offset and not store.journal_damage:
+                yield from self._archives()
+                self._skip_to(end)
+        cause = store.journal_damage or (self._tail_damage if tail is None else None)
+        if cause and not self._done:
+            self._on_loss(Loss(self._offset, None, cause))
+
+    def _journal_tail(self, journal: JournalReader) -> tuple[Iterator[Entry], int] | None:
+        """The stream's entries that are still to be read when their turn comes, and its size."""
+        if (row := journal.stream(self.name)) is None:
+            return None
+        # The order matters: an entry that is gone by the time of a later look is in an archive by then.
+        places, self._last_entry = journal.places(row.id, self._last_entry)
+        archived = (journal.stream(self.name) or row).archived
+        unread = (place for place in places if place.offset + place.size > self._offset)
+        return journal.entries(row.id, unread), max(
+            archived, places[-1].offset + places[-1].size if places else 0
+        )
+
+    def close(self) -> None:
+        if self._walker is not None:
+            self._walker.close()
+            os.close(self._descriptor)
+        self._walker = None
+
+    @property
+    def _done(self) -> bool:
+        return self._offset >= self._selection.stop
+
+    def _archives(self) -> Iterator[Span]:
+        archives = [name for name in layout.archives_in(self._folder) if name.number >= self._number]
+        for name, following in zip(archives, [*archives[1:], None], strict=False):
+            if self._done:
+                return
+            if name.number > self._number or not name.is_open:
+                self.close()
+            self._number = name.number
+            if following is None or following.offset >= self._offset:
+                yield from self._open_archive(name) if name.is_open else self._closed_archive(name, following)
+            self._number += not name.is_open
+
+    def _closed_archive(self, name: ArchiveName, following: ArchiveName | None) -> Iterator[Span]:
+        def report(loss: Loss) -> None:
+            end = following.offset if loss.end is None and following else loss.end
+            if end is None or end >= self._offset:
+                self._on_loss(Loss(loss.start, end, f"{self._folder / str(name)}: {loss.cause}"))
+                self._offset = end or self._offset
+
+        if (walker := self._open(name)) is None:
+            return
+        if not self._passes_over(name):
+            for content in salvage(walker, self._wanted, report, name.offset):
+                yield self._span(content)
+                if self._done:
+                    break
+        self.close()
+
+    def _passes_over(self, name: ArchiveName) -> bool:
+        """Moves past the archive if its index shows that it has nothing from the chosen time."""
+        catalog = indexed_catalog(self._descriptor) if self._selection.is_timed else None
+        if catalog is None or catalog.times is None or self._selection.overlaps(*catalog.times):
+            return False
+        self._skip_to(name.offset)
+        self._offset = max(self._offset, catalog.end)
+        return True
+
+    def _open_archive(self, name: ArchiveName) -> Iterator[Span]:
+        """A torn tail is no loss while the journal has its bytes, and the daemon may cut it at any time."""
+        for _ in range(2):
+            if (walker := self._walker or self._open(name)) is None:
+                return
+            steps = walker.steps()
+            while not self._done:
+                try:
+                    if (step := next(steps, None)) is None:
+                        self._tail_damage = None
+                        return
+                    content = walker.content(step) if self._is_selected(step) else None
+                except DamagedError as error:
+                    self._tail_damage = f"{self._folder / str(name)}: {error}"
+                    self.close()
+                    break
+                if self._wanted(step) and content:
+                    yield self._span(content)
+
+    def _open(self, name: ArchiveName) -> Walker | None:
+        if (descriptor := layout.open_archive(self._folder, name)) is None:
+            return None
+        limits = self._store.limits
+        threads = limits.threads if self._selection.is_bulk else 1
+        self._descriptor, self._walker = (
+            descriptor,
+            Walker(
+                descriptor,
+                growing=name.is_open,
+                limits=Limits(threads, limits.max_memory),
+                attachments=Attachments(copies=layout.attachments_path(self._store.path, self.name)),
+            ),
+        )
+        return self._walker
+
+    def _is_selected(self, step: Step) -> bool:
+        end = step.offset + step.size
+        is_new = end > self._offset if step.size else end >= self._offset
+        return is_new and step.offset < self._selection.stop and self._selection.may_want(step.marks)
+
+    def _wanted(self, step: Step) -> bool:
+        """Moves past a step that is not wanted."""
+        self._skip_to(step.offset)
+        for mark in step.marks:
+            if (
+                isinstance(mark, Damaged)
+                and self._offset < mark.at + mark.size
+                and mark.at < self._selection.stop
+            ):
+                self._on_loss(Loss(mark.at, mark.at + mark.size, "they were damaged in the journal"))
+        if self._is_selected(step):
+            return True
+        self._offset = max(self._offset, step.offset + step.size)
+        return False
+
+    def _span(self, content: Content) -> Span:
+        span = Span(content, self._offset)
+        self._offset = content.end
+        return span
+
+    def _skip_to(self, offset: int) -> None:
+        if offset > self._offset and not self._done:
+            self._on_loss(
+                Loss(self._offset, int(min(offset, self._selection.stop)), self._tail_damage or MISSING)
+            )
+            self._offset = offset

@@ -1,0 +1,41 @@
+import pytest
+
+import fastq_samples
+from streamd.codecs.registry import Settings
+from streamd.sdk import StreamdError
+
+READS = fastq_samples.short_reads(20)
+PROSE = b"Some words, and then some more of them.\nAnother line of words\n" * 50
+BINARY = bytes(range(256)) * 4
+
+
+@pytest.mark.parametrize(
+    ("head", "options", "name"),
+    [
+        (READS, {"chunk_size": "1000"}, "dna"),
+        (BINARY, {"effort": "5"}, "zstd"),
+        (BINARY, {"dtype": "int16", "taps": "64"}, "sensor"),
+        (READS, {"dtype": "uint8"}, "sensor"),
+        (PROSE, {"separator": ","}, "sensor"),
+        (b"", {"tries": "1"}, "dna"),
+    ],
+    ids=range(6),
+)
+def test_content_chooses_the_codec_unless_options_say_that_it_holds_samples(head, options, name):
+    assert Settings(options=options).resolve(head)[0].name == name
+
+
+@pytest.mark.parametrize(
+    ("head", "option", "cause"),
+    [
+        (READS, "effort", "suits the dna codec, which has no option `effort`; .* name the codec zstd"),
+        (READS, "error", "suits the dna codec, .* sensor"),
+        (PROSE, "effort", "suits the text codec"),
+        (BINARY, "taps", "suits the zstd codec, .* sensor or text"),
+        (BINARY, "efort", "the zstd codec has no option `efort`; there are: .*effort"),
+    ],
+    ids=range(5),
+)
+def test_an_option_of_another_codec_is_refused(head, option, cause):
+    with pytest.raises(StreamdError, match=cause):
+        Settings(options={option: "1"}).resolve(head)
