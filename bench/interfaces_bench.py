@@ -24,7 +24,7 @@ from report import print_table, rounded
 from streamd.archive.reader import read_records
 from streamd.archive.records import Header
 from streamd.codecs.registry import Settings, codec_named
-from streamd.daemon.packing.feed import last_record_end
+from streamd.daemon.journal.feed import last_record_end
 from streamd.sdk import LEVELS
 from streamd.store import layout
 from streamd.store.journal_file import JournalReader

@@ -30,6 +30,7 @@ from fleet_bench import CENTRE, FORWARD, TOKEN
 from harness import STREAMD, Daemon, Line, broker, free_port
 from report import print_table, rounded
 from streamd.archive import message_table
+from streamd.archive.messages import write_marked_chunk
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header, Marks, frame
 from streamd.archive.writer import Writer
@@ -196,8 +197,11 @@ def simulated_day(options: argparse.Namespace, route: config.Route, topics: list
         order = np.argsort(times).tolist()
         lines, labels = [payloads[row] for row in order], [topics[row // options.flush] for row in order]
         chunk = b"".join(lines)
-        writer.mark(message_table.pack(writer.offset, chunk, list(map(len, lines)), times[order], labels))
-        writer.write_chunk(chunk)
+        write_marked_chunk(
+            writer,
+            chunk,
+            [message_table.pack(writer.offset, chunk, list(map(len, lines)), times[order], labels)],
+        )
         writer.checkpoint()
     writer.close()
     return archive.getvalue()

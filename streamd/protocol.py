@@ -74,4 +74,9 @@ class Status(msgspec.Struct):
     steps_down: int
     stream_count: int
     forwarding: Forwarding | None
+    connections: int
     streams: list[Activity] = []
+
+    @property
+    def is_healthy(self) -> bool:
+        return not any(problem.stops_storing for problem in self.problems)

@@ -7,6 +7,7 @@ import os
 import msgspec
 import zstandard
 
+from streamd.archive.arrivals import table_of
 from streamd.archive.marks import (
     MAX_MARKS_SIZE,
     Arrivals,
@@ -74,7 +75,7 @@ class Catalog(msgspec.Struct, array_like=True):
                 file.has_recipe = True
             elif isinstance(mark, Messages):
                 self._add_times(mark.earliest, mark.earliest + mark.span)
-                for topic, count, size in mark.unpacked().totals():
+                for topic, count, size in table_of(mark).totals():
                     self._add_topic(topic, count, size)
             elif isinstance(mark, Arrivals):
                 for start, end, time, label, is_whole in mark.pieces():

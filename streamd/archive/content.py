@@ -6,7 +6,8 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from streamd.archive.marks import FileCursor, LineCounts, Mark, inner_places, messages_among
+from streamd.archive.arrivals import inner_places, table_of
+from streamd.archive.marks import FileCursor, LineCounts, Mark, messages_among
 from streamd.archive.records import Header
 from streamd.sdk import DamagedError
 
@@ -28,7 +29,7 @@ class Content:
     @functools.cached_property
     def data(self) -> bytes:
         mark = messages_among(self.marks)
-        return mark.unpacked().sort_by_arrival(self.decoded) if mark and mark.by_topic else self.decoded
+        return table_of(mark).sort_by_arrival(self.decoded) if mark and mark.by_topic else self.decoded
 
     @property
     def end(self) -> int:

@@ -1,20 +1,16 @@
 """Marks: notes on the content that can be read without a codec."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
 from streamd.sdk import MAX_CHUNK
 
-if TYPE_CHECKING:
-    from streamd.archive.message_table import Table
-
 GzipKind = Literal["gzip", "bgzf"]
 Mate = Literal[0, 1, 2]
-FileStatus = Literal["open", "whole", "cut"]
+FileStatus = Literal["open", "whole", "cut", "repacked"]
 DeflaterName = Literal["zlib", "pigz", "pigz -p1", "gzip", "libdeflate", "isa-l"]
 
 LabelledPiece = tuple[int, int, int, str | None, bool]
@@ -133,18 +129,18 @@ class Messages(_Mark, frozen=True, tag=8):
     added: Annotated[int, msgspec.Meta(ge=0, le=MAX_CHUNK)] = 0
     """The bytes that keys add, if the codec was given each line as a JSON object with a key for its topic."""
 
-    @functools.lru_cache(maxsize=1)  # noqa: B019  # a reader asks for the same one several times
-    def unpacked(self) -> "Table":
-        from streamd.archive.message_table import Table  # numpy is slow to import
-
-        return Table(self)
-
-    def pieces(self) -> Iterator[LabelledPiece]:
-        return self.unpacked().pieces()
-
 
 def differences(start: int, values: Iterable[int]) -> list[int]:
     return [later - earlier for earlier, later in itertools.pairwise([start, *values])]
+
+
+class Replaced(NamedTuple):
+    """A version of a file that the store has lost a part of."""
+
+    version: int
+    first: Count
+    """The stream offset of its first piece."""
+    size: Count
 
 
 class FileCursor(_Mark, frozen=True, tag=4):
@@ -164,6 +160,10 @@ class FileCursor(_Mark, frozen=True, tag=4):
     renamed_from: bytes | None = None
     examined: bytes | None = None
     """The SHA-256 of the gzip file, once a recipe has been looked for."""
+    folder_modes: list[int] = []
+    """The permissions of the last folders in `name`."""
+    replaces: Replaced | None = None
+    """The file is stored again, and starts with all that this version had."""
 
     @property
     def end(self) -> int:
@@ -212,25 +212,3 @@ def _check_times(times: list[int]) -> None:
 
 def messages_among(marks: Iterable[Mark]) -> Messages | None:
     return next((mark for mark in marks if isinstance(mark, Messages)), None)
-
-
-def holds_messages(marks: Iterable[Mark]) -> bool:
-    return any(isinstance(mark, Messages) or (isinstance(mark, Arrivals) and mark.topic) for mark in marks)
-
-
-def first_time(marks: Iterable[Mark], topics: Callable[[str], bool] | None = None) -> int | None:
-    """When the first piece arrived, or the first message of those topics."""
-    pieces = (piece for mark in marks if isinstance(mark, Arrivals | Messages) for piece in mark.pieces())
-    return next((time for _, _, time, topic, _ in pieces if not topics or (topic and topics(topic))), None)
-
-
-def inner_places(marks: Iterable[Mark], start: int, end: int) -> list[int]:
-    """The offsets between `start` and `end` that marks refer to, in order."""
-    places = set()
-    for mark in marks:
-        places.add(mark.at)
-        if isinstance(mark, Arrivals | Messages):
-            places.update(piece[1] for piece in mark.pieces())
-        elif isinstance(mark, FileCursor):
-            places.add(mark.end)
-    return sorted(place for place in places if start < place < end)

@@ -108,7 +108,7 @@ def arrange(mark: Messages, chunk: bytes, *, may_add_keys: bool) -> tuple[Messag
 
     Numbers and JSON get a key for their topic, by which a codec for telemetry keeps a model for each.
     """
-    table = mark.unpacked()
+    table = Table(mark)
     lines, probe = table.lines(chunk, _inverse(table.order)), chunk[:_PROBE_SIZE]
     added = len(lines) * (_OPENING_SIZE + 1)
     are_values = 2 * len(_VALUE_LINE.findall(probe)) > probe.count(b"\n")
@@ -127,7 +127,7 @@ def placed_events(mark: Messages, given: bytes, events: Sequence[Event]) -> Iter
 
     Without keys a codec takes many sensors for one, so its anomalies mean nothing.
     """
-    table, row, counted = mark.unpacked(), 0, 0
+    table, row, counted = Table(mark), 0, 0
     for event in sorted(events, key=lambda event: event.offset):
         row, counted = (
             min(row + given.count(b"\n", counted, event.offset), len(table.sizes) - 1),

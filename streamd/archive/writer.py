@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future
 from types import TracebackType
 from typing import Any, NamedTuple, Self
@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import xxhash
 
+from streamd.archive.arrivals import inner_places
 from streamd.archive.cutting import full_chunk
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart, LineCounts, Mark, holds_messages, inner_places, messages_among
+from streamd.archive.marks import FilePart, LineCounts, Mark
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
 from streamd.codecs.registry import Settings, distribution_of, option_names
 from streamd.sdk import (
@@ -31,9 +32,7 @@ from streamd.sdk import (
 
 _HASH_INTERVAL = 1 << 20
 
-
-class LossyMessagesError(StreamdError):
-    """A codec would take the line feed after each message for a part of a sample."""
+Review = Callable[[Coded], Coded]
 
 
 class _Pending(NamedTuple):
@@ -43,6 +42,7 @@ class _Pending(NamedTuple):
     coded: Future[Coded]
     marks: list[Mark]
     files: list[FilePart]
+    review: Review | None
 
 
 class _Segment:
@@ -166,11 +166,15 @@ class Writer:
             if self._choice is not None or len(self._buffer) >= HEAD_SIZE:
                 self._cut_full_chunks()
 
-    def write_chunk(self, chunk: bytes) -> None:
-        """Write content that the caller has cut, as a chunk of its own."""
+    def write_chunk(self, chunk: bytes, given: bytes | None = None, review: Review | None = None) -> None:
+        """Write content that the caller has cut, as a chunk of its own.
+
+        The codec gets `given` in its place, which its marks must explain. `review` may refuse what the codec
+        has made, or move its events to their places in `chunk`.
+        """
         self._cut_rest()
         self.choose(chunk)
-        self._submit(chunk)
+        self._submit(chunk, given, review)
 
     def flush(self, *, whole_records: bool = False) -> None:
         """Give the sink all that is needed to read what was written, or its whole records."""
@@ -184,8 +188,12 @@ class Writer:
         self._queue_last_marks()
         self._emit(window=0)
         self._emit_hash()
+        self.run_on(Tasks(self._limits.cores))
+
+    def run_on(self, tasks: Tasks) -> None:
+        """While no chunk is under way: give the codec these threads, until the next checkpoint."""
         self._tasks.close()
-        self._tasks = Tasks(self._limits.cores)
+        self._tasks = tasks
 
     def close(self) -> None:
         try:
@@ -240,7 +248,7 @@ class Writer:
         self._reach = 0
         self._submit(chunk)
 
-    def _submit(self, chunk: bytes) -> None:
+    def _submit(self, chunk: bytes, given: bytes | None = None, review: Review | None = None) -> None:
         if not 0 < len(chunk) <= MAX_CHUNK:
             raise StreamdError(f"a chunk holds 1 to {MAX_CHUNK} bytes, not {len(chunk)}")
         if self._segment is not None and self._segment.size >= self._chosen()[1].segment_size:
@@ -250,13 +258,8 @@ class Writer:
         files = [self._file] if self._file else []
         marks = self._take_marks(before=self._buffer_offset)
         files += [mark for mark in marks if isinstance(mark, FilePart)]
-        given = chunk
-        if (messages := messages_among(marks)) and messages.by_topic:
-            from streamd.archive.message_table import arrange
-
-            # Keys would change the names that a loss is bounded by.
-            marks[marks.index(messages)], given = arrange(messages, chunk, may_add_keys=not self.loss)
-        self._queue.append(_Pending(chunk, given, segment.schedule(self._tasks, given), marks, files))
+        given = chunk if given is None else given
+        self._queue.append(_Pending(chunk, given, segment.schedule(self._tasks, given), marks, files, review))
         segment.size += len(chunk)
         self._emit(self._window)
 
@@ -332,14 +335,8 @@ class Writer:
         start = self.position.offset
         if coded.restored is not None and not self.loss:
             raise StreamdError("the codec changed a chunk, although its options are not lossy")
-        if coded.restored is not None and not coded.by_lines and holds_messages(marks):
-            raise LossyMessagesError("its bound is on samples, and cannot be kept for separate messages")
-        events: Iterable[Event] = coded.events
-        if events and (messages := messages_among(marks)) and messages.by_topic:
-            from streamd.archive.message_table import placed_events
-
-            events = placed_events(messages, pending.given, coded.events)
-        for event in events:
+        coded = pending.review(coded) if pending.review else coded
+        for event in coded.events:
             self._report(event, start + event.offset, pending.files)
         if coded.by_lines and marks:
             marks = [_line_counts(chunk, start, marks), *marks]

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import anyio
@@ -10,8 +11,10 @@ from anyio.abc import TaskGroup
 
 from streamd.daemon.config import Config, Http, Listen, Mqtt, Nats, SourceConfig, Watch
 from streamd.daemon.config.addresses import Address, listen_on, stop_listening
+from streamd.daemon.http.services import Services
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.sources import Context, Source
+from streamd.daemon.sources import Source
 from streamd.daemon.sources.folders.watcher import Watcher
 from streamd.daemon.sources.plugin import PluginSource
 from streamd.daemon.sources.sockets import Listener
@@ -38,8 +41,17 @@ def check_extras(config: Config) -> None:
 class Sources:
     """One with unchanged settings runs on through a reload. `passed` sockets are the service manager's."""
 
-    def __init__(self, context: Context, tasks: TaskGroup, passed: dict[Address, socket.socket]) -> None:
-        self._context = context
+    def __init__(
+        self,
+        inlet: Inlet,
+        services: Services,
+        tasks: TaskGroup,
+        passed: dict[Address, socket.socket],
+        on_change: Callable[[Config], object],
+    ) -> None:
+        self._services = services
+        self._on_change = on_change
+        self._inlet = inlet
         self._tasks = tasks
         self._passed = passed
         self._running: list[_Running] = []
@@ -47,10 +59,10 @@ class Sources:
 
     async def change_to(self, config: Config) -> None:
         """Everything that can fail is done before anything is stopped."""
-        context = self._context
+        inlet = self._inlet
         check_extras(config)
         config.check_secrets()
-        context.receiver.check(config)
+        self._services.receiver.check(config)
         for address in self._passed.keys() - {*config.listening_on}:
             raise StreamdError(
                 f"the socket unit listens on {address}, but no `listen` or `http` has that `url`"
@@ -62,18 +74,17 @@ class Sources:
             for running in leaving
             if running.listener and isinstance(running.config, Listen | Http)
         }
-        before, context.config = context.config, config
+        before, inlet.config = inlet.config, config
         with contextlib.ExitStack() as on_failure:
-            on_failure.callback(setattr, context, "config", before)
+            on_failure.callback(setattr, inlet, "config", before)
             unchanged = [running.config for running in kept]
             added = [
                 self._prepare(entry, spare, on_failure) for entry in config.sources if entry not in unchanged
             ]
-            context.receiver.reconfigure(config)
+            self._services.receiver.reconfigure(config)
             on_failure.pop_all()
-        context.journal.bounds = config.limits
-        context.packer.reconfigure(config)
-        context.forwarder.reconfigure(config)
+        inlet.journal.bounds = config.limits
+        self._on_change(config)
         self._running = kept + added
         await self._stop(leaving)
         for running in added:
@@ -86,27 +97,27 @@ class Sources:
     def _prepare(
         self, entry: SourceConfig, spare: dict[Address, socket.socket], on_failure: contextlib.ExitStack
     ) -> _Running:
-        context = self._context
+        inlet = self._inlet
         if isinstance(entry, Watch):
-            return _Running(entry, Watcher(context, entry))
+            return _Running(entry, Watcher(inlet, entry))
         if isinstance(entry, Listen | Http):
             if (listener := spare.pop(entry.address, None)) is None:
                 listener = listen_on(entry.address)
                 on_failure.callback(stop_listening, listener)
             if isinstance(entry, Listen):
-                return _Running(entry, Listener(context, entry, listener), listener)
+                return _Running(entry, Listener(inlet, entry, listener), listener)
             from streamd.daemon.http.listener import HttpSource
 
-            return _Running(entry, HttpSource(context, entry, listener), listener)
+            return _Running(entry, HttpSource(inlet, self._services, entry, listener), listener)
         if isinstance(entry, Mqtt):
             from streamd.daemon.sources.brokers.mqtt import MqttSource
 
-            return _Running(entry, MqttSource(context, entry))
+            return _Running(entry, MqttSource(inlet, entry))
         if isinstance(entry, Nats):
             from streamd.daemon.sources.brokers.jetstream import JetStreamSource
 
-            return _Running(entry, JetStreamSource(context, entry))
-        return _Running(entry, PluginSource(context, entry))
+            return _Running(entry, JetStreamSource(inlet, entry))
+        return _Running(entry, PluginSource(inlet, entry))
 
     async def _run(self, running: _Running) -> None:
         with running.scope:
@@ -117,7 +128,7 @@ class Sources:
                 source=type(running.source).__name__,
                 cause="it could not hand over its bytes",
             )
-            self.was_last_stop_forced |= self._context.is_stopping
+            self.was_last_stop_forced |= self._inlet.is_stopping
         running.done.set()
 
     async def _stop(self, leaving: list[_Running]) -> None:

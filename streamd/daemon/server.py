@@ -14,7 +14,9 @@ from streamd.daemon.config import Config
 from streamd.daemon.expiry import Expiry
 from streamd.daemon.forwarding.receiver import Receiver
 from streamd.daemon.forwarding.sender import Forwarder
+from streamd.daemon.http.services import Services
 from streamd.daemon.journal.database import Database
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Journal
 from streamd.daemon.journal.recovery import recover
 from streamd.daemon.monitoring.health import Health, log
@@ -23,7 +25,6 @@ from streamd.daemon.packing import packer as packer_module
 from streamd.daemon.packing.faults import Faults
 from streamd.daemon.packing.packer import Packer
 from streamd.daemon.running_sources import Sources, check_extras
-from streamd.daemon.sources import Context
 from streamd.daemon.status import Monitor, status_socket
 from streamd.sdk import StreamdError
 from streamd.store import layout
@@ -62,9 +63,14 @@ async def serve(load_config: Callable[[], Config]) -> None:
         store_id, token = kept_secret(layout.id_path(store)), kept_secret(layout.token_path(store))
         forwarder = Forwarder(config, journal, health, store_id)
         receiver = Receiver(store, journal, health, store_id)
-        monitor = Monitor(journal, packer, forwarder, health)
-        context = Context(config, journal, packer, forwarder, receiver, monitor, health, store_id, token)
-        expiry = Expiry(lambda: context.config, forwarder.is_waiting)
+        inlet = Inlet(journal, health, config, store_id)
+        inlet.packer = packer
+        monitor = Monitor(inlet, packer, forwarder)
+        expiry = Expiry(lambda: inlet.config, forwarder.is_waiting)
+
+        def reconfigure(config: Config) -> None:
+            packer.reconfigure(config)
+            forwarder.reconfigure(config)
 
         async def pack() -> None:
             """Each of these stops once the one before it has handed over all that it had."""
@@ -82,7 +88,7 @@ async def serve(load_config: Callable[[], Config]) -> None:
             expiry.stop()
 
         async with anyio.create_task_group() as tasks:
-            sources = Sources(context, tasks, passed)
+            sources = Sources(inlet, Services(token, receiver, monitor), tasks, passed, reconfigure)
             await sources.change_to(config)
             tasks.start_soon(journal.run)
             tasks.start_soon(pack)
@@ -96,13 +102,13 @@ async def serve(load_config: Callable[[], Config]) -> None:
                     break
                 faults.forgive()
                 systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
-                await _reload(load_config, context, sources)
+                await _reload(load_config, inlet, sources)
                 systemd.notify("READY=1")
             systemd.notify("STOPPING=1")
             log.info("draining", hint="a second signal stops at once, and loses nothing acknowledged")
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)
-            context.is_stopping = True
+            inlet.is_stopping = True
             journal.hurry()
             await sources.stop()
             packer.stop()
@@ -115,10 +121,10 @@ async def serve(load_config: Callable[[], Config]) -> None:
     log.info("stopped")
 
 
-async def _reload(load_config: Callable[[], Config], context: Context, sources: Sources) -> None:
+async def _reload(load_config: Callable[[], Config], inlet: Inlet, sources: Sources) -> None:
     try:
         config = await anyio.to_thread.run_sync(load_config)  # it reads the routes' models
-        if config.store != context.config.store:
+        if config.store != inlet.config.store:
             raise StreamdError("`store` cannot change without a restart")
         await sources.change_to(config)
     except (StreamdError, OSError, ValueError) as error:

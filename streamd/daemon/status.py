@@ -14,13 +14,13 @@ import anyio
 import msgspec
 
 from streamd.daemon.config.addresses import Address, listen_on, stop_listening
+from streamd.daemon.connection import Connection
 from streamd.daemon.forwarding.sender import Forwarder
-from streamd.daemon.journal.journal import Journal
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.stream import Stream
-from streamd.daemon.monitoring.health import Health, log
+from streamd.daemon.monitoring.health import log
 from streamd.daemon.monitoring.meter import SLOT_SECONDS, SLOTS, TOTAL, Meter
 from streamd.daemon.packing.packer import Packer
-from streamd.daemon.sources.connection import Connection
 from streamd.protocol import Activity, Problem, Status, status_socket_path
 from streamd.sdk import StreamdError
 
@@ -34,11 +34,12 @@ _MAX_GLOB = 4096
 
 
 class Monitor:
-    def __init__(self, journal: Journal, packer: Packer, forwarder: Forwarder, health: Health) -> None:
-        self._journal = journal
+    def __init__(self, inlet: Inlet, packer: Packer, forwarder: Forwarder) -> None:
+        self._inlet = inlet
+        self._journal = inlet.journal
         self._packer = packer
         self._forwarder = forwarder
-        self._health = health
+        self._health = inlet.health
         self._started = time.monotonic()
         self._version = version("streamd-compress")
         self._backlogs = deque([0] * (SLOTS - 1), SLOTS - 1)
@@ -65,18 +66,21 @@ class Monitor:
     def _backlog(self) -> int:
         return self._journal.unarchived + sum(map(self._packer.backlog, self._journal.watched))
 
-    def summary(self) -> Status:
-        """Without the streams."""
-        health, journal = self._health, self._journal
-        problems = [
+    def problems(self) -> list[Problem]:
+        health = self._health
+        return [
             Problem(name, _as_text(subject), _as_text(cause), found is health.problems)
             for found in (health.problems, health.warnings)
             for (name, subject), cause in found.items()
         ]
+
+    def summary(self) -> Status:
+        """Without the streams."""
+        journal = self._journal
         return Status(
             version=self._version,
             uptime=time.monotonic() - self._started,
-            problems=problems,
+            problems=self.problems(),
             total=self._activity("", TOTAL, TOTAL.received, self._backlog),
             stored=TOTAL.stored,
             packed=TOTAL.packed,
@@ -86,6 +90,7 @@ class Monitor:
             steps_down=self._packer.steps_down,
             stream_count=len(journal.live),
             forwarding=self._forwarder.summary(),
+            connections=self._inlet.connections,
         )
 
     async def status(self, glob: str) -> bytes:

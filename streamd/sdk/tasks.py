@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
+Gate = Callable[[], contextlib.AbstractContextManager[object]]
 
 
 class _Task(NamedTuple):
@@ -16,11 +17,13 @@ class _Task(NamedTuple):
     needs: list[Future[Any]]
     result: Future[Any]
 
-    def perform(self) -> None:
+    def perform(self, gate: Gate) -> None:
         try:
             for need in self.needs:
                 need.result()
-            value = self.function(*(arg.result() if isinstance(arg, Future) else arg for arg in self.args))
+            args = [arg.result() if isinstance(arg, Future) else arg for arg in self.args]
+            with gate():
+                value = self.function(*args)
         except (Exception, SystemExit) as error:  # a pool would swallow it, and the caller wait for ever
             self.result.set_exception(error)
         else:
@@ -30,10 +33,12 @@ class _Task(NamedTuple):
 class Tasks:
     """A dataflow scheduler. With one thread, every task runs at once in the caller's.
 
-    Only one thread at a time may call `run` with the same `on`.
+    Only one thread at a time may call `run` with the same `on`. Each task runs within `gate`, by which
+    several schedulers can share some cores.
     """
 
-    def __init__(self, threads: int = 1) -> None:
+    def __init__(self, threads: int = 1, gate: Gate = contextlib.nullcontext) -> None:
+        self._gate = gate
         self._pool = ThreadPoolExecutor(threads, "streamd") if threads > 1 else None
         self._latest: WeakKeyDictionary[object, Future[Any]] = WeakKeyDictionary()
 
@@ -66,10 +71,10 @@ class Tasks:
 
     def _start(self, task: _Task) -> None:
         if self._pool is None:
-            task.perform()
+            task.perform(self._gate)
             return
         with contextlib.suppress(RuntimeError):  # closed meanwhile
-            self._pool.submit(task.perform)
+            self._pool.submit(task.perform, self._gate)
 
     def close(self) -> None:
         """Wait for the running tasks and drop the rest."""

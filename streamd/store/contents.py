@@ -4,8 +4,9 @@ import itertools
 import os
 from collections.abc import Callable, Iterator
 
+from streamd.archive.arrivals import first_time
 from streamd.archive.catalog import Catalog, StoredFile, indexed_catalog, walked_catalog
-from streamd.archive.marks import FileCursor, first_time
+from streamd.archive.marks import FileCursor
 from streamd.archive.walker import Loss, Step, Walker
 from streamd.sdk import DamagedError
 from streamd.store import layout

@@ -8,8 +8,9 @@ from pathlib import Path
 import xxhash
 
 from streamd import files
+from streamd.archive.arrivals import first_time
 from streamd.archive.content import Content
-from streamd.archive.marks import FileCursor, GzipKind, GzipOriginal, GzipRecipe, first_time
+from streamd.archive.marks import FileCursor, GzipKind, GzipOriginal, GzipRecipe
 from streamd.archive.reader import READ_SIZE
 from streamd.gzip import members
 from streamd.gzip.recipes import Reproducer

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from streamd.archive.arrivals import table_of
 from streamd.archive.content import Content
 from streamd.archive.marks import Arrivals, FileCursor, LabelledPiece, Mark, messages_among
 
@@ -46,7 +47,7 @@ class Selection(NamedTuple):
             return any(isinstance(mark, FileCursor) and mark.version in self.versions for mark in marks)
         if self.goes_by_marks and (table := messages_among(marks)):
             return self.overlaps(table.earliest, table.earliest + table.span) and (
-                self.topics is None or any(map(self.topics, table.unpacked().topics))
+                self.topics is None or any(map(self.topics, table_of(table).topics))
             )
         return not self.goes_by_marks or any(self._arrivals(marks))
 
@@ -58,7 +59,7 @@ class Selection(NamedTuple):
                 for start, end, time, topic, is_whole in self._arrivals(content.marks)
                 if end > fresh
             ]
-        table = mark.unpacked()
+        table = table_of(mark)
         wanted = [self.topics is None or self.topics(topic) for topic in table.topics]
         rows = table.rows(wanted, self.since, self.until, fresh)
         if mark.by_topic:

@@ -21,7 +21,11 @@ MARK_FIELDS = {
     1: ("file part", "name offset gzip mate"),
     2: ("gzip original", "name size sha256 md5 mate"),
     3: ("arrivals", "sizes steps topic unfinished"),
-    4: ("file cursor", "version name start size digest status gzip mode mtime_ns renamed_from examined"),
+    4: (
+        "file cursor",
+        "version name start size digest status gzip mode mtime_ns renamed_from examined"
+        " folder_modes replaces",
+    ),
     5: ("damaged", "size"),
     6: ("line counts", "counts"),
     7: ("gzip recipe", "name runs mate"),

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamd.archive import message_table
+from streamd.archive.messages import write_marked_chunk
 from streamd.archive.reader import decode, read_records
 from streamd.archive.records import Chunk
 from streamd.archive.writer import Writer
@@ -33,8 +34,7 @@ def test_any_messages_come_back_in_their_order(messages, topics, since, data):
     mark, chunk = packed(messages, at=3)
     with Writer((archive := io.BytesIO()).write, Settings("zstd")) as writer:
         writer.write_chunk(b"abc")
-        writer.mark(mark)
-        writer.write_chunk(chunk)
+        write_marked_chunk(writer, chunk, [mark])
     _, content = decode(read_records(io.BytesIO(archive.getvalue()).read))
     assert content.data == chunk
     skipped = data.draw(st.integers(0, len(messages)))
@@ -66,8 +66,7 @@ def test_each_topic_gets_a_model_of_its_own():
     with Writer((archive := io.BytesIO()).write, Settings("sensor")) as writer:
         for at in range(0, len(messages), 160):
             mark, chunk = packed(messages[at : at + 160], writer.offset)
-            writer.mark(mark)
-            writer.write_chunk(chunk)
+            write_marked_chunk(writer, chunk, [mark])
     records = list(read_records(io.BytesIO(archive.getvalue()).read))
     assert b"".join(content.data for content in decode(records)).split() == [
         message[2] for message in messages
@@ -81,8 +80,10 @@ def test_a_wrong_table_is_refused_or_read_but_never_crashes():
     for at, change in itertools.product(range(len(plain)), (1, 0x80)):
         table = zstandard.compress(plain[:at] + bytes([plain[at] ^ change]) + plain[at + 1 :])
         with contextlib.suppress(DamagedError):
-            unpacked = msgspec.structs.replace(mark, table=table).unpacked()
+            unpacked = message_table.Table(msgspec.structs.replace(mark, table=table))
             assert sorted(unpacked.sort_by_arrival(chunk)) == sorted(chunk)
             assert len(list(unpacked.pieces())) == 20
     with pytest.raises(DamagedError):
-        msgspec.structs.replace(mark, table=zstandard.compress(plain[:-5])).unpacked().sort_by_arrival(chunk)
+        message_table.Table(
+            msgspec.structs.replace(mark, table=zstandard.compress(plain[:-5]))
+        ).sort_by_arrival(chunk)

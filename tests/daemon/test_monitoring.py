@@ -88,7 +88,7 @@ def test_the_page_shows_names_as_text_and_nothing_without_the_token(daemon, prog
 
 def test_a_write_that_hangs_is_a_problem():
     health, journal = Health(), SimpleNamespace(busy_since=time.monotonic() - 60)
-    monitor = Monitor(journal, SimpleNamespace(busy_since=journal.busy_since), None, health)
+    monitor = Monitor(SimpleNamespace(journal=journal, health=health), SimpleNamespace(**vars(journal)), None)
     monitor.check_progress()
     assert list(health.problems) == [("journal stalled", "journal")]
     journal.busy_since = None

@@ -6,11 +6,11 @@ import streamd
 from streamd.archive.reader import read_records
 from streamd.archive.records import Header
 from streamd.daemon.config import Config, Route
+from streamd.daemon.journal.feed import Cut
 from streamd.daemon.journal.open_archive import OpenArchive
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import Health
 from streamd.daemon.packing.faults import Faults
-from streamd.daemon.packing.feed import Cut
 from streamd.daemon.packing.level_governor import LevelGovernor
 from streamd.daemon.packing.routes import Routes
 from streamd.daemon.packing.turn import Coder

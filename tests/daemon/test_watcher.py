@@ -13,10 +13,10 @@ from harness import ROOT, STREAMD, wait_for
 from streamd.archive.summary import summarize
 from streamd.codecs.registry import codec_named
 from streamd.daemon.config import Packing, Watch
+from streamd.daemon.journal.feed import Choice, Cutter
 from streamd.daemon.journal.open_archive import OpenArchive
 from streamd.daemon.journal.stream import Signature, Stream
 from streamd.daemon.monitoring.health import Health
-from streamd.daemon.packing.feed import Choice, Cutter
 from streamd.daemon.sources.folders import file_reader
 from streamd.daemon.sources.folders.folder_feed import FolderFeed
 from streamd.daemon.sources.folders.listing import Folder, Tree
@@ -488,10 +488,10 @@ def test_a_source_that_a_writer_opens_during_its_comparison_is_not_deleted(serve
 @pytest.mark.parametrize(("kind", "is_believed"), [("ext4", True), ("nfs4", False), ("cifs", False)])
 def test_a_share_refuses_leases_whether_or_not_there_is_a_writer(run, monkeypatch, kind, is_believed):
     device = f"{os.major(run.stat().st_dev)}:{os.minor(run.stat().st_dev)}"
-    monkeypatch.setattr(file_reader, "_MOUNTS", mounts := run / "mountinfo")
+    monkeypatch.setattr("streamd.open_writers._MOUNTS", mounts := run / "mountinfo")
     mounts.write_text(f"1 0 0:9999 / /a rw - nfs4 b:/ rw\n2 1 {device} / /c rw shared:1 - {kind} d rw\n")
     with (run / "a.fastq").open("wb"), opened(run, os.O_RDONLY) as folder:
-        assert file_reader.is_open_for_writing(folder, b"a.fastq") == is_believed
+        assert file_reader.has_writer(folder, b"a.fastq") == is_believed
 
 
 def test_a_file_that_is_moved_over_another_takes_its_name(serve, run, reads, restore):

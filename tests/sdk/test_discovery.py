@@ -7,7 +7,7 @@ TEXT = b"a line\n" * 100
 PLUGIN = """
 from streamd.sdk import Codec, Coded, Decoder, Encoder, Options, hookimpl
 
-class GzipWriter(Encoder):
+class Packer(Encoder):
     def encode(self, chunk): return Coded(chunk[::-1])
 
 class Unpacker(Decoder):
@@ -16,7 +16,7 @@ class Unpacker(Decoder):
 class Mirror(Codec):
     name, version, summary = "mirror", 1, "for tests"
     def preset(self, level): return Options()
-    def encoder(self, options): return GzipWriter()
+    def encoder(self, options): return Packer()
     def decoder(self, options): return Unpacker()
     def memory(self, options, size): return 1
 

@@ -20,6 +20,7 @@ from streamd.archive.marks import (
     GzipRecipe,
     GzipRun,
 )
+from streamd.archive.messages import write_marked_chunk
 from streamd.archive.records import End, frame
 from streamd.archive.walker import Step
 from streamd.archive.writer import Writer
@@ -85,8 +86,9 @@ def in_table(rows):
     def write(writer):
         topics, times, lines = zip(*rows, strict=True)
         chunk = b"".join(lines)
-        writer.mark(message_table.pack(writer.offset, chunk, [*map(len, lines)], times, topics))
-        writer.write_chunk(chunk)
+        write_marked_chunk(
+            writer, chunk, [message_table.pack(writer.offset, chunk, [*map(len, lines)], times, topics)]
+        )
 
     return write
 

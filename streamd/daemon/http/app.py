@@ -17,8 +17,9 @@ from streamd.daemon.config import Http
 from streamd.daemon.forwarding import wire
 from streamd.daemon.http.bodies import Bodies, busy
 from streamd.daemon.http.monitoring_routes import PRIVATE, monitoring_routes
+from streamd.daemon.http.services import Services
 from streamd.daemon.http.streams import StreamEndpoints
-from streamd.daemon.sources import Context
+from streamd.daemon.journal.inlet import Inlet
 from streamd.protocol import STREAMS_PATH
 from streamd.sdk import StreamdError
 
@@ -45,21 +46,21 @@ async def _as_line(_: Request, error: Exception) -> Response:
 
 
 class HttpApp:
-    def __init__(self, context: Context, config: Http) -> None:
-        self._context = context
+    def __init__(self, inlet: Inlet, services: Services, config: Http) -> None:
+        self._services = services
         self._config = config
         address = config.address
         self._hosts = {*_LOOPBACK_NAMES, address.host, *(host.lower() for host in config.hosts)}
         self._reading_is_open = bool(address.path)
         self._writing_is_open = address.is_local or bool(config.tls_client_ca) or config.allow_insecure
-        self._bodies = Bodies(context)
-        self._streams = StreamEndpoints(context, self._bodies)
+        self._bodies = Bodies(inlet)
+        self._streams = StreamEndpoints(inlet, self._bodies)
         routes = [
             Route(STREAMS_PATH + "{name:path}", self._append, methods=["POST"]),
             Route(STREAMS_PATH + "{name:path}", self._read, methods=["GET"]),
             Route(wire.PATH, self._receive, methods=["POST"]),
             Route("/v1/status", self._status),
-            *monitoring_routes(context),
+            *monitoring_routes(services.monitor),
         ]
         self._app = Starlette(routes=routes, exception_handlers={HTTPException: _as_line})
 
@@ -82,16 +83,16 @@ class HttpApp:
         return None
 
     def _authorize(self, request: Request, is_open: bool) -> None:
-        if not (is_open or hmac.compare_digest(_token_of(request), self._context.token.encode())):
+        if not (is_open or hmac.compare_digest(_token_of(request), self._services.token.encode())):
             raise _unauthorized("this needs the store's token")
 
     async def _status(self, request: Request) -> Response:
         self._authorize(request, self._reading_is_open)
-        status = await self._context.monitor.status(request.query_params.get("match", "*"))
+        status = await self._services.monitor.status(request.query_params.get("match", "*"))
         return Response(status, headers=PRIVATE, media_type="application/json")
 
     async def _receive(self, request: Request) -> Response:
-        receiver = self._context.receiver
+        receiver = self._services.receiver
         if (site := receiver.site_of(_token_of(request))) is None:
             raise _unauthorized("this needs the token of a `receive`")
         async with self._bodies.read(request) as body:

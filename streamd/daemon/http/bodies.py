@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
-from streamd.daemon.sources import Context
+from streamd.daemon.journal.inlet import Inlet
 
 _BODIES_IN_MEMORY = 4
 _MIN_BODY_MEMORY = 64 << 20
@@ -29,13 +29,13 @@ def header_number(request: Request, header: str) -> int | None:
 class Bodies:
     """Bounds the memory that all bodies take together."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, inlet: Inlet) -> None:
+        self._inlet = inlet
         self._buffered = 0
 
     @contextlib.asynccontextmanager
     async def read(self, request: Request) -> AsyncIterator[bytes]:
-        limit = self._context.config.limits.body
+        limit = self._inlet.config.limits.body
         too_large = f"a body can have at most {limit} bytes; `streamd send` takes input of any size"
         if (header_number(request, "Content-Length") or 0) > limit:
             raise HTTPException(413, too_large)

@@ -13,15 +13,17 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from streamd.daemon.config import Http
 from streamd.daemon.config.addresses import bound_address
 from streamd.daemon.http.app import PATIENCE, HttpApp
+from streamd.daemon.http.services import Services
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.sources import Context, Source
+from streamd.daemon.sources import Source
 
 _MAX_HEAD = 64 << 10
 _GRACE_SECONDS = 5
 
 
 class _BoundedProtocol(HttpToolsProtocol):
-    daemon: ClassVar[Context]
+    daemon: ClassVar[Inlet]
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -97,12 +99,12 @@ class _Server(uvicorn.Server):
 
 
 class HttpSource(Source):
-    def __init__(self, context: Context, config: Http, listener: socket.socket) -> None:
-        super().__init__(context)
+    def __init__(self, inlet: Inlet, services: Services, config: Http, listener: socket.socket) -> None:
+        super().__init__(inlet)
         self._socket = listener
-        protocol: Any = type("Protocol", (_BoundedProtocol,), {"daemon": context})
+        protocol: Any = type("Protocol", (_BoundedProtocol,), {"daemon": inlet})
         settings = uvicorn.Config(
-            HttpApp(context, config),
+            HttpApp(inlet, services, config),
             http=protocol,
             ws="none",
             lifespan="off",
@@ -111,7 +113,7 @@ class HttpSource(Source):
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=max(round(context.config.limits.http_idle), 1),
+            timeout_keep_alive=max(round(inlet.config.limits.http_idle), 1),
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
         settings.load()

@@ -8,7 +8,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from streamd.daemon.monitoring.metrics import Metrics
-from streamd.daemon.sources import Context
+from streamd.daemon.status import Monitor
 
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -23,11 +23,11 @@ _PAGE = {
 }
 
 
-def monitoring_routes(context: Context) -> list[Route]:
-    collector = Metrics(context)
+def monitoring_routes(monitor: Monitor) -> list[Route]:
+    collector = Metrics(monitor.summary)
 
     async def health(_: Request) -> Response:
-        problems = sorted({problem for problem, _ in context.health.problems})
+        problems = sorted({found.problem for found in monitor.problems() if found.stops_storing})
         return PlainTextResponse("\n".join(problems or ["ok"]) + "\n", 503 if problems else 200)
 
     async def metrics(_: Request) -> Response:

@@ -16,9 +16,9 @@ from starlette.types import Receive, Scope, Send
 from streamd.archive.limits import Limits
 from streamd.daemon.http.bodies import Bodies, busy, header_number
 from streamd.daemon.http.monitoring_routes import PRIVATE
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Append, Cursor, UnavailableError, now_in_microseconds
 from streamd.daemon.journal.stream_table import TooManyStreamsError, WrongKindError
-from streamd.daemon.sources import Context
 from streamd.protocol import CRC_HEADER, OFFSET_HEADER, SIZE_HEADER, STREAMS_PATH
 from streamd.sdk import StreamdError
 from streamd.store.names import check_name, is_under
@@ -31,20 +31,18 @@ _RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 
 
 class StreamEndpoints:
-    def __init__(self, context: Context, bodies: Bodies) -> None:
-        self._context = context
+    def __init__(self, inlet: Inlet, bodies: Bodies) -> None:
+        self._inlet = inlet
         self._bodies = bodies
         self._readers = 0
 
     async def append(self, request: Request) -> Response:
-        name, config = _stream_name(request), self._context.config
-        if any(is_under(name, prefix) for prefix in config.prefixes) or self._context.journal.is_received(
-            name
-        ):
+        name, config = _stream_name(request), self._inlet.config
+        if any(is_under(name, prefix) for prefix in config.prefixes) or self._inlet.journal.is_received(name):
             raise HTTPException(409, f"the stream {name!r} belongs to another source")
         offset, crc = header_number(request, OFFSET_HEADER), header_number(request, CRC_HEADER)
         try:
-            self._context.journal.check_room()
+            self._inlet.journal.check_room()
             async with self._bodies.read(request) as body:
                 size = await self._store(name, body, offset, crc)
         except (UnavailableError, TooManyStreamsError) as error:
@@ -55,7 +53,7 @@ class StreamEndpoints:
 
     async def _store(self, name: str, body: bytes, offset: int | None, crc: int | None) -> int:
         """Returns the offset after the body. What the stream already has is compared, not stored again."""
-        journal = self._context.journal
+        journal = self._inlet.journal
         while True:
             stream = journal.find(name)
             size, actual_crc = (stream.size, stream.crc) if stream else (0, 0)
@@ -76,7 +74,7 @@ class StreamEndpoints:
             if not body:
                 return size
             append = Append(journal.stream(name), [body], [now_in_microseconds()], offset=offset, crc=crc)
-            if (route := self._context.config.route_for(name)) and route.options:  # they may be lossy
+            if (route := self._inlet.config.route_for(name)) and route.options:  # they may be lossy
                 append.cursor = None if offset is None else _last_body(name, offset, body)
             await journal.append([append])
             if append.end is not None:
@@ -84,7 +82,7 @@ class StreamEndpoints:
 
     async def _holds(self, name: str, offset: int, data: bytes) -> bool:
         last = _last_body(name, offset, data)
-        if not data or self._context.journal.cursor(last.owner) == last.place:
+        if not data or self._inlet.journal.cursor(last.owner) == last.place:
             return True
         with self._reading(name, offset, offset + len(data), exact=True) as pieces:
             try:
@@ -101,7 +99,7 @@ class StreamEndpoints:
             raise busy(f"{_MAX_READERS} reads are already under way")
 
         def pieces() -> Generator[bytes, None, None]:
-            with StoreReader(self._context.config.store, Limits(_THREADS_PER_READER)) as store:
+            with StoreReader(self._inlet.config.store, Limits(_THREADS_PER_READER)) as store:
                 yield from store.read(name, Selection(start, stop), exact=exact)
 
         self._readers += 1
@@ -113,7 +111,7 @@ class StreamEndpoints:
 
     async def read(self, request: Request) -> Response:
         name = _stream_name(request)
-        if (stream := self._context.journal.find(name)) is None:
+        if (stream := self._inlet.journal.find(name)) is None:
             raise HTTPException(404, f"there is no stream named {name!r}")
         size = stream.size
         part = _requested_range(request, size)

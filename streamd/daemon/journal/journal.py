@@ -91,6 +91,8 @@ class Journal(StreamTable):
         self.unarchived = sum(place.size for stream in self.live for place in stream.entries)
         self.on_append: Callable[[Stream], object] = lambda _: None
         self.on_archived: Callable[[Stream], object] = lambda _: None
+        self.on_end: Callable[[Stream], object] = lambda _: None
+        """A source calls it with a stream that it expects no more of."""
         self.busy_since: float | None = None
         self._database = database
         self._entry_ids = itertools.count(database.first_id)

@@ -58,6 +58,10 @@ class Health:
             log.warning(problem, subject=subject, cause=str(cause))
         self.warnings[problem, subject] = str(cause)
 
+    def lose(self, loss: str, subject: str, cause: object, **details: object) -> None:
+        """Data is gone, or may be."""
+        log.error(loss, subject=subject, cause=str(cause), **details)
+
     def clear(self, problem: str, subject: str) -> None:
         key = problem, subject
         if self.problems.pop(key, self.warnings.pop(key, None)) is not None:

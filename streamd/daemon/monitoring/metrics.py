@@ -1,14 +1,14 @@
 """The daemon's figures for Prometheus. No label names a stream, so the number of series is fixed."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from streamd.daemon.monitoring.health import EVENT_COUNTS
-from streamd.daemon.sources import Context
+from streamd.protocol import Status
 
 _COUNTED_EVENTS = (
     "acknowledged data may be lost",
@@ -26,15 +26,15 @@ _COUNTED_EVENTS = (
 
 
 class Metrics(Collector):
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, summary: Callable[[], Status]) -> None:
+        self._summary = summary
         self._process = ProcessCollector(registry=None)
 
     def text(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        status = self._context.monitor.summary()
+        status = self._summary()
         counters = [
             ("received_bytes", "Content that has become durable.", status.total.size),
             ("packed_bytes", "Content that has gone into archives.", status.packed),
@@ -42,13 +42,13 @@ class Metrics(Collector):
             ("anomalies", "Anomalies that codecs have reported.", status.total.anomalies),
         ]
         gauges: list[tuple[str, str, float]] = [
-            ("healthy", "1 while nothing keeps data from being stored.", not self._context.health.problems),
+            ("healthy", "1 while nothing keeps data from being stored.", status.is_healthy),
             ("backlog_bytes", "Content that waits to be packed.", status.total.backlog),
             ("journal_used_bytes", "The journal's space in use.", status.journal_used),
             ("journal_limit_bytes", "The use at which senders are pushed back.", status.journal_limit),
             ("steps_down", "How far levels are lowered to keep up, from 0 to 3.", status.steps_down),
             ("streams", "Streams with waiting bytes or an open archive.", status.stream_count),
-            ("connections", "Open connections of all listeners.", self._context.connections),
+            ("connections", "Open connections of all listeners.", status.connections),
         ]
         if link := status.forwarding:
             counters.append(("forwarded_bytes", "Bytes sent to the central daemon.", link.sent))

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from streamd.archive.marks import Arrivals, FilePart, Mark, Messages
+from streamd.archive.arrivals import pieces_in
+from streamd.archive.marks import FilePart, Mark, Messages
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import log
 from streamd.protocol import Anomaly
@@ -35,8 +36,7 @@ class Events:
         pieces = [
             (end, arrived / 1e6, topic, isinstance(mark, Messages) and mark.by_topic)
             for mark in (marks if noticed else ())
-            if isinstance(mark, Arrivals | Messages)
-            for _, end, arrived, topic, _ in mark.pieces()
+            for _, end, arrived, topic, _ in pieces_in([mark])
         ]
         for event, file in noticed:
             fields = {"stream": stream.name, "offset": event.offset, "message": event.message}

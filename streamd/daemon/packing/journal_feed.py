@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 
 from streamd.archive.marks import Arrivals, Damaged, LabelledPiece, Mark, differences
+from streamd.daemon.journal.feed import Cut, Cutter, Feed
 from streamd.daemon.journal.stream import FileChanges, Stream
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.packing.feed import Cut, Cutter, Feed
 from streamd.sdk import MAX_CHUNK
 from streamd.store.groups import group_of
 from streamd.store.journal_file import Entry, JournalReader, damaged_journal

@@ -12,13 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 
 from streamd.daemon.config import Config
+from streamd.daemon.journal.feed import Feed
 from streamd.daemon.journal.journal import Journal
 from streamd.daemon.journal.recovery import forget_files_after
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import Health, log
 from streamd.daemon.packing import allocator
 from streamd.daemon.packing.faults import CodecError, Faults
-from streamd.daemon.packing.feed import Feed
 from streamd.daemon.packing.journal_feed import JournalFeed
 from streamd.daemon.packing.level_governor import LevelGovernor
 from streamd.daemon.packing.routes import Routes
@@ -57,7 +57,7 @@ class Packer:
         self._stopping = False
         self._release_at = math.inf
         self._thread = ThreadPoolExecutor(1, "packer", initializer=_give_way)
-        journal.on_append = self.notify
+        journal.on_append, journal.on_end = self.notify, self.finish
         for stream in journal.live:
             if not journal.is_received(stream.name):
                 self.notify(stream)

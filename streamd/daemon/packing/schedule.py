@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import anyio
 
 from streamd.daemon.config import Config
+from streamd.daemon.journal.feed import Feed
 from streamd.daemon.journal.journal import Journal
 from streamd.daemon.journal.stream import Stream
-from streamd.daemon.packing.feed import Feed
 from streamd.daemon.packing.journal_feed import JournalFeed
 from streamd.daemon.packing.level_governor import LevelGovernor
 from streamd.daemon.packing.routes import Routes

@@ -11,15 +11,16 @@ import msgspec
 
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Mark
-from streamd.archive.writer import LossyMessagesError, Writer
+from streamd.archive.messages import LossyMessagesError, write_marked_chunk
+from streamd.archive.writer import Writer
 from streamd.codecs.primed import load_model
 from streamd.codecs.registry import Settings, codec_for
 from streamd.daemon.config import Config
+from streamd.daemon.journal.feed import Choice, Cut, Cutter, Feed
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.packing.codec_events import Events, Noticed
 from streamd.daemon.packing.faults import FALLBACK, CodecError, Faults, blaming_codec
-from streamd.daemon.packing.feed import Choice, Cut, Cutter, Feed
 from streamd.daemon.packing.level_governor import LevelGovernor
 from streamd.daemon.packing.routes import Routes
 from streamd.sdk import LEVELS, StreamdError
@@ -162,10 +163,7 @@ class Coder:
         with self._coding(turn, turn.model) as writer:
             if turn.chosen is not None:
                 self._admit(stream, turn.model, writer.segment_size + len(cut.data))
-            for mark in cut.marks:
-                writer.mark(mark)
-            if cut.data:
-                writer.write_chunk(cut.data)
+            write_marked_chunk(writer, cut.data, cut.marks)
 
     def _finish(self, turn: _Turn, model: _Model) -> None:
         with self._coding(turn, model) as writer:

@@ -5,11 +5,11 @@ import math
 import time
 from collections import Counter, defaultdict
 
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Append, Cursor
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.journal.stream_table import TooManyStreamsError, WrongKindError
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.sources import Context
 from streamd.daemon.sources.shard_count import ShardCount
 from streamd.store.groups import Group, group_of, shard_of
 from streamd.store.names import escape
@@ -22,12 +22,12 @@ _BATCH_BYTES = 4 << 20
 class Inbox:
     """The topics' streams are under `name`."""
 
-    def __init__(self, context: Context, name: str) -> None:
-        self._context = context
+    def __init__(self, inlet: Inlet, name: str) -> None:
+        self._inlet = inlet
         self._name = name
         self._stream_name = functools.lru_cache(1 << 16)(self._route)
         self._time_step = functools.lru_cache(1 << 16)(self._step_for)
-        self._config = context.config
+        self._config = inlet.config
         self._stored_at = -math.inf
         self._messages: list[tuple[str, bytes, int]] = []
         self._spreads: dict[str, ShardCount] = {}
@@ -39,13 +39,13 @@ class Inbox:
 
     @property
     def is_full(self) -> bool:
-        most = _GATHERED_MESSAGES if self._context.config.limits.commit_interval else _BATCH_MESSAGES
+        most = _GATHERED_MESSAGES if self._inlet.config.limits.commit_interval else _BATCH_MESSAGES
         return len(self._messages) >= most or self._size >= _BATCH_BYTES
 
     @property
     def wait(self) -> float:
         """For how many seconds more the batch should gather before it is stored."""
-        due = self._stored_at + self._context.config.limits.commit_interval
+        due = self._stored_at + self._inlet.config.limits.commit_interval
         return 0 if self.is_full else max(due - time.monotonic(), 0)
 
     def add(self, topic: str, payload: bytes, arrived: int) -> None:
@@ -57,8 +57,8 @@ class Inbox:
 
     async def store(self, cursor: Cursor | None = None) -> None:
         """Return once the messages are durable, and with them the source's `cursor`."""
-        if self._config is not self._context.config:
-            self._config = self._context.config
+        if self._config is not self._inlet.config:
+            self._config = self._inlet.config
             self._stream_name.cache_clear()
             self._time_step.cache_clear()
             self._spreads.clear()
@@ -70,7 +70,7 @@ class Inbox:
         self.clear()
         if appends := [self._append(name, messages) for name, messages in batches.items()]:
             appends[-1].cursor, self._stored_at = cursor, time.monotonic()
-            await self._context.journal.append_when_possible(appends)
+            await self._inlet.journal.append_when_possible(appends)
 
     def _route(self, topic: str) -> str:
         name = escape(f"{self._name}/{topic}")
@@ -81,7 +81,7 @@ class Inbox:
 
     def _spread(self, group: str) -> ShardCount:
         if group not in self._spreads:
-            self._spreads[group] = ShardCount(self._name, group, self._context.journal.names())
+            self._spreads[group] = ShardCount(self._name, group, self._inlet.journal.names())
         return self._spreads[group]
 
     def _measure(self, batches: dict[str, list[tuple[str, bytes, int]]]) -> None:
@@ -108,7 +108,7 @@ class Inbox:
 
     def _stream(self, name: str) -> Stream:
         """A message cannot be refused, so topics beyond the limit share a stream."""
-        journal = self._context.journal
+        journal = self._inlet.journal
         try:
             return journal.stream(name, has_fallback=True)
         except (TooManyStreamsError, WrongKindError) as error:

@@ -5,9 +5,10 @@ import time
 from collections.abc import Sequence
 
 from streamd.daemon.config import Plugged
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Append, Cursor, now_in_microseconds
 from streamd.daemon.retry import Retry
-from streamd.daemon.sources import Context, Source
+from streamd.daemon.sources import Source
 from streamd.daemon.sources.inbox import Inbox
 from streamd.store.names import escape
 
@@ -19,16 +20,16 @@ _RECOVERY_SECONDS = 30
 class PluginSource(Source):
     """It is also the plugin's `Inlet`."""
 
-    def __init__(self, context: Context, config: Plugged) -> None:
-        super().__init__(context)
+    def __init__(self, inlet: Inlet, config: Plugged) -> None:
+        super().__init__(inlet)
         self._name = config.name
         self._owner = f"source/{config.name}"
         self._source, self._options = config.resolve()
-        self._inbox = Inbox(context, config.name)
+        self._inbox = Inbox(inlet, config.name)
 
     async def append(self, stream: str, data: bytes, cursor: bytes | None = None) -> None:
         if data := bytes(memoryview(data)):  # the plugin may use its buffer again
-            journal = self.context.journal
+            journal = self.inlet.journal
             append = Append(journal.stream(self._stream_name(stream)), [data], [now_in_microseconds()])
             append.cursor = self._as_cursor(cursor)
             await journal.append_when_possible([append])
@@ -42,10 +43,10 @@ class PluginSource(Source):
         self._is_working()
 
     def cursor(self) -> bytes | None:
-        return self.context.journal.cursor(self._owner)
+        return self.inlet.journal.cursor(self._owner)
 
     def size(self, stream: str) -> int:
-        found = self.context.journal.find(self._stream_name(stream))
+        found = self.inlet.journal.find(self._stream_name(stream))
         return found.size if found else 0
 
     async def run(self) -> None:
@@ -61,7 +62,7 @@ class PluginSource(Source):
     async def _keep_running(self) -> None:
         retry = Retry(self.stopping)
         while not self.stopping.is_set():
-            await self.context.journal.settle()  # so that `size` counts what an earlier run left under way
+            await self.inlet.journal.settle()  # so that `size` counts what an earlier run left under way
             started = time.monotonic()
             recovered = asyncio.get_running_loop().call_later(_RECOVERY_SECONDS, self._is_working)
             try:
@@ -69,7 +70,7 @@ class PluginSource(Source):
                 self._is_working()
                 return
             except (Exception, SystemExit) as error:
-                self.context.health.report(FAILING, self._name, f"{type(error).__name__}: {error}")
+                self.inlet.health.report(FAILING, self._name, f"{type(error).__name__}: {error}")
             finally:
                 recovered.cancel()
             if time.monotonic() - started > _RECOVERY_SECONDS:
@@ -80,7 +81,7 @@ class PluginSource(Source):
         return None if place is None else Cursor(self._owner, bytes(memoryview(place)))
 
     def _is_working(self) -> None:
-        self.context.health.clear(FAILING, self._name)
+        self.inlet.health.clear(FAILING, self._name)
 
     def _stream_name(self, stream: str) -> str:
         return escape(f"{self._name}/{stream}")

@@ -16,12 +16,13 @@ from anyio.streams.tls import TLSStream
 from streamd.codecs.registry import codec_for
 from streamd.daemon.config import Listen
 from streamd.daemon.config.addresses import bound_address
+from streamd.daemon.connection import Connection
+from streamd.daemon.journal.feed import last_record_end
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Append, now_in_microseconds
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.packing.feed import last_record_end
-from streamd.daemon.sources import Context, Source
-from streamd.daemon.sources.connection import Connection
+from streamd.daemon.sources import Source
 from streamd.sdk import HEAD_SIZE, Codec, StreamdError
 
 _MAX_BATCH = 4 << 20
@@ -36,8 +37,8 @@ _GONE = (anyio.EndOfStream, anyio.BrokenResourceError, OSError)
 
 
 class Listener(Source):
-    def __init__(self, context: Context, config: Listen, listener: socket.socket) -> None:
-        super().__init__(context)
+    def __init__(self, inlet: Inlet, config: Listen, listener: socket.socket) -> None:
+        super().__init__(inlet)
         self._config = config
         self._socket = listener
         self._tls = config.tls_context()
@@ -69,19 +70,19 @@ class Listener(Source):
                 await anyio.sleep(1)
 
     async def _serve(self, connection: ByteStream) -> None:
-        context = self.context
-        context.connections += 1
+        inlet = self.inlet
+        inlet.connections += 1
         try:
             async with connection:
-                if context.connections > context.config.limits.connections:
-                    await self._refuse(connection, f"there are already {context.connections - 1} connections")
+                if inlet.connections > inlet.config.limits.connections:
+                    await self._refuse(connection, f"there are already {inlet.connections - 1} connections")
                 elif (secured := await self._secure(connection)) is not None:
                     try:
                         await (self._merge(secured) if self._config.merge else self._store(secured))
                     except StreamdError as error:
                         await self._refuse(secured, str(error))
         finally:
-            context.connections -= 1
+            inlet.connections -= 1
 
     async def _secure(self, connection: ByteStream) -> ByteStream | None:
         if self._tls is None:
@@ -104,7 +105,7 @@ class Listener(Source):
         """What has arrived and when. While a batch is being synced, the kernel gathers the next."""
         while anyio.current_time() < self._read_until:
             pieces: list[bytes] = []
-            size, limit = 0, min(_MAX_BATCH, _ALL_BATCHES // self.context.connections)
+            size, limit = 0, min(_MAX_BATCH, _ALL_BATCHES // self.inlet.connections)
             stopping = self._read_until < math.inf
             try:
                 with anyio.move_on_after(
@@ -136,13 +137,13 @@ class Listener(Source):
         try:
             async for data, arrived in self._batches(connection):
                 stream = stream or self._new_stream(self._config.name)
-                await self.context.journal.append_when_possible([Append(stream, [data], [arrived])])
+                await self.inlet.journal.append_when_possible([Append(stream, [data], [arrived])])
         finally:
             if stream is not None:
-                self.context.packer.finish(stream)
+                self.inlet.journal.on_end(stream)
 
     async def _merge(self, connection: ByteStream) -> None:
-        journal, held, head = self.context.journal, bytearray(), b""
+        journal, held, head = self.inlet.journal, bytearray(), b""
         codec: Codec[Any] | None = None
         arrived = 0
         try:
@@ -156,8 +157,8 @@ class Listener(Source):
                     append = Append(stream, [bytes(held[:end])], [arrived])
                     del held[:end]
                     await journal.append_when_possible([append])
-                if len(held) > self.context.config.limits.body:
-                    raise StreamdError(f"a record is longer than {self.context.config.limits.body} bytes")
+                if len(held) > self.inlet.config.limits.body:
+                    raise StreamdError(f"a record is longer than {self.inlet.config.limits.body} bytes")
         finally:
             if held:
                 await self._keep_unfinished(bytes(held), arrived)
@@ -165,12 +166,12 @@ class Listener(Source):
     async def _keep_unfinished(self, data: bytes, arrived: int) -> None:
         """Half a record would spoil the next sender's, so it gets a stream of its own."""
         stream = self._new_stream(f"{self._config.name}/unfinished", over_limit=True)
-        await self.context.journal.append_when_possible([Append(stream, [data], [arrived])])
-        self.context.packer.finish(stream)
+        await self.inlet.journal.append_when_possible([Append(stream, [data], [arrived])])
+        self.inlet.journal.on_end(stream)
         log.warning("connection ended inside a record", stream=stream.name, size=len(data))
 
     def _new_stream(self, prefix: str, over_limit: bool = False) -> Stream:
         name = f"{prefix}/{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(2)}"
-        stream = self.context.journal.stream(name, over_limit=over_limit)
+        stream = self.inlet.journal.stream(name, over_limit=over_limit)
         log.info("new stream", stream=name)
         return stream

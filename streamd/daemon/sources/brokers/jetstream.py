@@ -13,9 +13,10 @@ from nats.js.errors import BucketNotFoundError
 from nats.js.kv import KeyValue
 
 from streamd.daemon.config import Nats
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.retry import Retry
-from streamd.daemon.sources import UNREACHABLE, Context, Source
+from streamd.daemon.sources import UNREACHABLE, Source
 from streamd.daemon.sources.brokers.lease import Claim, Lease
 from streamd.daemon.sources.brokers.partition import Partition
 from streamd.daemon.sources.inbox import Inbox
@@ -34,8 +35,8 @@ class _Client(Client):
 
 
 class JetStreamSource(Source):
-    def __init__(self, context: Context, config: Nats) -> None:
-        super().__init__(context)
+    def __init__(self, inlet: Inlet, config: Nats) -> None:
+        super().__init__(inlet)
         self._config = config
         self._password = config.password()
         self._tls = config.tls_context()
@@ -54,9 +55,9 @@ class JetStreamSource(Source):
                     error: BaseException = self._cause or group
                     while isinstance(error, BaseExceptionGroup):
                         error = error.exceptions[0]
-                    self.context.health.report(UNREACHABLE, self._subject, str(error) or "it does not answer")
+                    self.inlet.health.report(UNREACHABLE, self._subject, str(error) or "it does not answer")
                 await self._retry.wait()
-        self.context.health.clear(UNREACHABLE, self._subject)
+        self.inlet.health.clear(UNREACHABLE, self._subject)
 
     async def _wake_on_stop(self) -> None:
         await self.stopping.wait()
@@ -90,7 +91,7 @@ class JetStreamSource(Source):
                 await closed.wait()
             if not closed.is_set():
                 self._retry.reset()
-                self.context.health.clear(UNREACHABLE, self._subject)
+                self.inlet.health.clear(UNREACHABLE, self._subject)
             await closed.wait()
             raise ConnectionError("the connection was lost")
 
@@ -139,10 +140,10 @@ class JetStreamSource(Source):
             return await jetstream.create_key_value(bucket=_BUCKET, replicas=stream.num_replicas)
 
     async def _serve(self, client: Client, bucket: KeyValue, subjects: str) -> None:
-        context, config = self.context, self._config
-        inbox = Inbox(context, config.name)
-        partition = Partition(context, config, subjects, client, inbox, self._unless_stopping)
-        claim = Claim(context.store_id, os.fsencode(context.config.store), float(config.takeover_after))
+        inlet, config = self.inlet, self._config
+        inbox = Inbox(inlet, config.name)
+        partition = Partition(inlet, config, subjects, client, inbox, self._unless_stopping)
+        claim = Claim(inlet.store_id, os.fsencode(inlet.config.store), float(config.takeover_after))
         lease = Lease(bucket, partition.name, claim)
         with self._unless_stopping() as waiting:
             await lease.acquire(lambda: log.info("standing by", subjects=subjects), partition.succeed)

@@ -19,10 +19,11 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from streamd.daemon.config import Mqtt
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import now_in_microseconds
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.retry import Retry
-from streamd.daemon.sources import UNREACHABLE, Context, Source
+from streamd.daemon.sources import UNREACHABLE, Source
 from streamd.daemon.sources.brokers.subscriptions import Subscriptions
 from streamd.daemon.sources.inbox import Inbox
 from streamd.store.layout import OWN_FOLDER
@@ -67,29 +68,29 @@ class _Window:
 
 
 class MqttSource(Source):
-    def __init__(self, context: Context, config: Mqtt) -> None:
-        super().__init__(context)
+    def __init__(self, inlet: Inlet, config: Mqtt) -> None:
+        super().__init__(inlet)
         self._config = config
         self._password = config.password()
         self._tls = config.tls_context()
         # 23 letters and digits are all that a broker must accept.
-        own_id = "streamd" + hashlib.sha256(f"{context.store_id}/{config.name}".encode()).hexdigest()[:16]
+        own_id = "streamd" + hashlib.sha256(f"{inlet.store_id}/{config.name}".encode()).hexdigest()[:16]
         self._client_id = config.client_id or own_id
         self._subscriptions = Subscriptions(
-            context.config.store / OWN_FOLDER / f"{own_id}.topics", f"{config.address} {self._client_id}"
+            inlet.config.store / OWN_FOLDER / f"{own_id}.topics", f"{config.address} {self._client_id}"
         )
         self._asked: list[str] = []
         self._held: list[str] = []
         self._ask_at = math.inf
         self._retry = Retry(self.stopping)
-        self._inbox = Inbox(context, config.name)
+        self._inbox = Inbox(inlet, config.name)
         self._window = _Window()
         self._failure: str | None = None
         self._is_answered = self._is_subscribed = False
         self._wait = anyio.CancelScope()
 
     async def run(self) -> None:
-        health, url = self.context.health, self._config.url
+        health, url = self.inlet.health, self._config.url
         self._subscriptions.load()
         try:
             async with anyio.create_task_group() as tasks:
@@ -236,12 +237,12 @@ class MqttSource(Source):
         answers = list(zip(self._asked, codes, strict=False))
         self._held += [topic for topic, code in answers if not code.is_failure and code.value]
         if downgraded := [topic for topic, code in answers if not code.value]:
-            self.context.health.warn(UNACKNOWLEDGED, self._config.url, f"for {', '.join(downgraded)}")
+            self.inlet.health.warn(UNACKNOWLEDGED, self._config.url, f"for {', '.join(downgraded)}")
         self._asked = [topic for topic, code in answers if code.is_failure]
         self._subscribed(self._asked)
 
     def _subscribed(self, refused: Sequence[str] = ()) -> None:
-        health, url, wanted = self.context.health, self._config.url, self._config.topics
+        health, url, wanted = self.inlet.health, self._config.url, self._config.topics
         self._is_subscribed = True
         self._subscriptions.hold(self._held)
         self._retry.reset()

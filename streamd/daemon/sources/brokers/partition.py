@@ -21,9 +21,9 @@ from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy, 
 from nats.js.errors import NotFoundError
 
 from streamd.daemon.config.remote import Nats, subjects_overlap
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Cursor, foreign_cursor
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.sources import Context
 from streamd.daemon.sources.brokers.lease import Claim
 from streamd.daemon.sources.inbox import Inbox
 from streamd.sdk import StreamdError
@@ -53,7 +53,7 @@ class Partition:
 
     def __init__(
         self,
-        context: Context,
+        inlet: Inlet,
         config: Nats,
         subjects: str,
         client: Client,
@@ -62,7 +62,7 @@ class Partition:
     ) -> None:
         digest = hashlib.sha256(f"{config.stream} {config.name} {subjects}".encode()).hexdigest()[:10]
         self.name = f"streamd-{re.sub('[^A-Za-z0-9]+', '-', subjects)[:40].strip('-')}-{digest}"
-        self._journal = context.journal
+        self._journal = inlet.journal
         self._config = config
         self._subjects = subjects
         self._client = client

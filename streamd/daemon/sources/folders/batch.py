@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from streamd.archive.marks import Arrivals, FileCursor, FilePart, Mark
+from streamd.daemon.journal.feed import Cut
 from streamd.daemon.journal.stream import FileChanges, FileState, Stream
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.packing.feed import Cut
 
 
 class Batch:

@@ -14,7 +14,7 @@ from streamd.daemon.monitoring.health import log
 from streamd.daemon.sources.folders.file_reader import (
     FileReader,
     RewrittenError,
-    is_open_for_writing,
+    has_writer,
     open_source,
 )
 from streamd.daemon.sources.folders.listing import Folder, Listing, signature
@@ -64,7 +64,7 @@ class Deleter:
         states, deleted = self._deletable(listing), set[bytes]()
         if may_decode:
             with self._folder.open() as opened:
-                if busy := {name for name in states if is_open_for_writing(opened, name)}:
+                if busy := {name for name in states if has_writer(opened, name)}:
                     self._retry_at = time.monotonic() + max(self._folder.watch.delete_after, 1)
                 if states := {name: state for name, state in states.items() if name not in busy}:
                     deleted = set(_delete_archived(self._store, self._stream.name, opened, states))
@@ -107,7 +107,7 @@ def _delete_archived(store: Path, stream: str, folder: int, states: dict[bytes, 
                 log.warning("source kept", file=path, cause=NOT_REPRODUCIBLE)
             elif not _is_same(folder, name, copy):
                 log.error("source kept", file=path, cause=_DIFFERS)
-            elif is_open_for_writing(folder, name):  # the comparison may have taken minutes
+            elif has_writer(folder, name):  # the comparison may have taken minutes
                 log.warning("source kept", file=path, cause="it has been opened for writing")
             elif signature(os.lstat(name, dir_fd=folder)) == state.settled:
                 os.unlink(name, dir_fd=folder)

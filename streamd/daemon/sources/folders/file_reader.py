@@ -2,14 +2,9 @@
 
 import contextlib
 import errno
-import fcntl
 import os
-import re
-import signal
 import stat
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import xxhash
 
@@ -17,12 +12,12 @@ from streamd import files
 from streamd.archive.marks import FileCursor, GzipKind
 from streamd.daemon.journal.stream import Signature
 from streamd.gzip import members
+from streamd.open_writers import is_open_for_writing
 from streamd.sdk import DamagedError
 
 _BLOCK_SIZE = 256 << 10
 _PROBE_SIZE = 1024
 _SKIP_SIZE = 1 << 20
-_MOUNTS = Path("/proc/self/mountinfo")
 
 
 class RewrittenError(Exception):
@@ -134,21 +129,7 @@ def starts_as_archived(folder: int, name: bytes, cursor: FileCursor) -> bool:
     return False
 
 
-def is_open_for_writing(folder: int, name: bytes) -> bool:
-    """Linux tells a file's owner, or a process with CAP_LEASE, by refusing a lease. Others get False."""
-    if sys.platform != "linux":
-        return False
-    try:
-        with open_source(folder, name) as descriptor:
-            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # a writer's SIGIO would end the process
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except OSError as error:
-        return error.errno == errno.EAGAIN and not _is_on_share(folder)
+def has_writer(folder: int, name: bytes) -> bool:
+    with contextlib.suppress(OSError), open_source(folder, name) as descriptor:
+        return is_open_for_writing(descriptor)
     return False
-
-
-def _is_on_share(folder: int) -> bool:
-    """NFS and SMB also refuse a lease whenever the server has not delegated the file."""
-    device = os.fstat(folder).st_dev
-    mount = rb"(?m)^\d+ \d+ %d:%d .* - (nfs4?|cifs|smb3) " % (os.major(device), os.minor(device))
-    return _MOUNTS.exists() and re.search(mount, _MOUNTS.read_bytes()) is not None

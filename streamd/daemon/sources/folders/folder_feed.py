@@ -6,9 +6,9 @@ import os
 import time
 from pathlib import Path
 
+from streamd.daemon.journal.feed import Cutter, Feed
 from streamd.daemon.journal.stream import FileChanges, Signature, Stream
 from streamd.daemon.monitoring.health import Health, log
-from streamd.daemon.packing.feed import Cutter, Feed
 from streamd.daemon.sources.folders.batch import Batch
 from streamd.daemon.sources.folders.changes import UNREADABLE, Change, Changes
 from streamd.daemon.sources.folders.deletion import Deleter

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import msgspec
 
 from streamd.archive.marks import FileCursor, FileStatus, GzipRecipe
+from streamd.daemon.journal.feed import Cutter
 from streamd.daemon.journal.stream import FileState, Signature
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.packing.feed import Cutter
 from streamd.daemon.sources.folders.batch import Batch
 from streamd.daemon.sources.folders.file_reader import FileReader
 from streamd.daemon.sources.folders.listing import Folder

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 import anyio
 
 from streamd.daemon.config import Watch
+from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Cursor
 from streamd.daemon.journal.stream_table import WrongKindError
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.sources import Context, Source
+from streamd.daemon.sources import Source
 from streamd.daemon.sources.folders.folder_feed import FolderFeed
 from streamd.daemon.sources.folders.listing import Folder, Listing, Parts, Tree
 from streamd.daemon.sources.folders.moves import Move, Moves
@@ -34,8 +35,8 @@ class _Scan:
 
 
 class Watcher(Source):
-    def __init__(self, context: Context, watch: Watch) -> None:
-        super().__init__(context)
+    def __init__(self, inlet: Inlet, watch: Watch) -> None:
+        super().__init__(inlet)
         watch.check_folder()
         self._watch = watch
         self._tree = Tree(watch)
@@ -53,16 +54,16 @@ class Watcher(Source):
             # A large tree is scanned less often, so that an idle daemon stays idle.
             with anyio.move_on_after(max(self._watch.poll, cost / _CPU_SHARE)):
                 await self.stopping.wait()
-        if self.context.is_stopping:
+        if self.inlet.is_stopping:
             await self._last_look()
             return
         for feed in self._feeds.values():
-            await self.context.packer.set_feed(feed.stream, None)
+            await self.inlet.packer.set_feed(feed.stream, None)
         self._report({})
 
     async def _last_look(self) -> None:
         """Give the newest files a moment to show that they have settled."""
-        async with self.context.packer.between_turns:
+        async with self.inlet.packer.between_turns:
             await self._look()
             settle = min(self._watch.settle, _LAST_SETTLE_SECONDS)
             for feed in self._feeds.values():
@@ -89,50 +90,50 @@ class Watcher(Source):
             if feed.is_busy:
                 continue
             if feed.observe(scan.listings.get(parts, {}), scan.started):
-                self.context.packer.notify(feed.stream)
+                self.inlet.packer.notify(feed.stream)
             if parts in self._moved:
                 feed.note_moves(self._moved.pop(parts))
                 self._finishing.add(parts)  # readers find the new paths only once they are archived
             if parts in self._finishing:
                 self._finishing.remove(parts)
-                self.context.packer.finish(feed.stream)
+                self.inlet.journal.on_end(feed.stream)
         self._report(scan.failures)
         return scan.cpu_seconds
 
     async def _follow_moves(self, scan: _Scan) -> None:
-        context = self.context
+        inlet = self.inlet
         if not (arrivals := self._moves.arrivals(scan.listings)):
             return
-        streams = [stream for stream in context.journal.watched if is_under(stream.name, self._watch.prefix)]
+        streams = [stream for stream in inlet.journal.watched if is_under(stream.name, self._watch.prefix)]
         found = await anyio.to_thread.run_sync(
-            self._moves.find, context.config, streams, arrivals, abandon_on_cancel=True
+            self._moves.find, inlet.config, streams, arrivals, abandon_on_cancel=True
         )
         for home, moves in found.items():
             if home not in self._feeds:
                 await self._add_feed(home)
             stream = self._feeds[home].stream
             for name, move in moves.items():
-                feed, other = self._feeds.get(move.to.parts), context.journal.find(move.to.stream_name)
+                feed, other = self._feeds.get(move.to.parts), inlet.journal.find(move.to.stream_name)
                 is_taken = other is not None and other is not stream and name in other.files
                 is_too_late = move.found and (is_taken or (feed and feed.is_busy))
                 taken = Move(Folder(self._tree, home), None) if is_too_late else move
                 if name in stream.files and self._moves.apply(name, stream.files[name], taken):
                     self._moved.setdefault(home, {})[name] = taken
-            known = set((context.journal.cursor(MOVES + stream.name) or b"").decode().splitlines())
+            known = set((inlet.journal.cursor(MOVES + stream.name) or b"").decode().splitlines())
             if new := {move.to.stream_name for move in moves.values() if move.found} - known:
-                await context.journal.save_cursor(
+                await inlet.journal.save_cursor(
                     Cursor(MOVES + stream.name, "\n".join(sorted(known | new)).encode())
                 )
 
     def _has_stream(self, parts: Parts) -> bool:
-        stream = self.context.journal.find(Folder(self._tree, parts).stream_name)
+        stream = self.inlet.journal.find(Folder(self._tree, parts).stream_name)
         return stream is not None and stream.watched
 
     async def _add_feed(self, parts: Parts) -> None:
-        context, folder = self.context, Folder(self._tree, parts)
-        stream = context.journal.stream(folder.stream_name, watched=True)
-        feed = self._feeds[parts] = FolderFeed(context.config.store, stream, folder, context.health)
-        await context.packer.set_feed(stream, feed)
+        inlet, folder = self.inlet, Folder(self._tree, parts)
+        stream = inlet.journal.stream(folder.stream_name, watched=True)
+        feed = self._feeds[parts] = FolderFeed(inlet.config.store, stream, folder, inlet.health)
+        await inlet.packer.set_feed(stream, feed)
 
     def _scan(self) -> _Scan:
         scan, cpu = _Scan(), time.thread_time()
@@ -143,7 +144,7 @@ class Watcher(Source):
             try:
                 with folder.open() as opened:
                     contents = folder.contents(opened, feed.stream.files if feed else ())
-                    is_store = os.path.samestat(os.fstat(opened), self.context.config.store.stat())
+                    is_store = os.path.samestat(os.fstat(opened), self.inlet.config.store.stat())
             except OSError as error:
                 if not (parts and isinstance(error, FileNotFoundError | NotADirectoryError)):
                     scan.failures[parts] = error.strerror or str(error)
@@ -159,7 +160,7 @@ class Watcher(Source):
         for parts in self._failures | failures.keys():
             path = Folder(self._tree, parts).shown()
             if parts in failures:
-                self.context.health.report(UNREADABLE, path, failures[parts])
+                self.inlet.health.report(UNREADABLE, path, failures[parts])
             else:
-                self.context.health.clear(UNREADABLE, path)
+                self.inlet.health.clear(UNREADABLE, path)
         self._failures = set(failures)
