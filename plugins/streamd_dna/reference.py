@@ -112,7 +112,8 @@ def _build(path: Path, stamp: tuple[int, int, int]) -> tuple[mmap.mmap, Referenc
     words, bases = _pack(path)
     shape = _Shape(bases)
     index = mmap.mmap(-1, shape.size, flags=mmap.MAP_PRIVATE)
-    index.madvise(mmap.MADV_HUGEPAGE)
+    with contextlib.suppress(OSError):  # some kernels have no large pages
+        index.madvise(mmap.MADV_HUGEPAGE)
     index.seek(_FIRST_WORD)
     while words:
         index.write(words.pop(0))

@@ -45,6 +45,12 @@ def test_sparse_reads_take_under_half_a_bit_a_base(genome, level):
     assert bits_a_base(b"".join(simulate.long_reads(GENOME, 40)), genome, level=level) < 0.4
 
 
+def test_a_kernel_without_large_pages_will_do(tmp_path, monkeypatch):
+    monkeypatch.setattr("mmap.MADV_HUGEPAGE", -1)  # gives EINVAL, as such a kernel does
+    (path := tmp_path / "small.fa").write_bytes(fasta.record(BASES[:5000]))
+    assert bits_a_base(fastq.record(bases=BASES[:4000]), path) < 0.5
+
+
 def test_mates_and_sorted_reads_are_placed_by_the_read_before(genome):
     pairs = list(simulate.short_pairs(GENOME, 2000))
     single = bits_a_base(b"".join(first for first, _ in pairs), genome)
