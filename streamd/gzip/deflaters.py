@@ -147,6 +147,10 @@ _KINDS: dict[DeflaterName, type[Deflater]] = {
 }
 
 
+def is_portable(settings: Deflation) -> bool:
+    return settings.deflater != "isa-l" and "zlib-ng" not in settings.version
+
+
 def deflater_for(settings: Deflation) -> Deflater:
     """Without GNU gzip, zlib stands in, so that there is at least a valid file."""
     return (_KINDS[settings.deflater] if version(settings.deflater) else _Zlib)(settings)

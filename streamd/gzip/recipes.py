@@ -15,6 +15,7 @@ from streamd.gzip.members import BGZF_HEADER_SIZE, MAX_BGZF_CONTENT, MAX_HEADER_
 from streamd.sdk import DamagedError
 
 NOT_REPRODUCIBLE = "no known deflater reproduces it byte for byte"
+NOT_PORTABLE = "the deflater that reproduces it may give other bytes on another machine"
 NO_RECIPE = "the content is that of the original .gz, but with no recipe its checksum is not"
 
 _READ_SIZE = 64 << 10
@@ -31,6 +32,11 @@ _LEAST_VERBATIM = 256  # each has had every deflater tried on it
 _MAX_RECIPE_SIZE = 48 << 20
 _RUN_COST = 100
 _FIRST_CREDIT = 256 << 10
+
+
+def is_portable(runs: list[GzipRun]) -> bool:
+    """Whether a recipe gives the same bytes on every supported machine and in later releases."""
+    return all(deflaters.is_portable(run.deflation) for run in runs if run.deflation)
 
 
 class _Member:
