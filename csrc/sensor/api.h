@@ -38,7 +38,7 @@ typedef struct {
   char channel[TITLE_SIZE];
 } Anomaly;
 
-// The model holds these until `tidy`.
+// The model holds these until `free_scratch`.
 typedef struct {
   Span payload, restored;
   Span anomalies;  // of Anomaly
@@ -54,7 +54,7 @@ typedef struct {
   uint32_t device;  // 0 for none
 } Reading;
 
-// The model holds these until `tidy`. Each name ends with a zero byte.
+// The model holds these until `free_scratch`. Each name ends with a zero byte.
 typedef struct {
   Span readings, roles, column_names, device_names;
 } Table;
@@ -76,10 +76,10 @@ typedef struct {
   // The numbers in a whole text, for a model that codes nothing.
   int (*read_table)(Model *model, Span text, Table *table);
   // Frees all that only the last call needed, and returns the bytes that the model still holds.
-  size_t (*tidy)(Model *model);
+  size_t (*free_scratch)(Model *model);
 
   int (*role_of_name)(Span name);
-  // Gives a `Verdict` of anomaly_watch.h for every fourth value at most. Both spans hold doubles.
+  // Gives a `Verdict` of anomaly/detector.h for every fourth value at most. Both spans hold doubles.
   int (*judge)(Span normal, Span values, float threshold, void *verdicts, size_t *count);
 } SensorKernels;
 

@@ -11,6 +11,29 @@
 // The kinds of number that go through the shared table.
 enum { ABOUT_BLOCK, ABOUT_WORD, ABOUT_SPELLING, ABOUT_PLAN, ABOUT_DETAIL, ABOUT_TAIL, TOPICS };
 
+// The contexts within those kinds. Their values are part of the format. Where a gap follows one, its users
+// add to it.
+enum { BLOCK_LEAD, BLOCK_ROW_COUNT, BLOCK_KEY, BLOCK_CELL_COUNT };
+enum { WORD_COLUMN, WORD_REACH, WORD_HEAD = 3, WORD_DROPPED = 5, WORD_ADDED = 7, WORD_RANK = 16 };
+enum {
+  PLAN_GRID_KIND,
+  PLAN_FLOAT_SIZE,
+  PLAN_IS_DECIMAL,
+  PLAN_EXPONENT,
+  PLAN_MULTIPLE,
+  PLAN_REMAINDER,
+  PLAN_DIGITS,
+  PLAN_HAS_OFFSET,
+  PLAN_PRINTED_DIGITS,
+  PLAN_CACHE_BITS,
+  PLAN_REFERENCE_COUNT,
+  PLAN_REFERENCE,
+  PLAN_FIRST_INDEX,
+  PLAN_STEADY_CHANGE = 16,
+  PLAN_WEIGHT,
+  PLAN_PALETTE_VALUE
+};
+
 // While a chunk is coded, the state may pass its limit up to this.
 enum { WORKING_STATE = 32 << 20 };
 

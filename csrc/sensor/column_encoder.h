@@ -1,8 +1,8 @@
-// What an encoder does with a column's numbers: it learns their habits, and so which bound they may have.
+// What an encoder does with a column's numbers: it learns how they behave, and so which bound they may have.
 #pragma once
 
-#include "devices.h"
-#include "model.h"
+#include "sensor/model/devices.h"
+#include "state.h"
 
 typedef struct {
   Cells cells;
@@ -35,27 +35,27 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
   Coding *coding = &model->coding;
   const SensorOptions *options = &coding->options;
   const Vocabulary *vocabulary = &model->learned.vocabulary;
-  Scout *scout = channel->scout;
-  Habits *habits = &scout->habits;
+  Planner *planner = channel->planner;
+  ColumnStats *stats = &planner->stats;
   FOR_EACH (i, batch->count) batch->numbers[i] = block->cells.numbers[cells[i]];
   const Word *last = &vocabulary->words[block->cells.words[cells[batch->count - 1]]];
-  habits->has_dates |= last->style.kind == CELL_DATE;
-  habits->is_string |= last->style.prefix && is_json(path_of(vocabulary, &vocabulary->columns[batch->id]));
-  habits->is_alone =
-      (habits->is_alone || !habits->count) && last->column == COLUMN_START && last->next == COLUMN_START;
+  stats->has_dates |= last->style.kind == CELL_DATE;
+  stats->is_string |= last->style.prefix && is_json(path_of(vocabulary, &vocabulary->columns[batch->id]));
+  stats->is_alone =
+      (stats->is_alone || !stats->count) && last->column == COLUMN_START && last->next == COLUMN_START;
 
   uint32_t leading = 0;
   while (leading < batch->count && is_leading(block, batch->rows[leading])) leading++;
   const double *values = NULL;
   if (options->lossy || options->anomaly_bits || model->call.keeps_readings ||
-      habits->named_role == ROLE_IDENTIFIER) {
+      stats->named_role == ROLE_IDENTIFIER) {
     values = values_of(coding, batch);
-    observe(habits, values + leading, batch->count - leading);
-    for (uint32_t i = leading; i < batch->count && !habits->has_plain_fractions; i++) {
+    observe(stats, values + leading, batch->count - leading);
+    for (uint32_t i = leading; i < batch->count && !stats->has_plain_fractions; i++) {
       int exponent = batch->numbers[i].exponent;
       bool has_comma = vocabulary->words[block->cells.words[cells[i]]].style.marks & STYLE_COMMA;
-      habits->has_fractions |= exponent < 0;
-      habits->has_plain_fractions =
+      stats->has_fractions |= exponent < 0;
+      stats->has_plain_fractions =
           exponent < 0 && (exponent != -3 || !has_comma || options->separator == ';');
     }
   }
@@ -63,8 +63,8 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
   FOR_EACH (i, options->lossy ? batch->count : 0)
     batch->numbers[i].fixed =
         is_leading(block, batch->rows[i]) || vocabulary->words[block->cells.words[cells[i]]].fixed;
-  double error = scout->error >= 0 ? scout->error : is_surely_measured(habits) ? options->error : 0;
-  if (habits->has_fractions && !habits->has_plain_fractions) error = 0;
+  double error = planner->error >= 0 ? planner->error : is_surely_measured(stats) ? options->error : 0;
+  if (stats->has_fractions && !stats->has_plain_fractions) error = 0;
   Alarms alarms;
   encode_batch(model, channel, batch, values, error, 0, &alarms);
   FOR_EACH (i, alarms.count) {
@@ -72,8 +72,8 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
     report_anomaly(model, alarms.alarms[i], offset, path_of(vocabulary, &vocabulary->columns[batch->id]));
   }
   // Short blocks cannot show that numbers name devices, but a name can.
-  if (habits->named_role == ROLE_IDENTIFIER && !model->parser.label_path &&
-      batch->count < FEWEST_BLOCK_ROWS && !habits->has_fractions && MIN(habits->rises, habits->falls) >= 2 &&
-      habits->highest - habits->lowest < 1 << 16)
+  if (stats->named_role == ROLE_IDENTIFIER && !model->parser.label_path && batch->count < FEWEST_BLOCK_ROWS &&
+      !stats->has_fractions && MIN(stats->rises, stats->falls) >= 2 &&
+      stats->highest - stats->lowest < 1 << 16)
     take_for_labels(model, batch->id);
 }

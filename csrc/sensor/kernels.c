@@ -1,5 +1,13 @@
 // The entry points of the sensor codec. This file, with all that it includes, is compiled once for each
 // instruction set.
+//
+// A chunk is either binary samples (samples.h) or lines of text (table.h, with the parser in parse/). Both
+// become blocks of channels, each a series of numbers. model/channel_coder.h codes one channel of a block,
+// and is the place to start reading the models. With an error bound, lossy/ first moves the numbers to where
+// they are cheap. anomaly/ watches the numbers, and has no effect on what is decoded.
+//
+// A function named `code_...` serves both directions: it writes the value that it is given, or reads one and
+// returns it.
 #include <stddef.h>
 #include <stdint.h>
 
@@ -13,7 +21,7 @@
 // A lane costs a few bytes.
 enum { LANES_FROM_SIZE = 16 << 10 };
 
-static size_t tidy(Model *model) {
+static size_t free_scratch(Model *model) {
   Coding *coding = &model->coding;
   object_free(&coding->scratch.pool);
   coding->scratch = (Scratch){0};
@@ -25,7 +33,7 @@ static size_t tidy(Model *model) {
 
 static void release(void *object) {
   Model *model = object;
-  tidy(model);
+  free_scratch(model);
   heap_clear(&model->coding.heap);
   heap_clear(&model->names.heap);
   object_free(model);
@@ -76,7 +84,7 @@ static Table table_of(Model *model, Span text) {
   const Vocabulary *vocabulary = &model->learned.vocabulary;
   const Channels *channels = &model->learned.channels;
   FOR_EACH (id, channels->count) {
-    uint8_t role = channels->all[id] ? role_of(&channels->all[id]->scout->habits) : 0;
+    uint8_t role = channels->all[id] ? role_of(&channels->all[id]->planner->stats) : 0;
     buffer_append(&model->coding.scratch.pool, &model->call.roles, &role, 1);
     append_name(model, &model->call.column_names, path_of(vocabulary, &vocabulary->columns[id]),
                 title_of(&model->names, path_of(vocabulary, &vocabulary->columns[id])));
@@ -137,6 +145,6 @@ static int judge(Span normal, Span values, float threshold, void *verdicts, size
 }
 
 const SensorKernels FOR_THIS_PATH(sensor_kernels) = {
-    new_model, release,    set_error, set_types,    set_titles, encode,
-    decode,    read_table, tidy,      role_of_name, judge,
+    new_model, release,    set_error,    set_types,    set_titles, encode,
+    decode,    read_table, free_scratch, role_of_name, judge,
 };

@@ -2,7 +2,7 @@
 // spelled out.
 #pragma once
 
-#include "model.h"
+#include "state.h"
 
 INLINE void read_samples(const SensorOptions *options, int size, const uint8_t *at, size_t stride,
                          Batch *batch) {
@@ -52,8 +52,8 @@ static void encode_samples(Model *model, Channel *channel, Batch *batch, Rows ro
   WITH_SIZE(options->sample_size, read_samples, options, rows.input + first, rows.row_size, batch);
   uint8_t digits[32];
   Span path = {digits, write_digits(digits, batch->id + 1, count_digits(batch->id + 1)) - digits};
-  Scout *scout = scout_of(model, channel, path);
-  double error = !rows.is_signal ? 0 : scout->error < 0 ? options->error : scout->error;
+  Planner *planner = planner_of(model, channel, path);
+  double error = !rows.is_signal ? 0 : planner->error < 0 ? options->error : planner->error;
   const double *values = error || options->anomaly_bits ? values_of(coding, batch) : NULL;
   Alarms alarms;
   encode_batch(model, channel, batch, values, error, rows.first_row, &alarms);
@@ -118,7 +118,7 @@ static void code_samples(Model *model, Span chunk, Place place) {
   Rows rows = {.input = chunk.data, .row_size = row_size, .first_row = place.first_row};
   if (coding->decoding || options->lossy)
     rows.output = buffer_resize(&coding->scratch.pool, &model->call.content, chunk.size);
-  size_t lead = code_at_most(coding, ABOUT_BLOCK, 0, MIN(place.lead, chunk.size), chunk.size);
+  size_t lead = code_at_most(coding, ABOUT_BLOCK, BLOCK_LEAD, MIN(place.lead, chunk.size), chunk.size);
   code_loose_bytes(coding, rows, lead);
   uint32_t usual = usual_rows(options->channels);
   for (rows.offset = lead; chunk.size - rows.offset >= row_size; rows.offset += rows.count * row_size) {
@@ -128,7 +128,7 @@ static void code_samples(Model *model, Span chunk, Place place) {
     if (code_decision(coding, &model->is_full, rows.count == most)) {
       rows.count = most;
     } else {
-      rows.count = code_at_most(coding, ABOUT_BLOCK, 1, rows.count - 1, most - 1) + 1;
+      rows.count = code_at_most(coding, ABOUT_BLOCK, BLOCK_ROW_COUNT, rows.count - 1, most - 1) + 1;
     }
     ScratchTop top = coding->scratch.top;
     code_rows(model, rows);

@@ -16,27 +16,29 @@ static const uint32_t *code_device_use(Model *model, Channel *channel, const Tex
   uint32_t key = model->learned.key, start = layout->starts[slot];
   if (!key) return layout->cells + start;
   uint32_t device_count = vocabulary->columns[key - 1].word_count + 1;
-  if (channel->recall_key != key) {
-    heap_drop(&coding->heap, channel->recalls);
-    channel->recalls = NULL;
-    channel->recall_key = key;
+  if (channel->device_key != key) {
+    heap_drop(&coding->heap, channel->device_states);
+    channel->device_states = NULL;
+    channel->device_key = key;
   }
-  bool fits = device_count <= recall_count(channel) || has_room(coding, 2 * device_count * sizeof(Recall));
+  bool fits =
+      device_count <= device_state_count(channel) || has_room(coding, 2 * device_count * sizeof(DeviceState));
   if (!code_decision(coding, &channel->is_tracked, fits)) return layout->cells + start;
-  require(device_count <= recall_count(channel) || coding->heap.size < coding->options.state + WORKING_STATE);
-  FIT(&coding->heap, channel->recalls, device_count);
-  bool gains = !coding->decoding && gains_by_key(&coding->heap, channel->scout, vocabulary, &block->cells,
+  require(device_count <= device_state_count(channel) ||
+          coding->heap.size < coding->options.state + WORKING_STATE);
+  FIT(&coding->heap, channel->device_states, device_count);
+  bool gains = !coding->decoding && gains_by_key(&coding->heap, channel->planner, vocabulary, &block->cells,
                                                  layout, slot, device_count);
   batch->keyed = code_decision(coding, &channel->is_keyed, gains);
 
   const uint32_t *cells = (batch->keyed ? layout->sorted : layout->cells) + start;
   uint32_t *devices = TAKE(&coding->scratch, uint32_t, batch->count),
-           *elders = TAKE(&coding->scratch, uint32_t, batch->count);
+           *similar_devices = TAKE(&coding->scratch, uint32_t, batch->count);
   FOR_EACH (i, batch->count) {
     const Word *device = &vocabulary->words[layout->devices[block->cells.rows[cells[i]]]];
-    devices[i] = device->rank, elders[i] = device->elder;
+    devices[i] = device->rank, similar_devices[i] = device->similar_rank;
   }
-  batch->devices = devices, batch->elders = elders;
+  batch->devices = devices, batch->similar_devices = similar_devices;
   return cells;
 }
 
@@ -50,8 +52,8 @@ static void code_numbers(Model *model, TextBlock *block) {
   FOR_EACH (slot, layout->count) {
     Batch batch = {.id = layout->ids[slot], .count = layout->starts[slot + 1] - layout->starts[slot]};
     Channel *channel = channel_at(coding, channels, batch.id);
-    if (!coding->decoding && !channel->scout)
-      scout_of(model, channel, path_of(vocabulary, &vocabulary->columns[batch.id]));
+    if (!coding->decoding && !channel->planner)
+      planner_of(model, channel, path_of(vocabulary, &vocabulary->columns[batch.id]));
     const uint32_t *cells = code_device_use(model, channel, block, slot, &batch);
     uint32_t *rows = TAKE(scratch, uint32_t, batch.count);
     FOR_EACH (i, batch.count) rows[i] = block->cells.rows[cells[i]];
@@ -81,7 +83,7 @@ static void code_text_block(Model *model, TextBlock *block, size_t *budget, size
   uint32_t key =
       coding->decoding ? 0 : choose_key(vocabulary, learned->key, learned->rows + block->cells.row_count);
   if (code_decision(coding, &learned->new_key, key != learned->key))
-    learned->key = code_at_most(coding, ABOUT_BLOCK, 2, key, vocabulary->column_count);
+    learned->key = code_at_most(coding, ABOUT_BLOCK, BLOCK_KEY, key, vocabulary->column_count);
   require(!learned->key || vocabulary->columns[learned->key - 1].word_count < MOST_DEVICES);
   block->layout = lay_out(&coding->scratch, vocabulary, &block->cells, learned->key);
   code_numbers(model, block);
@@ -118,7 +120,7 @@ static bool notice_numbered_key(Model *model, Cells *cells) {
 }
 
 static uint32_t code_cell_count(Model *model, uint32_t count, size_t most) {
-  count = code_at_most(&model->coding, ABOUT_BLOCK, 3, count, MIN(most, MOST_BLOCK_CELLS));
+  count = code_at_most(&model->coding, ABOUT_BLOCK, BLOCK_CELL_COUNT, count, MIN(most, MOST_BLOCK_CELLS));
   require(count);
   return count;
 }

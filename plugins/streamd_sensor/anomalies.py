@@ -14,7 +14,7 @@ LEAST_READINGS = 41
 """Fewer get no score: the detector only learns from them."""
 
 Verdicts = NDArray[np.void]
-_VERDICT = np.dtype(  # as in csrc/sensor/anomaly_watch.h
+_VERDICT = np.dtype(  # as in csrc/sensor/anomaly/detector.h
     [
         ("index", "u8"),
         ("length", "u4"),

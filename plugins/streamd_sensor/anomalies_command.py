@@ -101,14 +101,14 @@ def _judge(
     channels: list[Channel], normal: list[Channel] | None, teacher: str, threshold: int
 ) -> list[tuple[Channel, Verdicts]]:
     """Leaves out, with a warning, each channel of which the file `teacher` has too little to learn from."""
-    lessons = {(channel.device, channel.name): channel.values for channel in normal or ()}
+    normal_values = {(channel.device, channel.name): channel.values for channel in normal or ()}
     judged, left_out = [], []
     for channel in channels:
-        lesson = lessons.get((channel.device, channel.name), np.empty(0))
-        if np.isfinite(channel.values if normal is None else lesson).sum() < LEAST_READINGS:
+        learned = normal_values.get((channel.device, channel.name), np.empty(0))
+        if np.isfinite(channel.values if normal is None else learned).sum() < LEAST_READINGS:
             left_out.append(channel)
         else:
-            judged.append((channel, judge(channel.values, lesson, threshold)))
+            judged.append((channel, judge(channel.values, learned, threshold)))
     if left_out:
         others = f" and {len(left_out) - 1} more channels" if left_out[1:] else ""
         problem = f"{teacher} has fewer than {LEAST_READINGS} values of {label(left_out[0])!r}{others}"

@@ -101,13 +101,13 @@ class Model:
             events = sorted(map(_event, anomalies), key=lambda event: event.offset)
             return native.bytes_of(encoded.payload), native.bytes_of(encoded.restored), events
         finally:
-            self.held = native.kernels.tidy(self._handle)
+            self.held = native.kernels.free_scratch(self._handle)
 
     def decode(self, payload: bytes, size: int) -> bytes:
         try:
             return native.bytes_from(native.kernels.decode, self._handle, native.span(payload), size)
         finally:
-            self.held = native.kernels.tidy(self._handle)
+            self.held = native.kernels.free_scratch(self._handle)
 
     def read_table(self, text: bytes) -> Table:
         table = ffi.new("Table *")
