@@ -8,7 +8,7 @@ project(
 py = import('python').find_installation(pure: false)
 
 # Each folder of csrc that has kernels, and the package that its module goes into.
-native_packages = {'sdk': 'streamd.sdk'}
+native_packages = {'sdk': 'streamd.sdk', 'deflate': 'streamd.gzip'}
 foreach codec : ['dna', 'sensor', 'text']
   native_packages += {codec: 'streamd_' + codec}
 endforeach

@@ -17,7 +17,7 @@ from streamd.cli.gzip_output import GzipOutput
 from streamd.cli.streams import STANDARD, Outputs, open_input
 from streamd.codecs.attachments import Attachments
 from streamd.codecs.registry import Settings
-from streamd.gzip.recipes import NOT_REPRODUCIBLE
+from streamd.gzip.recipes import NOT_PORTABLE, NOT_REPRODUCIBLE, is_portable
 from streamd.sdk import Event, Level, StreamdError
 
 
@@ -141,6 +141,9 @@ def _remove(sources: list[Source], archive: Path | None, limits: Limits, attachm
             continue
         now = path.stat()
         if source.gzip and not source.recipe:
+            continue
+        if source.recipe and not is_portable(source.recipe.runs):
+            warn(f"{path} is kept: {NOT_PORTABLE}")
             continue
         if source.gzip and reproduced[source.part.mate] != source.original(0).sha256:
             raise StreamdError(f"{path} does not come back from the archive byte for byte, and is kept")

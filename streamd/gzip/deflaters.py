@@ -1,14 +1,12 @@
-"""The deflaters that .gz files are made with. What one gives for its settings must never change."""
+"""The deflaters that .gz files are made with. What one gives for its settings must never change.
 
-import contextlib
+Classic zlib, pigz and GNU gzip are reproduced by csrc/deflate, whatever the machine has in their place.
+"""
+
 import functools
-import os
 import platform
-import shutil
-import subprocess
-import threading
+import re
 import zlib
-from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,14 +14,19 @@ import isal
 from isal import isal_zlib
 
 from streamd.archive.marks import DeflaterName, Deflation
-from streamd.sdk import StreamdError
+from streamd.gzip._deflate import ffi, lib
+from streamd.sdk import Native
 
 _RAW = -15
 _WINDOW = 32 << 10
 _BLOCK = 128 << 10
-_GZIP_HEADER_SIZE = 10
-_GZIP_TRAILER_SIZE = 8
 _LEVELS_BY_USE = (6, 9, 1, 4, 5, 2, 3, 7, 8, 0, 10, 11, 12)
+_BUILT_IN = "built in"
+_ZLIB_FORK = re.compile(r"zlib .*[a-z]")  # such as "zlib 1.3.1.zlib-ng"
+# Each version of libdeflate gives the same bytes everywhere, and pyproject.toml allows only this one.
+_PINNED_LIBDEFLATE = "libdeflate of the package deflate 0.9.0"
+
+_native = Native("deflate", ffi, lib.deflate_kernels)
 
 
 class Deflater:
@@ -35,11 +38,36 @@ class Deflater:
     def deflate(self, block: bytes, last: bool) -> bytes:
         raise NotImplementedError
 
-    def close(self) -> None:
-        pass
+
+class _BuiltIn(Deflater):
+    """pigz ends each block on a whole byte. With threads, it also starts each with a new stream."""
+
+    def __init__(self, settings: Deflation) -> None:
+        super().__init__(settings)
+        self._stream = self._new_stream(b"")
+
+    def _new_stream(self, dictionary: bytes) -> Any:
+        settings = max(self.settings.level, 1), self.settings.memory, self.settings.deflater == "gzip"
+        return _native.create("Deflater", _native.kernels.new_deflater, settings, _native.span(dictionary))
+
+    def _put(self, content: bytes, ending: int) -> bytes:
+        return _native.bytes_from(_native.kernels.deflate, self._stream, _native.span(content), ending)
+
+    def deflate(self, block: bytes, last: bool) -> bytes:
+        name = self.settings.deflater
+        if last and self.settings.flushed and name != "gzip":
+            return self._put(block, lib.SYNC_FLUSH) + self._put(b"", lib.STREAM_END)
+        if last:
+            return self._put(block, lib.STREAM_END)
+        packed = self._put(block, lib.PADDING if name.startswith("pigz") else lib.MORE_CONTENT)
+        if name == "pigz":
+            self._stream = self._new_stream(block[-_WINDOW:])
+        return packed
 
 
-class _Zlib(Deflater):
+class _HostZlib(Deflater):
+    """For files from a fork of zlib, and for level 0, whose blocks depend on the size of Python's buffers."""
+
     def __init__(self, settings: Deflation) -> None:
         super().__init__(settings)
         self._stream = self._new_stream()
@@ -54,14 +82,12 @@ class _Zlib(Deflater):
         return b"".join([*pieces, self._stream.flush() if last else b""])
 
 
-class _Isal(_Zlib):
+class _Isal(_HostZlib):
     def _new_stream(self, **more: Any) -> Any:
         return isal_zlib.compressobj(min(self.settings.level, 3), wbits=_RAW)
 
 
-class _Pigz(_Zlib):
-    """pigz ends each block on a whole byte. With threads, it also starts each with a new stream."""
-
+class _HostPigz(_HostZlib):
     def deflate(self, block: bytes, last: bool) -> bytes:
         if last:
             return super().deflate(block, last)
@@ -92,80 +118,38 @@ class _Libdeflate(Deflater):
         return bytes(deflate.deflate_compress(block, self.settings.level))
 
 
-class _GnuGzip(Deflater):
-    """Its blocks end in other places than zlib's, and it is no library, so the program itself is run."""
-
-    def __init__(self, settings: Deflation) -> None:
-        super().__init__(settings)
-        self._process = subprocess.Popen(
-            [shutil.which("gzip") or "gzip", "-n", f"-{min(max(settings.level, 1), 9)}"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={},  # $GZIP would add options
-            process_group=0,  # a terminal's Ctrl-C is for the daemon, which then finishes its work
-        )
-        assert self._process.stdin is not None and self._process.stdout is not None
-        self._input, self._output = self._process.stdin, self._process.stdout
-        self._pieces: deque[bytes] = deque()
-        self._held = b""
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
-
-    def _read(self) -> None:
-        self._output.read(_GZIP_HEADER_SIZE)
-        while piece := self._output.read(_WINDOW):
-            self._pieces.append(piece)
-
-    def deflate(self, block: bytes, last: bool) -> bytes:
-        try:
-            self._input.write(block)
-        except BrokenPipeError:
-            last = True
-        if last:
-            self.close()
-            if self._process.returncode:
-                raise StreamdError(f"gzip ended with {self._process.returncode}")
-        packed = b"".join([self._held, *(self._pieces.popleft() for _ in range(len(self._pieces)))])
-        self._held = packed[-_GZIP_TRAILER_SIZE:]
-        return packed[:-_GZIP_TRAILER_SIZE]
-
-    def close(self) -> None:
-        with contextlib.suppress(BrokenPipeError):
-            self._input.close()
-        self._reader.join()
-        self._output.close()
-        self._process.wait()
-
-
-_KINDS: dict[DeflaterName, type[Deflater]] = {
-    "zlib": _Zlib,
-    "pigz": _Pigz,
-    "pigz -p1": _Pigz,
-    "gzip": _GnuGzip,
+_LIBRARIES: dict[DeflaterName, type[Deflater]] = {
+    "zlib": _HostZlib,
+    "pigz": _HostPigz,
+    "pigz -p1": _HostPigz,
     "libdeflate": _Libdeflate,
     "isa-l": _Isal,
 }
 
 
+def _is_built_in(settings: Deflation) -> bool:
+    if settings.deflater in ("zlib", "pigz", "pigz -p1"):
+        return settings.level > 0 and not _ZLIB_FORK.match(settings.version)
+    return settings.deflater == "gzip"
+
+
 def is_portable(settings: Deflation) -> bool:
-    return settings.deflater != "isa-l" and "zlib-ng" not in settings.version
+    """isa-l and the forks of zlib give other bytes on another CPU, or in another version."""
+    return _is_built_in(settings) or settings.version == _PINNED_LIBDEFLATE
 
 
 def deflater_for(settings: Deflation) -> Deflater:
-    """Without GNU gzip, zlib stands in, so that there is at least a valid file."""
-    return (_KINDS[settings.deflater] if version(settings.deflater) else _Zlib)(settings)
+    return _BuiltIn(settings) if _is_built_in(settings) else _LIBRARIES[settings.deflater](settings)
+
+
+def version_here(settings: Deflation) -> str:
+    """What this machine has in place of `settings.version`."""
+    return settings.version if _is_built_in(settings) else _library_version(settings.deflater)
 
 
 @functools.cache
-def version(deflater: DeflaterName) -> str:
-    """What does that deflater's work on this machine, or nothing if it is missing."""
+def _library_version(deflater: DeflaterName) -> str:
     match deflater:
-        case "gzip":
-            try:
-                answer = subprocess.run(["gzip", "--version"], capture_output=True, check=False).stdout
-            except OSError:
-                return ""
-            return os.fsdecode(answer).partition("\n")[0]
         case "libdeflate":
             import deflate
 
@@ -175,17 +159,31 @@ def version(deflater: DeflaterName) -> str:
     return f"zlib {zlib.ZLIB_RUNTIME_VERSION}"
 
 
-def candidates(flushed: bool) -> Iterator[Deflation]:
-    """The settings worth trying, likeliest first. `flushed` says that a member ends in a sync marker."""
-    for level in _LEVELS_BY_USE:
-        choices: list[tuple[DeflaterName, int, int]] = [("libdeflate", 0, 8)]
-        if 1 <= level <= 9:
-            choices = [("zlib", _BLOCK, 8), *choices, ("pigz", _BLOCK, 8), ("gzip", _BLOCK, 8)]
-            choices += [("zlib", _BLOCK, 9), ("pigz -p1", _BLOCK, 8)]
-        if level <= 3:
-            choices += [("isa-l", 1 << 20, 8), ("isa-l", 0, 8)]
-        if level == 0:
-            choices.append(("zlib", 0, 8))
-        for deflater, block, memory in choices:
-            if version(deflater):
-                yield Deflation(deflater, version(deflater), level, block, memory, flushed)
+def candidates(flushed: bool) -> list[Deflation]:
+    """The settings worth trying: the portable ones first, and else the likeliest.
+
+    `flushed` says that a member ends in a sync marker.
+    """
+    found = (
+        Deflation(deflater, version, level, block, memory, flushed)
+        for level in _LEVELS_BY_USE
+        for deflater, version, block, memory in _ways_at(level)
+    )
+    return sorted(found, key=is_portable, reverse=True)
+
+
+def _ways_at(level: int) -> Iterator[tuple[DeflaterName, str, int, int]]:
+    """Each deflater with its version, block and memory."""
+    host_zlib = _library_version("zlib")
+    if 1 <= level <= 9:
+        for version in [_BUILT_IN, host_zlib] if _ZLIB_FORK.match(host_zlib) else [_BUILT_IN]:
+            yield "zlib", version, _BLOCK, 8
+            yield "pigz", version, _BLOCK, 8
+            yield "zlib", version, _BLOCK, 9
+            yield "pigz -p1", version, _BLOCK, 8
+        yield "gzip", _BUILT_IN, _BLOCK, 8
+    yield "libdeflate", _library_version("libdeflate"), 0, 8
+    if level <= 3:
+        yield from [("isa-l", _library_version("isa-l"), block, 8) for block in (1 << 20, 0)]
+    if level == 0:
+        yield "zlib", host_zlib, 0, 8

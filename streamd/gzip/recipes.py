@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import itertools
 import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -68,10 +67,6 @@ class _Member:
             self._sink(bytes(self._packed))
             self._packed.clear()
 
-    def close(self) -> None:
-        if self._deflater:
-            self._deflater.close()
-
 
 def _is_bgzf(header: bytes) -> bool:
     return len(header) == BGZF_HEADER_SIZE and kind_of(header) == "bgzf"
@@ -122,17 +117,16 @@ class Reproducer:
             raise DamagedError("the content is shorter than the .gz file that it came from")
         if self._sha256.digest() == sha256:
             return None
-        used = {(run.deflation.deflater, run.deflation.version) for run in self._runs if run.deflation}
+        used = {(way.version, deflaters.version_here(way)) for run in self._runs if (way := run.deflation)}
         changes = [
-            f"; it was reproduced with {then}, and this machine has {deflaters.version(name) or 'no ' + name}"
-            for name, then in sorted(used)
-            if then != deflaters.version(name)
+            f"; it was reproduced with {then}, and this machine has {now}"
+            for then, now in sorted(used)
+            if then != now
         ]
         return "it has only the content of the original .gz, and not its bytes" + "".join(changes)
 
     def close(self) -> None:
-        if self._member is not None:
-            self._member.close()
+        self._member = None
 
 
 class _MismatchError(Exception):
@@ -173,13 +167,19 @@ class RecipeFinder:
         if padding := len(head) - len(head.lstrip(b"\0")):
             return GzipRun(head[:padding], None, [0]), start + padding
         member = _OriginalMember(descriptor, start, _header(head))
-        for deflation in itertools.chain(self._recent, deflaters.candidates(member.is_flushed)):
+        is_tiny = member.end - start <= _MAX_VERBATIM_MEMBER
+        for deflation in self._likeliest(member.is_flushed, is_tiny):
             if member.is_made_by(run := GzipRun(member.header, deflation, [member.size])):
                 self._recent = list(dict.fromkeys([deflation, *self._recent]))[:4]
                 return run, member.end
-        if member.end - start > _MAX_VERBATIM_MEMBER:
+        if not is_tiny:
             raise _MismatchError
         return GzipRun(head[: member.end - start], None, [member.size]), member.end
+
+    def _likeliest(self, is_flushed: bool, is_tiny: bool) -> Iterator[Deflation]:
+        # Many deflaters agree on a tiny member, and one that is not portable would spoil the recipe.
+        yield from filter(deflaters.is_portable, self._recent) if is_tiny else self._recent
+        yield from deflaters.candidates(is_flushed)
 
 
 def _header(head: bytes) -> bytes:
@@ -225,10 +225,8 @@ class _OriginalMember:
                 raise _MismatchError
             at += len(packed)
 
-        with (
-            contextlib.suppress(_MismatchError),
-            contextlib.closing(_Member(compare, run, self.size)) as copy,
-        ):
+        copy = _Member(compare, run, self.size)
+        with contextlib.suppress(_MismatchError):
             for piece in _without_gaps(self._content()):
                 copy.write(piece)
             return at == self.end

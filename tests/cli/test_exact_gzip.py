@@ -16,7 +16,9 @@ from hypothesis import strategies as st
 from isal import igzip
 
 import fastq_samples as samples
-from streamd.archive.marks import Deflation
+from streamd.archive.marks import Deflation, GzipOriginal, GzipRecipe, GzipRun
+from streamd.archive.writer import Writer
+from streamd.codecs.registry import Settings
 from streamd.gzip import deflaters
 from streamd.gzip.recipes import RecipeFinder, Reproducer
 
@@ -153,12 +155,27 @@ def test_a_file_that_nothing_reproduces_is_kept(cli, tmp_path):
     assert b"no recipe" in cli("info", "--manifest", "x.smd").stderr
 
 
-def test_a_machine_that_lacks_the_deflater_says_so_and_gives_the_content(cli, make, tmp_path):
-    (tmp_path / "x.gz").write_bytes(make("gzip"))
-    cli("compress", *FAST, "--rm", "x.gz")
-    errors = cli("decompress", "--gzip", "x.smd", code=1, env={"PATH": ""}).stderr
-    assert b"reproduced with gzip" in errors and b"has no gzip" in errors
+def test_a_machine_without_gzip_gives_the_original(cli, make, tmp_path):
+    (tmp_path / "x.gz").write_bytes(packed := make("gzip"))
+    cli("compress", *FAST, "--rm", "x.gz", env={"PATH": ""})
+    cli("decompress", "--gzip", "x.smd", env={"PATH": ""})
+    assert (tmp_path / "x.gz").read_bytes() == packed
+
+
+def test_a_machine_whose_deflater_differs_says_so_and_gives_the_content(cli, tmp_path):
+    recipe = GzipRun(gzip.compress(b"")[:10], Deflation("zlib", "zlib 9.fork", 6, 0, 8, False), [len(READS)])
+    with (tmp_path / "x.smd").open("wb") as file, Writer(file.write, Settings("zstd")) as writer:
+        writer.mark(GzipRecipe(0, b"x.gz", [recipe]))
+        writer.write(READS)
+        writer.mark(GzipOriginal(len(READS), b"x.gz", 1, bytes(32), bytes(16)))
+    assert b"with zlib 9.fork, and this machine has" in cli("decompress", "--gzip", "x.smd", code=1).stderr
     assert gzip.decompress((tmp_path / "x.gz").read_bytes()) == READS
+
+
+def test_a_file_that_only_this_machine_may_reproduce_is_kept(cli, tmp_path):
+    (tmp_path / "x.gz").write_bytes(packed := igzip.compress(READS))
+    assert b"x.gz is kept: the deflater" in cli("compress", *FAST, "--rm", "x.gz").stderr
+    assert cli("decompress", "--gzip", "-c", "x.smd").stdout == packed == (tmp_path / "x.gz").read_bytes()
 
 
 def test_joined_archives_give_joined_originals(cli, make, tmp_path):

@@ -99,5 +99,11 @@ def test_every_other_build_reads_and_writes_the_same(baseline, digests, built, n
     assert digests(**built(name)) == baseline
 
 
+@pytest.mark.parametrize("name", ["neon", "clang", "sanitizers"])
+def test_every_other_build_makes_the_golden_gzip_files_again(run, built, name):
+    found = json.loads(run(HERE / "gzip_recipes.py", HERE / "gzip", **built(name)))
+    assert found and all(found.values()), found
+
+
 def test_damaged_payloads_trip_no_sanitizer(run, built):
     assert "dna-decode" in run(other_builds.ROOT / "fuzz" / "smoke.py", "30", **built("sanitizers"))

@@ -16,6 +16,7 @@ from streamd.sdk import C_FLAGS
 ROOT = Path(__file__).parents[2]
 ARM = ROOT / "build" / "arm"
 PACKAGES = {"streamd.sdk": "sdk", "streamd_dna": "dna", "streamd_sensor": "sensor", "streamd_text": "text"}
+PACKAGES["streamd.gzip"] = "deflate"
 FOR_THIS_CPU = ["-march=native", f"-I{sysconfig.get_path('include')}"]
 
 
