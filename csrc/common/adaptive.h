@@ -1,5 +1,16 @@
-// Adaptive models for what is coded one value at a time: flags, small symbols and numbers.
-// Each starts as all zeros.
+// Adaptive models for what is coded one value at a time. Each learns from what it codes, and starts as all
+// zeros.
+//
+// A `Flag` is the chance of one yes-or-no decision. After each it moves towards the outcome by about one part
+// in the number of decisions seen, down to about one in 1,000, so it learns fast and then settles.
+//
+// A `Node` counts the 16 values of a nibble in one context. Nodes live in a `NodeTable` of 2^`bits` entries,
+// under the hash of their context, and a new context takes the less used of two places. Counts alone give an
+// unseen value no chance, so a share of the chance, the doubt, is spread evenly. A `Trust` learns how large
+// that share should be for a node that has seen so many values. Give each kind of value its own.
+//
+// A number is coded as its count of hex digits, and then digit by digit, each in the node that the digits
+// above it lead to.
 #pragma once
 
 #include "range_coder.h"
@@ -7,12 +18,12 @@
 
 typedef struct {
   int32_t lean;  // the chance of a 1, less a half, in 2^30
-  uint16_t seen, slowness;
+  uint16_t seen, rate_shift;
 } Flag;
 
 INLINE void flag_learn(Flag *flag, bool bit) {
-  flag->lean += ((bit ? (1 << 29) - 1 : -(1 << 29)) - flag->lean) >> (flag->slowness + 1);
-  if (UNLIKELY(flag->seen < 2046)) flag->slowness = bit_length(++flag->seen + 2) - 2;
+  flag->lean += ((bit ? (1 << 29) - 1 : -(1 << 29)) - flag->lean) >> (flag->rate_shift + 1);
+  if (UNLIKELY(flag->seen < 2046)) flag->rate_shift = bit_length(++flag->seen + 2) - 2;
 }
 
 INLINE bool code_flag(Coder *coder, Flag *flag, bool bit) {

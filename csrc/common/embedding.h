@@ -1,4 +1,9 @@
-// A network's first layer for discrete contexts: each context picks a learned vector, and they are summed.
+// A network's first layer for discrete inputs. Each of `contexts` hashes picks one of 2^`bits` learned
+// vectors of `units` numbers. The vectors are summed, and a ReLU turns the sum into the next layer's input.
+// So the cost goes with the number of contexts, and not with how many values they can take.
+//
+// Hashes that collide share a vector. Learning adds the passed-back error to each vector that was picked, at
+// a rate that falls with how often that vector has learned.
 #pragma once
 
 #include "layer.h"
@@ -58,15 +63,15 @@ INLINE void embedding_forward(const Embedding *embedding, const Slots *slots, La
 }
 
 // `rates` has a rate for each age, twice in each element; a step is the error times that, over 2^16.
-// Once a prediction is good, steps are far below a vector's last place, so they are rounded by `dice`.
+// Once a prediction is good, steps are far below a vector's last place, so they are rounded by `random_bits`.
 static inline void embedding_learn(Embedding *embedding, const Slots *slots, const Lanes *errors, int lanes,
-                                   const int32_t *rates, uint32_t dice) {
+                                   const int32_t *rates, uint32_t random_bits) {
   size_t rows = embedding->rows;
   Lanes *vectors = embedding->vectors, by_lane[MAX_ROWS][LANES];
   uint8_t *ages = embedding->ages;
   FOR_EACH (row, rows) transpose(by_lane[row], errors + row * LANES);
   FOR_EACH (lane, lanes) {
-    Shorts dither = shorts((dice + lane * 0x9E3779B1u) >> 16);
+    Shorts dither = shorts((random_bits + lane * 0x9E3779B1u) >> 16);
     FOR_EACH (context, embedding->contexts) {
       size_t slot = slots->of[context].word[lane];
       uint32_t age = ages[slot];

@@ -1,5 +1,9 @@
-// Cuts a run of symbols into equal spans that advance together, one for each lane.
-// Each lane has a range coder of its own, so that no lane waits for another.
+// Lets a model code up to 16 symbols at once with vector instructions.
+//
+// A run of symbols is cut into equal spans, and each span is a lane: one element of a vector. A step codes
+// the next symbol of every lane. A symbol's context is therefore what came before it in its own lane, while
+// what the model learns is shared by all. Each lane has a range coder of its own, so that no lane waits for
+// another. The payload is their outputs in order, each but the last behind its size.
 #pragma once
 
 #include "range_coder.h"

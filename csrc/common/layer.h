@@ -1,8 +1,13 @@
-// A dense network layer over lanes, learned online.
+// A dense layer of a neural network that learns while it codes, for the 16 lanes of lanes.h at once.
 //
-// The arithmetic is 16-bit: twice as fast as floats, and exact on every CPU. One vector holds two
-// neighbouring units for all lanes, so each of the three passes is the same matrix product.
-// Qn means a fixed-point number with n bits after the point.
+// `layer_forward` multiplies `inputs` values by the weights to give `outputs` values. `layer_backward` passes
+// the outputs' errors back to the inputs. `layer_observe` adds a step to the gradient, and `layer_update`
+// moves the weights along it by RMSProp: each weight's step is `rate` times its gradient, over the root of
+// that gradient's running mean square.
+//
+// The weights are learned as floats and used as 16-bit integers, which is twice as fast and exact on every
+// CPU. Qn means a fixed-point number with n bits after the point. One vector holds two neighbouring units for
+// all lanes, so each of the three passes is the same matrix product.
 #pragma once
 
 #include "schedule.h"
@@ -24,7 +29,7 @@ typedef struct {
   uint32_t updates;
   // By output and row, as floats: the even inputs, then the odd ones.
   struct {
-    Lanes weight, gradient, energy;
+    Lanes weight, gradient, mean_square;
   } learned[MAX_UNITS * MAX_ROWS * 2];
   Lanes forward[MAX_UNITS * MAX_ROWS];   // by output: pairs of inputs
   Lanes backward[MAX_UNITS * MAX_ROWS];  // by pair of outputs: the even inputs, then the odd ones
@@ -137,16 +142,16 @@ static inline void layer_observe(Layer *layer, const Lanes *pairs, const Lanes *
 
 // One RMSProp step along the gradient observed since the last.
 OUTLINE void layer_update(Layer *layer, float rate) {
-  float fresh = 1.f / (float)++layer->updates + 0.002f;
+  float new_share = 1.f / (float)++layer->updates + 0.002f;
   layer->updates = MIN(layer->updates, 1u << 20);
   FOR_EACH (i, 2 * layer->outputs * layer->rows)
     FOR_PARTS (p) {
       Floats gradient = layer->learned[i].gradient.f[p] * (1.f / UNIT_ONE / ERROR_ONE);
-      Floats energy = layer->learned[i].energy.f[p];
-      energy += (gradient * gradient + 1e-6f - energy) * fresh;
-      Floats weight = layer->learned[i].weight.f[p] + gradient * rough_inverse_root(energy) * rate;
+      Floats mean_square = layer->learned[i].mean_square.f[p];
+      mean_square += (gradient * gradient + 1e-6f - mean_square) * new_share;
+      Floats weight = layer->learned[i].weight.f[p] + gradient * rough_inverse_root(mean_square) * rate;
       layer->learned[i].weight.f[p] = floats_within(weight, 7.99f);
-      layer->learned[i].energy.f[p] = energy;
+      layer->learned[i].mean_square.f[p] = mean_square;
       layer->learned[i].gradient.f[p] = floats(0);
     }
   layer_round(layer);

@@ -1,4 +1,8 @@
 // Codes one symbol in each lane from a network's outputs, and gives back the network's errors.
+//
+// The network has an output for each symbol, which is the logarithm to base 2 of a weight. A symbol's chance
+// is its share of all the weights, rounded to 20 bits and never 0. The error of an output is 1 for the true
+// symbol and 0 for the others, less that chance, which is the gradient of the code's length.
 #pragma once
 
 #include "lanes.h"

@@ -1,6 +1,9 @@
-// The fastest model over lanes. It counts symbols in one context, the last symbol and the level of
-// those before, and now and then turns the counts into intervals. Once warm it counts only a sample,
-// and a symbol costs two look-ups. Symbols of a small alphabet are coded two or three at a time.
+// The fastest model over lanes: plain counts of symbols, with no network.
+//
+// A symbol's context is the symbol before it and, for quality scores, the running average of those before
+// that, in one of eight levels. Each context has a row of counts, which is turned into the range coder's
+// intervals only now and then. Once warm it counts one step in 16, so a symbol costs two look-ups. Symbols of
+// an alphabet of up to four are coded three at a time, and of up to eight two at a time.
 #pragma once
 
 #include "adaptive.h"

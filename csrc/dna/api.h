@@ -1,8 +1,9 @@
 // What Python calls. cffi reads this file too, so it holds plain declarations only.
 // A function that returns int returns 0, 1 for a damaged payload, or 2 when memory ran out.
 
-typedef struct Reads Reads;  // one chunk, taken apart
-typedef struct Model Model;  // codes one stream of each chunk in a segment
+typedef struct Reads Reads;          // one chunk, taken apart
+typedef struct Model Model;          // codes one stream of each chunk in a segment
+typedef struct TextModel TextModel;  // codes titles that are in words
 
 // In the order of the payload. Each stream needs some earlier ones: see streamd_dna/stages.py.
 enum { STREAM_LAYOUT, STREAM_NAMES, STREAM_BASES, STREAM_OVERLAPS, STREAM_QUALITIES };
@@ -59,7 +60,7 @@ typedef struct {
   int (*new_reads)(Reads **reads, int content);
   // `reference` may be NULL, and must outlive the model.
   int (*new_model)(Model **model, int stream, const DnaOptions *options, const Reference *reference);
-  void (*release)(void *reads_or_model);
+  void (*release)(void *object);
 
   // Finds where the whole records of `text` end, as uint32_t values that `reads` holds.
   int (*record_ends)(Reads *reads, Span text, Span *ends);
@@ -84,6 +85,10 @@ typedef struct {
   // The names as lines, in place of their stream. `reads` holds them.
   int (*titles)(Reads *reads, Span *lines);
   int (*set_titles)(Reads *reads, Span lines);
+  // The model holds each result until its next use.
+  int (*new_text_model)(TextModel **model, int table_bits);
+  int (*encode_text)(TextModel *model, Span text, Span *payload);
+  int (*decode_text)(TextModel *model, Span payload, size_t size, Span *text);
 
   // Packs codes from 0 to 3, in whole words of 16.
   void (*pack_reference)(Span codes, uint32_t *words);

@@ -5,17 +5,17 @@
 
 #include "api.h"
 // The models take their types from the interface.
-#include "assemble.h"
-#include "bases.h"
 #include "common/dispatch.h"
 #include "common/span.h"
-#include "layout.h"
-#include "names.h"
-#include "overlaps.h"
-#include "parse_fasta.h"
-#include "parse_fastq.h"
-#include "qualities.h"
-#include "titles.h"
+#include "model/bases.h"
+#include "model/layout.h"
+#include "model/names.h"
+#include "model/overlaps.h"
+#include "model/qualities.h"
+#include "model/titles.h"
+#include "parse/assemble.h"
+#include "parse/fasta.h"
+#include "parse/fastq.h"
 
 struct Model {
   Pool pool;
@@ -116,7 +116,20 @@ static int titles(Reads *reads, Span *lines) { RETURN_STATUS_OF(*lines = join_ti
 
 static int set_titles(Reads *reads, Span lines) { RETURN_STATUS_OF(split_titles(reads, lines)); }
 
+static int new_text_model(TextModel **model, int table_bits) {
+  RETURN_STATUS_OF(text_model_init(model, table_bits));
+}
+
+static int encode_text(TextModel *model, Span text, Span *payload) {
+  RETURN_STATUS_OF(*payload = text_model_encode(model, text));
+}
+
+static int decode_text(TextModel *model, Span payload, size_t size, Span *text) {
+  RETURN_STATUS_OF(*text = text_model_decode(model, payload, size));
+}
+
 const DnaKernels FOR_THIS_PATH(dna_kernels) = {
-    new_reads, new_model, object_free,    record_ends, parse,      encode,         decode,
-    assemble,  profile,   copy_qualities, titles,      set_titles, pack_reference, index_reference,
+    new_reads,      new_model,   object_free, record_ends,    parse,           encode,
+    decode,         assemble,    profile,     copy_qualities, titles,          set_titles,
+    new_text_model, encode_text, decode_text, pack_reference, index_reference,
 };

@@ -23,10 +23,6 @@ typedef struct {
   // The model holds each result until its next use.
   int (*encode)(Model *model, Span text, Span *payload);
   int (*decode)(Model *model, Span payload, size_t size, Span *text);
-
-  // To make starting weights: train the network on `batches` stretches of a text, and get what was learned.
-  int (*study)(Model *model, Span text, int batches, float rate);
-  int (*save)(Model *model, Span *weights);
 } TextKernels;
 
 const TextKernels *text_kernels(const char *cpu_path);

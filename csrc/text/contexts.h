@@ -1,4 +1,7 @@
-// The contexts of the next byte, the most useful first, since a model may take only some.
+// The contexts of the next byte. Each is a hash of something that came before, such as the last three bytes
+// or the current word, under which bit_history.h keeps what followed.
+//
+//   contexts  How many are used. The most useful come first.
 #pragma once
 
 #include "guesses.h"

@@ -1,7 +1,16 @@
-// The model of `default` and `max`: contexts, guesses and the network predict each decision, and are mixed.
+// The model of `default` and `max`, which is context mixing: many models predict each decision of a byte
+// (common/byte_trees.h), and a mixer weighs them by how well they have done in like situations.
 //
-// Bytes are coded in order, so every model sees all that came before, and a flushed line compresses as it
-// would in a file. The vector lanes are therefore the experts, and not spans of the text.
+// The models are contexts, which remember what followed them (contexts.h, bit_history.h); guesses, which
+// point at an earlier place in the text (guesses.h); and a recurrent network (lstm.h). experts.h turns the
+// first two kinds into chances, and mixer.h mixes. Bytes are coded in order, so every model sees all that
+// came before, and a flushed line compresses as it would in a file. The vector lanes are therefore the
+// models, and not spans of the text.
+//
+//   contexts, guesses  How many of each, from the top of their lists.
+//   mixers             How many banks of weights the mixer adds up.
+//   table_bits         The contexts share a hash table that grows to at most 2^n bytes.
+//   sure_bits          Where the longest match misses less than once in 2^n, one flag codes the byte.
 #pragma once
 
 #include "common/adaptive.h"
@@ -63,19 +72,19 @@ typedef struct {
   SlotTable table;
   Mixer mixer;
   Lstm lstm;
-  Decision unlearned[STEP_LEVELS];
-  int unlearned_count;
+  Decision pending[STEP_LEVELS];
+  int pending_count;
   Flag repeats, hits[256][8][4];
   Maps maps[SITUATIONS];
   Records records[PLACES];
 } Ensemble;
 
-static void ensemble_carry(Ensemble *ensemble, Weights *weights) {
+static void ensemble_visit_weights(Ensemble *ensemble, Weights *weights) {
   Counts counts = ensemble->counts;
   uint32_t shape = counts.guesses << 16 | counts.contexts << 8 | counts.banks << 1 | (counts.blocks > 0);
-  if (!weights_begin(weights, 'M' << 24 | shape)) return;
-  mixer_carry(&ensemble->mixer, weights, SET_COUNTS);
-  FOR_EACH (i, SITUATIONS) maps_carry(&ensemble->maps[i], weights, counts);
+  if (!weights->begin(weights, 'M' << 24 | shape)) return;
+  mixer_visit_weights(&ensemble->mixer, weights, SET_COUNTS);
+  FOR_EACH (i, SITUATIONS) maps_visit_weights(&ensemble->maps[i], weights, counts);
 }
 
 static void ensemble_init(Ensemble *ensemble, Pool *pool, const TextOptions *options, Weights *weights) {
@@ -90,7 +99,7 @@ static void ensemble_init(Ensemble *ensemble, Pool *pool, const TextOptions *opt
   guesses_init(&ensemble->guesses, pool, table_size / 8);
   mixer_init(&ensemble->mixer, pool, options->mixers, 2 * expert_rows(counts), SET_COUNTS);
   FOR_EACH (i, SITUATIONS) maps_init(&ensemble->maps[i], &ensemble->states, counts);
-  ensemble_carry(ensemble, weights);
+  ensemble_visit_weights(ensemble, weights);
 }
 
 // The hashes of the contexts at the step that starts at `node`. A context's steps share a page of memory.
@@ -131,13 +140,13 @@ INLINE Records *records_here(Ensemble *ensemble) {
 // Learning waits for the end of a step. It then fills the time until the next slots arrive, and no prediction
 // has to wait for the weights that the one before it has changed.
 INLINE void learn_decisions(Ensemble *ensemble, Counts counts) {
-  FOR_EACH (i, ensemble->unlearned_count) {
-    const Decision *decision = &ensemble->unlearned[i];
+  FOR_EACH (i, ensemble->pending_count) {
+    const Decision *decision = &ensemble->pending[i];
     mixer_update(&ensemble->mixer, &decision->mixing, counts.banks, 2 * expert_rows(counts), decision->error);
     if (counts.blocks)
       lstm_update(&ensemble->lstm, counts.blocks, decision->node, decision->network, decision->bit);
   }
-  ensemble->unlearned_count = 0;
+  ensemble->pending_count = 0;
 }
 
 INLINE uint8_t code_with_experts(Ensemble *ensemble, Counts counts, Coder *coder, const History *history,
@@ -170,7 +179,7 @@ INLINE uint8_t code_with_experts(Ensemble *ensemble, Counts counts, Coder *coder
         int next = walk.tree->child[walk.node][side];
         if (next) locate_slots(&ensemble->table, counts, contexts, walk.first_node + next, &hashes);
       }
-      Decision *decision = &ensemble->unlearned[ensemble->unlearned_count];
+      Decision *decision = &ensemble->pending[ensemble->pending_count];
       Mixing *mixing = &decision->mixing;
       float network = decision->network =
           counts.blocks ? lstm_predict(&ensemble->lstm, counts.blocks, node) : 0;
@@ -186,7 +195,7 @@ INLINE uint8_t code_with_experts(Ensemble *ensemble, Counts counts, Coder *coder
       float chance = mixer_predict(&ensemble->mixer, mixing, counts.banks, vectors);
       bool bit = decision->bit = code_with_float(coder, chance, walk_bit(&walk, byte));
       decision->error = bit - chance;
-      ensemble->unlearned_count += __builtin_fabsf(decision->error) > ensemble->small_error;
+      ensemble->pending_count += __builtin_fabsf(decision->error) > ensemble->small_error;
       experts_update(&experts, counts, maps, &ensemble->states, spot, bit);
       walk_down(&walk, bit);
       spot = 2 * spot + bit;

@@ -1,12 +1,14 @@
-// Turns what the contexts and the guesses know into the mixer's inputs.
+// Turns what the contexts and the guesses know into the mixer's inputs. Each of them is an expert, and has a
+// lane.
 //
-// The experts are the lanes. Each has a state for this decision, and a map of its own learns the chance that
-// goes with each state. The contexts fill the first rows. In the others a guess takes two lanes, one for its
-// record lately and one for its record in this place, and its chance is that of being right.
+// An expert has a state for this decision: one byte that sums up its past. A map of its own learns the chance
+// that goes with each state, and the mixer gets that chance both as log-odds and as its distance from a half.
+// The contexts fill the first rows of 16 lanes. In the others a guess takes two lanes, one for its record
+// lately and one for its record at this place in a line, and its chance is that of being right.
 #pragma once
 
-#include "alphabet.h"
 #include "bit_history.h"
+#include "common/byte_trees.h"
 #include "guesses.h"
 #include "logistic.h"
 #include "weights.h"
@@ -58,13 +60,13 @@ INLINE Floats entry_odds(Words entry) {
   return fine_log2(entry_chance(entry)) - fine_log2((float)(1 << CHANCE_BITS) - entry_chance(entry));
 }
 
-static void maps_carry(Maps *maps, Weights *weights, Counts counts) {
+static void maps_visit_weights(Maps *maps, Weights *weights, Counts counts) {
   FOR_EACH (expert, expert_rows(counts) * LANES) {
     Lanes odds[256 / LANES], *entries = (Lanes *)maps->of[expert];
-    FOR_EACH (i, weights->saved ? 256 / LANES : 0)
+    FOR_EACH (i, weights->loads ? 0 : 256 / LANES)
       FOR_PARTS (p) odds[i].f[p] = entry_odds(entries[i].u[p]);
-    weights_carry(weights, odds, 256, 1.f / 64);
-    FOR_EACH (i, weights->saved ? 0 : 256 / 4) {
+    weights->visit(weights, odds, 256, 1.f / 64);
+    FOR_EACH (i, weights->loads ? 256 / 4 : 0) {
       Quad chances = squash(quad_within(((Quad *)odds)[i], MOST_ODDS)) * (float)((1 << CHANCE_BITS) - 1);
       ((IntQuad *)entries)[i] = __builtin_convertvector(chances, IntQuad) << USES_BITS | STARTING_USES;
     }

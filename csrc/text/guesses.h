@@ -1,7 +1,10 @@
 // Match models. Each points into the history, and guesses that the byte there comes next.
 //
-// They differ in the key that finds the place: the latest bytes, or the place in a line, which finds the
-// same field of an earlier line although its numbers differ. One more adds to a number its last difference.
+// They differ in the key that finds the place: the latest 2 to 24 bytes, or the place in a line (shape.h),
+// which finds the same field of an earlier line although its numbers differ. One more adds to a number its
+// last difference, which predicts counters and clocks.
+//
+//   guesses  How many of the list below are used, from the top.
 #pragma once
 
 #include "shape.h"
@@ -42,7 +45,7 @@ typedef struct {
 typedef struct {
   Guess of[GUESSES];
   Table far, near;  // indexes by the latest bytes, and by the place in a line
-  uint32_t waiting_key, finding;
+  uint32_t waiting_key, candidate;
   uint32_t first_miss;  // where the longest match pointed when it strayed
 
   Counter counters[COUNTERS], *counter;
@@ -89,7 +92,7 @@ INLINE void realign(Guesses *guesses, const History *history) {
   }
 }
 
-INLINE void challenge_longest(Guess *longest, const History *history, uint32_t at) {
+INLINE void consider_for_longest(Guess *longest, const History *history, uint32_t at) {
   uint32_t credit = longest->length + (__builtin_popcount(longest->misses) < 14) * 12;
   if (credit >= LONGEST_CHECK) return;
   uint32_t length = history_agreement(history, at);
@@ -138,10 +141,10 @@ INLINE void guesses_advance(Guesses *guesses, const History *history, const Shap
   }
   if (between && longest->strayed && longest->at) realign(guesses, history);
   // The longest match's key and its finding each wait for a byte, while their memory arrives.
-  if (guesses->finding) challenge_longest(longest, history, guesses->finding + 2);
-  guesses->finding = index_swap(&guesses->far, guesses->waiting_key, history->size - 1);
+  if (guesses->candidate) consider_for_longest(longest, history, guesses->candidate + 2);
+  guesses->candidate = index_swap(&guesses->far, guesses->waiting_key, history->size - 1);
   guesses->waiting_key = keys[GUESS_LONGEST];
-  __builtin_prefetch(history->ring + guesses->finding);
+  __builtin_prefetch(history->ring + guesses->candidate);
 
   _Pragma("GCC unroll 16") for (int i = 1; i < count; i++) {
     Guess *guess = &guesses->of[i];
@@ -151,7 +154,7 @@ INLINE void guesses_advance(Guesses *guesses, const History *history, const Shap
     if (found == guess->at % WINDOW || (!found && i == GUESS_ORDER_16)) continue;
     guess->at = found;
     guess->length = found ? history_agreement(history, found) : 0;
-    if (found && is_long) challenge_longest(longest, history, found);
+    if (found && is_long) consider_for_longest(longest, history, found);
   }
   _Pragma("GCC unroll 16") FOR_EACH (i, count) {
     Guess *guess = &guesses->of[i];

@@ -10,10 +10,10 @@
 enum { BLOCKS_AT_ONCE = 6, MOST_INPUTS = 512, MOST_ROWS = 512 };
 
 typedef struct {
-  int inputs, blocks;      // a multiple of 32; of 16 outputs, a multiple of BLOCKS_AT_ONCE
-  Lanes *weight, *energy;  // floats, by block and input
-  Lanes *forward;          // by block and pair of inputs
-  Lanes *backward;         // by 16 inputs and pair of outputs; NULL if no errors pass back
+  int inputs, blocks;           // a multiple of 32; of 16 outputs, a multiple of BLOCKS_AT_ONCE
+  Lanes *weight, *mean_square;  // floats, by block and input
+  Lanes *forward;               // by block and pair of inputs
+  Lanes *backward;              // by 16 inputs and pair of outputs; NULL if no errors pass back
 } Matrix;
 
 static Matrix matrix_new(Pool *pool, int inputs, int blocks, bool passes_errors) {
@@ -80,21 +80,21 @@ static void matrix_backward_lanes(const Matrix *matrix, const int16_t *errors, L
 }
 
 typedef struct {
-  float rate, fresh;  // how much of the energy is new
-  float keep;         // how much of a weight
-} Descent;
+  float rate, new_share;  // how much of the mean square is new
+  float keep;             // how much of a weight
+} StepSizes;
 
 // One RMSProp step.
-INLINE void descend(Floats *weight, Floats *energy, Floats gradient, Descent descent) {
-  *energy += (gradient * gradient + 1e-4f - *energy) * descent.fresh;
+INLINE void rmsprop_step(Floats *weight, Floats *mean_square, Floats gradient, StepSizes sizes) {
+  *mean_square += (gradient * gradient + 1e-4f - *mean_square) * sizes.new_share;
   *weight =
-      floats_within(*weight * descent.keep + gradient * rough_inverse_root(*energy) * descent.rate, 7.99f);
+      floats_within(*weight * sizes.keep + gradient * rough_inverse_root(*mean_square) * sizes.rate, 7.99f);
 }
 
 // Learns from `rows` rows of Q10 inputs and of Q12 errors, which are `stride` numbers apart.
 // `scratch` has room for the inputs.
 OUTLINE void matrix_learn(Matrix *matrix, const int16_t *inputs, const int16_t *errors, int stride, int rows,
-                          Lanes *scratch, Descent descent) {
+                          Lanes *scratch, StepSizes sizes) {
   int count = matrix->inputs;
   FOR_EACH (pair, rows / 2)
     FOR_EACH (i, count / LANES)
@@ -120,7 +120,7 @@ OUTLINE void matrix_learn(Matrix *matrix, const int16_t *inputs, const int16_t *
         FOR_PARTS (p) {
           int at = block * count + first + i;
           Floats gradient = to_floats(sums[i].i[p]) * (1.f / UNIT_ONE / WEIGHT_ONE);
-          descend(&matrix->weight[at].f[p], &matrix->energy[at].f[p], gradient, descent);
+          rmsprop_step(&matrix->weight[at].f[p], &matrix->mean_square[at].f[p], gradient, sizes);
         }
     }
     if (block % 2) matrix_round(matrix, block - 1);

@@ -1,6 +1,11 @@
-// Mixes predictions with weights that are a sum of several sets. Each bank has many sets, and a selector
-// picks one for the situation. That is both faster and better than a second layer over a neuron for each
-// bank.
+// Mixes predictions into one chance: a weighted sum of their log-odds, whose weights learn by gradient
+// descent.
+//
+// The best weights depend on the situation, so they are a sum of several sets, one from each bank. A bank has
+// a set for each value of its selector, such as the longest match's length. That is both faster and better
+// than a second layer over a neuron for each bank. A set learns more slowly as its errors add up.
+//
+//   mixers  How many banks there are.
 #pragma once
 
 #include "logistic.h"
@@ -38,9 +43,9 @@ static void mixer_init(Mixer *mixer, Pool *pool, int banks, int vectors, const i
     FOR_PARTS (p) mixer->sets[0][i].f[p] = floats(0.25f / vectors);
 }
 
-static void mixer_carry(Mixer *mixer, Weights *weights, const int *sizes) {
+static void mixer_visit_weights(Mixer *mixer, Weights *weights, const int *sizes) {
   FOR_EACH (i, TRAINED_BANKS) {
-    weights_carry(weights, mixer->sets[i], sizes[i] * mixer->vectors * LANES, 1.f / 1024);
+    weights->visit(weights, mixer->sets[i], sizes[i] * mixer->vectors * LANES, 1.f / 1024);
     FOR_EACH (set, sizes[i]) mixer->ages[i][set] = 100;
   }
 }

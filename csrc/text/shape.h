@@ -4,8 +4,8 @@
 // line with its numbers left out, so that the lines of one log statement share it.
 #pragma once
 
+#include "common/text_history.h"
 #include "common/vector.h"
-#include "history.h"
 
 enum { LOWER, UPPER, DIGIT, WIDE, SPACE, NEWLINE, MARK };  // WIDE is any byte past ASCII
 enum { MOST_CONTEXTS = 3 * LANES, FOLLOWERS = 1 << 12 };

@@ -28,7 +28,7 @@ class Dna(Codec[DnaOptions]):
 
     def with_reference(self, path: Path) -> tuple["Dna", bytes]:
         reference = load_reference(path)
-        return Dna(reference), reference.digest
+        return type(self)(reference), reference.digest
 
     def preset(self, level: Level) -> DnaOptions:
         return PRESETS["fastq"][level]

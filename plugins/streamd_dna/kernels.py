@@ -3,14 +3,11 @@
 import enum
 from array import array
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from streamd.sdk import Native
 from streamd_dna._dna import ffi, lib
 from streamd_dna.options import CONTENTS, Content, DnaOptions, c_fields
-
-if TYPE_CHECKING:
-    from streamd_dna.reference import Reference
 
 native = Native("dna", ffi, lib.dna_kernels)
 
@@ -62,10 +59,26 @@ class Reads:
         return native.bytes_from(native.kernels.assemble, self.handle, native.span(escaped))
 
 
+class PackedReference(Protocol):
+    handle: Any
+    """A `Reference *`, whose memory lasts as long as this object."""
+
+
+class TextModel:
+    def __init__(self, table_bits: int) -> None:
+        self._handle = native.create("TextModel", native.kernels.new_text_model, table_bits)
+
+    def encode(self, text: bytes) -> bytes:
+        return native.bytes_from(native.kernels.encode_text, self._handle, native.span(text))
+
+    def decode(self, payload: bytes, size: int) -> bytes:
+        return native.bytes_from(native.kernels.decode_text, self._handle, native.span(payload), size)
+
+
 class Model:
     """Codes one stream of each chunk in a segment."""
 
-    def __init__(self, stream: Stream, options: DnaOptions, reference: "Reference | None" = None) -> None:
+    def __init__(self, stream: Stream, options: DnaOptions, reference: PackedReference | None = None) -> None:
         self._reference = reference  # the model points into it
         fields = ffi.new("DnaOptions *", c_fields(options))
         handle = reference.handle if reference else ffi.NULL

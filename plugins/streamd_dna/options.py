@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from streamd.sdk import Options
 
-# In the order of csrc/dna/quality_features.h.
+# In the order of csrc/dna/model/quality_features.h.
 FEATURES = (
     *("q1", "q2", "q3", "q4", "q1bin", "q2bin", "run", "level", "mean", "rough", "peak", "lastmean"),
     *("cycle", "stage", "end", "origin"),

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
+from streamd.sdk import ByteDecoder, ByteEncoder, Codec, Decoder, Encoder, Level, hookimpl
 from streamd_text import sniffing
-from streamd_text.coders import TextDecoder, TextEncoder
+from streamd_text.kernels import Model
 from streamd_text.options import LONGEST_RECORD, PRESETS, TextOptions, memory_needed
 from streamd_text.utf16 import Utf16Decoder, Utf16Encoder
 
@@ -25,10 +25,10 @@ class Text(Codec[TextOptions]):
         return replace(PRESETS[level], encoding=sniffing.utf16_of(head))
 
     def encoder(self, options: TextOptions) -> Encoder:
-        return Utf16Encoder(options) if options.encoding else TextEncoder(options)
+        return Utf16Encoder(options) if options.encoding else ByteEncoder(Model(options))
 
     def decoder(self, options: TextOptions) -> Decoder:
-        return Utf16Decoder(options) if options.encoding else TextDecoder(options)
+        return Utf16Decoder(options) if options.encoding else ByteDecoder(Model(options))
 
     def memory(self, options: TextOptions, size: int) -> int:
         return memory_needed(options, size)

@@ -38,8 +38,8 @@ def c_fields(options: TextOptions) -> dict[str, float]:
 
 
 class Model:
-    def __init__(self, options: TextOptions, weights: bytes | None = None) -> None:
-        starting = starting_weights(options.weights) if weights is None else weights
+    def __init__(self, options: TextOptions) -> None:
+        starting = starting_weights(options.weights)
         shape = ffi.new("TextOptions *", c_fields(options))
         self._handle = native.create("Model", native.kernels.new_model, shape, native.span(starting))
 
@@ -48,11 +48,3 @@ class Model:
 
     def decode(self, payload: bytes, size: int) -> bytes:
         return native.bytes_from(native.kernels.decode, self._handle, native.span(payload), size)
-
-    def study(self, text: bytes, batches: int, rate: float) -> None:
-        """Train the network on random stretches of `text`."""
-        native.check(native.kernels.study(self._handle, native.span(text), batches, rate))
-
-    def weights(self) -> bytes:
-        """What the mixer has learned, or the network if it runs alone, as a part of starting weights."""
-        return native.bytes_from(native.kernels.save, self._handle)

@@ -5,8 +5,18 @@ bytes come back. A payload is a varint and then that of the UTF-8. The varint is
 plus 1 if the chunk starts within a unit. It is 0 if the chunk is coded as the bytes that it is.
 """
 
-from streamd.sdk import Coded, DamagedError, Decoder, Encoder, pack_varint, unpack_varint
-from streamd_text.coders import TextDecoder, TextEncoder, is_noise
+from streamd.sdk import (
+    ByteDecoder,
+    ByteEncoder,
+    Coded,
+    DamagedError,
+    Decoder,
+    Encoder,
+    is_noise,
+    pack_varint,
+    unpack_varint,
+)
+from streamd_text.kernels import Model
 from streamd_text.options import TextOptions
 
 
@@ -16,7 +26,7 @@ def _recoded(text: bytes, source: str, target: str) -> bytes:
 
 class Utf16Encoder(Encoder):
     def __init__(self, options: TextOptions) -> None:
-        self._encoder, self._encoding = TextEncoder(options), options.encoding
+        self._encoder, self._encoding = ByteEncoder(Model(options)), options.encoding
         self._is_within_unit = 0
 
     def begin(self, offset: int, head_offset: int) -> None:
@@ -33,7 +43,7 @@ class Utf16Encoder(Encoder):
 
 class Utf16Decoder(Decoder):
     def __init__(self, options: TextOptions) -> None:
-        self._decoder, self._encoding = TextDecoder(options), options.encoding
+        self._decoder, self._encoding = ByteDecoder(Model(options)), options.encoding
 
     def decode(self, payload: bytes, size: int) -> bytes:
         field, start = unpack_varint(payload)

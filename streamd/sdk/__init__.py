@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from streamd.sdk.byte_coders import ByteDecoder, ByteEncoder, is_noise
 from streamd.sdk.codec import (
     HEAD_SIZE,
     LEVELS,
@@ -43,6 +44,8 @@ __all__ = [
     "HEAD_SIZE",
     "LEVELS",
     "MAX_CHUNK",
+    "ByteDecoder",
+    "ByteEncoder",
     "Codec",
     "Coded",
     "DamagedError",
@@ -66,6 +69,7 @@ __all__ = [
     "Tasks",
     "get_include",
     "hookimpl",
+    "is_noise",
     "pack_varint",
     "unpack_varint",
 ]
