@@ -16,7 +16,7 @@ from streamd.archive.cutting import full_chunk
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, LineCounts, Mark
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
-from streamd.codecs.registry import Settings, distribution_of, option_names
+from streamd.codecs.registry import Settings, distribution_of, header_values
 from streamd.sdk import (
     HEAD_SIZE,
     MAX_CHUNK,
@@ -271,12 +271,11 @@ class Writer:
         offset = self._buffer_offset
         coders, needs = self._settings.attachments.attach(codec, options)
         self._window = self._limits.window(coders.codec, options)
-        values = [getattr(options, name) for name in option_names(codec)]
         self._queue.append(
             Header(
                 codec.name,
                 codec.version,
-                values,
+                header_values(codec, options),
                 offset,
                 self._segments,
                 needs,

@@ -37,7 +37,9 @@ class Attachments(msgspec.Struct, frozen=True):
     def attach(self, codec: Codec[Any], options: Options) -> tuple[Coders, list[Need]]:
         """The coders for a writer, and what a reader of their output will need."""
         model, digests = None, {}
-        if self.reference is not None and codec.takes_reference:
+        if self.reference is not None:
+            if not codec.takes_reference:
+                raise StreamdError(f"the {codec.name} codec takes no reference")
             codec, digests["reference"] = codec.with_reference(self.reference)
         if self.model is not None:
             model, digests["model"] = load_model(self.model)

@@ -86,7 +86,7 @@ def codec_to_decode(name: str, version: int, distribution: str | None) -> Codec[
     return versions[version]
 
 
-def codec_for(head: bytes, options: Collection[str] = ()) -> Codec[Any]:
+def codec_for(head: bytes, options: Collection[str] = (), has_reference: bool = False) -> Codec[Any]:
     """The built-in codec that best suits input which starts with `head`. It must have these options."""
     built_in: list[Codec[Any]] = [
         offer.value for (kind, _), offer in discovery.built_in().items() if kind == "codec"
@@ -95,15 +95,19 @@ def codec_for(head: bytes, options: Collection[str] = ()) -> Codec[Any]:
         codec: max([codec.suitability(head[:HEAD_SIZE]), *(codec.chosen_by.get(name, 0) for name in options)])
         for codec in built_in
     }
-    able = [codec for codec in built_in if set(options) <= set(option_names(codec))]
+    able = [
+        codec
+        for codec in built_in
+        if set(options) <= set(option_names(codec)) and (codec.takes_reference or not has_reference)
+    ]
     best = max(built_in, key=lambda codec: (suitability[codec], codec in able))
     if best in able or not able:
         return best
     if not head:
         return max(able, key=suitability.__getitem__)
-    lacking = next(name for name in options if name not in option_names(best))
+    lacking = [f"has no option `{name}`" for name in options if name not in option_names(best)]
     raise StreamdError(
-        f"this input suits the {best.name} codec, which has no option `{lacking}`; "
+        f"this input suits the {best.name} codec, which {[*lacking, 'takes no reference'][0]}; "
         f"leave it out, or name the codec {' or '.join(codec.name for codec in able)}"
     )
 
@@ -127,11 +131,34 @@ def parse_options(codec: Codec[Any], values: Mapping[str, object]) -> Options:
 
 
 def name_options(codec: Codec[Any], values: Sequence[object]) -> dict[str, object]:
-    """A header's option values, by name."""
+    """A header's option values by name, with the defaults of those that it leaves out."""
     names = option_names(codec)
     if len(values) > len(names):
         raise StreamdError(f"the archive has options that only a newer {codec.name} codec knows")
-    return dict(zip(names, values, strict=False))
+    defaults = option_defaults(codec)
+    left_out = {name: defaults[name] for name in names[len(values) :] if name in defaults}
+    return dict(zip(names, values, strict=False)) | left_out
+
+
+def header_values(codec: Codec[Any], options: Options) -> list[object]:
+    """Defaults at the end are left out, so that an earlier release reads what uses no newer option.
+
+    A third party's are all written, since nothing keeps its author from changing a default.
+    """
+    names = list(option_names(codec))
+    defaults = option_defaults(codec) if distribution_of(codec) is None else {}
+    while names[-1] in defaults and getattr(options, names[-1]) == defaults[names[-1]]:
+        names.pop()
+    return [getattr(options, name) for name in names]
+
+
+def option_defaults(codec: Codec[Any]) -> dict[str, object]:
+    """Of the codec's own options."""
+    return {
+        field.name: field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+        for field in msgspec.structs.fields(codec.preset("default"))
+        if not field.required and field.name not in Options.__struct_fields__
+    }
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -146,24 +173,32 @@ class Settings(msgspec.Struct, frozen=True):
         if self.level not in LEVELS:
             raise StreamdError(f"no level named {self.level!r}; there are: {', '.join(LEVELS)}")
         if self.codec is not None or self.attachments.model is not None:
-            codec, _ = self.resolve(b"")
-            if self.attachments.reference is not None and not codec.takes_reference:
-                raise StreamdError(f"the {codec.name} codec takes no reference")
+            self.resolve(b"")
 
     def resolve(self, head: bytes) -> tuple[Codec[Any], Options]:
         head = head[:HEAD_SIZE]
+        has_reference = self.attachments.reference is not None
         if self.attachments.model is not None:
-            return self._resolve_model(load_model(self.attachments.model)[0], head)
-        codec = codec_for(head, self.options) if self.codec is None else codec_named(self.codec)
-        return codec, codec.fitted(self._applied_to(codec, codec.preset_for(self.level, head)), head)
+            codec, options = self._resolve_model(load_model(self.attachments.model)[0], head)
+        else:
+            codec = codec_named(self.codec) if self.codec else codec_for(head, self.options, has_reference)
+            options = codec.fitted(self._applied_to(codec, codec.preset_for(self.level, head)), head)
+        if has_reference and not codec.takes_reference:
+            raise StreamdError(f"the {codec.name} codec takes no reference")
+        return codec, options
 
     def _applied_to(self, codec: Codec[Any], options: Options) -> Options:
         return parse_options(codec, {**msgspec.structs.asdict(options), **self.options})
 
     def _resolve_model(self, model: Model, head: bytes) -> tuple[Codec[Any], Options]:
-        codec = codec_named(model.codec)
-        if self.codec not in (None, codec.name) or model.codec_version != codec.version:
-            raise StreamdError(f"the model is for version {model.codec_version} of the {model.codec} codec")
+        """A model keeps the version that it was trained with, since its lessons hold that one's payloads."""
+        if self.codec not in (None, model.codec):
+            raise StreamdError(f"the model is one of the {model.codec} codec")
+        if (codec := versions_of(codec_named(model.codec)).get(model.codec_version)) is None:
+            raise StreamdError(
+                f"the model is for version {model.codec_version} of the {model.codec} codec, "
+                "which the one installed does not have"
+            )
         trained = parse_options(codec, model.options)
         options = codec.refitted(self._applied_to(codec, trained), trained, head)
         for name in self.options.keys() - Options.__struct_fields__:

@@ -23,7 +23,7 @@ HEAD_SIZE = 64 << 10
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The base of every codec's options. A segment's header holds all their values, in this order.
+    """The base of every codec's options. A segment's header holds their values, in this order.
 
     A later release may add options at the end, with defaults that mean what it did before.
     """
@@ -165,7 +165,7 @@ class Codec(ABC, Generic[OptionsT]):
         return 0
 
     def earlier_versions(self) -> Sequence["Codec[Any]"]:
-        """A codec for each earlier `version` that is still decoded. Their encoders are never asked for."""
+        """A codec for each earlier `version` that is still decoded. Its encoder serves its primed models."""
         return ()
 
     def tunable(self, options: OptionsT) -> Mapping[str, Sequence[object]]:

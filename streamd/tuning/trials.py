@@ -75,7 +75,8 @@ class Trials:
     def model_for(self, options: Options) -> Model | None:
         if self._model is None:
             return None
-        return train(self._codec, options, [lesson.chunk for lesson in self._model.lessons])
+        chunks = [lesson.chunk for lesson in self._model.lessons]
+        return train(self._codec, options, chunks, self._model.reference)
 
     def _cut(self, start: int, limit: int) -> int:
         """At the end of a record, unless that gives up most of the span."""

@@ -14,7 +14,10 @@ import fastq_samples as fastq
 import simulate
 import streamd
 from streamd.archive.summary import summarize
+from streamd.codecs.registry import Settings
+from streamd.codecs.training import train
 from streamd.sdk import LEVELS
+from streamd.tuning.trials import Trials
 from streamd_dna import reference as references
 
 GENOME = simulate.random_genome(1_500_000)  # longer than the cache of its sites, so that walks cross the end
@@ -179,7 +182,6 @@ def test_options_that_do_not_fit_are_refused(genome):
         streamd.compress(b"text", codec="zstd", reference=genome)
     with pytest.raises(streamd.StreamdError, match="this is protein"):
         streamd.compress(fasta.proteome(fasta.proteins(3)), reference=genome)
-    assert streamd.decompress(streamd.compress(b"", reference=genome)) == b""
 
 
 @pytest.fixture
@@ -223,3 +225,26 @@ def test_an_index_that_cannot_be_saved_goes_to_the_cache_or_stays_in_memory(
     assert (len(builds), len(list(tmp_path.glob("streamd/*.smdi")))) == (1, 1)
     monkeypatch.setenv("XDG_CACHE_HOME", str(genome))
     assert references.load_reference(genome).bases == len(BASES)
+
+
+@pytest.mark.parametrize("command", ["compress -c", "train -o model", "tune"])
+def test_a_reference_is_refused_for_input_that_suits_another_codec(cli, genome, tmp_path, command):
+    (log := tmp_path / "log").write_bytes(b"Nothing here is a sequence, only some words.\n" * 200)
+    words = [tmp_path / word if word == "model" else word for word in command.split()]
+    result = cli(*words, log, "--reference", genome, code=1)
+    assert b"codec, which takes no reference; leave it out, or name the codec dna" in result.stderr
+    assert not result.stdout and not (tmp_path / "model").exists()
+
+
+def test_the_api_uses_a_reference_or_refuses_it(genome):
+    with pytest.raises(streamd.StreamdError, match="takes no reference"):
+        streamd.compress(b"Only some words.\n" * 200, reference=genome)
+    with pytest.raises(streamd.StreamdError, match="needs the reference"):
+        streamd.decompress(streamd.compress(b"", reference=genome))
+
+
+def test_a_model_that_tuning_trains_again_keeps_its_reference(genome):
+    codec, options = Settings("dna", "fast").resolve(b"")
+    codec, digest = codec.with_reference(genome)
+    model = train(codec, options, [fastq.record()], digest)
+    assert Trials(codec, b"", model).model_for(options).reference == digest
