@@ -67,6 +67,7 @@ def sensor() -> Iterator[Seed]:
         for level in LEVELS:
             yield Seed(data, options, level)
         yield Seed(data, options | {"error": 0.5, "credit": 0}, "default")
+    yield Seed(b"Logger 7".ljust(33) + walk.astype(">i2").tobytes(), {}, "fast")
     yield Seed(samples.npy(samples.packets(40)), {}, "fast")
     yield Seed(walk.astype("<i2").tobytes(), {"dtype": "u1,f2,>i3,f8", "error": "2:0.5,3:9"}, "default")
     yield Seed(samples.walk(2100, 1, 9).round().tobytes(), {"dtype": "float64"}, "fast")

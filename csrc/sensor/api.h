@@ -59,6 +59,16 @@ typedef struct {
   Span readings, roles, column_names, device_names;
 } Table;
 
+enum { LONGEST_SEARCHED_ROW = 1024, ROW_SPLITS = 15 };
+
+// A way to read rows of unknown samples.
+typedef struct {
+  uint32_t cost;      // an estimate, in bits for 1,000 bytes
+  uint32_t start;     // of the first field
+  uint32_t channels;  // 0 if the types do not fit
+  SampleType types[LONGEST_SEARCHED_ROW];
+} RowSplit;
+
 typedef struct {
   int (*new_model)(Model **model, const SensorOptions *options);
   void (*release)(void *model);
@@ -81,6 +91,11 @@ typedef struct {
   int (*role_of_name)(Span name);
   // Gives a `Verdict` of anomaly/detector.h for every fourth value at most. Both spans hold doubles.
   int (*judge)(Span normal, Span values, float threshold, void *verdicts, size_t *count);
+
+  // See parse/layout_search.h.
+  void (*score_row_sizes)(Span head, uint32_t *scores, size_t count);
+  void (*split_rows)(Span head, uint32_t row_size, RowSplit splits[ROW_SPLITS]);
+  size_t (*find_header_end)(Span head, uint32_t row_size, const RowSplit *split);
 } SensorKernels;
 
 const SensorKernels *sensor_kernels(const char *cpu_path);

@@ -16,6 +16,7 @@
 #include "common/dispatch.h"
 #include "common/span.h"
 #include "samples.h"
+#include "sensor/parse/layout_search.h"
 #include "table.h"
 
 // A lane costs a few bytes.
@@ -145,6 +146,6 @@ static int judge(Span normal, Span values, float threshold, void *verdicts, size
 }
 
 const SensorKernels FOR_THIS_PATH(sensor_kernels) = {
-    new_model, release,    set_error,    set_types,    set_titles, encode,
-    decode,    read_table, free_scratch, role_of_name, judge,
+    new_model,  release,      set_error,    set_types, set_titles,      encode,     decode,
+    read_table, free_scratch, role_of_name, judge,     score_row_sizes, split_rows, find_header_end,
 };

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
-from streamd_sensor import containers, escapes, fitting, sniffing
+from streamd_sensor import containers, escapes, fitting, layouts, sniffing
 from streamd_sensor.coders import SensorDecoder, SensorEncoder
 from streamd_sensor.options import (
     LONGEST_RECORD,
@@ -61,7 +61,9 @@ class Sensor(Codec[SensorOptions]):
 
     def suitability(self, head: bytes) -> float:
         if containers.samples_in(head):
-            return 0.9
+            return 1
+        if layouts.layout_of(head):
+            return 0.005
         if fitting.looks_binary(head):
             return 0
         dialect = sniffing.dialect_of(head)

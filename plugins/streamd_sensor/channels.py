@@ -34,11 +34,14 @@ def read_channels(data: bytes, options: Mapping[str, object] | None = None) -> l
     preset = fitting.described(PRESETS["fast"], data[:HEAD_SIZE])
     try:
         values = msgspec.structs.asdict(preset) | {"state": MOST_STATE, **(options or {})}
-        settled = fitting.fitted(msgspec.convert(values, SensorOptions, strict=False), data[:HEAD_SIZE])
+        given = msgspec.convert(values, SensorOptions, strict=False)
     except msgspec.ValidationError as error:
         raise StreamdError(f"bad option for the sensor codec: {error}") from error
     if not data:
         return []
+    if not given.dtype:
+        fitting.refuse_samples(data[:HEAD_SIZE])
+    settled = fitting.fitted(given, data[:HEAD_SIZE])
     return _of_samples(data, settled) if settled.dtype else _of_text(data, settled)
 
 

@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from streamd.sdk import StreamdError
-from streamd_sensor import containers, kernels, sniffing
+from streamd_sensor import containers, kernels, layouts, sniffing
 from streamd_sensor.options import LIVE_STATE, MOST_STATE, SensorOptions, named_bounds, spelled, state_for
 
 _JSON_KEY = re.compile(rb'"[^"]{0,64}":')
@@ -21,7 +21,7 @@ def described(preset: SensorOptions, head: bytes) -> SensorOptions:
         return replace(
             preset, dtype=samples.dtype, channels=samples.channels, start=samples.start, end=samples.end
         )
-    return preset if looks_binary(head) else replace(preset, separator=sniffing.dialect_of(head).separator)
+    return replace(preset, separator=sniffing.dialect_of(head).separator) if layouts.is_text(head) else preset
 
 
 def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
@@ -33,14 +33,14 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
         )
     if options.is_lossy and containers.is_container(head):
         _check_container(options, containers.samples_in(head))
+    if not options.dtype:
+        options = _with_layout(options, head)
     if options.dtype:
         options = replace(options, dtype=spelled(options.types), channels=len(options.types))
         state = state_for(options, options.channels)
         bounds = _numbered(named_bounds(options.error), [], options.channels)
         if "," in options.dtype and bounds.get(""):
             raise StreamdError("one of these types may be a time, so `error` must name channels, as in 2:0.5")
-    elif options.channels > 1 or (options.is_lossy and looks_binary(head)):
-        raise StreamdError("the type of these samples is not known; give it, as in -O dtype=int16")
     else:
         dialect = sniffing.dialect_of(head)
         channels, bounds = dialect.columns, named_bounds(options.error)
@@ -76,6 +76,25 @@ def refitted(options: SensorOptions, trained: SensorOptions, head: bytes) -> Sen
     return replace(
         options, error=own.error, start=own.start, end=own.end, lesson_span=(trained.start, trained.end)
     )
+
+
+def refuse_samples(head: bytes) -> None:
+    """For what needs the true values, of input whose type is not given."""
+    if (layout := layouts.layout_of(head)) or (looks_binary(head) and not layouts.is_text(head)):
+        raise StreamdError(f"the type of these samples is not known; {layouts.advice(layout)}")
+
+
+def _with_layout(options: SensorOptions, head: bytes) -> SensorOptions:
+    """A layout that was found by trial may be wrong, so it serves for neither bounds nor alerts."""
+    if options.channels > 1:
+        raise StreamdError("`channels` needs the type of the samples too, as in -O dtype=int16")
+    if options.is_lossy:
+        refuse_samples(head)
+    if options.is_lossy or not (layout := layouts.layout_of(head[options.start :])):
+        return options
+    # A `start` of 0 would count from the start of the stream, and the head may lie further on.
+    start = options.start + layout.start or sum(each.size for each in layout.types)
+    return replace(layout.applied_to(options), start=start, anomaly_bits=0)
 
 
 def _check_container(options: SensorOptions, samples: containers.Samples | None) -> None:

@@ -1,16 +1,19 @@
 """The C kernels, as Python objects. Every call releases the GIL."""
 
+import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from streamd.sdk import Event, Native
 from streamd_sensor._sensor import ffi, lib
-from streamd_sensor.options import SensorOptions, named_bounds
+from streamd_sensor.options import SampleType, SensorOptions, named_bounds
 
 native = Native("sensor", ffi, lib.sensor_kernels)
 
 ROLE_DATE: int = lib.ROLE_DATE
 
 _FORMS = {"i": lib.FORM_SIGNED, "u": lib.FORM_UNSIGNED, "f": lib.FORM_FLOAT}
+_KINDS = {form: kind for kind, form in _FORMS.items()}
 
 
 class Place(NamedTuple):
@@ -26,6 +29,15 @@ class Table(NamedTuple):
     roles: bytes
     column_names: list[str]
     device_names: list[str]
+
+
+class RowSplit(NamedTuple):
+    """A way to read rows of unknown samples. See csrc/sensor/api.h."""
+
+    cost: int
+    start: int
+    row_size: int
+    types: tuple[SampleType, ...]
 
 
 def c_fields(options: SensorOptions) -> dict[str, object]:
@@ -55,6 +67,38 @@ def names_a_measurement(name: str) -> bool:
     return bool(native.kernels.role_of_name(native.span(name.encode())) == lib.ROLE_MEASUREMENT)
 
 
+def score_row_sizes(head: bytes, most: int) -> list[int]:
+    scores = ffi.new("uint32_t[]", min(most, lib.LONGEST_SEARCHED_ROW))
+    native.kernels.score_row_sizes(native.span(head), scores, len(scores))
+    return list(scores)
+
+
+def split_rows(head: bytes, row_size: int) -> list[RowSplit]:
+    splits = ffi.new("RowSplit[]", lib.ROW_SPLITS)
+    native.kernels.split_rows(native.span(head), row_size, splits)
+    return [
+        RowSplit(split.cost, split.start, row_size, _unpacked(ffi.buffer(split.types)[: 3 * split.channels]))
+        for split in splits
+        if split.channels
+    ]
+
+
+def find_header_end(head: bytes, types: Sequence[SampleType], start: int) -> int:
+    split = ffi.new("RowSplit *", {"start": start, "channels": len(types)})
+    ffi.memmove(split.types, _packed(types), 3 * len(types))
+    return int(native.kernels.find_header_end(native.span(head), sum(each.size for each in types), split))
+
+
+def _packed(types: Sequence[SampleType]) -> bytes:
+    return b"".join(bytes((_FORMS[kind], *rest)) for kind, *rest in types)
+
+
+def _unpacked(types: bytes) -> tuple[SampleType, ...]:
+    fields = list(struct.iter_unpack("BB?", types))
+    known = {each: SampleType(_KINDS[each[0]], *each[1:]) for each in set(fields)}
+    return tuple(map(known.__getitem__, fields))
+
+
 def _names(span: Any) -> list[str]:
     return native.bytes_of(span).decode(errors="replace").split("\0")[:-1]
 
@@ -75,8 +119,7 @@ class Model:
             "Model", native.kernels.new_model, ffi.new("SensorOptions *", c_fields(options))
         )
         if "," in options.dtype:
-            types = b"".join(bytes((_FORMS[kind], *rest)) for kind, *rest in options.types)
-            native.check(native.kernels.set_types(self._handle, native.span(types)))
+            native.check(native.kernels.set_types(self._handle, native.span(_packed(options.types))))
         for name, error in named_bounds(options.error).items():
             if name:
                 key = native.span(name.removesuffix("?").encode())

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
@@ -50,7 +51,7 @@ def sample_types(dtype: str, channels: int) -> list[SampleType]:
     return types if len(types) > 1 else types * channels
 
 
-def spelled(types: list[SampleType]) -> str:
+def spelled(types: Sequence[SampleType]) -> str:
     return ",".join(map(str, types if len(set(types)) > 1 else types[:1]))
 
 
