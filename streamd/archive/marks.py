@@ -9,6 +9,7 @@ import msgspec
 from streamd.sdk import MAX_CHUNK
 
 GzipKind = Literal["gzip", "bgzf"]
+Packing = Literal[GzipKind, "bzip2", "xz", "zstd"]
 Mate = Literal[0, 1, 2]
 FileStatus = Literal["open", "whole", "cut", "repacked"]
 DeflaterName = Literal["zlib", "pigz", "pigz -p1", "gzip", "libdeflate", "isa-l"]
@@ -38,7 +39,7 @@ class FilePart(_Mark, frozen=True, tag=1):
 
     name: bytes
     offset: Count = 0
-    gzip: GzipKind | None = None
+    gzip: Packing | None = None
     """How the file was packed, if the content is its unpacked form."""
     mate: Mate = 0
     """Which of a pair of files this is, or 0."""
@@ -48,7 +49,7 @@ class FilePart(_Mark, frozen=True, tag=1):
 
 
 class GzipOriginal(_Mark, frozen=True, tag=2):
-    """The size and checksum of a gzip file whose content ends here."""
+    """The size and checksum of a packed file whose content ends here."""
 
     name: bytes
     size: Count

@@ -1,6 +1,7 @@
 """Pairs of files. Each chunk holds some records of the first file, then as many of the second."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,14 @@ from streamd.archive.marks import FilePart
 from streamd.archive.reader import file_pieces, segment_codec
 from streamd.archive.writer import Writer
 from streamd.sdk import HEAD_SIZE, MAX_CHUNK, Codec, StreamdError
+
+_NAME = re.compile(rb"[@>]\S*|")
+# What tells mates apart in a name: /1, .2, _R1, -3, .f, _rev or SOLiD's _F3, perhaps with a UMI after it.
+_MATE_TAG = re.compile(
+    rb"[/._:#|-](?:r?[1-4]|[fr](?:[35](?:-\w+)?)?|fwd|rev|forward|reverse)(?=$|_)", re.I | re.M
+)
+_NAMES_CHECKED = 500  # of a chunk, while it is written: a slip shows in all the records after it
+_UNEVEN = "the two files have different numbers of records"
 
 
 class _Mate:
@@ -34,6 +43,11 @@ class _Mate:
                 return ends or [reach]
             reach = min(2 * reach, MAX_CHUNK // 2)
 
+    def some_names(self, ends: Sequence[int], count: int) -> list[bytes]:
+        """Those of records spread over the next `count`, of which the last is one."""
+        numbers = range(count - 1, -1, -1 - count // _NAMES_CHECKED)[::-1]
+        return _names(self._buffer, (ends[number - 1] if number else 0 for number in numbers))
+
     def take(self, size: int) -> bytes:
         data = self.peek(size)
         del self._buffer[:size]
@@ -51,12 +65,33 @@ def _all_record_ends(codec: Codec[Any], data: bytes) -> list[int]:
     return ends
 
 
-def write_pair(writer: Writer, files: Iterable[tuple[FilePart, Iterator[bytes]]]) -> None:
+def _disagreement(first: list[bytes], second: list[bytes]) -> str | None:
+    """Which of these names of reads are not those of mates."""
+    if first == second:
+        return None
+    bare = (_MATE_TAG.sub(b"", b"\n".join(names)).split(b"\n") for names in (first, second))
+    for one, other, bare_one, bare_other in zip(first, second, *bare, strict=True):
+        if bare_one != bare_other:
+            shown = (repr(name[:100].decode(errors="replace")) for name in (one, other))
+            return f"the reads {' and '.join(shown)} are not named as mates"
+    return None
+
+
+def _names(data: bytes | bytearray, starts: Iterable[int]) -> list[bytes]:
+    return [found[0] for start in starts if (found := _NAME.match(data, start))]
+
+
+def write_pair(writer: Writer, files: Iterable[tuple[FilePart, Iterator[bytes]]]) -> str | None:
+    """Returns why the files do not seem to be a pair, if they do not."""
+    doubt = None
     mates = [_Mate(part, pieces) for part, pieces in files]
     codec, options = writer.choose(mates[0].peek(HEAD_SIZE) or mates[1].peek(HEAD_SIZE))
     while True:
         ends = [mate.record_ends(codec, options.chunk_size // 2 or 1) for mate in mates]
         count = min((len(found) for found in ends if found), default=0)
+        if count and not doubt:
+            names = (mate.some_names(found, count) for mate, found in zip(mates, ends, strict=True))
+            doubt = _disagreement(*names) if all(ends) else _UNEVEN
         chunk = b""
         for mate, found in zip(mates, ends, strict=True):
             if writer.loss and chunk[-1:] not in b"\n":  # a lossy codec would take the two lines for one
@@ -65,7 +100,7 @@ def write_pair(writer: Writer, files: Iterable[tuple[FilePart, Iterator[bytes]]]
             writer.mark(msgspec.structs.replace(mate.part, at=writer.offset + len(chunk)))
             chunk += mate.take(found[count - 1] if found else 0)
         if not count:
-            return
+            return doubt
         if chunk:
             writer.write_chunk(chunk)
 
@@ -89,11 +124,15 @@ def interleaved(content: Content) -> bytes:
         return content.data
     assert content.header is not None
     codec, _ = segment_codec(content.header)
-    first, second = (_records(codec, data) for data in split(content))
-    if len(first) != len(second):
+    parts = split(content)
+    first, second = (_records(codec, data) for data in parts)
+    names = (
+        _names(data, itertools.accumulate(map(len, records[:-1]), initial=0))
+        for data, records in zip(parts, (first, second), strict=True)
+    )
+    if flaw := _disagreement(*names) if len(first) == len(second) else _UNEVEN:
         raise StreamdError(
-            "the two files have different numbers of records, so they cannot be interleaved; "
-            "`streamd decompress --mate` gives both back"
+            f"{flaw}, so they cannot be interleaved; `streamd decompress --mate` gives both back"
         )
     return b"".join(itertools.chain.from_iterable(zip(first, second, strict=True)))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from streamd.archive.marks import FilePart, GzipKind, GzipOriginal, GzipRecipe
+from streamd.archive.marks import FilePart, GzipOriginal, GzipRecipe, Packing
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header, Marks
 from streamd.codecs.registry import codec_to_decode, name_options
@@ -19,7 +19,7 @@ class FileSummary(msgspec.Struct, omit_defaults=True):
     name: str
     size: int
     mate: int = 0
-    gzip: GzipKind | None = None
+    gzip: Packing | None = None
     gzip_size: int | None = None
     gzip_sha256: str | None = None
     gzip_md5: str | None = None

@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from streamd.cli.arguments import check_arguments
 from streamd.cli.failures import describe
 from streamd.codecs import registry
 from streamd.sdk import StreamdError
@@ -27,6 +28,14 @@ class _Commands(click.Group):
             else registry.command_named(cmd_name)
         )
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            check_arguments(command, name, rest, ctx)
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -1,29 +1,45 @@
 import contextlib
+import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
 
-from streamd.archive import mates
+from streamd.archive import mates, wholeness
 from streamd.archive.limits import Limits
-from streamd.archive.marks import Mate
+from streamd.archive.marks import Arrivals, FileCursor, Mate, Messages
 from streamd.archive.reader import decode, read_records
-from streamd.cli.failures import for_each, warn
-from streamd.cli.flags import attachment_flags, limit_flags, output_flags
-from streamd.cli.gzip_output import GzipOutput, original_suffix
-from streamd.cli.streams import STANDARD, SUFFIX, Outputs, open_input
+from streamd.archive.summary import summarize
+from streamd.cli import removal
+from streamd.cli.content_output import ContentOutput, gzip_path
+from streamd.cli.failures import warn
+from streamd.cli.flags import (
+    INPUT,
+    attachment_flags,
+    limit_flags,
+    output_flags,
+    recursive_flag,
+    removal_flags,
+    second_output_flag,
+)
+from streamd.cli.many_files import Sizes, Tree, has_archive_name, one_by_one
+from streamd.cli.streams import STANDARD, SUFFIX, Input, Outputs, open_input
 from streamd.codecs.attachments import Attachments
+from streamd.files import sync_folder
 from streamd.gzip.recipes import NO_RECIPE
 from streamd.sdk import StreamdError
 
+Sink = Callable[[bytes], object]
+
 
 @click.command()
-@click.argument("archives", nargs=-1, metavar="[ARCHIVE]...")
+@click.argument("archives", nargs=-1, type=INPUT, metavar="[ARCHIVE]...")
 @output_flags
+@recursive_flag
+@removal_flags
 @attachment_flags
 @limit_flags
-@click.option(
-    "--mate", type=click.Path(path_type=Path), metavar="OUT2", help="Write a pair's second file here."
-)
+@second_output_flag
 @click.option("--interleave", is_flag=True, help="Write a pair as one file, each record before its mate.")
 @click.option("--gzip", is_flag=True, help="Write gzip: the original .gz, if its recipe was recorded.")
 def decompress(
@@ -31,6 +47,9 @@ def decompress(
     output: Path | None,
     stdout: bool,
     force: bool,
+    recursive: bool,
+    remove: bool,
+    keep: bool,
     reference: Path | None,
     model: Path | None,
     threads: int,
@@ -39,44 +58,117 @@ def decompress(
     interleave: bool,
     gzip: bool,
 ) -> None:
-    """Decompress each FILE.smd to FILE, or standard input to standard output."""
+    """Decompress each FILE.smd to FILE, or standard input to standard output.
+
+    An output named .gz, .bgz, .bz2, .xz or .zst is packed so.
+    """
     names = list(archives or [STANDARD])
-    if len(names) > 1 and (output or mate):
+    if (len(names) > 1 or recursive) and (output or mate):
         raise click.UsageError(f"{'--mate' if mate else '-o'} goes with one ARCHIVE")
     if mate and interleave:
         raise click.UsageError("--mate and --interleave exclude each other")
-    outputs = Outputs([*names, reference, model], output, stdout, force)
+    if remove and keep:
+        raise click.UsageError("--rm and -k exclude each other")
+    tree = Tree(names, has_archive_name) if recursive else None
+    outputs = Outputs(
+        [*names, *(tree.sizes if tree and force else ()), reference, model], output, stdout, force
+    )
+    attachments = Attachments(reference, model)
+    numbers: list[Mate | None] = [1, 2] if mate else [None if interleave else 0]
 
-    def content_path(archive: Path) -> Path:
-        if archive.suffix.lower() != SUFFIX:
-            raise StreamdError(f"its name does not end in {SUFFIX}; use -o or -c")
-        return archive.with_suffix(original_suffix(archive) if gzip else "")
+    @contextlib.contextmanager
+    def writing(path: Path | None, source: Input) -> Iterator[Sink]:
+        with outputs.open(path, source, sync=remove) as file:
+            yield lambda data: (file.write(data), file.flush())
 
-    def decompress_one(name: str) -> None:
-        with open_input(name) as source, contextlib.ExitStack() as stack:
-            paths = [outputs.path_for(source, content_path), *([mate] if mate else [])]
-            files = [stack.enter_context(outputs.open(path, source)) for path in paths]
-            contents = decode(
-                read_records(source.read), Limits(threads, max_memory), Attachments(reference, model)
-            )
-            numbers: list[Mate | None] = [1, 2] if mate else [None if interleave else 0]
-            packers = [
-                stack.enter_context(contextlib.closing(GzipOutput(file.write, number)))
-                for file, number in zip(files, numbers, strict=True)
-                if gzip
-            ]
-            for content in stack.enter_context(contextlib.closing(contents)):
+    def copy(source: Input, written: list[ContentOutput], limits: Limits) -> bool:
+        """Returns whether the archive is a store's."""
+        is_stored = False
+        with contextlib.closing(decode(read_records(source.read), limits, attachments)) as contents:
+            for content in wholeness.one_whole_file(contents):
                 if mates.is_paired(content) and not (mate or interleave):
                     raise StreamdError("it holds a pair of files; use --mate OUT2 or --interleave")
-                for index, piece in enumerate(mates.split(content) if mate else [mates.interleaved(content)]):
-                    packers[index].write(content, piece) if gzip else files[index].write(piece)
-                    files[index].flush()
-            for packer in packers:
-                packer.finish()
-        for path, packer in zip(paths, packers, strict=False):
-            if packer.failure:
-                raise StreamdError(f"{path or 'the output'} is written, but {packer.failure}")
-            if packer.lacks_recipe:
-                warn(f"{path or 'the output'}: {NO_RECIPE}")
+                shares = mates.split(content) if mate else [mates.interleaved(content)]
+                for each, data in zip(written, shares, strict=True):
+                    each.write(content, data)
+                is_stored |= any(isinstance(mark, Arrivals | Messages | FileCursor) for mark in content.marks)
+        for each in written:
+            each.finish()
+        return is_stored
 
-    for_each(names, decompress_one)
+    def decompress_one(name: str, limits: Limits) -> Sizes | None:
+        with open_input(name, progress=not tree) as source:
+            first = outputs.path_for(source, lambda archive: _content_path(archive, source, gzip))
+            paths = [first, *([mate] if mate else [])]
+            if _can_look_ahead(source):
+                wholeness.check_ahead(source.descriptor)
+            earlier = first if tree and not force and first and first.is_file() else None
+            if earlier and not remove and _is_alike(earlier, name):
+                return None
+            with contextlib.ExitStack() as stack:
+                sinks = [_comparing(earlier)] if earlier else [writing(path, source) for path in paths]
+                written = [
+                    ContentOutput(stack.enter_context(sink), number, path, source.path, gzip=gzip)
+                    for sink, number, path in zip(sinks, numbers, paths, strict=True)
+                ]
+                is_stored = copy(source, written, limits)
+            for path, each in zip(paths, written, strict=True):
+                if each.failure:
+                    raise StreamdError(f"{path or 'the output'} is written, but {each.failure}")
+                if each.lacks_recipe:
+                    warn(f"{source.label}: {NO_RECIPE}")
+            if remove:
+                _delete(source, paths, is_stored)
+            return None if earlier else Sizes(sum(each.size for each in written), source.taken)
+
+    limits = Limits(threads, max_memory)
+    if tree:
+        tree.run(decompress_one, limits, "decompressed", in_order=stdout, warm_up=bool(reference))
+    else:
+        one_by_one(names, decompress_one, limits)
+
+
+def _content_path(archive: Path, source: Input, gzip: bool) -> Path:
+    if not has_archive_name(archive.name):
+        raise StreamdError(f"its name does not end in {SUFFIX}; use -o or -c")
+    return gzip_path(source, archive.with_suffix("")) if gzip else archive.with_suffix("")
+
+
+def _can_look_ahead(source: Input) -> bool:
+    """Standard input may be a file too. A pipe has no size."""
+    with contextlib.suppress(OSError):
+        return source.status.st_size > 0 and os.lseek(source.descriptor, 0, os.SEEK_CUR) == 0
+    return False
+
+
+def _is_alike(output: Path, archive: str) -> bool:
+    """Whether it has the size and the time that an earlier run gave it."""
+    status = output.stat()
+    with open_input(archive, progress=False) as source:
+        return (
+            status.st_mtime_ns == source.status.st_mtime_ns and status.st_size == summarize(source.read).size
+        )
+
+
+@contextlib.contextmanager
+def _comparing(path: Path) -> Iterator[Sink]:
+    """Takes the place of an output that is there already, and raises unless that has the same bytes."""
+    with path.open("rb") as file:
+
+        def compare(data: bytes, more: int = 0) -> None:
+            if file.read(len(data) + more) != data:
+                raise StreamdError(f"{path} already exists, with other content; use -f to overwrite it")
+
+        yield compare
+        compare(b"", more=1)
+        os.fsync(file.fileno())
+    sync_folder(path.parent)
+
+
+def _delete(archive: Input, outputs: list[Path | None], is_stored: bool) -> None:
+    if not all(path and path.is_file() for path in outputs):
+        warn("--rm keeps the archive, because its content did not go to a file")
+    elif is_stored:
+        warn(f"{archive.label} is kept: it is a store's, with names and times that the output lacks")
+    elif removal.may_delete(archive) and archive.path:
+        archive.path.unlink()

@@ -12,6 +12,9 @@ from streamd.units import parse_size
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+INPUT = click.Path(readable=False)
+"""A file's name or -. One that cannot be read fails by itself, and the command goes on to the next."""
+
 
 def _together(*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
@@ -33,6 +36,24 @@ def output_flags(command: F) -> F:
         click.option("-o", "--output", type=click.Path(path_type=Path), help="Write to this file."),
         click.option("-c", "--stdout", is_flag=True, help="Write to standard output."),
         click.option("-f", "--force", is_flag=True, help="Overwrite existing files."),
+    )(command)
+
+
+def second_output_flag(command: F) -> F:
+    path = click.Path(path_type=Path)
+    return click.option("--mate", type=path, metavar="OUT2", help="Write a pair's second file here.")(command)
+
+
+def recursive_flag(command: F) -> F:
+    return click.option(
+        "-r", "--recursive", is_flag=True, help="Do the files under folders, several at once."
+    )(command)
+
+
+def removal_flags(command: F) -> F:
+    return _together(
+        click.option("--rm", "remove", is_flag=True, help="Delete each input once its output is checked."),
+        click.option("-k", "--keep", is_flag=True, help="Keep the inputs, as is the default."),
     )(command)
 
 

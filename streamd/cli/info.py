@@ -6,14 +6,14 @@ import msgspec
 from streamd.archive.limits import Limits
 from streamd.archive.summary import Summary, summarize
 from streamd.cli.failures import for_each, printable
-from streamd.cli.flags import attachment_flags, limit_flags
+from streamd.cli.flags import INPUT, attachment_flags, limit_flags
 from streamd.cli.manifest import Manifest, manifest_flags
 from streamd.cli.streams import open_input
 from streamd.codecs.attachments import Attachments
 
 
 @click.command()
-@click.argument("archives", nargs=-1, required=True, metavar="ARCHIVE...")
+@click.argument("archives", nargs=-1, type=INPUT, required=True, metavar="ARCHIVE...")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @manifest_flags
 @attachment_flags

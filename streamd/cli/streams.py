@@ -11,6 +11,7 @@ from typing import BinaryIO
 import click
 
 from streamd import files
+from streamd.cli import interruption
 from streamd.sdk import StreamdError
 
 STANDARD = "-"
@@ -22,8 +23,11 @@ class Input:
 
     def __init__(self, name: str, descriptor: int, advance: Callable[[int], object]) -> None:
         self.path = None if name == STANDARD else Path(name)
+        self.label = str(self.path or "standard input")
         self.descriptor = descriptor
         self.status = os.fstat(descriptor)
+        self.taken = 0
+        """How much has been read."""
         self._advance = advance
 
     @property
@@ -32,6 +36,7 @@ class Input:
 
     def read(self, size: int) -> bytes:
         data = os.read(self.descriptor, size)
+        self.taken += len(data)
         self._advance(len(data))
         return data
 
@@ -42,20 +47,23 @@ def open_input(name: str, *, progress: bool = True) -> Iterator[Input]:
         descriptor = (
             0 if name == STANDARD else stack.enter_context(Path(name).open("rb", buffering=0)).fileno()
         )
-        size = os.fstat(descriptor).st_size
-        shown = progress and os.isatty(2) and size > 4 << 20
-        advance = stack.enter_context(_progress_bar(size)) if shown else lambda _: None
+        advance = stack.enter_context(progress_bar(os.fstat(descriptor).st_size if progress else 0))
         yield Input(name, descriptor, advance)
 
 
 @contextlib.contextmanager
-def _progress_bar(total: int) -> Iterator[Callable[[int], object]]:
+def progress_bar(total: int) -> Iterator[Callable[[int], object]]:
+    """It is shown only on a terminal, and for more than a moment's work."""
+    if total <= 4 << 20 or not os.isatty(2):
+        yield lambda _: None
+        return
     from rich import console, progress
 
     columns = progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
-    with progress.Progress(
+    bar = progress.Progress(
         *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
+    )
+    with interruption.on_stop(bar.stop), bar:
         task = bar.add_task("", total=total)
         yield lambda size: bar.advance(task, size)
 
@@ -76,6 +84,18 @@ def _is_standard_output(path: Path) -> bool:
 def _is_special(path: Path) -> bool:
     """A device or a pipe, which cannot be replaced."""
     return path.exists() and not path.is_file()
+
+
+def is_temporary(name: str) -> bool:
+    """Whether an output has that name until it is complete."""
+    return name.startswith(".streamd-") and name.endswith(".tmp")
+
+
+def _discard(folder: Path, unfinished: os.stat_result) -> None:
+    for entry in os.scandir(folder):
+        with contextlib.suppress(FileNotFoundError):  # another worker's
+            if is_temporary(entry.name) and os.path.samestat(entry.stat(), unfinished):
+                Path(entry).unlink()
 
 
 class Outputs:
@@ -128,7 +148,11 @@ class Outputs:
             with files.create(path, mode) as file:
                 yield file
             return
-        with files.whole_file(path, overwrite=self.force, mode=mode, sync=sync) as file:
+        with contextlib.ExitStack() as until_named, contextlib.ExitStack() as stack:
+            with interruption.delayed:
+                file = stack.enter_context(files.whole_file(path, overwrite=self.force, mode=mode, sync=sync))
+                unfinished = os.fstat(file.fileno())
+                until_named.enter_context(interruption.on_stop(lambda: _discard(path.parent, unfinished)))
             yield file
             if isinstance(like, Input) and like.is_file:
                 file.flush()

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
+from streamd.cli import interruption
 from streamd.cli.compress_input import Source
-from streamd.cli.flags import codec_flags, reference_flag
+from streamd.cli.flags import INPUT, codec_flags, reference_flag
 from streamd.cli.streams import Outputs, open_input
 from streamd.codecs import training
 from streamd.codecs.attachments import Attachments
@@ -16,7 +17,7 @@ from streamd.units import parse_size
 
 
 @click.command()
-@click.argument("samples", nargs=-1, required=True, metavar="SAMPLE...")
+@click.argument("samples", nargs=-1, type=INPUT, required=True, metavar="SAMPLE...")
 @click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="Write the model here.")
 @click.option("-f", "--force", is_flag=True, help="Overwrite an existing file.")
 @codec_flags
@@ -45,6 +46,7 @@ def train(
     """
     if not 0 < size <= MAX_SAMPLE // 2:
         raise click.BadParameter(f"it must be from 1 byte to {MAX_SAMPLE >> 21} MiB", param_hint="--size")
+    interruption.stop_on_signals()
     outputs = Outputs([*samples, reference], output, stdout=False, force=force)
     outputs.check(outputs.path)
     heads, modes = zip(*(read_head(name, MAX_SAMPLE // len(samples)) for name in samples), strict=True)

@@ -9,7 +9,8 @@ import click
 import msgspec
 
 from streamd.archive.limits import DEFAULT_MAX_MEMORY
-from streamd.cli.flags import attachment_flags, codec_flags
+from streamd.cli import interruption
+from streamd.cli.flags import INPUT, attachment_flags, codec_flags
 from streamd.cli.streams import Outputs
 from streamd.cli.train import read_head
 from streamd.codecs.attachments import Attachments
@@ -52,7 +53,7 @@ def _parse_share(text: str) -> float:
 
 
 @click.command()
-@click.argument("sample")
+@click.argument("sample", type=INPUT)
 @codec_flags
 @attachment_flags
 @click.option(
@@ -95,6 +96,7 @@ def tune(
         raise click.UsageError("--prune and --min-speed exclude each other")
     if (model is None) != (output is None):
         raise click.UsageError("--model and -o go together, since other options make another model")
+    interruption.stop_on_signals()
     outputs = Outputs([sample, reference, model], output, stdout=False, force=force)
     if output and not outputs.path:
         raise click.UsageError("standard output is for the report, so -o must name a file")

@@ -4,28 +4,44 @@ import click
 
 from streamd.archive.limits import Limits
 from streamd.archive.reader import decode, read_records
-from streamd.cli.failures import for_each, printable
-from streamd.cli.flags import attachment_flags, limit_flags
-from streamd.cli.streams import STANDARD, open_input
+from streamd.archive.wholeness import undamaged
+from streamd.cli.failures import printable
+from streamd.cli.flags import INPUT, attachment_flags, limit_flags, recursive_flag
+from streamd.cli.many_files import Sizes, Tree, has_archive_name, one_by_one
+from streamd.cli.streams import STANDARD, SUFFIX, open_input
 from streamd.codecs.attachments import Attachments
-
-
-def verify_archive(name: str, limits: Limits, attachments: Attachments) -> int:
-    """Decode an archive, and return the size of its content."""
-    with open_input(name) as source:
-        return sum(len(content.data) for content in decode(read_records(source.read), limits, attachments))
+from streamd.sdk import StreamdError
 
 
 @click.command()
-@click.argument("archives", nargs=-1, metavar="[ARCHIVE]...")
+@click.argument("archives", nargs=-1, type=INPUT, metavar="[ARCHIVE]...")
+@recursive_flag
 @attachment_flags
 @limit_flags
 def verify(
-    archives: tuple[str, ...], reference: Path | None, model: Path | None, threads: int, max_memory: int
+    archives: tuple[str, ...],
+    recursive: bool,
+    reference: Path | None,
+    model: Path | None,
+    threads: int,
+    max_memory: int,
 ) -> None:
     """Decode each ARCHIVE and check it against its checksums."""
-    limits, attachments = Limits(threads, max_memory), Attachments(reference, model)
-    for_each(
-        archives or [STANDARD],
-        lambda name: click.echo(f"{printable(name)}: ok, {verify_archive(name, limits, attachments)} bytes"),
-    )
+    names, attachments = archives or [STANDARD], Attachments(reference, model)
+
+    def verify_one(name: str, limits: Limits) -> Sizes:
+        with open_input(name, progress=not recursive) as source:
+            contents = undamaged(decode(read_records(source.read), limits, attachments))
+            size = sum(len(content.data) for content in contents)
+        if not recursive:
+            click.echo(f"{printable(name)}: ok, {size} bytes")
+        return Sizes(size, source.taken)
+
+    limits = Limits(threads, max_memory)
+    if not recursive:
+        one_by_one(names, verify_one, limits)
+        return
+    tree = Tree(names, has_archive_name)
+    tree.run(verify_one, limits, "ok", in_order=False, warm_up=bool(reference))
+    if not tree.sizes:
+        raise StreamdError(f"there is no {SUFFIX} file to verify")

@@ -1,1 +1,1 @@
-"""Unpacking .gz files, and the recipes that make the same files again."""
+"""Unpacking gzip, bzip2, xz and zstd, and the recipes that make the same .gz files again."""

@@ -13,7 +13,7 @@ from streamd.sdk import DamagedError
 
 _MAGIC = b"\x1f\x8b"
 _WITH_GZIP_FRAME = 31
-_PIECE_SIZE = 1 << 20
+PIECE_SIZE = 1 << 20
 _FEED_SIZE = 64 << 10  # what follows a member is copied, and BGZF's members are small
 _CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x19]")
 
@@ -70,19 +70,18 @@ def kind_of(head: bytes) -> GzipKind:
 
 def packed_text(head: bytes) -> GzipKind | None:
     """How a file that starts with `head` is packed, or None unless it is gzip with text inside."""
-    if not _MAGIC.startswith(head[:2]):
-        return None
+    return kind_of(head) if _MAGIC.startswith(head[:2]) and is_text(Unpacker().feed(head)) else None
+
+
+def is_text(pieces: Iterator[bytes]) -> bool:
+    """Judged by its start."""
     text = bytearray()
-    for piece in Unpacker().feed(head):
+    for piece in pieces:
         text += piece
         if len(text) >= _FEED_SIZE:
             break
     # A stray byte in text does not make it binary, which has far more of them.
-    return (
-        kind_of(head)
-        if len(_CONTROL_BYTES.findall(text, 0, _FEED_SIZE)) <= min(len(text), _FEED_SIZE) // 1000
-        else None
-    )
+    return len(_CONTROL_BYTES.findall(text, 0, _FEED_SIZE)) <= min(len(text), _FEED_SIZE) // 1000
 
 
 class Unpacker:
@@ -94,6 +93,7 @@ class Unpacker:
         self._md5 = hashlib.md5(usedforsecurity=False)
         self.lacks_end_block = False
         """The last member is a BGZF block with content."""
+        self._format = "gzip"
         self._member: Any = None  # between two members
         self._has_member = self._is_bgzf = False
         self._header = b""  # as much of the next one as has come
@@ -112,7 +112,7 @@ class Unpacker:
 
     def _unpack(self, data: bytes, end: int) -> Iterator[bytes]:
         while self._member is not None or (data := self._begin_member(data, end)):
-            piece = self._member.decompress(data, _PIECE_SIZE)
+            piece = self._member.decompress(data, PIECE_SIZE)
             if self._member.eof:
                 data, self._member = self._member.unused_data, None
             else:
@@ -122,7 +122,7 @@ class Unpacker:
                 self._lines += piece.count(b"\n") if self._is_bgzf else 0
                 self.lacks_end_block = self._is_bgzf
                 yield piece
-            if not data and len(piece) < _PIECE_SIZE:
+            if not data and len(piece) < PIECE_SIZE:
                 return
 
     def _begin_member(self, data: bytes, end: int) -> bytes:
@@ -150,7 +150,7 @@ class Unpacker:
 
     def finish(self) -> None:
         if not self.complete:
-            raise DamagedError(f"the gzip data is cut short after {self.size} bytes")
+            raise DamagedError(f"the {self._format} data is cut short after {self.size} bytes")
 
 
 class GzipWriter:

@@ -104,7 +104,7 @@ def test_the_codec_can_be_named(cli):
 
 @pytest.mark.parametrize("interval", ["2", "50ms"])
 def test_flushed_records_can_be_read_while_the_input_is_open(interval):
-    command = [sys.executable, "-m", "streamd"]
+    command = [sys.executable, "-Pm", "streamd"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         subprocess.Popen([*command, "compress", "--flush-every", interval], **pipes) as writer,

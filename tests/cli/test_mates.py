@@ -1,10 +1,15 @@
 import gzip
+import io
 import json
 
 import pytest
 
 import fastq_samples as samples
 import streamd
+from streamd.archive.marks import FilePart
+from streamd.archive.mates import write_pair
+from streamd.archive.writer import Writer
+from streamd.codecs.registry import Settings
 
 FIRST, SECOND = samples.pair(400)
 INTERLEAVED = b"".join(
@@ -103,3 +108,47 @@ def test_what_could_be_paired_wrongly_is_not_interleaved(cli, store_pair):
     assert b"cannot be interleaved" in cli("decompress", "--interleave", "-c", "pair.smd", code=1).stderr
     store_pair(b"@lost\n" + FIRST, SECOND + b"@lost\nAC\n" + samples.record(), "-f")
     assert b"malformed" in cli("decompress", "--interleave", "-c", "pair.smd", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "r r",
+        "r/1 r/2",
+        "r#ACGT/1 r#ACGT/3",
+        "SRR1.7.1 SRR1.7.2",
+        "r_1 r_2",
+        "r_R1 r_R2",
+        "r/1_ACGT r/2_ACGT",
+        "r.f r.r",
+        "1_2_3_F3 1_2_3_F5-P2",
+        "r\tBX:Z:1 r\tBX:Z:2",
+    ],
+)
+def test_mates_may_be_named_by_any_convention(names):
+    first, second = (samples.record(name.encode()) for name in names.split(" "))
+    archive, doubt = pair_of(first, second)
+    assert doubt is None and streamd.decompress(archive) == first + second
+
+
+@pytest.mark.parametrize("pattern", [b"SRR1.%d", b"r%d/1", b"A:1:FC:1:1101:5:%d 1:N:0:1"])
+def test_reads_that_have_slipped_are_not_paired(pattern):
+    names = [pattern % number for number in range(1, 1502)]
+    archive, doubt = pair_of(samples.named(*names[:-1]), samples.named(*names[:1400], *names[1401:]))
+    assert "not named as mates" in doubt
+    with pytest.raises(streamd.StreamdError, match=r"1401.* and .*1402.* are not named as mates"):
+        streamd.decompress(archive)
+
+
+def test_files_that_are_no_pair_get_a_warning_and_are_not_interleaved(cli, store_pair):
+    assert b"may not be a pair: the reads" in store_pair(FIRST, SECOND.replace(b":1101:", b":1102:")).stderr
+    result = cli("decompress", "--interleave", "-c", "pair.smd", code=1)
+    assert not result.stdout and b"not named as mates" in result.stderr
+    assert b"different numbers" in store_pair(FIRST, SECOND + samples.record(), "-f").stderr
+
+
+def pair_of(*texts):
+    files = [(FilePart(0, b"", mate=number), iter([text])) for number, text in enumerate(texts, 1)]
+    with Writer((archive := io.BytesIO()).write, Settings("dna", "fast")) as writer:
+        doubt = write_pair(writer, files)
+    return archive.getvalue(), doubt
