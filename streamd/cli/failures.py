@@ -11,6 +11,7 @@ import click
 
 from streamd.cli import interruption
 from streamd.sdk import StreamdError
+from streamd.validation import in_plain_words
 
 # Warnings that differ only in numbers and quotations are of one kind.
 _PARTICULARS = re.compile(r"\d+|(?<!\w)'[^']*'")
@@ -26,7 +27,7 @@ def printable(text: str) -> str:
 def describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return printable(error.strerror if error.filename is None else f"{error.filename}: {error.strerror}")
-    return "out of memory" if isinstance(error, MemoryError) else printable(str(error))
+    return "out of memory" if isinstance(error, MemoryError) else printable(in_plain_words(str(error)))
 
 
 def warn(message: str) -> None:

@@ -24,7 +24,7 @@ def may_delete(source: Input) -> bool:
     if _state(source.path.lstat()) != _state(source.status):
         raise StreamdError(f"{source.path} changed while it was read, and is kept")
     if open_writers.hides_writers(source.descriptor):
-        warn(f"{source.path} is kept: only its owner or root can tell whether a program still writes to it")
+        warn(f"{source.path} is kept: only its owner, or root with CAP_LEASE, can see who writes to it")
         return False
     return True
 

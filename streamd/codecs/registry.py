@@ -10,6 +10,7 @@ from streamd.codecs import discovery
 from streamd.codecs.attachments import Attachments
 from streamd.codecs.primed import Model, load_model
 from streamd.sdk import HEAD_SIZE, LEVELS, Codec, Level, Options, Source, StreamdError
+from streamd.validation import in_plain_words
 
 
 def commands(own: Sequence[str] = ()) -> dict[str, str]:
@@ -127,7 +128,8 @@ def parse_options(codec: Codec[Any], values: Mapping[str, object]) -> Options:
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise StreamdError(f"bad option for the {codec.name} codec: {error}") from error
+        cause = in_plain_words(str(error), msgspec.structs.asdict(codec.preset("default")))
+        raise StreamdError(f"bad option for the {codec.name} codec: {cause}") from error
 
 
 def name_options(codec: Codec[Any], values: Sequence[object]) -> dict[str, object]:

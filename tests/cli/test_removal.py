@@ -60,7 +60,7 @@ def test_another_users_file_is_kept(log, monkeypatch, capsys):
     refuse_leases(monkeypatch, errno.EACCES)
     with open_input(str(log)) as source:
         assert not removal.may_delete(source)
-    assert "only its owner or root" in capsys.readouterr().err
+    assert "only its owner" in capsys.readouterr().err
 
 
 def test_a_link_and_its_target_are_kept(cli, log, tmp_path):

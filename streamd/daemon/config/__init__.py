@@ -20,6 +20,7 @@ from streamd.sdk import Level, StreamdError
 from streamd.store.groups import Group, group_of
 from streamd.store.names import is_under
 from streamd.units import parse_seconds, parse_size
+from streamd.validation import in_plain_words
 
 __all__ = [
     "Bounds",
@@ -218,7 +219,7 @@ def load(path: Path | None, flags: Mapping[str, Any] | None = None) -> Config:
                 values[key] = before + value
         return msgspec.convert(values, Config, dec_hook=convert)
     except (ValueError, msgspec.ValidationError) as error:
-        message = str(error).replace(" - at `$.", " - at `")
+        message = in_plain_words(str(error)).replace(" - at `$.", " - at `")
         raise StreamdError(f"{path}: {message}" if path else message) from error
 
 
