@@ -108,6 +108,21 @@ def threads(folder: Path) -> None:
         print_row(level, megabytes, *(f"{rounded(a)}, {rounded(b)} ({b / a:.2f} times)" for a, b in speeds))
 
 
+def tree(folder: Path) -> None:
+    commands = {"compress": "-r", "verify": "-r", "decompress": "-rf"}
+    print_table(["`-r` on 1,000 files of 100 kB", *(f"{name}: seconds, cores busy" for name in commands)])
+    for codec in ("dna", "sensor", "text"):
+        (files := folder / codec).mkdir()
+        records = workloads.records(kind := workloads.KINDS[codec])
+        for number in range(1000):
+            data = bytearray()
+            while len(data) < 100_000:
+                data += next(records)
+            (files / str(number)).write_bytes(data)
+        costs = [cost_of(name, flags, files) for name, flags in commands.items()]
+        print_row(kind, *(f"{rounded(cost.seconds)}, {cost.cpu / cost.seconds:.2f}" for cost in costs))
+
+
 def _families() -> Iterator[tuple[str, int, list[Case]]]:
     """The first case of each is ordinary data."""
     for makers in (hard_sequences.READS, hard_sequences.GENOMES, hard_sequences.PROTEINS):
@@ -144,7 +159,7 @@ def line(folder: Path) -> None:
         print_row(codec, *(rounded(trial.writing[way]) for way in ["codec", *ways]))
 
 
-PARTS = {part.__name__: part for part in (start, growth, threads, hurtful, line)}
+PARTS = {part.__name__: part for part in (start, growth, threads, tree, hurtful, line)}
 
 
 def main() -> None:

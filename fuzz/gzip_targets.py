@@ -12,7 +12,10 @@ import msgspec
 from targets import Target
 
 import gzip_samples
+from streamd.archive.marks import Deflation
+from streamd.gzip import deflaters
 from streamd.gzip.members import GzipWriter, Unpacker
+from streamd.gzip.packings import GZIP_KINDS, packer_for, packing_begun, unpacker_for
 from streamd.gzip.recipes import RecipeFinder, Reproducer
 from streamd.sdk import DamagedError
 
@@ -29,6 +32,11 @@ def _seeds() -> Iterator[Pieces]:
     packer.close()
     yield Pieces([blocks.getvalue()])
     yield Pieces([gzip.compress(_TEXT, 0, mtime=0), gzip.compress(b"", mtime=0), bytes(5)])
+    for packing in ("bzip2", "xz", "zstd"):
+        other = packer_for((pieces := []).append, packing)
+        other.write(_TEXT)
+        other.close()
+        yield Pieces(pieces * 2)
     for flags in range(0, 32, 2):
         yield Pieces([gzip_samples.member(_TEXT, flags)])
 
@@ -47,9 +55,35 @@ def _by_zlib(data: bytes) -> bytes | None:
             return content
 
 
+def _check_deflater(data: bytes) -> None:
+    """Repeats take the content past the end of the window."""
+    content = data * (len(data) % 5 * 30_000 // max(len(data), 1) + 1)
+    for name in ("zlib", "gzip"):
+        settings = Deflation(name, "", 1 + len(data) % 9, 0, 1 + sum(data) % 9, False)
+        packed = deflaters.deflater_for(settings).deflate(content, last=True)
+        assert zlib.decompress(packed, -15) == content
+
+
+def _check_other_packings(pieces: list[bytes]) -> None:
+    if (packing := packing_begun(b"".join(pieces))) in (None, *GZIP_KINDS):
+        return
+
+    def unpacked(pieces: list[bytes]) -> bytes | None:
+        unpacker = unpacker_for(packing)
+        try:
+            content = b"".join(text for piece in pieces for text in unpacker.feed(piece))
+        except DamagedError:
+            return None
+        return content if unpacker.complete else None
+
+    assert unpacked(pieces) == unpacked([b"".join(pieces)])
+
+
 def _check(path: Path, case: Pieces) -> None:
     data, unpacker = b"".join(case.pieces), Unpacker()
     expected = _by_zlib(data)
+    _check_deflater(data)
+    _check_other_packings(case.pieces)
     path.write_bytes(data)
     with path.open("rb") as file:
         runs = RecipeFinder().find(file.fileno())

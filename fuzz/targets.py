@@ -54,6 +54,6 @@ TARGETS = {
     "container-sealed": Entry("archive_targets:sealed"),
     "container-raw": Entry("archive_targets:raw"),
     "model": Entry("archive_targets:model"),
-    "gzip": Entry("gzip_targets:unpack"),
+    "gzip": Entry("gzip_targets:unpack", native="streamd.gzip._deflate"),
     "forwarding": Entry("forwarding_targets:receive"),
 }

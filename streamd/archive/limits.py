@@ -10,7 +10,7 @@ from streamd.sdk import Codec, Options, StreamdError
 DEFAULT_MAX_MEMORY = 4 << 30
 
 # A chunk under way is held as its content, a codec's working copies of that, and its payload.
-_COPIES = 3
+COPIES = 3
 
 
 class Limits(msgspec.Struct, frozen=True):
@@ -44,6 +44,6 @@ class Limits(msgspec.Struct, frozen=True):
         if self.cores == 1:
             return 0
         spare = max(self.max_memory - model, 0)
-        chunks = min(3 * min(self.cores, codec.threads) * options.chunk_size, spare // _COPIES)
-        affordable = (spare - _COPIES * chunks) // (model + _COPIES * options.segment_size)
+        chunks = min(3 * min(self.cores, codec.threads) * options.chunk_size, spare // COPIES)
+        affordable = (spare - COPIES * chunks) // (model + COPIES * options.segment_size)
         return chunks + min((self.cores - 1) // codec.threads, affordable) * options.segment_size

@@ -76,7 +76,7 @@ class Tree:
         """Returns the folders in it. Only a link that the user has named is followed."""
         place, folders = os.path.realpath(name), []
         if not Path(name).is_dir():
-            self._add(name, place, Path(name).stat().st_size)
+            self._add(name, place)
             return []
         for entry in sorted(os.scandir(name), key=lambda entry: entry.name):
             if entry.is_dir(follow_symlinks=False):
@@ -84,16 +84,18 @@ class Tree:
             elif is_temporary(entry.name) or not (entry.is_dir() or self._wanted(entry.path)):
                 continue
             elif entry.is_file(follow_symlinks=False):
-                self._add(entry.path, f"{place}/{entry.name}", entry.stat().st_size)
+                self._add(entry.path, f"{place}/{entry.name}")
             else:
                 self._passed_over += 1
                 self._report.add(attempt(entry.path, _pass_over))
         return folders[::-1]
 
-    def _add(self, name: str, place: str, size: int) -> None:
+    def _add(self, name: str, place: str) -> None:
         if place not in self._places:
             self._places.add(place)
-            self.sizes[name] = size
+            self.sizes[name] = 0
+            with contextlib.suppress(OSError):  # opening it will report that
+                self.sizes[name] = Path(name).stat().st_size
 
     def run(self, action: Action, limits: Limits, verb: str, *, in_order: bool, warm_up: bool) -> None:
         """With `warm_up`, one file is done first, so that all workers share what it has loaded."""

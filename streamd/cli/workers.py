@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from typing import Any, Self
 
-from streamd.archive.limits import Limits
+from streamd.archive.limits import COPIES, Limits
 from streamd.cli import interruption
 from streamd.cli.failures import Outcome, attempt
 from streamd.sdk import Codec, Options, StreamdError
@@ -46,8 +46,10 @@ class _SharedLimits(Limits, frozen=True, kw_only=True):
 
     def window(self, codec: Codec[Any], options: Options) -> int:
         model = self.admit(codec, options, options.segment_size)
-        self.budget.hold(size := model if self.cores == 1 else max(model, self.share))
-        return Limits(self.threads, size).window(codec, options)
+        most = max(model, self.share)
+        window = Limits(self.threads, most).window(codec, options)
+        self.budget.hold(min(model * (1 + window // options.segment_size) + COPIES * window, most))
+        return window
 
 
 _work: Callable[[list[str], int], list[Outcome]]
