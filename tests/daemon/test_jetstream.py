@@ -216,6 +216,27 @@ def test_a_stream_that_is_made_anew_under_the_daemon(serve, port):
     on_server(port, lambda jetstream: jetstream.delete_stream("PLANT"))
     publish(port, [("plant.0.a", b"three")])
     holds(daemon, b"one", b"two", b"three")
+    assert ["made anew" in event["cause"] for event in daemon.events("messages may be missing")] == [True]
+
+
+def test_the_connection_and_the_lease_outlast_a_full_disk(serve, tmp_path, program):
+    program("nats-server")
+    (pings := tmp_path / "nats.conf").write_text('ping_interval: "500ms"\nping_max: 3')
+    (tmp_path / "first").mkdir()
+    with nats_server(tmp_path, None, "-c", pings) as port:
+        publish(port, [("plant.0.a", b"one")])
+        disk, config = Disk(tmp_path / "first"), jetstream_config(port, [0], 'takeover_after = "2s"\n') + ZSTD
+        first = serve(config, folder="first", env=disk.env)
+        holds(first, b"one")
+        standby = serve(config, folder="standby")
+        standby.wait_event("standing by")
+        disk.fill()
+        publish(port, [("plant.0.a", b"two")])
+        first.wait_event("journal cannot be written")
+        time.sleep(4)
+        disk.free()
+        holds(first, b"one", b"two")
+        assert not first.events("broker cannot be used") + standby.events("partition taken")
 
 
 def test_a_servers_limits_and_a_subject_that_is_not_text(serve, tmp_path, program):

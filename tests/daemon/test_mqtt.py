@@ -1,10 +1,11 @@
 import socket
 import subprocess
+import sys
 import time
 
 import pytest
 
-from harness import Disk, Line, broker, free_port, publisher, wait_for
+from harness import Daemon, Disk, Line, broker, free_port, publisher, wait_for
 from streamd.store.backup import back_up
 from streamd.store.reader import StoreReader
 
@@ -266,3 +267,61 @@ def test_a_topic_that_a_power_cut_may_have_taken_from_the_session_is_asked_for_a
         script.send(0x20, b"\1\0")
         script.send(0x32, b"\0\1a\0\7one")
         script.receive(0x82 if end == "kill" else 0x40)
+
+
+def test_no_packet_has_more_than_eight_filters(serve, listener):
+    port, topics = listener.getsockname()[1], list("abcdefghij")
+    daemon = serve(config(port, ", ".join(map(repr, topics))))
+    with Script(listener) as script:
+        script.send(0x20, b"\0\0")
+        first, second = script.receive(0x82), script.receive(0x82)
+        assert (first[4::4], second[4::4]) == (b"abcdefgh", b"ij")
+        script.send(0x90, second[:2] + b"\1\x80")
+        script.send(0x90, first[:2] + b"\1" * 8)
+        assert daemon.wait_event("broker cannot be used")["cause"].endswith("subscription to j")
+        daemon.kill()
+    daemon.configure(config(port, '"z"'))
+    daemon.start()
+    with Script(listener) as script:
+        script.send(0x20, b"\1\0")
+        assert sorted(script.receive(0xA2)[4::3] + script.receive(0xA2)[4::3]) == list(b"abcdefghi")
+
+
+@pytest.fixture
+def hasty(tmp_path, listener):
+    """A daemon with a keepalive of a second, and its disk."""
+    disk = Disk(tmp_path)
+    with Daemon(tmp_path, config(listener.getsockname()[1], '"a"'), env=disk.env) as daemon:
+        patch = "from streamd.daemon.sources.brokers import mqtt; mqtt._KEEPALIVE_SECONDS = 1"
+        run = "import sys, streamd.cli; del sys.argv[0]; streamd.cli.main()"
+        daemon.wrapper = [sys.executable, "-P", "-c", f"{patch}; {run}"]
+        yield daemon.start(), disk
+
+
+def test_pings_go_on_while_nothing_can_be_stored(hasty, listener):
+    daemon, disk = hasty
+    with Script(listener) as script:
+        script.grant(1, has_session=False)
+        daemon.wait_event("subscribed")
+        disk.fill()
+        script.send(0x32, b"\0\1a\0\7one")
+        for _ in range(4):
+            assert script.connection.recv(2) == b"\xc0\0"
+            script.send(0xD0, b"")
+        disk.free()
+        while (packet := script.connection.recv(2)) == b"\xc0\0":
+            script.send(0xD0, b"")
+        assert packet + script.connection.recv(2) == b"\x40\2\0\7"
+        assert not daemon.events("broker cannot be used")
+        assert daemon.wait_event("broker cannot be used")["cause"] == "it does not answer"
+
+
+def test_a_lost_session_is_a_loss(serve, listener):
+    daemon = serve(config(port := listener.getsockname()[1], '"a"'))
+    for count in (1, 2):
+        with Script(listener) as script:
+            script.grant(1, has_session=False)
+            daemon.wait_event("subscribed", count)
+    assert [event["subject"] for event in daemon.events("the broker lost the session")] == [
+        f"mqtt://127.0.0.1:{port}"
+    ]

@@ -12,6 +12,7 @@ import msgspec
 from streamd.daemon.config.addresses import Address, parse_address
 from streamd.daemon.config.section import Seconds, Section, check_prefix
 from streamd.sdk import StreamdError
+from streamd.tls import accepting_plain_authorities
 
 _MIN_TOKEN_LENGTH = 16
 _MAX_TOPIC_SIZE = 65535
@@ -64,7 +65,7 @@ class _Remote(Section, frozen=True):
             return None
         key = "`tls_ca`"
         try:
-            context = ssl.create_default_context(cafile=self.tls_ca)
+            context = accepting_plain_authorities(ssl.create_default_context(cafile=self.tls_ca))
             if self.tls_cert:
                 key = "`tls_cert` and `tls_key`"
                 context.load_cert_chain(self.tls_cert, self.tls_key, password="")

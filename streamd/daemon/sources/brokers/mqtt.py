@@ -3,6 +3,7 @@
 paho is driven from the event loop, and messages are read, stored and acked in batches.
 """
 
+import asyncio
 import contextlib
 import hashlib
 import math
@@ -10,7 +11,7 @@ import os
 import socket
 import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import anyio
@@ -31,7 +32,9 @@ from streamd.store.layout import OWN_FOLDER
 UNACKNOWLEDGED = "the broker grants only QoS 0"
 
 _KEEPALIVE_SECONDS = 60
+_PING_SHARE = 0.7  # of the keepalive, with time to spare for a wait that is under way
 _ASK_AGAIN_SECONDS = 10
+_FILTERS_PER_PACKET = 8  # all that AWS IoT takes
 _BURST = 64  # messages handled before other tasks get a go
 _PROMPT_SECONDS = 0.05
 _STALL_SECONDS = 0.002
@@ -79,9 +82,14 @@ class MqttSource(Source):
         self._subscriptions = Subscriptions(
             inlet.config.store / OWN_FOLDER / f"{own_id}.topics", f"{config.address} {self._client_id}"
         )
-        self._asked: list[str] = []
+        self._asked: dict[int | None, list[str]] = {}
+        """By its id, the filters of each request that has no answer yet."""
+        self._refused: list[str] = []
+        self._downgraded: list[str] = []
         self._held: list[str] = []
-        self._ask_at = math.inf
+        self._ask_at = self._ping_at = math.inf
+        self._silence = 0.0
+        """For how many seconds the broker has been listened to in vain."""
         self._retry = Retry(self.stopping)
         self._inbox = Inbox(inlet, config.name)
         self._window = _Window()
@@ -119,12 +127,14 @@ class MqttSource(Source):
         client.username_pw_set(self._config.username, self._password)
         if self._tls is not None:
             client.tls_set_context(self._tls)
-        self._failure, self._ask_at = None, math.inf
+        self._failure, self._ask_at, self._silence = None, math.inf, 0
+        self._asked, self._downgraded = {}, []
         self._is_answered = self._is_subscribed = False
         self._inbox.clear()
         self._window = _Window()
         address = self._config.address
         await anyio.to_thread.run_sync(client.connect, address.host, address.port, _KEEPALIVE_SECONDS)
+        self._ping_at = time.monotonic() + _KEEPALIVE_SECONDS * _PING_SHARE
         try:
             while not self.stopping.is_set():
                 count, seems_full = len(self._inbox), self._window.seems_full
@@ -132,9 +142,11 @@ class MqttSource(Source):
                 await self._receive(client, min(patience, _KEEPALIVE_SECONDS / 4))
                 if not self._inbox.wait or (seems_full and len(self._inbox) == count):
                     await self._store_and_ack(client)
-                client.loop_misc()
+                self._ping_if_due(client)
+                if self._silence > 1.5 * _KEEPALIVE_SECONDS:
+                    raise TimeoutError("it does not answer")
                 if time.monotonic() > self._ask_at:
-                    self._subscribe(client, self._asked)
+                    self._subscribe(client, self._refused)
                 if self._failure or client.socket() is None:
                     raise ConnectionError(self._failure or "the connection was lost")
             await self._store_and_ack(client)
@@ -152,14 +164,21 @@ class MqttSource(Source):
 
     async def _receive(self, client: paho.Client, patience: float) -> None:
         connection: Any = client.socket()
+        if connection is None:
+            return
         if client.want_write():
-            with anyio.move_on_after(1):
-                await anyio.wait_writable(connection)
+            await self._wait_for(anyio.wait_writable, connection, 1)
             client.loop_write()
         elif not (isinstance(connection, ssl.SSLSocket) and connection.pending()):
-            with anyio.move_on_after(patience) as self._wait:
-                await anyio.wait_readable(connection)
+            await self._wait_for(anyio.wait_readable, connection, patience)
         await self._read(client)
+
+    async def _wait_for(
+        self, ready: Callable[[Any], Awaitable[None]], connection: Any, seconds: float
+    ) -> None:
+        with anyio.move_on_after(seconds) as self._wait:
+            await ready(connection)
+        self._silence = self._silence + seconds if self._wait.cancelled_caught else 0
 
     async def _read(self, client: paho.Client) -> None:
         while not self._inbox.is_full and client.socket() is not None:
@@ -170,8 +189,24 @@ class MqttSource(Source):
             if not count % _BURST:
                 await anyio.lowlevel.checkpoint()
 
+    def _ping_if_due(self, client: paho.Client) -> None:
+        """paho's own keepalive gives up on an answer that waits behind unread messages."""
+        if time.monotonic() >= self._ping_at and client.socket() is not None:
+            self._ping_at = time.monotonic() + _KEEPALIVE_SECONDS * _PING_SHARE
+            client._send_simple_command(paho.PINGREQ)
+
+    async def _keep_pinging(self, client: paho.Client) -> None:
+        while True:
+            self._ping_if_due(client)
+            await anyio.sleep(_KEEPALIVE_SECONDS / 4)
+
     async def _store_and_ack(self, client: paho.Client) -> None:
-        await self._inbox.store()
+        if self._inbox:
+            pinging = asyncio.create_task(self._keep_pinging(client))  # a full journal can take any time
+            try:
+                await self._inbox.store()
+            finally:
+                pinging.cancel()
         for count, (number, qos) in enumerate(self._window.take(), 1):
             if client.socket() is None:
                 return
@@ -213,11 +248,12 @@ class MqttSource(Source):
         subscriptions, wanted = self._subscriptions, self._config.topics
         if not flags.session_present:
             if subscriptions.expects_session:
-                log.error(
-                    "the broker lost the session", broker=self._config.url, cause="messages may be missing"
+                url = self._config.url
+                self.inlet.health.lose(
+                    "the broker lost the session", url, "messages may be missing", broker=url
                 )
             subscriptions.hold([])
-        if unwanted := subscriptions.unwanted(wanted):
+        for unwanted in _in_packets(subscriptions.unwanted(wanted)):
             client.unsubscribe(unwanted)
         lacking = subscriptions.lacking(wanted)
         self._held = [topic for topic in wanted if topic not in lacking]
@@ -227,19 +263,23 @@ class MqttSource(Source):
             self._subscribed()
 
     def _subscribe(self, client: paho.Client, topics: list[str]) -> None:
-        self._asked, self._ask_at = topics, math.inf
-        client.subscribe([(topic, 1) for topic in topics])
+        self._refused, self._ask_at = [], math.inf
+        for filters in _in_packets(topics):
+            _, number = client.subscribe([(topic, 1) for topic in filters])
+            self._asked[number] = filters
 
     def _on_subscribe(
-        self, _client: paho.Client, _data: object, _id: int, codes: list[ReasonCode], _: object
+        self, _client: paho.Client, _data: object, number: int, codes: list[ReasonCode], _: object
     ) -> None:
         """The connection stays, or the messages of the other topics would pile up at the broker."""
-        answers = list(zip(self._asked, codes, strict=False))
+        answers = list(zip(self._asked.pop(number, []), codes, strict=False))
         self._held += [topic for topic, code in answers if not code.is_failure and code.value]
-        if downgraded := [topic for topic, code in answers if not code.value]:
-            self.inlet.health.warn(UNACKNOWLEDGED, self._config.url, f"for {', '.join(downgraded)}")
-        self._asked = [topic for topic, code in answers if code.is_failure]
-        self._subscribed(self._asked)
+        self._downgraded += [topic for topic, code in answers if not code.value]
+        self._refused += [topic for topic, code in answers if code.is_failure]
+        if not self._asked:
+            if self._downgraded:
+                self.inlet.health.warn(UNACKNOWLEDGED, self._config.url, f"for {', '.join(self._downgraded)}")
+            self._subscribed(self._refused)
 
     def _subscribed(self, refused: Sequence[str] = ()) -> None:
         health, url, wanted = self.inlet.health, self._config.url, self._config.topics
@@ -254,6 +294,10 @@ class MqttSource(Source):
         else:
             health.clear(UNREACHABLE, url)
             log.info("subscribed", broker=url, topics=wanted, client_id=self._client_id)
+
+
+def _in_packets(topics: list[str]) -> list[list[str]]:
+    return [topics[at : at + _FILTERS_PER_PACKET] for at in range(0, len(topics), _FILTERS_PER_PACKET)]
 
 
 def _duplicate(connection: Any) -> socket.socket:

@@ -63,6 +63,7 @@ class Partition:
         digest = hashlib.sha256(f"{config.stream} {config.name} {subjects}".encode()).hexdigest()[:10]
         self.name = f"streamd-{re.sub('[^A-Za-z0-9]+', '-', subjects)[:40].strip('-')}-{digest}"
         self._journal = inlet.journal
+        self._health = inlet.health
         self._config = config
         self._subjects = subjects
         self._client = client
@@ -191,15 +192,14 @@ class Partition:
         known, first = max(place.sequence, place.clear_to), stream.state.first_seq
         if 0 < known < first - 1 and stream.config.retention == RetentionPolicy.LIMITS:
             cause = "the stream dropped them before they were read; some may be of other partitions"
-            log.error(
-                "messages may be missing",
-                subjects=self._subjects,
-                sequences=[known + 1, first - 1],
-                cause=cause,
-            )
+            self._report_missing(cause, sequences=[known + 1, first - 1])
             place.clear_to = first - 1
             self._journal.note_cursor(self._cursor())
         return stream.state.last_seq
+
+    def _report_missing(self, cause: str, **details: object) -> None:
+        subject = f"{self._config.stream} {self._subjects}"
+        self._health.lose("messages may be missing", subject, cause, subjects=self._subjects, **details)
 
     async def _is_exhausted(self, name: str) -> bool:
         """When the last deliveries went to a connection that had just died, no later one shows the gap."""
@@ -224,6 +224,9 @@ class Partition:
             highest = max(highest, (sequence, message.reply))
             # A server that has lost its data gives out the same numbers again, but at later times.
             if sequence > place.sequence or at > place.time:
+                if sequence <= place.sequence and place.time:
+                    self._report_missing("the stream was made anew, and the old one may have had more")
+                    place.clear_to = 0
                 self._inbox.add(message.subject, message.data, at // 1000)
                 place.sequence, place.time = sequence, max(at, place.time)
         return highest
