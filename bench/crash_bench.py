@@ -96,7 +96,8 @@ class Load:
         require(not self._aborted, "aborted")
         client = http.client.HTTPConnection("127.0.0.1", self._http_port, timeout=60)
         with contextlib.suppress(OSError, http.client.HTTPException), contextlib.closing(client):
-            client.request("POST", "/v1/streams/posted", body, {"Streamd-Offset": str(len(self.acked))})
+            headers = {"Streamd-Offset": str(len(self.acked)), "Streamd-Key": "the crash benchmark"}
+            client.request("POST", "/v1/streams/posted", body, headers)
             response = client.getresponse()
             require(response.status in (200, 503), f"a POST got {response.status}: {response.read()!r}")
             return response.status == 200

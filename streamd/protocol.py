@@ -15,6 +15,10 @@ STREAMS_PATH = "/v1/streams/"
 OFFSET_HEADER = "Streamd-Offset"
 CRC_HEADER = "Streamd-CRC32"
 SIZE_HEADER = "Streamd-Size"
+LIMIT_HEADER = "Streamd-Body-Limit"
+KEY_HEADER = "Streamd-Key"
+SENDER_HEADER = "Streamd-Sender"
+SEQUENCE_HEADER = "Streamd-Sequence"
 
 _MAX_SOCKET_PATH = 100
 

@@ -2,6 +2,7 @@ import os
 import select
 import ssl
 from collections.abc import AsyncIterator
+from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -10,9 +11,11 @@ import click
 
 from streamd.cli.failures import printable
 from streamd.cli.streams import STANDARD, Input, open_input
-from streamd.client import BODY_SIZE, Client
+from streamd.client import BODY_SIZE, LONGEST_APPEND, Client, RefusedError
+from streamd.codecs.registry import codec_for
 from streamd.protocol import STREAMS_PATH
-from streamd.sdk import StreamdError
+from streamd.sdk import HEAD_SIZE, StreamdError
+from streamd.tls import accepting_plain_authorities
 from streamd.units import parse_seconds
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -57,21 +60,48 @@ def send(
         raise StreamdError(f"the URL must look like http://HOST:PORT{STREAMS_PATH}NAME")
     stream = unquote(name)
     token = token_file.read_text(errors="replace").strip() if token_file else os.environ.get("STREAMD_TOKEN")
-    tls = ssl.create_default_context(cafile=cacert) if base.startswith("https") else None
-    if tls and cert:
-        tls.load_cert_chain(cert, key)
+    tls = None
+    if base.startswith("https"):
+        tls = accepting_plain_authorities(ssl.create_default_context(cafile=cacert))
+        if cert:
+            tls.load_cert_chain(cert, key)
 
-    async def run(source: Input) -> int:
+    async def run(source: Input) -> str:
         async with Client(base, token=token, unix=unix_socket, tls=tls, patience=patience) as client:
             if not append:
-                return await client.send(stream, _pieces(source))
-            async for piece in _pieces(source):
-                await client.append(stream, piece)
-            return await client.size(stream)
+                return f"{await client.send(stream, _pieces(source))} bytes"
+            added, size = 0, None
+            async for records in _whole_records(_pieces(source)):
+                added, size = added + len(records), await client.append(stream, records)
+            if not added:
+                size = await client.append(stream, b"")
+            return f"{added} bytes more" if size is None else f"{size} bytes"
 
-    with open_input(file) as source:
-        size = anyio.run(run, source)
-    click.echo(printable(f"{stream} has {size} bytes"))
+    try:
+        with open_input(file) as source:
+            click.echo(printable(f"{stream} has {anyio.run(run, source)}"))
+    except RefusedError as error:
+        if error.status != HTTPStatus.UNAUTHORIZED:
+            raise
+        raise StreamdError(f"{error}; give it with --token-file STORE/.streamd/token") from error
+
+
+async def _whole_records(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Half a line or FASTQ record waits for its rest, as another sender's could come in between."""
+    held, head = bytearray(), b""
+    async for piece in pieces:
+        held += piece
+        head += piece[: HEAD_SIZE - len(head)]
+        end = held.rfind(b"\n", -len(piece)) + 1
+        if b"\0" in head or len(held) > LONGEST_APPEND:
+            end = len(held)
+        elif end and head.startswith(b"@"):
+            end = codec_for(head).boundary(held, end)
+        if end:
+            yield bytes(held[:end])
+            del held[:end]
+    if held:
+        yield bytes(held)
 
 
 async def _pieces(source: Input) -> AsyncIterator[bytes]:

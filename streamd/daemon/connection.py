@@ -1,17 +1,38 @@
-"""A connection that is read only on demand."""
+"""Accepted connections."""
 
+import contextlib
 import socket
+import struct
 
 import anyio
 from anyio.abc import ByteStream
 
+_PROBE_AFTER_SECONDS = 60
+_PROBE_SECONDS = 15
+_PROBES = 8
+
+
+def keep_alive(connection: socket.socket, idle_seconds: int = _PROBE_AFTER_SECONDS) -> None:
+    """Has the kernel find out when a quiet peer is gone, as after a power cut."""
+    if connection.family != socket.AF_UNIX:
+        with contextlib.suppress(OSError):  # it may be closed already
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, idle_seconds)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_SECONDS)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, _PROBES)
+
 
 class Connection(ByteStream):
-    """anyio's own accepted TCP stream reads ahead without limit, so it would never push back."""
+    """It reads only on demand. anyio's own stream reads ahead without limit, so it would never push back."""
 
     def __init__(self, accepted: socket.socket) -> None:
         accepted.setblocking(False)
+        keep_alive(accepted)
         self._socket = accepted
+
+    def reset_on_close(self, wanted: bool) -> None:
+        """It also holds if the process is killed. A Unix socket has no such thing."""
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", wanted, 0))
 
     async def receive(self, max_bytes: int = 65536) -> bytes:
         await anyio.lowlevel.checkpoint()

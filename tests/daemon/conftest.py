@@ -10,6 +10,12 @@ import simulate
 from harness import Daemon
 
 
+@pytest.fixture(autouse=True)
+def own_key(tmp_path_factory, monkeypatch):
+    """Keeps the client's key out of the home folder."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 @pytest.fixture
 def serve(tmp_path):
     """Starts a daemon, which is killed after the test. Its store is `folder`/store in the test's folder."""

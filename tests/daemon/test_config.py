@@ -9,7 +9,7 @@ from harness import free_port, wait_for
 from streamd import StreamdError
 from streamd.archive.summary import summarize
 from streamd.daemon import config
-from streamd.daemon.http.app import HttpApp
+from streamd.daemon.http.app import ADMIT, HttpApp
 
 NATS = '[[nats]]\nurl = "nats://127.0.0.1"\nstream = "S"\npartitions = '
 
@@ -67,13 +67,14 @@ def test_check_config(cli, tmp_path):
 async def test_writing_beyond_loopback_needs_the_token(tmp_path, settings, token, status):
     """The app is called directly, so nothing listens. A 400 for the bad name shows that it got in."""
     loaded = load(tmp_path, f'[[http]]\nurl = "0.0.0.0:9000"\nhosts = ["lab"]\n{settings}')
-    app, sent = HttpApp(SimpleNamespace(config=loaded, token="secret"), loaded.http[0]), []
+    services = SimpleNamespace(token="secret", monitor=SimpleNamespace(summary=None))
+    app, sent = HttpApp(SimpleNamespace(config=loaded), services, loaded.http[0]), []
 
     async def send(message):
         sent.append(message)
 
     headers = [(b"host", b"lab:9000"), (b"authorization", f"Bearer {token}".encode())]
-    scope = {"type": "http", "method": "POST", "scheme": "https", "headers": headers}
+    scope = {"type": "http", "method": "POST", "scheme": "https", "headers": headers, ADMIT: lambda: None}
     await app(scope | {"path": "/v1/streams/.a", "raw_path": b"/v1/streams/.a"}, None, send)
     assert sent[0]["status"] == status
 

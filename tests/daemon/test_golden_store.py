@@ -79,7 +79,12 @@ def test_it_is_read_without_a_daemon_and_a_daemon_goes_on_with_it(daemon, cli, t
 
 def test_a_sender_goes_on_from_its_offset(daemon, cli):
     more = daemon.read("posted/lines") + b"one more\n"
-    cli("send", f"http://127.0.0.1:{daemon.start().port('http')}/v1/streams/posted/lines", input=more)
+    cli(
+        "send",
+        f"http://127.0.0.1:{daemon.start().port('http')}/v1/streams/posted/lines",
+        input=more,
+        env={"STREAMD_TOKEN": daemon.token},
+    )
     assert daemon.read("posted/lines") == more
 
 

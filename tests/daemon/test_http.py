@@ -1,18 +1,29 @@
 import asyncio
+import contextlib
+import gzip
+import http.client
+import io
 import json
 import random
+import select
 import socket
 import ssl
 import stat
 import subprocess
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+import zstandard
 
-from daemon_probes import EAGER, HTTP, archived, health
-from harness import STREAMD, free_port, wait_for
+from daemon_probes import EAGER, HTTP, ZSTD, archived, health
+from harness import STREAMD, Disk, free_port, wait_for
 from streamd import StreamdError
 from streamd.client import Client
+
+HEAD = b"POST /v1/streams/a HTTP/1.1\r\nHost: localhost\r\n"
+KEEPALIVE_TIMER = "02"
 
 
 def get(daemon, name, **headers):
@@ -21,8 +32,19 @@ def get(daemon, name, **headers):
     )
 
 
+def connect(daemon, protocol="http"):
+    return socket.create_connection(("127.0.0.1", daemon.port(protocol)), timeout=60)
+
+
+def tcp_states(port):
+    """The timer of each socket to or from this port, and whether it has bytes queued."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    ours = [row for row in rows if f"0100007F:{port:04X}" in row[1:3]]
+    return [(row[5][:2], row[4] != "00000000:00000000") for row in ours]
+
+
 def answer_to(daemon, request):
-    with socket.create_connection(("127.0.0.1", daemon.port("http")), timeout=60) as connection:
+    with connect(daemon) as connection:
         connection.sendall(request)
         return connection.recv(1000)
 
@@ -36,9 +58,9 @@ def test_curl_is_a_complete_client(serve, program, reads):
         "*",
         f"http://127.0.0.1:{daemon.port('http')}/v1/streams/a/b%20c",
     ]
-    assert json.loads(subprocess.check_output([*curl, "--data-binary", "@-"], input=content)) == {
-        "size": len(content)
-    }
+    assert json.loads(subprocess.check_output([*curl, "--data-binary", "@-"], input=content)) == {}
+    size = subprocess.check_output([*curl, "--oauth2-bearer", daemon.token, "-X", "POST"])
+    assert json.loads(size) == {"size": len(content)}
     assert (
         subprocess.check_output([*curl, "--oauth2-bearer", daemon.token]) == content == daemon.read("a/b c")
     )
@@ -142,10 +164,9 @@ def test_limits_refuse_with_a_reason(serve):
     assert daemon.post("a", bytes(1000)) == daemon.post("b", b"x") == daemon.post("b", b"y") == 200
     assert daemon.request("POST", "/v1/streams/c", b"x") == (503, b"there are already 2 live streams\n")
     assert health(daemon) == (503, b"new streams are refused\n")
-    head = b"POST /v1/streams/a HTTP/1.1\r\nHost: localhost\r\n"
-    assert answer_to(daemon, head + b"Content-Length: 1001\r\n\r\n").startswith(b"HTTP/1.1 413")
+    assert answer_to(daemon, HEAD + b"Content-Length: 1001\r\n\r\n").startswith(b"HTTP/1.1 413")
     assert daemon.request("POST", "/v1/streams/a", iter([bytes(600)] * 2))[0] == 413
-    assert answer_to(daemon, head + b"X: " + b"x" * 66_000).startswith(b"HTTP/1.1 431")
+    assert answer_to(daemon, HEAD + b"X: " + b"x" * 66_000).startswith(b"HTTP/1.1 431")
     assert daemon.request("POST", "/v1/streams/a", b"x", {"Streamd-Offset": "-1"})[0] == 400
     assert daemon.read("a") == bytes(1000)
 
@@ -159,12 +180,174 @@ def test_idle_connections_are_closed_and_half_a_body_is_not_stored(serve):
     assert daemon.streams() == []
 
 
-def test_connections_are_limited(serve):
+@pytest.mark.parametrize("trailer", [False, True])
+@pytest.mark.parametrize(
+    "fields", [b"X: " + b"x" * 120_000 + b"\r\n", b"X: x\r\n" * 20_000], ids=["one", "many"]
+)
+def test_headers_that_arrive_at_once_are_limited_too(serve, fields, trailer):
+    daemon = serve(HTTP)
+    framing = b"Transfer-Encoding: chunked\r\n"
+    rest = (
+        framing + b"\r\n1\r\nx\r\n0\r\n" + fields + b"\r\n"
+        if trailer
+        else fields + b"Content-Length: 1\r\n\r\nx"
+    )
+    assert answer_to(daemon, HEAD + rest).startswith(b"HTTP/1.1 431")
+    assert daemon.request("POST", "/v1/streams/a", b"fits", {"X": "x" * 65_000})[0] == 200
+    assert daemon.read("a") == b"fits"
+
+
+@pytest.mark.parametrize("step", [1, 1000])
+def test_a_request_for_an_upgrade_is_an_ordinary_one(serve, step):
+    daemon, upgrade = serve(HTTP), HEAD + b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n"
+    requests = [
+        upgrade + b"Content-Length: 4\r\n\r\none\n",
+        upgrade + b"Transfer-Encoding: chunked\r\n\r\n2\r\ntw\r\n2\r\no\n\r\n0\r\n\r\n",
+        HEAD + b"Content-Length: 6\r\n\r\nthree\n",
+        upgrade.replace(b"h2c", b"websocket") + b"Connection: close\r\nContent-Length: 4\r\n\r\nfour",
+    ]
+    with connect(daemon) as connection, connection.makefile("rb") as answers:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for at in range(0, len(data := b"".join(requests)), step):
+            connection.sendall(data[at : at + step])
+        assert answers.read().count(b"HTTP/1.1 200") == 4
+    with connect(daemon) as connection:
+        connection.sendall(upgrade + b"Content-Length: 9\r\n\r\nhalf")
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(100) == b""
+    assert answer_to(daemon, b"POST /v1/streams/a HTTP/1.0\r\nHost: localhost\r\n\r\n").startswith(
+        b"HTTP/1.1 411"
+    )
+    assert daemon.read("a") == b"one\ntwo\nthree\nfour"
+
+
+@pytest.mark.parametrize("more", [[], ["-H", "Transfer-Encoding: chunked"]])
+def test_curl_that_asks_for_http2(serve, program, reads, more):
+    daemon, content = serve(HTTP), reads(5000)
+    url = f"http://127.0.0.1:{daemon.port('http')}/v1/streams/a"
+    curl = [program("curl"), "-sSf", "--noproxy", "*", "--http2", *more, "--data-binary", "@-", url, url]
+    subprocess.run(curl, input=content, check=True)
+    assert daemon.read("a") == content * 2
+
+
+def test_compressed_bodies_are_decoded(serve):
+    daemon, text = serve(HTTP), random.Random(0).randbytes(30_000).hex().encode()
+    bodies = [
+        ("gzip", gzip.compress(text)),
+        ("X-GZip", gzip.compress(text[:7]) + gzip.compress(b"") + gzip.compress(text[7:])),
+        ("deflate", zlib.compress(text)),
+        ("zstd", zstandard.compress(text[:7]) + zstandard.compress(text[7:])),
+        ("identity", text),
+        ("gzip, zstd", zstandard.compress(gzip.compress(text))),
+    ]
+    for coding, body in bodies:
+        assert daemon.request("POST", "/v1/streams/a", body, {"Content-Encoding": coding})[0] == 200, coding
+    chunked = b"\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (len(bodies[0][1]), bodies[0][1])
+    for codings, status in ((b"gzip, chunked", b"200"), (b"br, chunked", b"501"), (b"gzip", b"400")):
+        assert answer_to(daemon, HEAD + b"Transfer-Encoding: " + codings + chunked).split()[1] == status
+    assert daemon.read("a") == text * 7
+
+
+def test_compressed_bodies_that_are_bad_or_too_large_store_nothing(serve):
+    daemon = serve(HTTP + '[limits]\nbody = "1MiB"')
+
+    def status(coding, body):
+        return daemon.request("POST", "/v1/streams/a", body, {"Content-Encoding": coding})[0]
+
+    for coding, compress in (
+        ("gzip", gzip.compress),
+        ("deflate", zlib.compress),
+        ("zstd", zstandard.compress),
+    ):
+        good = compress(b"20.5\n" * 1000)
+        bad = [good[:-1], good[:5], good + b"x", good + b"garbage" * 9, good + good[:-1], b"plain text"]
+        assert [status(coding, body) for body in bad] == [400] * len(bad), coding
+        assert status(coding, compress(bytes((1 << 20) + 1))) == 413
+    assert status("br", b"x") == status("gzip, gzip, gzip", b"x") == 415
+    before = daemon.usage("VmHWM")
+    with zstandard.ZstdCompressor().stream_writer(bomb := io.BytesIO(), closefd=False) as writer:
+        for _ in range(1000):
+            writer.write(bytes(1 << 20))
+    assert status("zstd", bomb.getvalue()) == 413
+    assert daemon.usage("VmHWM") - before < 50_000
+    assert daemon.streams() == []
+    assert status("gzip", gzip.compress(bytes(1 << 20))) == 200
+
+
+def test_quiet_connections_give_way(serve):
+    daemon = serve(HTTP + '[[listen]]\nurl = "tcp://127.0.0.1:0"\n[limits]\nconnections = 20')
+    for protocol in ("raw", "http"):
+        with contextlib.ExitStack() as stack:
+            for _ in range(60):
+                stack.enter_context(connect(daemon, protocol))
+            assert (daemon.post("a", b"x"), health(daemon)[0]) == (200, 200)
+            assert daemon.status()["connections"] <= 36
+
+
+def test_busy_connections_are_limited_but_leave_room_for_monitoring(serve, tmp_path):
+    disk = Disk(tmp_path)
+    daemon = serve(HTTP + '[[listen]]\nurl = "tcp://127.0.0.1:0"\n[limits]\nconnections = 1', env=disk.env)
+    disk.fill()
+    with connect(daemon, "raw") as busy:
+        busy.sendall(b"data")
+        daemon.wait_event("journal cannot be written")
+        assert daemon.request("POST", "/v1/streams/a", b"x") == (503, b"there are already 1 connections\n")
+        assert health(daemon) == (503, b"journal cannot be written\n")
+
+
+def test_a_trickling_upload_gives_up_its_connection(serve):
     daemon = serve(HTTP + "[limits]\nconnections = 1")
-    with socket.create_connection(("127.0.0.1", daemon.port("http"))) as first:
-        first.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        assert first.recv(1000).startswith(b"HTTP/1.1 200")
-        assert answer_to(daemon, b"").startswith(b"HTTP/1.1 503")
+    with connect(daemon) as slow:
+        slow.sendall(HEAD + b"Expect: 100-continue\r\nContent-Length: 100000\r\n\r\n")
+        assert b"100 Continue" in slow.recv(100)
+        wait_for(lambda: slow.send(b"x") and daemon.post("b", b"x") == 200)
+        assert slow.recv(100).startswith(b"HTTP/1.1 408")
+    assert daemon.streams() == ["b"]
+
+
+def test_slow_uploads_give_up_their_memory(serve):
+    size = 16 << 20
+    daemon = serve(HTTP + f"[limits]\nbody = {size}\n" + ZSTD)
+    with contextlib.ExitStack() as stack:
+        slow = [stack.enter_context(connect(daemon)) for _ in range(4)]
+        for connection in slow:
+            connection.sendall(HEAD + b"Content-Length: %d\r\n\r\n" % size + bytes(size - 1))
+        wait_for(lambda: not any(unsent for _, unsent in tcp_states(daemon.port("http"))))
+        assert daemon.post("small", b"x") == 200
+        assert not select.select(slow, [], [], 0)[0]
+        assert daemon.post("large", bytes(8 << 20)) == 200
+        [dropped] = select.select(slow, [], [], 60)[0]
+        assert dropped.recv(100).startswith(b"HTTP/1.1 408")
+        slow.remove(dropped)
+        slow[0].sendall(b"\0")
+        assert slow[0].recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_slow_readers_give_way(serve):
+    daemon, content = serve(HTTP + ZSTD), bytes(24 << 20)
+    daemon.post("a", content)
+    request = f"GET /v1/streams/a HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {daemon.token}\r\n\r\n"
+    with contextlib.ExitStack() as stack:
+        answers = []
+        for _ in range(4):
+            (connection := stack.enter_context(connect(daemon))).sendall(request.encode())
+            answers.append(stack.enter_context(http.client.HTTPResponse(connection)))
+            answers[-1].begin()
+        assert daemon.post("a", content[:9], offset=0) == 200
+        assert get(daemon, "a", Range="bytes=0-2") == (206, content[:3])
+        whole = 0
+        for answer in answers:
+            with contextlib.suppress(http.client.IncompleteRead, ConnectionError):
+                assert answer.read() == content
+                whole += 1
+    assert whole == 3
+
+
+@pytest.mark.parametrize("protocol", ["http", "raw"])
+def test_connections_have_keepalives(serve, protocol):
+    daemon = serve(HTTP + '[[listen]]\nurl = "tcp://127.0.0.1:0"')
+    with connect(daemon, protocol):
+        wait_for(lambda: KEEPALIVE_TIMER in [timer for timer, _ in tcp_states(daemon.port(protocol))])
 
 
 async def test_tls_with_a_client_certificate(serve, certificate, cli):

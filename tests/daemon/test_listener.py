@@ -1,13 +1,16 @@
 import contextlib
 import socket
 import ssl
+import struct
 import subprocess
+import time
 
 import pytest
 
 from harness import Disk, wait_for
 
 LISTEN = '[[listen]]\nurl = "tcp://127.0.0.1:0"\n'
+CUT = "connection cut while it was still sending"
 
 
 def connect(daemon):
@@ -61,17 +64,84 @@ def test_merging_keeps_records_whole(serve, reads, kind):
     assert daemon.read(daemon.wait_event("connection ended inside a record")["stream"]) == b2[:250]
 
 
-def test_limits_refuse_with_a_reason(serve):
-    daemon = serve(LISTEN + "[limits]\nconnections = 1")
+def last_words(connection):
+    """What the daemon says before it resets the connection."""
+    words = b""
+    with pytest.raises(ConnectionResetError):
+        while piece := connection.recv(100):
+            words += piece
+    return words
+
+
+def test_limits_refuse_with_a_reason_and_a_reset(serve, tmp_path):
+    disk = Disk(tmp_path)
+    daemon = serve(LISTEN + "[limits]\nconnections = 1", env=disk.env)
+    disk.fill()
     with connect(daemon) as first:
         first.sendall(b"data")
-        daemon.wait_event("new stream")
+        daemon.wait_event("journal cannot be written")
         with connect(daemon) as second:
-            assert second.recv(100) == b"streamd: there are already 1 connections\n"
+            assert last_words(second) == b"streamd: there are already 1 connections\n"
+        assert daemon.wait_event("connection refused")["level"] == "error"
+        disk.free()
     daemon.stop()
     daemon.configure(LISTEN + 'idle_timeout = "100ms"')
     with connect(daemon.start()) as quiet:
-        assert quiet.recv(100) == b"streamd: nothing arrived for 0.1 s\n"
+        assert last_words(quiet) == b"streamd: nothing arrived for 0.1 s\n"
+
+
+def test_bytes_that_get_no_stream_are_a_loss(serve):
+    daemon = serve(LISTEN + "[limits]\nstreams = 1")
+    with connect(daemon) as first, connect(daemon) as second:
+        first.sendall(b"kept")
+        daemon.wait_event("new stream")
+        second.sendall(b"refused")
+        assert last_words(second) == b"streamd: there are already 1 live streams\n"
+    assert daemon.wait_event("connection refused")["subject"] == "tcp://127.0.0.1:0"
+
+
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_only_a_connection_that_is_stored_to_its_end_closes_cleanly(serve, end):
+    daemon = serve(LISTEN)
+    with connect(daemon) as whole, connect(daemon) as cut:
+        whole.sendall(b"whole")
+        whole.shutdown(socket.SHUT_WR)
+        assert whole.recv(1) == b""
+        cut.sendall(b"cut")
+        wait_for(lambda: contents(daemon) == [b"cut", b"whole"])
+        getattr(daemon, end)()
+        assert last_words(cut) == b""
+
+
+def test_a_stop_under_a_sender_and_a_senders_reset_are_losses(serve):
+    daemon = serve(LISTEN)
+    with connect(daemon) as connection:
+        connection.sendall(b"data")
+        daemon.wait_event("new stream")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    assert "reset" in daemon.wait_event(CUT)["cause"]
+    with connect(daemon) as connection, pytest.raises(ConnectionError):
+        connection.sendall(b"data")
+        daemon.wait_event("new stream", 2)
+        daemon.process.terminate()
+        while True:
+            connection.sendall(b"more")
+            time.sleep(0.002)
+    assert daemon.wait_event(CUT, 2)["cause"] == "the listener is stopping"
+
+
+def test_the_quietest_connection_gives_way_and_keeps_what_it_sent(serve):
+    daemon = serve(LISTEN + "[limits]\nconnections = 2")
+    with connect(daemon) as older, connect(daemon) as silent:
+        older.sendall(b"older")
+        wait_for(lambda: contents(daemon) == [b"older"])
+        with connect(daemon) as newer:
+            assert b"this was the quietest" in last_words(silent)
+            newer.sendall(b"newer")
+            wait_for(lambda: contents(daemon) == [b"newer", b"older"])
+            time.sleep(1.1)
+            with connect(daemon):
+                assert b"this was the quietest" in last_words(older)
 
 
 def test_tls_needs_the_client_certificate(serve, certificate):

@@ -147,7 +147,12 @@ def test_a_backup_of_a_busy_store_is_restored_and_the_sender_goes_on(serve, tmp_
     daemon.kill()
     shutil.rmtree(daemon.store)
     shutil.copytree(tmp_path / "backup", daemon.store)
-    cli("send", f"http://127.0.0.1:{daemon.start().port('http')}/v1/streams/a", input=bytes(sent))
+    cli(
+        "send",
+        f"http://127.0.0.1:{daemon.start().port('http')}/v1/streams/a",
+        input=bytes(sent),
+        env={"STREAMD_TOKEN": daemon.token},
+    )
     daemon.stop()
     assert (daemon.read("a"), daemon.token, daemon.events("archive damaged")) == (sent, token, [])
     with pytest.raises(StreamdError, match="neither empty nor a backup"):

@@ -135,7 +135,9 @@ class Daemon:
             return response.status, response.read()
 
     def post(self, stream: str, body: bytes, offset: int | None = None) -> int:
-        headers = {} if offset is None else {"Streamd-Offset": str(offset)}
+        headers = (
+            {} if offset is None else {"Streamd-Offset": str(offset), "Authorization": f"Bearer {self.token}"}
+        )
         return self.request("POST", "/v1/streams/" + quote(stream), body, headers)[0]
 
     def status(self) -> dict[str, Any]:

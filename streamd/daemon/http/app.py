@@ -15,24 +15,24 @@ from starlette.types import Receive, Scope, Send
 
 from streamd.daemon.config import Http
 from streamd.daemon.forwarding import wire
-from streamd.daemon.http.bodies import Bodies, busy
+from streamd.daemon.http.appending import Appending, unauthorized
+from streamd.daemon.http.bodies import Bodies
+from streamd.daemon.http.budget import busy
 from streamd.daemon.http.monitoring_routes import PRIVATE, monitoring_routes
+from streamd.daemon.http.reading import Reading
 from streamd.daemon.http.services import Services
-from streamd.daemon.http.streams import StreamEndpoints
 from streamd.daemon.journal.inlet import Inlet
 from streamd.protocol import STREAMS_PATH
 from streamd.sdk import StreamdError
 
 PATIENCE = "streamd.patience"
 """In a request's scope: for how many seconds its connection may be idle afterwards."""
+ADMIT = "streamd.admit"
+"""In a request's scope: a function that refuses it, if its connection has a place only for monitoring."""
 
 _MIN_PATIENCE = 600
 _MAX_PATIENCE = 2 * 3600
 _LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
-
-
-def _unauthorized(cause: str) -> HTTPException:
-    return HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})
 
 
 def _token_of(request: Request) -> bytes:
@@ -54,7 +54,8 @@ class HttpApp:
         self._reading_is_open = bool(address.path)
         self._writing_is_open = address.is_local or bool(config.tls_client_ca) or config.allow_insecure
         self._bodies = Bodies(inlet)
-        self._streams = StreamEndpoints(inlet, self._bodies)
+        self._reading = Reading(inlet)
+        self._appending = Appending(inlet, self._bodies, self._reading)
         routes = [
             Route(STREAMS_PATH + "{name:path}", self._append, methods=["POST"]),
             Route(STREAMS_PATH + "{name:path}", self._read, methods=["GET"]),
@@ -82,19 +83,23 @@ class HttpApp:
             return "requests from another Origin are refused"
         return None
 
-    def _authorize(self, request: Request, is_open: bool) -> None:
-        if not (is_open or hmac.compare_digest(_token_of(request), self._services.token.encode())):
-            raise _unauthorized("this needs the store's token")
+    def _may_read(self, request: Request) -> bool:
+        return self._reading_is_open or hmac.compare_digest(_token_of(request), self._services.token.encode())
+
+    def _authorize(self, request: Request, is_open: bool = False) -> None:
+        if not (is_open or self._may_read(request)):
+            raise unauthorized("this needs the store's token")
 
     async def _status(self, request: Request) -> Response:
-        self._authorize(request, self._reading_is_open)
+        self._authorize(request)
         status = await self._services.monitor.status(request.query_params.get("match", "*"))
         return Response(status, headers=PRIVATE, media_type="application/json")
 
     async def _receive(self, request: Request) -> Response:
         receiver = self._services.receiver
         if (site := receiver.site_of(_token_of(request))) is None:
-            raise _unauthorized("this needs the token of a `receive`")
+            raise unauthorized("this needs the token of a `receive`")
+        request.scope[ADMIT]()
         async with self._bodies.read(request) as body:
             try:
                 shipment = msgspec.msgpack.decode(body, type=wire.Shipment)
@@ -110,8 +115,10 @@ class HttpApp:
 
     async def _append(self, request: Request) -> Response:
         self._authorize(request, self._writing_is_open)
-        return await self._streams.append(request)
+        request.scope[ADMIT]()
+        return await self._appending.append(request, self._may_read(request))
 
     async def _read(self, request: Request) -> Response:
-        self._authorize(request, self._reading_is_open)
-        return await self._streams.read(request)
+        self._authorize(request)
+        request.scope[ADMIT]()
+        return await self._reading.read(request)

@@ -1,11 +1,15 @@
-"""Takes raw bytes from TCP or Unix sockets. Nothing is acknowledged, but a close follows the last sync."""
+"""Takes raw bytes from TCP or Unix sockets.
+
+Nothing is acknowledged, but a clean close says that all is durable. Every other end is a reset.
+"""
 
 import contextlib
 import math
 import secrets
 import socket
 import ssl
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,6 +18,7 @@ from anyio.abc import ByteStream
 from anyio.streams.tls import TLSStream
 
 from streamd.codecs.registry import codec_for
+from streamd.daemon import admission
 from streamd.daemon.config import Listen
 from streamd.daemon.config.addresses import bound_address
 from streamd.daemon.connection import Connection
@@ -28,12 +33,47 @@ from streamd.sdk import HEAD_SIZE, Codec, StreamdError
 _MAX_BATCH = 4 << 20
 _ALL_BATCHES = 64 << 20
 _GATHER_SECONDS = 0.001
+_BATCH_SECONDS = 0.02
 _HANDSHAKE_SECONDS = 10
+_LAST_WORDS_SECONDS = 0.2  # for a client to read why it is refused, before the reset
 # A stopping listener reads each connection until it goes quiet, but not for ever.
 _LAST_QUIET_SECONDS = 0.2
 _LAST_READ_SECONDS = 2
 
-_GONE = (anyio.EndOfStream, anyio.BrokenResourceError, OSError)
+_BROKEN = (anyio.BrokenResourceError, OSError)
+_CUT = "connection cut while it was still sending"
+_REFUSED = "connection refused"
+
+
+class _Peer(admission.Occupant):
+    def __init__(self, connection: Connection) -> None:
+        self.stream: ByteStream = connection
+        self.has_sent = self.has_finished = False
+        self.drop_cause: str | None = None
+        self.wait = anyio.CancelScope()
+        self._waiting_since = time.monotonic()
+
+    @property
+    def quiet_since(self) -> float:
+        return self._waiting_since
+
+    @property
+    def is_unused(self) -> bool:
+        return not self.has_sent
+
+    def drop(self, cause: str) -> None:
+        self.drop_cause = cause
+        self.wait.cancel()
+
+    @contextlib.contextmanager
+    def awaited(self, seconds: float) -> Iterator[None]:
+        """Ends without an error after that long, or once the peer is dropped."""
+        self._waiting_since = time.monotonic()
+        try:
+            with anyio.move_on_after(0 if self.drop_cause else seconds) as self.wait:
+                yield
+        finally:
+            self._waiting_since = math.inf
 
 
 class Listener(Source):
@@ -42,7 +82,9 @@ class Listener(Source):
         self._config = config
         self._socket = listener
         self._tls = config.tls_context()
-        self._waits: set[anyio.CancelScope] = set()
+        if self._tls:  # a client that closes with a ticket unread resets, and loses what it has queued
+            self._tls.num_tickets = 0
+        self._peers: set[_Peer] = set()
         self._read_until = math.inf
 
     async def run(self) -> None:
@@ -55,8 +97,8 @@ class Listener(Source):
                 await anyio.sleep(_LAST_QUIET_SECONDS)  # for connections that the kernel has already taken
                 accepting.cancel_scope.cancel()
             self._read_until = anyio.current_time() + _LAST_READ_SECONDS
-            for wait in self._waits:
-                wait.deadline = anyio.current_time() + _LAST_QUIET_SECONDS
+            for peer in self._peers:
+                peer.wait.deadline = anyio.current_time() + _LAST_QUIET_SECONDS
 
     async def _accept(self, connections: anyio.abc.TaskGroup) -> None:
         while True:
@@ -69,85 +111,91 @@ class Listener(Source):
                 log.error("cannot accept a connection", cause=str(error))
                 await anyio.sleep(1)
 
-    async def _serve(self, connection: ByteStream) -> None:
-        inlet = self.inlet
-        inlet.connections += 1
-        try:
-            async with connection:
-                if inlet.connections > inlet.config.limits.connections:
-                    await self._refuse(connection, f"there are already {inlet.connections - 1} connections")
-                elif (secured := await self._secure(connection)) is not None:
-                    try:
-                        await (self._merge(secured) if self._config.merge else self._store(secured))
-                    except StreamdError as error:
-                        await self._refuse(secured, str(error))
-        finally:
-            inlet.connections -= 1
-
-    async def _secure(self, connection: ByteStream) -> ByteStream | None:
-        if self._tls is None:
-            return connection
-        try:
-            with anyio.fail_after(_HANDSHAKE_SECONDS):
-                return await TLSStream.wrap(
-                    connection, server_side=True, ssl_context=self._tls, standard_compatible=False
-                )
-        except (*_GONE, ssl.SSLError) as error:
-            log.warning("connection refused", cause=f"TLS: {str(error) or type(error).__name__}")
-            return None
-
-    async def _refuse(self, connection: ByteStream, cause: str) -> None:
-        log.warning("connection refused", cause=cause)
-        with contextlib.suppress(*_GONE), anyio.move_on_after(1):
-            await connection.send(f"streamd: {cause}\n".encode())
-
-    async def _batches(self, connection: ByteStream) -> AsyncIterator[tuple[bytes, int]]:
-        """What has arrived and when. While a batch is being synced, the kernel gathers the next."""
-        while anyio.current_time() < self._read_until:
-            pieces: list[bytes] = []
-            size, limit = 0, min(_MAX_BATCH, _ALL_BATCHES // self.inlet.connections)
-            stopping = self._read_until < math.inf
+    async def _serve(self, connection: Connection) -> None:
+        inlet, peer = self.inlet, _Peer(connection)
+        admission.enter(inlet, peer)
+        self._peers.add(peer)
+        async with connection:
             try:
-                with anyio.move_on_after(
-                    _LAST_QUIET_SECONDS if stopping else self._config.idle_timeout
-                ) as wait:
-                    self._waits.add(wait)
-                    pieces.append(await connection.receive(limit))
-            except _GONE:
-                return
+                connection.reset_on_close(True)
+                if not admission.make_room(inlet, peer):
+                    raise StreamdError(admission.crowded(inlet))
+                if await self._secure(peer):
+                    await (self._merge(peer) if self._config.merge else self._store(peer))
+                    connection.reset_on_close(not peer.has_finished)
+            except StreamdError as error:
+                inlet.health.lose(_REFUSED, self._config.url, error)
+                admission.leave(inlet, peer)
+                await _tell(peer, str(error))
+                await anyio.sleep(_LAST_WORDS_SECONDS)
             finally:
-                self._waits.discard(wait)
-            if not pieces:
-                if self._read_until < math.inf:
-                    return
-                raise StreamdError(f"nothing arrived for {self._config.idle_timeout:g} s")
-            arrived = now_in_microseconds()
-            # An end that is met here is met again by the next wait.
-            with contextlib.suppress(*_GONE):
-                while (size := size + len(pieces[-1])) < limit:
-                    with anyio.move_on_after(_GATHER_SECONDS) as gathering:
-                        pieces.append(await connection.receive(limit))
-                    if gathering.cancelled_caught or now_in_microseconds() - arrived > 20_000:
-                        break
-            yield b"".join(pieces), arrived
-        log.warning("connection cut while it was still sending", cause="the listener is stopping")
+                self._peers.remove(peer)
+                admission.leave(inlet, peer)
 
-    async def _store(self, connection: ByteStream) -> None:
+    async def _secure(self, peer: _Peer) -> bool:
+        if self._tls is None:
+            return True
+        try:
+            with peer.awaited(_HANDSHAKE_SECONDS):
+                peer.stream = await TLSStream.wrap(
+                    peer.stream, server_side=True, ssl_context=self._tls, standard_compatible=False
+                )
+                return True
+            cause = peer.drop_cause or "the handshake took too long"
+        except (*_BROKEN, anyio.EndOfStream, ssl.SSLError) as error:
+            cause = str(error) or type(error).__name__
+        log.warning(_REFUSED, cause=f"TLS: {cause}")
+        return False
+
+    async def _batches(self, peer: _Peer) -> AsyncIterator[tuple[bytes, int]]:
+        """What has arrived and when. While a batch is being synced, the kernel gathers the next."""
+        cut: str | None = None
+        while not (peer.has_finished or cut):
+            pieces: list[bytes] = []
+            limit = min(_MAX_BATCH, _ALL_BATCHES // max(self.inlet.connections, 1))
+            is_stopping = self._read_until < math.inf
+            try:
+                with peer.awaited(_LAST_QUIET_SECONDS if is_stopping else self._config.idle_timeout):
+                    pieces.append(await peer.stream.receive(limit))
+                if not pieces:
+                    await self._dismiss(peer)
+                    return
+                peer.has_sent, arrived = True, now_in_microseconds()
+                await _gather(peer.stream, pieces, limit)
+            except anyio.EndOfStream:
+                peer.has_finished = True
+            except _BROKEN as error:
+                cut = str(error.__cause__ or error)
+            if pieces:
+                if anyio.current_time() > self._read_until and not peer.has_finished:
+                    cut = "the listener is stopping"
+                yield b"".join(pieces), arrived
+        if cut and peer.has_sent:
+            self.inlet.health.lose(_CUT, self._config.url, cut)
+
+    async def _dismiss(self, peer: _Peer) -> None:
+        """It is quiet, and all that it has sent is stored."""
+        if self._read_until == math.inf:
+            cause = peer.drop_cause or f"nothing arrived for {self._config.idle_timeout:g} s"
+            log.warning(_REFUSED, cause=cause)
+            await _tell(peer, cause)
+
+    async def _store(self, peer: _Peer) -> None:
         stream: Stream | None = None
         try:
-            async for data, arrived in self._batches(connection):
+            async for data, arrived in self._batches(peer):
                 stream = stream or self._new_stream(self._config.name)
                 await self.inlet.journal.append_when_possible([Append(stream, [data], [arrived])])
         finally:
             if stream is not None:
                 self.inlet.journal.on_end(stream)
 
-    async def _merge(self, connection: ByteStream) -> None:
+    async def _merge(self, peer: _Peer) -> None:
         journal, held, head = self.inlet.journal, bytearray(), b""
         codec: Codec[Any] | None = None
         arrived = 0
         try:
-            async for data, arrived in self._batches(connection):
+            async for data, arrived in self._batches(peer):
                 held += data
                 if codec is None or len(head) < HEAD_SIZE:
                     head += data[:HEAD_SIZE]
@@ -175,3 +223,18 @@ class Listener(Source):
         stream = self.inlet.journal.stream(name, over_limit=over_limit)
         log.info("new stream", stream=name)
         return stream
+
+
+async def _gather(connection: ByteStream, pieces: list[bytes], limit: int) -> None:
+    """Adds what follows without a pause."""
+    size, until = 0, time.monotonic() + _BATCH_SECONDS
+    while (size := size + len(pieces[-1])) < limit and time.monotonic() < until:
+        with anyio.move_on_after(_GATHER_SECONDS) as gathering:
+            pieces.append(await connection.receive(limit))
+        if gathering.cancelled_caught:
+            return
+
+
+async def _tell(peer: _Peer, cause: str) -> None:
+    with contextlib.suppress(*_BROKEN), anyio.move_on_after(1):
+        await peer.stream.send(f"streamd: {cause}\n".encode())
