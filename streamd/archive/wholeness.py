@@ -72,8 +72,9 @@ def one_whole_file(contents: Iterable[Content]) -> Iterator[Content]:
 def check_ahead(descriptor: int) -> None:
     """For a watched folder's archive, raises without decoding what `one_whole_file` would come to."""
     files = WatchedFiles()
-    for number, step in enumerate(Walker(descriptor, growing=True).steps()):
-        if not number and not any(isinstance(mark, FileCursor) for mark in step.marks):
+    for step in Walker(descriptor, growing=True).steps():
+        if step.size and not any(isinstance(mark, FileCursor) for mark in step.marks):
+            files.check(at_end=False)
             return
         files.add(step.marks)
         if files.are_several:

@@ -126,6 +126,7 @@ class Reproducer:
         return "it has only the content of the original .gz, and not its bytes" + "".join(changes)
 
     def close(self) -> None:
+        """Lets go of the deflater's memory."""
         self._member = None
 
 
