@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import peers
 from report import print_row, print_table, rounded
-from streamd.codecs import registry
+from streamd.codecs import choice
 from streamd.sdk import LEVELS
 
 FIGURES = ["Size", "Encode, MB/s", "Decode, MB/s", "Peak MB", "Files changed"]
@@ -105,7 +105,7 @@ def fastest(results: list[Result]) -> Result:
 def kind_of(file: Path) -> str:
     with file.open("rb") as opened:
         head = opened.read(1 << 20)
-    if (codec := registry.codec_for(head).name) != "dna":
+    if (codec := choice.choose_codec(head).name) != "dna":
         return codec
     if not head.startswith(b"@"):
         return "fasta" if b">" in head else "bare"

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
-from streamd_dna import kernels, memory, payloads, sniffing
+from streamd_dna import kernels, loose_lines, memory, payloads, sniffing
 from streamd_dna.options import LONGEST_RECORD, DnaOptions
 from streamd_dna.presets import PRESETS, choices, preset_for
 from streamd_dna.reference import Reference, load_reference
@@ -20,6 +20,7 @@ class Dna(Codec[DnaOptions]):
     version = 1
     summary = "FASTQ and FASTA: overlaps, context models and neural networks"
     threads = 4
+    speeds: ClassVar = {"fast": 300, "default": 30, "max": 10}
     takes_reference = True
     prunable = ("base_units", "orders", "frames", "experts", "quality_units", "quality_depth", "contexts")
 
@@ -58,20 +59,20 @@ class Dna(Codec[DnaOptions]):
 
     def record_ends(self, data: bytes) -> Sequence[int]:
         if sniffing.may_hold_fastq(data, len(data)):
-            return kernels.record_ends(data)
+            return _fastq_ends(data)
         if data.startswith(b">"):
-            return [match.start() + 1 for match in re.finditer(b"\n>", data)]
+            return [match.start() + 1 for match in re.finditer(b"[\r\n]>", data)]
         return super().record_ends(data)
 
     def can_interleave(self, data: bytes) -> bool:
         if not sniffing.may_hold_fastq(data, len(data)):
             return data.startswith(b">")
-        _, flaw = kernels.Reads().parse(data)
+        _, flaw = kernels.Reads().parse(loose_lines.trim(data).text if loose_lines.are_in(data) else data)
         return flaw is None
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         limit = min(limit, len(data))
-        line_end = super().boundary(data, limit)
+        line_end = _line_start(data, limit)
         end = _last_fastq_end(data, limit) if line_end and sniffing.may_hold_fastq(data, limit) else line_end
         return end if end or limit < LONGEST_RECORD else line_end or limit
 
@@ -79,13 +80,25 @@ class Dna(Codec[DnaOptions]):
         return payloads.costs(payload)
 
 
+def _line_start(data: bytes | bytearray, limit: int) -> int:
+    """The last one up to `limit`. A CR counts where there is no line feed, unless one may yet follow it."""
+    return data.rfind(b"\n", 0, limit) + 1 or data.rfind(b"\r", 0, max(limit - 1, 0)) + 1
+
+
+def _fastq_ends(text: bytes) -> Sequence[int]:
+    if not loose_lines.are_in(text):
+        return kernels.record_ends(text)
+    trimmed = loose_lines.trim(text)
+    return trimmed.original_offsets(kernels.record_ends(trimmed.text))
+
+
 def _last_fastq_end(data: bytes | bytearray, limit: int) -> int:
     # The parser finds its way from any line, so the tail is enough once it holds a whole record.
     reach = _TAIL_SIZE
     while True:
-        start = data.rfind(b"\n", 0, max(limit - reach, 0)) + 1
+        start = _line_start(data, max(limit - reach, 0))
         with memoryview(data) as view:
-            ends = kernels.record_ends(view[start:limit])
+            ends = kernels.record_ends(view[start:limit]) or _fastq_ends(bytes(view[start:limit]))
         if ends or not start:
             return start + ends[-1] if ends else 0
         reach = 4 * (limit - start)

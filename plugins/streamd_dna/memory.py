@@ -6,6 +6,8 @@ _MIB = 1 << 20
 
 # Bytes for each byte of a chunk: taken apart, if each letter is a run or each line a record; in the models.
 _APART, _IN_MODELS = 14, 3
+# With loose lines: the trimmed text and its endings; an object for each line while they are made.
+_TRIMMED, _TRIMMING = 3, 60
 
 
 def held(options: DnaOptions, size: int, reference_bases: int) -> int:
@@ -14,6 +16,7 @@ def held(options: DnaOptions, size: int, reference_bases: int) -> int:
     return (
         8 * _MIB
         + _APART * min(size, options.chunk_size)
+        + _TRIMMED * options.loose_lines * min(size, options.chunk_size)
         + _IN_MODELS * min(max(size, learned), max(options.chunk_size, LONGEST_RECORD))
         + _overlaps(options, bases, reference_bases - learned)
         + _novel_bases(options, bases + learned)
@@ -24,7 +27,8 @@ def held(options: DnaOptions, size: int, reference_bases: int) -> int:
 
 def while_coding(options: DnaOptions) -> int:
     """A chunk grows past `chunk_size` to hold one long record."""
-    return _APART * max(LONGEST_RECORD - options.chunk_size, 0)
+    trimming = _TRIMMING * options.loose_lines * options.chunk_size
+    return _APART * max(LONGEST_RECORD - options.chunk_size, 0) + trimming
 
 
 def _overlaps(options: DnaOptions, bases: int, reference_bases: int) -> int:

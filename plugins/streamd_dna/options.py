@@ -52,6 +52,7 @@ class DnaOptions(Options, frozen=True):
     title_bits: Literal[0, 16, 18, 20, 22, 24]
     relative: bool
     learned_bases: Annotated[int, Meta(ge=0, le=1 << 30)]
+    loose_lines: bool = False
 
     def __post_init__(self) -> None:
         contexts = _contexts(self)
@@ -72,7 +73,8 @@ def numbers(text: str) -> list[int]:
 def c_fields(options: DnaOptions) -> dict[str, object]:
     """The members of `DnaOptions` in csrc/dna/api.h."""
     fields = msgspec.structs.asdict(options)
-    del fields["chunk_size"], fields["segment_size"], fields["split_after"], fields["title_bits"]
+    for name in ("chunk_size", "segment_size", "split_after", "title_bits", "loose_lines"):
+        del fields[name]
     orders, frames = numbers(options.orders), numbers(options.frames)
     contexts = [[FEATURES.index(name) + 1 for name in context] for context in _contexts(options)]
     return fields | {

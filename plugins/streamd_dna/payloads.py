@@ -1,4 +1,7 @@
-"""A payload is each stream behind its size, and then the escaped bytes as a Zstandard frame."""
+"""A payload is each stream behind its size, and then the escaped bytes as a Zstandard frame.
+
+With `loose_lines`, the frame first has the lines' endings, behind their size.
+"""
 
 from collections.abc import Sequence
 
@@ -7,8 +10,12 @@ import zstandard
 from streamd.sdk import DamagedError, pack_varint, unpack_varint
 from streamd_dna.kernels import Stream
 
+_LONGEST_VARINT = 10
 
-def join(streams: Sequence[bytes], escaped: bytes) -> bytes:
+
+def join(streams: Sequence[bytes], escaped: bytes, endings: bytes | None) -> bytes:
+    if endings is not None:
+        escaped = pack_varint(len(endings)) + endings + escaped
     parts = [part for stream in streams for part in (pack_varint(len(stream)), stream)]
     return b"".join([*parts, zstandard.compress(escaped) if escaped else b""])
 
@@ -24,7 +31,7 @@ def split(payload: bytes) -> tuple[list[memoryview], memoryview]:
     return streams, rest
 
 
-def unpack_escaped(frame: memoryview, limit: int) -> bytes:
+def _unpacked(frame: memoryview, limit: int) -> bytes:
     try:
         if frame and not 0 < zstandard.frame_content_size(frame) <= limit:
             raise DamagedError("a dna payload escapes more bytes than its chunk has")
@@ -33,9 +40,14 @@ def unpack_escaped(frame: memoryview, limit: int) -> bytes:
         raise DamagedError(f"a dna payload is damaged: {error}") from error
 
 
-def parts(payload: bytes, size: int) -> tuple[list[memoryview], bytes]:
-    streams, escaped = split(payload)
-    return streams, unpack_escaped(escaped, size)
+def parts(payload: bytes, size: int, has_endings: bool) -> tuple[list[memoryview], bytes, bytes]:
+    """The streams, the escaped bytes and the endings."""
+    streams, frame = split(payload)
+    if not has_endings:
+        return streams, _unpacked(frame, size), b""
+    both = _unpacked(frame, 3 * size + _LONGEST_VARINT)
+    length, start = unpack_varint(both)
+    return streams, both[start + length :], both[start : start + length]
 
 
 def costs(payload: bytes) -> dict[str, int]:

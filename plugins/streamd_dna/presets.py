@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from streamd.sdk import Level, Subset
-from streamd_dna import sniffing
+from streamd_dna import loose_lines, sniffing
 from streamd_dna.options import Content, DnaOptions
 
 _DEFAULT = DnaOptions(
@@ -141,9 +141,13 @@ PRESETS: dict[Content, dict[Level, DnaOptions]] = {"fastq": _FASTQ, "fasta": _FA
 
 
 def preset_for(level: Level, head: bytes) -> DnaOptions:
-    content = sniffing.content_of(head) or "fastq"
+    found = sniffing.content_of(head)
+    is_loose = found is not None and loose_lines.are_in(head)
+    content, head = found or "fastq", head.replace(b"\r", b"\n")
     in_words = content != "fastq" and sniffing.has_titles_in_words(head)
-    return msgspec.structs.replace(PRESETS[content][level], title_bits=22 if in_words else 0)
+    return msgspec.structs.replace(
+        PRESETS[content][level], title_bits=22 if in_words else 0, loose_lines=is_loose
+    )
 
 
 def choices(content: Content) -> dict[str, Sequence[object]]:

@@ -2,27 +2,48 @@
 
 import re
 
+from streamd.sdk import HEAD_SIZE
+from streamd_dna import loose_lines
 from streamd_dna.options import Content
 
 # A title, then a line of nucleotides or a short read. The title need not be the first line.
 _FASTQ_RECORD = re.compile(
-    rb"^(?:\xef\xbb\xbf)?@.*\n(?:[ACGTUNRYKMSWBDHV.-]{8,}|(?:[A-Z.*-]*\r?\n){1,4}\+)",
+    rb"^(?:\xef\xbb\xbf)?@.*\n(?:[ACGTUNRYKMSWBDHV.-]{8,}|(?:[A-Z.*-]*[ \t]*\r?\n){1,4}\+)",
     re.MULTILINE | re.IGNORECASE,
 )
+_FOREIGN_LINE = re.compile(rb"\n(?![@+])[!-~]*+(?![ \t]*+\r?(?:\n|\Z))|\0")
 _FASTA_TITLE = re.compile(rb"^(?:\xef\xbb\xbf)?[>;].*", re.MULTILINE)
 _PREAMBLE_SIZE = 1024
+_LONG_TITLE_SIZE = 256
 _SHORTEST_BARE_SEQUENCE = 32
 
 
 def content_of(head: bytes) -> Content | None:
+    if b"\n" not in head:
+        head = head.replace(b"\r", b"\n")
     if _is_fastq(head):
         return "fastq"
+    if not _may_be_fasta(head):
+        return None
+    if loose_lines.are_in(head):
+        head = loose_lines.trim(head).text
     return "fasta" if is_nucleotide_fasta(head) else "protein" if _is_protein_fasta(head) else None
 
 
+def _may_be_fasta(head: bytes) -> bool:
+    """A quick way to rule out most other input: it has titles, or is mostly nucleotides."""
+    has_titles = head.startswith((b">", b";", b"\xef\xbb\xbf")) or b"\n>" in head or b"\n;" in head
+    return has_titles or 2 * len(head.translate(None, b"ACGTUNacgtun \t\r\n")) < len(head)
+
+
 def _is_fastq(head: bytes) -> bool:
-    found = _FASTQ_RECORD.search(head)
-    return found is not None and found.start() <= _PREAMBLE_SIZE
+    starts = [0, *(found.end() for found in re.finditer(b"\n", head[:_PREAMBLE_SIZE]))]
+    if first := next(filter(None, (_FASTQ_RECORD.match(head, start) for start in starts)), None):
+        # In a full head, a record that no other follows is very long, or else the end of a cut file.
+        rest = head[first.end() :]
+        return len(head) < HEAD_SIZE or bool(_FASTQ_RECORD.search(rest)) or not _FOREIGN_LINE.search(rest)
+    # A title with tags for each base can be far longer than the head.
+    return len(head) >= _LONG_TITLE_SIZE and may_become_fastq(head) and head.isascii() and b"\0" not in head
 
 
 def may_become_fastq(head: bytes) -> bool:
@@ -57,4 +78,5 @@ def may_hold_fastq(data: bytes | bytearray, limit: int) -> bool:
     """Whether a line of `data[:limit]` starts with @. If none does, its records are lines."""
     starts = data.startswith((b"@", b"\xef\xbb\xbf@"))
     # Searching for one byte is far faster than for two.
-    return starts or (data.find(b"@", 0, limit) > 0 and data.find(b"\n@", 0, limit) >= 0)
+    has_sign = starts or data.find(b"@", 0, limit) > 0
+    return starts or (has_sign and any(data.find(title, 0, limit) >= 0 for title in (b"\n@", b"\r@")))

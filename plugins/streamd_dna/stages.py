@@ -10,8 +10,9 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from streamd.sdk import Coded, Event, Lesson, StagedDecoder, StagedEncoder, StreamdError, Tasks
-from streamd_dna import payloads
+from streamd_dna import loose_lines, payloads
 from streamd_dna.kernels import Model, Reads, Stream
+from streamd_dna.loose_lines import Trimmed
 from streamd_dna.options import QUALITY_COPIES, DnaOptions
 from streamd_dna.reference import Reference
 from streamd_dna.titles import TitleModel
@@ -67,6 +68,7 @@ class _Stages:
 class DnaEncoder(StagedEncoder):
     def __init__(self, options: DnaOptions, reference: Reference | None) -> None:
         self._stages = _Stages(options, reference)
+        self._is_loose = options.loose_lines
 
     def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
         reads = self._stages.begin_chunk(tasks, len(chunk))
@@ -74,12 +76,18 @@ class DnaEncoder(StagedEncoder):
         def encode(stream: Stream, after: Future[Any]) -> Future[bytes]:
             return self._stages.run(tasks, stream, lambda model: model.encode(reads), after)
 
-        def finish(parsed: tuple[bytes, tuple[int, str] | None], *streams: bytes) -> Coded:
-            self._stages.end_chunk(reads, len(chunk))
-            escaped, flaw = parsed
-            return Coded(payloads.join(streams, escaped), [_malformed(chunk, *flaw)] if flaw else ())
+        def parse() -> tuple[bytes, bytes | None, list[Event]]:
+            trimmed = loose_lines.trim(chunk) if self._is_loose else Trimmed(chunk, b"")
+            escaped, flaw = reads.parse(trimmed.text)
+            events = [_malformed(chunk, trimmed.original_offsets(flaw[:1])[0], flaw[1])] if flaw else []
+            return escaped, trimmed.endings if self._is_loose else None, events
 
-        parsed = tasks.run(reads.parse, chunk)
+        def finish(parsed: tuple[bytes, bytes | None, list[Event]], *streams: bytes) -> Coded:
+            self._stages.end_chunk(reads, len(chunk))
+            escaped, endings, events = parsed
+            return Coded(payloads.join(streams, escaped, endings), events)
+
+        parsed = tasks.run(parse)
         overlaps = encode(Stream.OVERLAPS, parsed)
         qualities, bases = encode(Stream.QUALITIES, overlaps), encode(Stream.BASES, overlaps)
         layout, names = encode(Stream.LAYOUT, parsed), encode(Stream.NAMES, parsed)
@@ -89,7 +97,8 @@ class DnaEncoder(StagedEncoder):
         """Another version of zstd may make another frame of the escaped bytes, which no model sees."""
         for chunk, payload in lessons:
             ours, theirs = (
-                payloads.parts(each, len(chunk)) for each in (self.encode(chunk).payload, payload)
+                payloads.parts(each, len(chunk), self._is_loose)
+                for each in (self.encode(chunk).payload, payload)
             )
             if ours != theirs:
                 raise StreamdError("the model does not fit this codec and its options; train it again")
@@ -105,18 +114,20 @@ def _malformed(chunk: bytes, offset: int, fault: str) -> Event:
 class DnaDecoder(StagedDecoder):
     def __init__(self, options: DnaOptions, reference: Reference | None) -> None:
         self._stages = _Stages(options, reference)
+        self._is_loose = options.loose_lines
 
     def schedule(self, tasks: Tasks, payload: bytes, size: int) -> Future[bytes]:
-        streams, escaped = payloads.split(payload)
+        streams, escaped, endings = payloads.parts(payload, size, self._is_loose)
+        text_size = loose_lines.trimmed_size(endings, size)
         reads = self._stages.begin_chunk(tasks, size)
 
         def decode(stream: Stream, after: Future[None] | None) -> Future[None]:
             return self._stages.run(
-                tasks, stream, lambda model: model.decode(reads, streams[stream], size), after
+                tasks, stream, lambda model: model.decode(reads, streams[stream], text_size), after
             )
 
         def finish(*_: None) -> bytes:
-            text = reads.assemble(payloads.unpack_escaped(escaped, size))
+            text = loose_lines.restore(reads.assemble(escaped), endings)
             self._stages.end_chunk(reads, size)
             return text
 

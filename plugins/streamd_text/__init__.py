@@ -1,7 +1,7 @@
 """The text codec, for logs, JSON, source code and prose in any language and encoding."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ class Text(Codec[TextOptions]):
     name = "text"
     version = 1
     summary = "Logs, JSON, code and prose: context models and a recurrent network"
+    speeds: ClassVar = {"fast": 15, "default": 2, "max": 0.2}
     prunable = ("units", "contexts", "guesses")
 
     def preset(self, level: Level) -> TextOptions:
@@ -34,7 +35,11 @@ class Text(Codec[TextOptions]):
         return memory_needed(options, size)
 
     def suitability(self, head: bytes) -> float:
-        return 0.2 * sniffing.is_text(head)
+        return 0.2 if head else 0
+
+    def gain_over_fast(self, level: Level, head: bytes) -> float:
+        """The starting weights and most contexts are made for text, and do little for binary data."""
+        return 0.2 if level != "fast" and (b"\0" not in head[-4096:] or sniffing.utf16_of(head)) else 0
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         reach = min(limit, len(data))

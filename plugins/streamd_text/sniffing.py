@@ -1,6 +1,5 @@
-"""Tells text from other data, and UTF-16 from other text, by the first bytes."""
+"""Tells UTF-16 from other data, by the first bytes."""
 
-import codecs
 import re
 
 from streamd_text.options import Encoding
@@ -28,8 +27,3 @@ def utf16_of(head: bytes) -> Encoding:
         if _looks_like(head[:_ENOUGH], encoding) and _reads_as(head, encoding):
             return encoding
     return ""
-
-
-def is_text(head: bytes) -> bool:
-    is_utf32 = head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE))
-    return _reads_as(head, "utf-32" if is_utf32 else "latin-1") or bool(utf16_of(head))

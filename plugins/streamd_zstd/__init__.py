@@ -1,8 +1,8 @@
-"""Zstandard, for input that no other codec claims. A segment is one frame, flushed after each chunk."""
+"""Zstandard, for what no other codec makes smaller. A segment is one frame, flushed after each chunk."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 import zstandard
@@ -73,7 +73,8 @@ class ZstdDecoder(Decoder):
 class Zstd(Codec[ZstdOptions]):
     name = "zstd"
     version = 1
-    summary = "Zstandard, for anything that no other codec claims"
+    summary = "Zstandard, for what no other codec makes smaller"
+    speeds: ClassVar = {"fast": 500, "default": 300, "max": 3}
 
     def preset(self, level: Level) -> ZstdOptions:
         return _PRESETS[level]

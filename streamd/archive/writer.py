@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -12,10 +13,12 @@ import msgspec
 import xxhash
 
 from streamd.archive.arrivals import inner_places
+from streamd.archive.content_watch import ContentWatch
 from streamd.archive.cutting import full_chunk
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, LineCounts, Mark
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
+from streamd.codecs.choice import SAMPLE_SIZE
 from streamd.codecs.registry import Settings, distribution_of, header_values
 from streamd.sdk import (
     HEAD_SIZE,
@@ -98,6 +101,8 @@ class Writer:
     or else in the stream. `position` is where to start: a stream offset other than 0, or the end of an
     unfinished archive, which goes on with a new segment. With `verify`, no chunk reaches the sink before
     it has been decoded again and compared.
+
+    Unless the settings belong to one codec, `write` goes on with a better one when the content changes.
     """
 
     def __init__(
@@ -119,6 +124,9 @@ class Writer:
         self._verify = verify
         self._tasks = Tasks(self._limits.cores)
         self._choice: tuple[Codec[Any], Options] | None = None
+        self._watch: ContentWatch | None = None
+        self._flushed = bytearray()  # content that was cut before the watch had seen it
+        self._first_change = math.inf  # where the first choice ended
         self._window = 0
         self._buffer = bytearray()
         self._buffer_offset = self.position.offset
@@ -149,9 +157,14 @@ class Writer:
         """What the archive does not keep, if it is lossy."""
         return self._choice[0].loss(self._choice[1]) if self._choice else None
 
-    def choose(self, head: bytes) -> tuple[Codec[Any], Options]:
-        """The codec and its options, chosen by `head` if they are not yet."""
-        self._choice = self._choice or self._settings.resolve(head)
+    def choose(self, sample: bytes) -> tuple[Codec[Any], Options]:
+        """The codec and its options. If there are none yet, they are chosen for content that starts so."""
+        if self._choice is None:
+            sample = sample[:SAMPLE_SIZE]
+            chosen, options = self._settings.choose(sample)
+            self._choice, self._head_offset = (chosen.codec, options), self._head_offset + chosen.head_offset
+            if self._settings.may_change_codec:
+                self._watch = ContentWatch(self._settings.level, chosen, sample, self._buffer_offset)
         return self._choice
 
     def mark(self, mark: Mark) -> None:
@@ -163,7 +176,7 @@ class Writer:
         step = 16 * HEAD_SIZE
         for at in range(0, len(view), step):
             self._buffer += view[at : at + step]
-            if self._choice is not None or len(self._buffer) >= HEAD_SIZE:
+            if self._choice is not None or len(self._buffer) >= self._settings.sample_size:
                 self._cut_full_chunks()
 
     def write_chunk(self, chunk: bytes, given: bytes | None = None, review: Review | None = None) -> None:
@@ -174,6 +187,7 @@ class Writer:
         """
         self._cut_rest()
         self.choose(chunk)
+        self._watch = None  # the caller cuts by this codec's records
         self._submit(chunk, given, review)
 
     def flush(self, *, whole_records: bool = False) -> None:
@@ -197,6 +211,8 @@ class Writer:
 
     def close(self) -> None:
         try:
+            if self._buffer:
+                self._cut_full_chunks(is_last=True)
             self._cut_rest()
             self._end_segment(last=True)
             self._emit(window=0)
@@ -221,14 +237,41 @@ class Writer:
             self.abort()
 
     def _chosen(self) -> tuple[Codec[Any], Options]:
-        return self._choice or self.choose(bytes(self._buffer[:HEAD_SIZE]))
+        return self._choice or self.choose(bytes(self._buffer[: self._settings.sample_size]))
 
-    def _cut_full_chunks(self) -> None:
+    def _cut_full_chunks(self, is_last: bool = False) -> None:
+        """Of the content that the watch has seen, so that it makes no difference how much more is there."""
+        self._chosen()
+        while watch := self._watch:
+            self._cut_chunks_within(watch.seen_until)
+            size = min(self.offset - watch.seen_until, watch.stretch_size)
+            if size < (HEAD_SIZE if is_last else watch.stretch_size):
+                return
+            self._review(watch, size)
+        self._cut_chunks_within(self.offset)
+
+    def _review(self, watch: ContentWatch, size: int) -> None:
+        """Show the watch its next stretch, and begin a segment if that needs another codec."""
+        content = self._flushed + self._buffer if self._flushed else self._buffer
+        change = watch.review(content, self._buffer_offset - len(self._flushed), size)
+        self._flushed = bytearray()
+        if change is None:
+            return
+        if change > self._buffer_offset:
+            self._cut(change - self._buffer_offset)
+        if self._segment is not None:
+            self._end_segment(last=False)
+        self._choice = watch.chosen.codec, self._settings.options_for(watch.chosen)
+        self._head_offset, self._reach = watch.chosen.head_offset, 0
+        self._first_change = min(self._first_change, self._buffer_offset)
+
+    def _cut_chunks_within(self, end: int) -> None:
         codec, options = self._chosen()
+        end = min(end, self.offset)
         boundary = functools.partial(codec.boundary, self._buffer)
         while True:
             reach = self._reach or options.chunk_size
-            size, self._reach = full_chunk(lambda limit: len(self._buffer) > limit, boundary, reach)
+            size, self._reach = full_chunk(lambda limit: self._buffer_offset + limit < end, boundary, reach)
             if not size:
                 return
             self._cut(size)
@@ -237,6 +280,7 @@ class Writer:
         if not self._buffer:
             return
         self._cut_full_chunks()
+        self._cut_chunks_within(self.offset)
         size = len(self._buffer)
         if end := self._chosen()[0].boundary(self._buffer, size) if whole_records else size:
             self._cut(end)
@@ -245,6 +289,8 @@ class Writer:
         with memoryview(self._buffer) as view:
             chunk = bytes(view[:size])
         del self._buffer[:size]
+        if self._watch is not None:
+            self._flushed += chunk[max(self._watch.seen_until - self._buffer_offset, 0) :]
         self._reach = 0
         self._submit(chunk)
 
@@ -348,6 +394,7 @@ class Writer:
             self._emit_hash()
 
     def _report(self, event: Event, at: int, files: list[FilePart]) -> None:
-        if self._on_event is not None:
+        # Content that was found in the middle of something else is not expected to be well formed.
+        if self._on_event is not None and (event.kind != "malformed" or at < self._first_change):
             file = next((file for file in reversed(files) if file.at <= at), None)
             self._on_event(msgspec.structs.replace(event, offset=file.offset_of(at) if file else at), file)

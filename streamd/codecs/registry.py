@@ -1,13 +1,14 @@
 """Finds the installed codecs, and turns a user's choices into a codec with its options."""
 
 import pkgutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from streamd.codecs import discovery
+from streamd.codecs import choice, discovery
 from streamd.codecs.attachments import Attachments
+from streamd.codecs.choice import Candidate
 from streamd.codecs.primed import Model, load_model
 from streamd.sdk import HEAD_SIZE, LEVELS, Codec, Level, Options, Source, StreamdError
 from streamd.validation import in_plain_words
@@ -87,30 +88,9 @@ def codec_to_decode(name: str, version: int, distribution: str | None) -> Codec[
     return versions[version]
 
 
-def codec_for(head: bytes, options: Collection[str] = (), has_reference: bool = False) -> Codec[Any]:
-    """The built-in codec that best suits input which starts with `head`. It must have these options."""
-    built_in: list[Codec[Any]] = [
-        offer.value for (kind, _), offer in discovery.built_in().items() if kind == "codec"
-    ]
-    suitability = {
-        codec: max([codec.suitability(head[:HEAD_SIZE]), *(codec.chosen_by.get(name, 0) for name in options)])
-        for codec in built_in
-    }
-    able = [
-        codec
-        for codec in built_in
-        if set(options) <= set(option_names(codec)) and (codec.takes_reference or not has_reference)
-    ]
-    best = max(built_in, key=lambda codec: (suitability[codec], codec in able))
-    if best in able or not able:
-        return best
-    if not head:
-        return max(able, key=suitability.__getitem__)
-    lacking = [f"has no option `{name}`" for name in options if name not in option_names(best)]
-    raise StreamdError(
-        f"this input suits the {best.name} codec, which {[*lacking, 'takes no reference'][0]}; "
-        f"leave it out, or name the codec {' or '.join(codec.name for codec in able)}"
-    )
+def codec_for(head: bytes) -> Codec[Any]:
+    """The likeliest by its format, with no trial. That is enough to tell where records end."""
+    return choice.plausible(head[:HEAD_SIZE], choice.built_in_codecs())[0].codec
 
 
 def option_names(codec: Codec[Any]) -> tuple[str, ...]:
@@ -177,17 +157,65 @@ class Settings(msgspec.Struct, frozen=True):
         if self.codec is not None or self.attachments.model is not None:
             self.resolve(b"")
 
-    def resolve(self, head: bytes) -> tuple[Codec[Any], Options]:
-        head = head[:HEAD_SIZE]
-        has_reference = self.attachments.reference is not None
+    @property
+    def sample_size(self) -> int:
+        """How much of the input's start `resolve` looks at."""
+        return HEAD_SIZE if self.codec or self.attachments.model else choice.SAMPLE_SIZE
+
+    @property
+    def may_change_codec(self) -> bool:
+        """Whether nothing here belongs to one codec."""
+        has_own_options = self.options.keys() - Options.__struct_fields__
+        return not (self.codec or has_own_options or self.attachments.reference or self.attachments.model)
+
+    def resolve(self, sample: bytes) -> tuple[Codec[Any], Options]:
+        """The codec and its options for input that starts with `sample`."""
+        chosen, options = self.choose(sample)
+        return chosen.codec, options
+
+    def choose(self, sample: bytes) -> tuple[Candidate, Options]:
+        head = sample[:HEAD_SIZE]
         if self.attachments.model is not None:
             codec, options = self._resolve_model(load_model(self.attachments.model)[0], head)
+            chosen = Candidate(codec, head)
         else:
-            codec = codec_named(self.codec) if self.codec else codec_for(head, self.options, has_reference)
-            options = codec.fitted(self._applied_to(codec, codec.preset_for(self.level, head)), head)
-        if has_reference and not codec.takes_reference:
-            raise StreamdError(f"the {codec.name} codec takes no reference")
-        return codec, options
+            chosen = Candidate(codec_named(self.codec), head) if self.codec else self._by_content(sample)
+            options = self.options_for(chosen)
+        if self.attachments.reference is not None and not chosen.codec.takes_reference:
+            raise StreamdError(f"the {chosen.codec.name} codec takes no reference")
+        return chosen, options
+
+    def options_for(self, chosen: Candidate) -> Options:
+        codec, head = chosen.codec, chosen.head
+        options: Options = codec.fitted(self._applied_to(codec, codec.preset_for(self.level, head)), head)
+        return options
+
+    def _by_content(self, sample: bytes) -> Candidate:
+        """Options and a reference narrow the choice to the codecs that take them."""
+        codecs, head = choice.built_in_codecs(), sample[:HEAD_SIZE]
+        able = [codec for codec in codecs if not self._objection(codec)]
+        if len(able) in (0, len(codecs)):  # if none is, the winner says what it lacks
+            return choice.choose(sample, self.level, codecs)
+        claims = {codec: max(codec.chosen_by.get(name, 0) for name in ["", *self.options]) for codec in able}
+        claimant = max(able, key=claims.__getitem__)
+        if claims[claimant] > 1 or not sample:
+            return Candidate(claimant, head)
+        best = choice.choose(sample, self.level, codecs)
+        if not best.is_announced and claims[claimant]:
+            return Candidate(claimant, head)
+        if best.codec in able:
+            return best
+        if not best.is_announced and any(codec.suitability(head) for codec in able):
+            return choice.choose(sample, self.level, able)
+        raise StreamdError(
+            f"this input suits the {best.codec.name} codec, which {self._objection(best.codec)}; "
+            f"leave it out, or name the codec {' or '.join(codec.name for codec in able)}"
+        )
+
+    def _objection(self, codec: Codec[Any]) -> str | None:
+        if lacking := [name for name in self.options if name not in option_names(codec)]:
+            return f"has no option `{lacking[0]}`"
+        return "takes no reference" if self.attachments.reference and not codec.takes_reference else None
 
     def _applied_to(self, codec: Codec[Any], options: Options) -> Options:
         return parse_options(codec, {**msgspec.structs.asdict(options), **self.options})

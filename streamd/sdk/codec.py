@@ -126,9 +126,12 @@ class Codec(ABC, Generic[OptionsT]):
     summary: ClassVar[str]
     threads: ClassVar[int] = 1
     """How many threads one segment can keep busy."""
+    speeds: ClassVar[Mapping[Level, float]] = {"fast": 100, "default": 30, "max": 10}
+    """Roughly the MB a second that one core codes. Of two codecs that are about as small, the faster wins."""
     takes_reference: ClassVar[bool] = False
     chosen_by: ClassVar[Mapping[str, float]] = {}
-    """Options that say what the input is. Once a user sets one, `suitability` counts as at least this."""
+    """Options that say what the input is. Any is enough to choose the codec, unless another's format
+    announces itself. One whose number is above 1 overrules even that."""
     prunable: ClassVar[Sequence[str]] = ()
     """The `tunable` options that count a network's hidden units or its inputs."""
 
@@ -184,7 +187,14 @@ class Codec(ABC, Generic[OptionsT]):
         return None
 
     def suitability(self, head: bytes) -> float:
-        """How well input that starts with `head` suits this codec, from 0 to 1. Only built-ins are asked."""
+        """1 if `head` announces this codec's format, 0 if the codec is of no use, and else worth a trial.
+
+        The highest wins while there is too little input for a trial. Only built-ins are asked.
+        """
+        return 0
+
+    def gain_over_fast(self, level: Level, head: bytes) -> float:
+        """Trials run at `fast`. This is the share that `level` saves on that, beyond what most codecs do."""
         return 0
 
     def record_ends(self, data: bytes) -> Sequence[int]:

@@ -17,11 +17,13 @@ BINARY = bytes(range(256)) * 4
         (BINARY, {"dtype": "int16", "taps": "64"}, "sensor"),
         (READS, {"dtype": "uint8"}, "sensor"),
         (PROSE, {"separator": ","}, "sensor"),
+        (PROSE, {"effort": "5"}, "zstd"),
+        (BINARY, {"units": "0"}, "text"),
         (b"", {"tries": "1"}, "dna"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
-def test_content_chooses_the_codec_unless_options_say_that_it_holds_samples(head, options, name):
+def test_content_chooses_the_codec_among_those_that_have_the_options(head, options, name):
     assert Settings(options=options).resolve(head)[0].name == name
 
 
@@ -30,11 +32,10 @@ def test_content_chooses_the_codec_unless_options_say_that_it_holds_samples(head
     [
         (READS, "effort", "suits the dna codec, which has no option `effort`; .* name the codec zstd"),
         (READS, "error", "suits the dna codec, .* sensor"),
-        (PROSE, "effort", "suits the text codec"),
-        (BINARY, "taps", "suits the zstd codec, .* sensor or text"),
-        (BINARY, "efort", "the zstd codec has no option `efort`; there are: .*effort"),
+        (PROSE, "tries", "suits the text codec, .* name the codec dna"),
+        (PROSE, "unit", "the text codec has no option `unit`; there are: .*units"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_an_option_of_another_codec_is_refused(head, option, cause):
     with pytest.raises(StreamdError, match=cause):

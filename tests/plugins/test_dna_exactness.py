@@ -15,8 +15,10 @@ import simulate
 import streamd
 from fastq_samples import record
 from streamd.archive.summary import summarize
-from streamd.codecs.registry import codec_for, codec_named
+from streamd.codecs.choice import choose_codec
+from streamd.codecs.registry import codec_named
 from streamd.sdk import LEVELS
+from streamd.sdk.testing import check_codec
 from streamd_dna.options import LONGEST_RECORD
 
 DNA = codec_named("dna")
@@ -47,7 +49,7 @@ def test_valid_input_comes_back_without_a_warning(kind, level):
 )
 def test_valid_input_is_claimed_and_not_escaped(kind):
     text = samples.VALID[kind]
-    assert codec_for(text) is DNA
+    assert choose_codec(text) is DNA
     assert summarize(io.BytesIO(streamd.compress(text)).read).costs["escaped"] == 0
 
 
@@ -63,7 +65,7 @@ def test_malformed_input_comes_back_with_one_warning_that_names_the_record(kind)
 
 
 def test_the_start_of_a_record_is_claimed_however_little_has_arrived():
-    assert all(codec_for(record()[:size]) is DNA for size in range(1, len(record())))
+    assert all(choose_codec(record()[:size]) is DNA for size in range(1, len(record())))
 
 
 def test_a_cut_record_is_reported_wherever_the_cut_is():
@@ -77,7 +79,7 @@ def test_a_cut_record_is_reported_wherever_the_cut_is():
     "text", [b"@echo off\r\nset A=1\r\n", b"@HD\tVN:1.6\n@SQ\tSN:1\n", b"ACGT\n", b"\0" * 99]
 )
 def test_other_input_is_not_claimed(text):
-    assert codec_for(text).name != "dna"
+    assert choose_codec(text).name != "dna"
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -195,3 +197,38 @@ def test_quality_levels_may_turn_up_late(level):
         for count in (1, 2, 4, 5, 8, 9, 33, 94)
     ]
     chunks_round_trip(chunks, level)
+
+
+LOOSE = {
+    "a space on every line": lambda text: text.replace(b"\n", b" \n"),
+    "blanks before CRLF": lambda text: text.replace(b"\n", b"\t \r\n"),
+    "a space after the bases": lambda text: text.replace(b"\n+", b" \n+"),
+    "lone CRs": lambda text: text.replace(b"\n", b"\r"),
+}
+
+
+@pytest.mark.parametrize("kind", LOOSE)
+@pytest.mark.parametrize("chunk_size", [100_000, 1 << 20])
+def test_loose_line_ends_cost_under_three_percent(kind, chunk_size):
+    clean, how = samples.short_reads(), {"options": {"chunk_size": chunk_size}}
+    archive = streamd.compress(varied := LOOSE[kind](clean), **how)
+    assert streamd.decompress(archive) == varied
+    assert len(archive) <= 1.03 * len(streamd.compress(clean, **how))
+    assert len(DNA.record_ends(varied)) == len(DNA.record_ends(clean))
+
+
+@pytest.mark.parametrize("kind", LOOSE)
+def test_a_flaw_among_loose_lines_is_placed_in_the_original(kind):
+    good = LOOSE[kind](samples.short_reads(9))
+    with pytest.warns(streamd.InputWarning, match=f"byte {len(good)}: the record 'stray"):
+        round_trip(good + LOOSE[kind](b"stray\n") + good)
+
+
+def test_the_codec_conforms_with_loose_lines():
+    texts = [vary(samples.short_reads(8)) for vary in LOOSE.values()]
+    check_codec(DNA, [*texts, b"\r\n \n\r" * 99], level="fast", options={"loose_lines": True})
+
+
+def test_clean_input_stays_readable_by_a_release_without_loose_lines():
+    for text in (samples.short_reads(9), samples.short_reads(9).replace(b"\n", b"\r\n")):
+        assert not DNA.preset_for("default", text).loose_lines

@@ -11,7 +11,8 @@ import fasta_samples as samples
 import streamd
 from fasta_samples import record
 from streamd.archive.summary import summarize
-from streamd.codecs.registry import codec_for, codec_named
+from streamd.codecs.choice import choose_codec
+from streamd.codecs.registry import codec_named
 from streamd.sdk import LEVELS
 from streamd_dna.presets import PRESETS
 
@@ -32,7 +33,7 @@ def test_valid_input_is_modelled_and_comes_back(kind, level):
 
 @pytest.mark.parametrize("text", [b"> quoted\n> words\n", b"-" * 80, b"CAT\n"])
 def test_prose_is_not_claimed(text):
-    assert codec_for(text).name != "dna"
+    assert choose_codec(text).name != "dna"
 
 
 def test_lines_that_are_not_nucleotides_are_escaped():
@@ -126,3 +127,11 @@ def test_a_pair_is_interleaved_by_records(cli, tmp_path):
     (tmp_path / "2.fa").write_bytes(b"".join(second))
     archive = cli("compress", "1.fa", "--mate", "2.fa", "-c").stdout
     assert streamd.decompress(archive) == b"".join(itertools.chain(*zip(first, second, strict=True)))
+
+
+@pytest.mark.parametrize("ending", [b" \n", b"\r"])
+def test_loose_line_ends_cost_under_three_percent(ending):
+    clean = record(samples.random_bases(60_000)) * 2
+    archive = streamd.compress(varied := clean.replace(b"\n", ending))
+    assert streamd.decompress(archive) == varied
+    assert len(archive) <= 1.03 * len(streamd.compress(clean))

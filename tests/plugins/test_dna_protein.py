@@ -5,7 +5,7 @@ import pytest
 import fasta_samples as samples
 import streamd
 from streamd.archive.summary import summarize
-from streamd.codecs.registry import codec_for
+from streamd.codecs.choice import choose_codec
 from streamd.sdk import LEVELS
 
 PROTEOME = samples.proteome(samples.proteins(200))
@@ -45,4 +45,4 @@ def test_distant_relatives_are_followed_through_insertions_and_deletions():
     "text", [b"> quoted words\n> and more of them\nAn answer in a few words.\n" * 9, b"A B\n"]
 )
 def test_prose_is_not_claimed(text):
-    assert codec_for(text).name != "dna"
+    assert choose_codec(text).name != "dna"

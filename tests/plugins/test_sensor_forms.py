@@ -13,7 +13,8 @@ import pytest
 
 import sensor_samples as samples
 import streamd
-from streamd.codecs.registry import Settings, codec_for
+from streamd.codecs.choice import choose_codec
+from streamd.codecs.registry import Settings
 from streamd_sensor.channels import read_channels
 from streamd_sensor.containers import samples_in
 from streamd_sensor.options import SensorOptions
@@ -218,7 +219,7 @@ def test_an_array_of_any_layout_comes_back_as_its_bytes(array):
     ],
 )
 def test_other_content_is_left_to_other_codecs(text):
-    assert codec_for(text).name != "sensor"
+    assert choose_codec(text).name != "sensor"
 
 
 @pytest.mark.parametrize(
@@ -232,7 +233,7 @@ def test_other_content_is_left_to_other_codecs(text):
     ],
 )
 def test_a_first_message_is_enough_to_claim_a_stream(head):
-    assert codec_for(head).name == "sensor"
+    assert choose_codec(head).name == "sensor"
 
 
 def test_channels_have_names_kinds_and_devices():

@@ -6,6 +6,7 @@ import random
 import re
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,7 @@ from msgspec.structs import replace
 
 import streamd
 import text_samples as samples
+from streamd.codecs.choice import choose_codec
 from streamd.codecs.primed import Coders, load_model
 from streamd.codecs.registry import codec_named
 from streamd.sdk import LEVELS, DamagedError, StreamdError
@@ -88,9 +90,9 @@ def test_the_network_alone_conforms():
 
 @pytest.mark.parametrize(("level", "share"), [("fast", 0.97), ("default", 0.85)])
 @pytest.mark.parametrize("kind", samples.KINDS)
-def test_every_kind_of_text_is_claimed_and_smaller_than_by_xz(kind, level, share):
+def test_every_kind_of_text_is_smaller_than_by_xz(kind, level, share):
     text = samples.KINDS[kind]
-    assert TEXT.suitability(text) > codec_named("zstd").suitability(text)
+    assert len(streamd.compress(text, level=level)) < share * len(lzma.compress(text))
     assert size(text, level) < share * len(lzma.compress(text))
 
 
@@ -109,19 +111,14 @@ def test_wide_text_is_chosen_by_its_content(start, encoding):
     assert streamd.compress(text) == streamd.compress(text, codec="text")
 
 
-@pytest.mark.parametrize(
-    "data",
-    [
-        b"",
-        bytes(5000),
-        random.Random(1).randbytes(5000),
-        Path(sys.executable).read_bytes()[:9000],
-        b"\xff\xfe" + bytes(range(256))[::-1] + bytes(99),
-    ],
-    ids=["nothing", "zeros", "noise", "a program", "a BOM by chance"],
-)
-def test_binary_data_is_not_claimed(data):
-    assert TEXT.suitability(data) == 0
+def test_a_program_is_claimed_and_smaller_than_by_xz():
+    program = (
+        Path(kernels.__file__)
+        .with_name("_text" + sysconfig.get_config_var("EXT_SUFFIX"))
+        .read_bytes()[:100_000]
+    )
+    assert choose_codec(program) is TEXT
+    assert size(program, "default") < len(lzma.compress(program))
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -237,6 +234,7 @@ def test_options_that_do_not_fit_are_refused(options):
 GROWTH = """
 import base64, random, re, sys
 from pathlib import Path
+from streamd.codecs.choice import choose_codec
 from streamd.codecs.registry import codec_named
 def resident(kind):
     return int(re.search(kind + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) << 10

@@ -13,8 +13,9 @@ from streamd.archive.limits import Limits
 from streamd.archive.marks import Mark
 from streamd.archive.messages import LossyMessagesError, write_marked_chunk
 from streamd.archive.writer import Writer
+from streamd.codecs.choice import choose_codec
 from streamd.codecs.primed import load_model
-from streamd.codecs.registry import Settings, codec_for
+from streamd.codecs.registry import Settings
 from streamd.daemon.config import Config
 from streamd.daemon.journal.feed import Choice, Cut, Cutter, Feed
 from streamd.daemon.journal.stream import Stream
@@ -200,7 +201,7 @@ class Coder:
         if model is not None and model.asked == asked:
             name = model.codec.name
         else:
-            model, name = None, asked.codec or stream.codec or codec_for(head).name
+            model, name = None, asked.codec or stream.codec or choose_codec(head).name
         gives_way = asked.codec is None and self._pace.is_too_slow(name)
         if gives_way or stream.name in self._exact or not self._faults.allows(stream.name, name):
             name, asked = FALLBACK, Settings(FALLBACK, asked.level)
