@@ -2,7 +2,7 @@
 
     python bench/choice_bench.py FOLDER [--level LEVEL] [--time]
 
-Files are cut to --size bytes. With --time, each is also repeated to --large bytes.
+Files are cut to --size bytes. With --time, each is also repeated as one input that takes --seconds.
 """
 
 import argparse
@@ -28,6 +28,7 @@ from streamd.codecs.registry import Settings
 from streamd.sdk import LEVELS, Level
 
 _ALLOWED_EXCESS = 0.1
+_MOST_REPEATED = 16 << 20
 
 # A new process, so that what choosing imports and loads is counted. It prints seconds of CPU time.
 _ONE_RUN = """
@@ -87,9 +88,10 @@ def added_seconds(data: bytes, level: Level) -> float:
     return min(automatic) - min(named)
 
 
-def share_of_choosing(data: bytes, large: int, level: Level) -> float:
-    """Of a large input's CPU time. The difference of two long runs would drown it in noise."""
+def share_of_choosing(data: bytes, seconds: float, level: Level) -> tuple[int, float]:
+    """A large input's size, and the share of its CPU time. Two long runs would differ by more in noise."""
     spent, writer = 0.0, Writer(len, Settings(level=level))
+    choice.built_in_codecs()  # they are loaded for a named codec too
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: object) -> Any:
@@ -107,16 +109,17 @@ def share_of_choosing(data: bytes, large: int, level: Level) -> float:
         mock.patch.object(ContentWatch, "review", timed(ContentWatch.review)),
         writer,
     ):
-        for _ in range(large // len(data) + 1):
+        while time.process_time() - began < seconds:
             writer.write(data)
-    return spent / (time.process_time() - began)
+    return writer.offset, spent / (time.process_time() - began)
 
 
-def compare_times(folder: Path, size: int, large: int, level: Level) -> None:
-    print_table(["File", f"Added to {size / 1e6:g} MB", f"Share of {large / 1e6:g} MB"])
-    for name, data in files_in(folder, large):
-        added, share = added_seconds(data[:size], level), share_of_choosing(data, large, level)
-        print_row(name, f"{added * 1000:.0f} ms", f"{share:.2%}")
+def compare_times(folder: Path, size: int, seconds: float, level: Level) -> None:
+    print_table(["File", f"Added to {size / 1e6:g} MB", "Large input", "Share of its time"])
+    for name, data in files_in(folder, _MOST_REPEATED):
+        added = added_seconds(data[:size], level)
+        large, share = share_of_choosing(data, seconds, level)
+        print_row(name, f"{added * 1000:.0f} ms", f"{large / 1e6:,.0f} MB", f"{share:.2%}")
 
 
 def main() -> None:
@@ -124,12 +127,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--level", choices=LEVELS, default="default")
     parser.add_argument("--size", type=int, default=1_000_000)
-    parser.add_argument("--large", type=int, default=100_000_000)
+    parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--time", action="store_true")
     args = parser.parse_args()
     warnings.simplefilter("ignore", streamd.InputWarning)
     if args.time:
-        compare_times(args.folder, args.size, args.large, args.level)
+        compare_times(args.folder, args.size, args.seconds, args.level)
     else:
         compare_sizes(args.folder, args.size, args.level)
 

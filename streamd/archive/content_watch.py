@@ -4,6 +4,7 @@ A trial costs as much as coding megabytes at a fast level. So each stretch of th
 the kinds of bytes in a few places. A trial follows if that is unlike all that the codec was chosen for.
 """
 
+import operator
 from collections import deque
 
 from streamd.codecs import choice
@@ -12,11 +13,13 @@ from streamd.sdk import HEAD_SIZE, Level
 
 _KINDS = (b"\0", b"0123456789", b" ", b",.;\t\r\n", bytes(range(65, 91)), bytes(range(97, 123)))
 _OTHER_ASCII, _NOT_ASCII = len(_KINDS), len(_KINDS) + 1
+# A kind is a bit, since bits are counted far faster than bytes.
 _KIND_OF = bytes(
-    next((kind for kind, members in enumerate(_KINDS) if byte in members), _OTHER_ASCII + (byte > 127))
+    1 << next((kind for kind, members in enumerate(_KINDS) if byte in members), _OTHER_ASCII + (byte > 127))
     for byte in range(256)
 )
 _PLACES, _PLACE_SIZE = 16, 128
+_MASKS = [int.from_bytes(bytes([1 << kind]) * 2 * _PLACES * _PLACE_SIZE) for kind in range(_NOT_ASCII + 1)]
 _CHANGE = 0.15
 """The share of bytes that must be of another kind."""
 
@@ -32,11 +35,12 @@ def _profile(content: bytes | bytearray, start: int, end: int) -> Profile:
     step = max((end - start) // _PLACES, _PLACE_SIZE)
     places = [content[at : min(at + _PLACE_SIZE, end)] for at in range(start, end, step)]
     kinds = b"".join(places).translate(_KIND_OF)
-    return [kinds.count(kind) / max(len(kinds), 1) for kind in range(_NOT_ASCII + 1)]
+    bits, count = int.from_bytes(kinds), max(len(kinds), 1)
+    return [(bits & mask).bit_count() / count for mask in _MASKS]
 
 
 def _distance(one: Profile, other: Profile) -> float:
-    return sum(abs(share - other_share) for share, other_share in zip(one, other, strict=True)) / 2
+    return sum(map(abs, map(operator.sub, one, other))) / 2
 
 
 class ContentWatch:

@@ -90,7 +90,8 @@ def plausible(sample: bytes, codecs: Sequence[Codec[Any]]) -> list[Candidate]:
         # Its records may follow a preamble, or one whose start the sample lacks.
         if not suitability[codec] and (start := codec.boundary(sample, len(sample) // 2)):
             later = sample[start : start + HEAD_SIZE]
-            if codec.suitability(later) >= 1:
+            suitability[codec] = codec.suitability(later)
+            if suitability[codec] >= 1:
                 return [Candidate(codec, later, start, is_announced=True)]
     ranked = sorted(filter(suitability.__getitem__, codecs), key=suitability.__getitem__, reverse=True)
     return [Candidate(codec, head) for codec in ranked or codecs]
