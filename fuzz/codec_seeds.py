@@ -53,6 +53,7 @@ def sensor() -> Iterator[Seed]:
         (samples.table(20, ";", "\r\n", lambda cell: cell.replace(".", ",")), {}),
         (samples.json_lines(samples.fleet(20, 4)), {}),
         (samples.mixed_text(5).replace(b"\0", b""), {}),
+        (samples.line_protocol(20), {}),
         (samples.wav(walk, 3), {}),
         (samples.npy(walk.astype("<f4")), {}),
         (samples.beats(900).tobytes(), {"dtype": "int16", "channels": 1}),
@@ -68,6 +69,7 @@ def sensor() -> Iterator[Seed]:
             yield Seed(data, options, level)
         yield Seed(data, options | {"error": 0.5, "credit": 0}, "default")
     yield Seed(b"Logger 7".ljust(33) + walk.astype(">i2").tobytes(), {}, "fast")
+    yield Seed(b"gap".join([walk.tobytes()] * 3), {"dtype": "float64", "realign": True}, "fast")
     yield Seed(samples.npy(samples.packets(40)), {}, "fast")
     yield Seed(walk.astype("<i2").tobytes(), {"dtype": "u1,f2,>i3,f8", "error": "2:0.5,3:9"}, "default")
     yield Seed(samples.walk(2100, 1, 9).round().tobytes(), {"dtype": "float64"}, "fast")

@@ -33,7 +33,7 @@ def build(module: str) -> None:
     command = [*_COMPILE.split(), *os.environ.get("CFLAGS", "-march=native").split()]
     command += [f"-D{name}_kernels_{path}={name}_kernels_baseline" for path in ("avx2", "avx512")]
     command += [f"-I{_CSRC}", f"-I{sysconfig.get_path('include')}"]
-    files = sorted([*source.iterdir(), *(_CSRC / "common").iterdir()])
+    files = sorted([*source.rglob("*.[ch]"), *(_CSRC / "common").iterdir()])
     stamp = hashlib.sha256(repr([command, *map(Path.read_bytes, files)]).encode()).hexdigest()
     if (built := output.with_suffix(".stamp")).exists() and built.read_text() == stamp:
         return

@@ -12,10 +12,12 @@ enum { FORM_TEXT, FORM_SIGNED, FORM_UNSIGNED, FORM_FLOAT };
 
 // See streamd_sensor/options.py, which checks the ranges.
 typedef struct {
-  int form, sample_size, big_endian, channels, separator;
+  int version;  // see versions.h
+  int form, sample_size, big_endian, channels, separator, line_protocol, realign;
   int refit, references, taps, history, credit, lossy, spectral, anomaly_bits;
   size_t state;
-  double error;  // of measurements that have no bound of their own
+  double error;       // of measurements that have no bound of their own
+  int lists_columns;  // that bound applies only to the columns that `list_column` names
 } SensorOptions;
 
 typedef struct {
@@ -47,6 +49,16 @@ typedef struct {
 
 enum { ROLE_MEASUREMENT, ROLE_TIME, ROLE_IDENTIFIER, ROLE_DATE };
 
+// What a column's numbers so far say about a bound that names no column.
+enum {
+  BOUND_NO_NUMBERS,
+  BOUND_UNDECIDED,  // too few
+  BOUND_STILL,      // too few, and they do not wander
+  BOUND_ALL_ZERO,
+  BOUND_APPLIES,
+  BOUND_SPARED
+};
+
 typedef struct {
   double value;
   uint64_t row;
@@ -56,7 +68,7 @@ typedef struct {
 
 // The model holds these until `free_scratch`. Each name ends with a zero byte.
 typedef struct {
-  Span readings, roles, column_names, device_names;
+  Span readings, roles, bound_uses, column_names, column_keys, device_names;
 } Table;
 
 enum { LONGEST_SEARCHED_ROW = 1024, ROW_SPLITS = 15 };
@@ -74,6 +86,8 @@ typedef struct {
   void (*release)(void *model);
   // `name` is a column's number from 1, or a JSON key or dotted path.
   int (*set_error)(Model *model, Span name, double error);
+  // `key` is one of a table's `column_keys`.
+  int (*list_column)(Model *model, Span key);
 
   // A SampleType for each channel, where they differ. Both directions need them.
   int (*set_types)(Model *model, Span types);

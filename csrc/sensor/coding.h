@@ -7,13 +7,14 @@
 #include "numbers.h"
 #include "plain_bits.h"
 #include "scratch.h"
+#include "versions.h"
 
 // The kinds of number that go through the shared table.
 enum { ABOUT_BLOCK, ABOUT_WORD, ABOUT_SPELLING, ABOUT_PLAN, ABOUT_DETAIL, ABOUT_TAIL, TOPICS };
 
 // The contexts within those kinds. Their values are part of the format. Where a gap follows one, its users
 // add to it.
-enum { BLOCK_LEAD, BLOCK_ROW_COUNT, BLOCK_KEY, BLOCK_CELL_COUNT };
+enum { BLOCK_LEAD, BLOCK_ROW_COUNT, BLOCK_KEY, BLOCK_CELL_COUNT, BLOCK_GAP };
 enum { WORD_COLUMN, WORD_REACH, WORD_HEAD = 3, WORD_DROPPED = 5, WORD_ADDED = 7, WORD_RANK = 16 };
 enum {
   PLAN_GRID_KIND,

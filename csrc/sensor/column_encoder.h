@@ -63,7 +63,9 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
   FOR_EACH (i, options->lossy ? batch->count : 0)
     batch->numbers[i].fixed =
         is_leading(block, batch->rows[i]) || vocabulary->words[block->cells.words[cells[i]]].fixed;
-  double error = planner->error >= 0 ? planner->error : is_surely_measured(stats) ? options->error : 0;
+  double error = planner->error >= 0                  ? planner->error
+                 : is_surely_measured(options, stats) ? options->error
+                                                      : 0;
   if (stats->has_fractions && !stats->has_plain_fractions) error = 0;
   Alarms alarms;
   encode_batch(model, channel, batch, values, error, 0, &alarms);

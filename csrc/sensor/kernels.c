@@ -85,15 +85,20 @@ static Table table_of(Model *model, Span text) {
   const Vocabulary *vocabulary = &model->learned.vocabulary;
   const Channels *channels = &model->learned.channels;
   FOR_EACH (id, channels->count) {
-    uint8_t role = channels->all[id] ? role_of(&channels->all[id]->planner->stats) : 0;
+    const ColumnStats *stats = channels->all[id] ? &channels->all[id]->planner->stats : NULL;
+    uint8_t role = stats ? role_of(stats) : 0, key[sizeof(Path)];
+    uint8_t use = stats ? bound_use_of(&model->coding.options, stats) : BOUND_NO_NUMBERS;
     buffer_append(&model->coding.scratch.pool, &model->call.roles, &role, 1);
-    append_name(model, &model->call.column_names, path_of(vocabulary, &vocabulary->columns[id]),
-                title_of(&model->names, path_of(vocabulary, &vocabulary->columns[id])));
+    buffer_append(&model->coding.scratch.pool, &model->call.bound_uses, &use, 1);
+    Span path = path_of(vocabulary, &vocabulary->columns[id]);
+    append_name(model, &model->call.column_names, path, title_of(&model->names, path));
+    append_name(model, &model->call.column_keys, (Span){0}, key_of(path, key));
   }
   FOR_EACH (id, vocabulary->word_count)
     append_name(model, &model->call.device_names, (Span){0}, label_of(vocabulary, id));
-  return (Table){span_of(&model->call.readings), span_of(&model->call.roles),
-                 span_of(&model->call.column_names), span_of(&model->call.device_names)};
+  return (Table){span_of(&model->call.readings),    span_of(&model->call.roles),
+                 span_of(&model->call.bound_uses),  span_of(&model->call.column_names),
+                 span_of(&model->call.column_keys), span_of(&model->call.device_names)};
 }
 
 static int new_model(Model **model, const SensorOptions *options) {
@@ -102,6 +107,10 @@ static int new_model(Model **model, const SensorOptions *options) {
 
 static int set_error(Model *model, Span name, double error) {
   RETURN_STATUS_OF(map_put(&model->names.heap, &model->names.errors, hash_span(name), bits_of(error)));
+}
+
+static int list_column(Model *model, Span key) {
+  RETURN_STATUS_OF(map_put(&model->names.heap, &model->names.listed, hash_span(key), true));
 }
 
 static int set_types(Model *model, Span types) {
@@ -146,6 +155,6 @@ static int judge(Span normal, Span values, float threshold, void *verdicts, size
 }
 
 const SensorKernels FOR_THIS_PATH(sensor_kernels) = {
-    new_model,  release,      set_error,    set_types, set_titles,      encode,     decode,
-    read_table, free_scratch, role_of_name, judge,     score_row_sizes, split_rows, find_header_end,
+    new_model,  release,      set_error,    list_column, set_types,       set_titles, encode,          decode,
+    read_table, free_scratch, role_of_name, judge,       score_row_sizes, split_rows, find_header_end,
 };

@@ -1,7 +1,8 @@
 // Binary samples with their channels interleaved. Bytes ahead of the first whole row and after the last are
-// spelled out.
+// spelled out. With the option `realign`, so are gaps between rows.
 #pragma once
 
+#include "sensor/parse/gaps.h"
 #include "state.h"
 
 INLINE void read_samples(const SensorOptions *options, int size, const uint8_t *at, size_t stride,
@@ -118,13 +119,19 @@ static void code_samples(Model *model, Span chunk, Place place) {
   Rows rows = {.input = chunk.data, .row_size = row_size, .first_row = place.first_row};
   if (coding->decoding || options->lossy)
     rows.output = buffer_resize(&coding->scratch.pool, &model->call.content, chunk.size);
+  bool finds_gaps = options->realign && !coding->decoding && !model->types && options->sample_size > 1;
+  if (place.lead < row_size) place.lead = (place.lead + model->shift) % row_size;
   size_t lead = code_at_most(coding, ABOUT_BLOCK, BLOCK_LEAD, MIN(place.lead, chunk.size), chunk.size);
   code_loose_bytes(coding, rows, lead);
   uint32_t usual = usual_rows(options->channels);
-  for (rows.offset = lead; chunk.size - rows.offset >= row_size; rows.offset += rows.count * row_size) {
+  for (rows.offset = lead; chunk.size - rows.offset >= row_size;) {
     uint32_t most = MIN((chunk.size - rows.offset) / row_size, usual);
     rows.is_signal = rows.offset + row_size <= place.signal_end;
     rows.count = rows.is_signal ? MIN(most, (place.signal_end - rows.offset) / row_size) : most;
+    size_t gap = 0;
+    if (finds_gaps)
+      gap = find_gap(options, (Span){chunk.data + rows.offset, chunk.size - rows.offset}, model->had_gaps,
+                     &rows.count);
     if (code_decision(coding, &model->is_full, rows.count == most)) {
       rows.count = most;
     } else {
@@ -134,7 +141,15 @@ static void code_samples(Model *model, Span chunk, Place place) {
     code_rows(model, rows);
     coding->scratch.top = top;
     rows.first_row += rows.count;
-    end_block(model, chunk.size - rows.offset < (rows.count + 1) * row_size);
+    rows.offset += rows.count * row_size;
+    if (options->realign && rows.count < most) {
+      gap = code_at_most(coding, ABOUT_BLOCK, BLOCK_GAP, gap, chunk.size - rows.offset);
+      code_loose_bytes(coding, rows, gap);
+      rows.offset += gap;
+      model->had_gaps |= gap > 0;
+      model->shift = (model->shift + gap) % row_size;
+    }
+    end_block(model, chunk.size - rows.offset < row_size);
   }
   code_loose_bytes(coding, rows, chunk.size - rows.offset);
 }

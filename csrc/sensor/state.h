@@ -28,10 +28,11 @@ struct Model {
   const SampleType *types;  // of each channel, or NULL if all are as the options say
   Flag forgets, is_full, ends_chunk;
   FrameCounts frames;
-  bool is_broken;
+  uint32_t shift;  // how far gaps have moved the rows, modulo their size
+  bool had_gaps, is_broken;
   // These last for one call, in the scratch pool.
   struct {
-    Buffer payload, content, anomalies, readings, roles, column_names, device_names;
+    Buffer payload, content, anomalies, readings, roles, bound_uses, column_names, column_keys, device_names;
     bool keeps_readings;
   } call;
 };
@@ -61,6 +62,8 @@ static Planner *planner_of(Model *model, Channel *channel, Span path) {
   Planner *planner = channel->planner = heap_new(&model->coding.heap, sizeof(Planner));
   planner->stats.named_role = role_of_path(&model->names, path);
   planner->error = find_error(&model->names.errors, path, planner->stats.named_role);
+  if (planner->error < 0 && model->coding.options.lists_columns && !is_listed(&model->names, path))
+    planner->error = 0;
   return planner;
 }
 
@@ -78,6 +81,7 @@ static void encode_batch(Model *model, Channel *channel, Batch *batch, const dou
   Plan plan = plan_exactly(coding, channels, channel, batch);
   const int64_t *exact = batch->indices;
   if (error > 0) plan_within(coding, channel, batch, values, error, first_row, &plan);
+  plan.pure &= !set_outliers_aside(coding, &plan.grid, batch);
   if (!batch->numbers && batch->indices == exact && plan.grid.multiple > 1)
     FOR_EACH (i, batch->count) batch->indices[i] = (exact[i] - plan.grid.remainder) / plan.grid.multiple;
   planner->had_strays =

@@ -3,27 +3,25 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from msgspec.structs import replace
-
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
-from streamd_sensor import containers, escapes, fitting, layouts, sniffing
+from streamd_sensor import bounds, containers, fitting, layouts, sniffing
 from streamd_sensor.coders import SensorDecoder, SensorEncoder
 from streamd_sensor.options import (
     LONGEST_RECORD,
-    MOST_STATE,
     PRESETS,
+    VERSION,
     SensorOptions,
     memory_needed,
-    named_bounds,
     working_memory_needed,
 )
 
-_LEAST_FITNESS = 0.6
+_SUITABILITY = {"words": 0, "rows": 0.1, "readings": 0.6}
+"""A trial decides for the last two. A stream that starts with too little for one goes to the highest."""
 
 
 class Sensor(Codec[SensorOptions]):
     name = "sensor"
-    version = 1
+    version = VERSION
     summary = "Samples, WAV, NPY, and CSV or JSON telemetry: linear prediction and matched frames"
     prunable = ("references", "taps")
     # Raw samples can look like anything, and a table like text.
@@ -41,11 +39,14 @@ class Sensor(Codec[SensorOptions]):
     def refitted(self, options: SensorOptions, trained: SensorOptions, head: bytes) -> SensorOptions:
         return fitting.refitted(options, trained, head)
 
+    def earlier_versions(self) -> Sequence[Codec[Any]]:
+        return [FirstSensor()] if self.version > 1 else []
+
     def encoder(self, options: SensorOptions) -> Encoder:
-        return SensorEncoder(options)
+        return SensorEncoder(options, self.version)
 
     def decoder(self, options: SensorOptions) -> Decoder:
-        return SensorDecoder(options)
+        return SensorDecoder(options, self.version)
 
     def memory(self, options: SensorOptions, size: int) -> int:
         return memory_needed(options, size)
@@ -54,24 +55,16 @@ class Sensor(Codec[SensorOptions]):
         return working_memory_needed(options)
 
     def loss(self, options: SensorOptions) -> str | None:
-        if not options.is_lossy:
-            return None
-        what = "spectra" if options.similarity == "spectral" else "values"
-        return f"{what} off by up to {max(named_bounds(options.error).values()):g}"
+        return bounds.described(options) if options.is_lossy else None
 
     def suitability(self, head: bytes) -> float:
         if containers.samples_in(head):
             return 1
         if layouts.layout_of(head):
-            return 0.005
-        if fitting.looks_binary(head):
+            return _SUITABILITY["rows"]
+        if fitting.looks_binary(head) and not layouts.is_text(head):
             return 0
-        dialect = sniffing.dialect_of(head)
-        if dialect.fitness < _LEAST_FITNESS:
-            return 0
-        may_repeat = dialect.labels or dialect.is_json
-        trial = replace(PRESETS["fast"], separator=dialect.separator, state=MOST_STATE)
-        return 0 if may_repeat and escapes.is_repetitive(head, trial) else 0.6
+        return _SUITABILITY[sniffing.dialect_of(head).looks]
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         reach = min(len(data), limit)
@@ -89,6 +82,10 @@ class Sensor(Codec[SensorOptions]):
         }
         # The history decides which frames a bound lets go.
         return shape if options.is_lossy else shape | {"history": (0, 256, 1024, 4096, 16384)}
+
+
+class FirstSensor(Sensor):
+    version = 1
 
 
 @hookimpl

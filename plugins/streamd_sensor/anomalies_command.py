@@ -54,7 +54,10 @@ def anomalies(
     plot: Path | None,
     force: bool,
 ) -> None:
-    """Score the signals in FILE for anomalies. FILE is CSV, JSON lines, WAV, NPY or raw samples, or -."""
+    """Score the signals in FILE for anomalies.
+
+    FILE is CSV, JSON, line protocol, WAV, NPY or raw samples, or -.
+    """
     if plot and plot.suffix.lower() not in (".png", ".svg"):
         raise click.UsageError("--plot needs a name that ends in .png or .svg")
     if plot and not force and plot.exists():
@@ -75,10 +78,15 @@ def anomalies(
             writer.writerows(_rows(channel, verdicts, clock, only_events))
 
 
+def _warn(problem: str) -> None:
+    click.echo(f"streamd: warning: {problem}", err=True)
+
+
 def _read(file: BinaryIO, options: dict[str, str]) -> list[Channel]:
     data = file.read()
     try:
-        return read_channels(gzip.decompress(data) if data.startswith(b"\x1f\x8b\x08") else data, options)
+        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b\x08") else data
+        return read_channels(data, options, lambda problem: _warn(f"{file.name}: {problem}"))
     except (StreamdError, gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise StreamdError(f"{file.name}: {error}") from error
 
@@ -93,7 +101,8 @@ def _measurements(channels: list[Channel], names: tuple[str, ...], file: str) ->
         one for one in channels if (one.name.casefold() in asked if names else one.kind == "measurement")
     ]
     if not wanted:
-        raise StreamdError(f"{file} has no measurements; raw samples need -O dtype=TYPE -O channels=N")
+        others = f"{', '.join(list(known)[:20])} seem to be times or identifiers; name one with --channel"
+        raise StreamdError(f"{file} has no measurements: {others if known else 'no column holds numbers'}")
     return wanted
 
 
@@ -114,7 +123,7 @@ def _judge(
         problem = f"{teacher} has fewer than {LEAST_READINGS} values of {label(left_out[0])!r}{others}"
         if not judged:
             raise StreamdError(f"{problem}, which is too few to learn from")
-        click.echo(f"streamd: warning: {problem}, which get no scores", err=True)
+        _warn(f"{problem}, which get no scores")
     return judged
 
 

@@ -1,6 +1,9 @@
 """A file's numbers as typed channels, for the commands that analyse them."""
 
-from collections.abc import Mapping
+import codecs
+import json
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -9,6 +12,7 @@ from numpy.typing import NDArray
 
 from streamd.sdk import HEAD_SIZE, StreamdError
 from streamd_sensor import containers, fitting, kernels
+from streamd_sensor.odd_rows import Lines, sifted
 from streamd_sensor.options import MOST_STATE, PRESETS, SampleType, SensorOptions
 from streamd_sensor.sniffing import dialect_of
 
@@ -29,8 +33,11 @@ class Channel(NamedTuple):
     is_date: bool = False
 
 
-def read_channels(data: bytes, options: Mapping[str, object] | None = None) -> list[Channel]:
-    """One channel for each column, or for each column and device."""
+def read_channels(
+    data: bytes, options: Mapping[str, object] | None = None, warn: Callable[[str], object] = str
+) -> list[Channel]:
+    """One channel for each column, or for each column and device. `warn` is told what was left out."""
+    data = _as_lines(data) if "dtype" not in (options or {}) else data
     preset = fitting.described(PRESETS["fast"], data[:HEAD_SIZE])
     try:
         values = msgspec.structs.asdict(preset) | {"state": MOST_STATE, **(options or {})}
@@ -42,7 +49,35 @@ def read_channels(data: bytes, options: Mapping[str, object] | None = None) -> l
     if not given.dtype:
         fitting.refuse_samples(data[:HEAD_SIZE])
     settled = fitting.fitted(given, data[:HEAD_SIZE])
-    return _of_samples(data, settled) if settled.dtype else _of_text(data, settled)
+    return _of_samples(data, settled) if settled.dtype else _of_text(data, settled, warn)
+
+
+def _as_lines(data: bytes) -> bytes:
+    """The parser takes UTF-8, and JSON with a record in each line."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    if not re.match(rb"(\xef\xbb\xbf)?\s*[\[{]", data):
+        return data
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        return data  # it has lines already, or is no JSON
+    lists = [
+        each
+        for each in (document.values() if isinstance(document, dict) else [document])
+        if isinstance(each, list)
+    ]
+    records = max(lists, key=len, default=[])
+    if isinstance(document, dict) and not (records and isinstance(records[0], dict | list)):
+        records = [document]
+    # A SenML record takes its name only inside an array.
+    lines = (
+        json.dumps(
+            [each] if isinstance(each, dict) and "n" in each and "v" in each else each, ensure_ascii=False
+        )
+        for each in records
+    )
+    return "\n".join(lines).encode(errors="replace")
 
 
 def _values(raw: NDArray[np.uint8], sample_type: SampleType) -> NDArray[np.float64]:
@@ -75,12 +110,15 @@ def _of_samples(data: bytes, options: SensorOptions) -> list[Channel]:
     ]
 
 
-def _of_text(data: bytes, options: SensorOptions) -> list[Channel]:
+def _of_text(data: bytes, options: SensorOptions, warn: Callable[[str], object]) -> list[Channel]:
     dialect, model = dialect_of(data[:HEAD_SIZE]), kernels.Model(options)
     model.set_titles(dialect.titles)
     line_end = b"\n" if b"\n" in data[:HEAD_SIZE] else b"\r"
-    table = model.read_table(data[dialect.start :].replace(line_end, b"\n") + b"\n")
-    readings = np.frombuffer(table.readings, _READING)
+    text = data[dialect.start :].removeprefix(codecs.BOM_UTF8).replace(line_end, b"\n") + b"\n"
+    table = model.read_table(text)
+    readings, first_row = np.frombuffer(table.readings, _READING), data.count(line_end, 0, dialect.start)
+    if len(readings) and not dialect.has_keys:
+        readings = sifted(readings, table, Lines(text, first_row, options.separator), warn)
     readings = readings[np.lexsort((readings["row"], readings["device"], readings["column"]))]
     turns = (np.diff(readings["column"]) != 0) | (np.diff(readings["device"]) != 0)
     channels = []
@@ -91,10 +129,15 @@ def _of_text(data: bytes, options: SensorOptions) -> list[Channel]:
             Channel(
                 f"channel {name}" if name.isdigit() else name,
                 _KINDS[table.roles[column]],
-                part["row"] + data.count(line_end, 0, dialect.start),
+                part["row"] + first_row,
                 part["value"].copy(),
-                table.device_names[device] if device else None,
+                _device(table.device_names[device], options) if device else None,
                 table.roles[column] == kernels.ROLE_DATE,
             )
         )
     return channels
+
+
+def _device(label: str, options: SensorOptions) -> str:
+    """In line protocol, a line's first cell reaches to the first field's key."""
+    return label.rpartition(" ")[0] or label if options.line_protocol else label

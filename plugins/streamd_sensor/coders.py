@@ -1,26 +1,29 @@
 """The encoder and the decoder. The encoder keeps track of where in the input its chunks lie."""
 
+import functools
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from streamd.sdk import HEAD_SIZE, Coded, Decoder, Encoder, Lesson, StreamdError
-from streamd_sensor import escapes
+from streamd_sensor import bounds, escapes
 from streamd_sensor.kernels import Model, Place
 from streamd_sensor.options import SensorOptions
 from streamd_sensor.sniffing import dialect_of
 
 
 class SensorEncoder(Encoder):
-    def __init__(self, options: SensorOptions) -> None:
-        self.model = Model(options)
+    def __init__(self, options: SensorOptions, version: int) -> None:
         self._options = options
+        self._version = version
         self._is_lossy = options.is_lossy
+        self._may_escape = escapes.are_allowed(options, version)
         self._row_size = sum(each.size for each in options.types)
         self._offset = 0
         self._may_be_midline = False
         self._titles: list[str] = []
         self._has_escaped = False
+        self.model = self._new_model()
 
     def begin(self, offset: int, head_offset: int) -> None:
         self._offset = offset - head_offset if self._options.start else offset
@@ -34,29 +37,30 @@ class SensorEncoder(Encoder):
         # Another version of zstd may make other frames, so the lessons say which chunks escaped.
         for chunk, payload in lessons:
             place = self._advance(chunk)
-            if self._is_escape(payload):
+            if self._may_escape and escapes.is_escape(payload):
                 escapes.unescaped(payload, len(chunk))  # a decoder must be able to follow
-                self.model = self._new_model()
+                self._start_again()
             elif self.model.encode(chunk, place)[0] != payload:
                 raise StreamdError("the model does not fit this codec and its options; train it again")
         self._options, self._offset, self._may_be_midline = kept
 
     def encode(self, chunk: bytes) -> Coded:
         place = self._advance(chunk)
-        if self._is_lossy:
-            payload, restored, events = self.model.encode(chunk, place)
-            return Coded(payload, events, restored, by_lines=not self._row_size)
         if self._has_escaped and (frame := self._early_escape(chunk, place)):
+            self._start_again()
             return Coded(frame)
-        payload, _, events = self.model.encode(chunk, place)
-        frame = escapes.better_than(payload, chunk, self._options)
+        payload, restored, events = self.model.encode(chunk, place)
+        frame = escapes.better_than(payload, chunk, self._options) if self._may_escape else None
         self._has_escaped = frame is not None
         if frame:
-            self.model = self._new_model()
+            self._start_again()
+        elif self._is_lossy:
+            return Coded(payload, events, restored, by_lines=not self._row_size)
         return Coded(frame or payload, events)
 
-    def _is_escape(self, payload: bytes) -> bool:
-        return not self._is_lossy and escapes.is_escape(payload)
+    def _start_again(self) -> None:
+        self.model = self._new_model()
+        self._may_be_midline |= self._is_lossy  # a new model does not know which column comes next
 
     def _early_escape(self, chunk: bytes, place: Place) -> bytes | None:
         """Saves the time of modelling a chunk whose start and end are both hopeless."""
@@ -71,7 +75,8 @@ class SensorEncoder(Encoder):
         return escapes.escaped(chunk, self._options)
 
     def _new_model(self) -> Model:
-        model = Model(self._options)
+        model = Model(self._options, self._version)
+        model.list_columns(bounds.listed_keys(self._options))
         model.set_titles(self._titles)
         return model
 
@@ -96,13 +101,13 @@ class SensorEncoder(Encoder):
 
 
 class SensorDecoder(Decoder):
-    def __init__(self, options: SensorOptions) -> None:
-        self.model = Model(options)
-        self._options = options
-        self._is_lossy = options.is_lossy
+    def __init__(self, options: SensorOptions, version: int) -> None:
+        self._new_model = functools.partial(Model, options, version)
+        self._may_escape = escapes.are_allowed(options, version)
+        self.model = self._new_model()
 
     def decode(self, payload: bytes, size: int) -> bytes:
-        if self._is_lossy or not escapes.is_escape(payload):
+        if not (self._may_escape and escapes.is_escape(payload)):
             return self.model.decode(payload, size)
-        self.model = Model(self._options)
+        self.model = self._new_model()
         return escapes.unescaped(payload, size)

@@ -5,8 +5,8 @@ import re
 from msgspec.structs import replace
 
 from streamd.sdk import StreamdError
-from streamd_sensor import containers, kernels, layouts, sniffing
-from streamd_sensor.options import LIVE_STATE, MOST_STATE, SensorOptions, named_bounds, spelled, state_for
+from streamd_sensor import bounds, containers, layouts, sniffing
+from streamd_sensor.options import LIVE_STATE, SensorOptions, named_bounds, spelled, state_for
 
 _JSON_KEY = re.compile(rb'"[^"]{0,64}":')
 
@@ -21,7 +21,10 @@ def described(preset: SensorOptions, head: bytes) -> SensorOptions:
         return replace(
             preset, dtype=samples.dtype, channels=samples.channels, start=samples.start, end=samples.end
         )
-    return replace(preset, separator=sniffing.dialect_of(head).separator) if layouts.is_text(head) else preset
+    if not layouts.is_text(head):
+        return preset
+    dialect = sniffing.dialect_of(head)
+    return replace(preset, separator=dialect.separator, line_protocol=dialect.is_line_protocol)
 
 
 def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
@@ -31,31 +34,22 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
         raise StreamdError(
             "similarity=spectral needs binary samples, an `error`, and the level default or max"
         )
-    if options.is_lossy and containers.is_container(head):
-        _check_container(options, containers.samples_in(head))
+    if options.is_lossy:
+        _check_lossy(options, head)
     if not options.dtype:
         options = _with_layout(options, head)
     if options.dtype:
         options = replace(options, dtype=spelled(options.types), channels=len(options.types))
-        state = state_for(options, options.channels)
-        bounds = _numbered(named_bounds(options.error), [], options.channels)
-        if "," in options.dtype and bounds.get(""):
-            raise StreamdError("one of these types may be a time, so `error` must name channels, as in 2:0.5")
-    else:
-        dialect = sniffing.dialect_of(head)
-        channels, bounds = dialect.columns, named_bounds(options.error)
-        keys = len(set(_JSON_KEY.findall(head))) if dialect.is_json and channels < 8 else 0
-        state = state_for(options, channels, dialect.labels, keys if keys > 8 else 0)
-        if options.is_lossy and dialect.is_json:
-            bounds = _among_keys(bounds, options, head)
-        elif options.is_lossy:
-            bounds = _spared(
-                _numbered(bounds, dialect.titles, max(channels, len(dialect.titles))), dialect.titles
-            )
-            options = replace(options, start=options.start or dialect.start)
-    if options.state == LIVE_STATE:
-        options = replace(options, state=state)
-    return replace(options, error=_shortest(bounds))
+        options = bounds.for_samples(_with_state(options, options.channels))
+        return replace(options, error=0) if options.is_lossy and bounds.is_useless(options, head) else options
+    dialect = sniffing.dialect_of(head)
+    keys = len(set(_JSON_KEY.findall(head))) if dialect.has_keys and dialect.columns < 8 else 0
+    options = _with_state(options, dialect.columns, dialect.labels, keys if keys > 8 else 0)
+    return bounds.for_text(options, dialect, head) if options.is_lossy else replace(options, error=0)
+
+
+def _with_state(options: SensorOptions, *needs: int) -> SensorOptions:
+    return replace(options, state=state_for(options, *needs)) if options.state == LIVE_STATE else options
 
 
 def refitted(options: SensorOptions, trained: SensorOptions, head: bytes) -> SensorOptions:
@@ -66,16 +60,27 @@ def refitted(options: SensorOptions, trained: SensorOptions, head: bytes) -> Sen
     if is_bare and trained.end and options.is_lossy:
         raise StreamdError("the model is lossy and for WAV or NPY, which this input is not")
     own = options if is_bare else described(replace(options, start=0, end=0), head)
-    own = fitted(own, head) if options.is_lossy else own
-    for name in ("dtype", "channels", "separator", "error") if options.is_lossy else ():
+    if options.is_lossy:
+        _check_lossy(own, head)
+        _require_as_trained(own, trained, "dtype", "channels", "separator", "line_protocol")
+        if own.dtype:
+            own = bounds.for_samples(own)
+        else:
+            own = bounds.for_model(own, trained, sniffing.dialect_of(head), head)
+        _require_as_trained(own, trained, "error")
+    span = trained.start, trained.end
+    return replace(
+        options, error=own.error, columns=own.columns, start=own.start, end=own.end, lesson_span=span
+    )
+
+
+def _require_as_trained(own: SensorOptions, trained: SensorOptions, *names: str) -> None:
+    for name in names:
         if getattr(own, name) != getattr(trained, name):
             raise StreamdError(
                 f"the model was trained with {name}={getattr(trained, name)!r}, "
                 f"and this input needs {name}={getattr(own, name)!r}"
             )
-    return replace(
-        options, error=own.error, start=own.start, end=own.end, lesson_span=(trained.start, trained.end)
-    )
 
 
 def refuse_samples(head: bytes) -> None:
@@ -88,13 +93,18 @@ def _with_layout(options: SensorOptions, head: bytes) -> SensorOptions:
     """A layout that was found by trial may be wrong, so it serves for neither bounds nor alerts."""
     if options.channels > 1:
         raise StreamdError("`channels` needs the type of the samples too, as in -O dtype=int16")
-    if options.is_lossy:
-        refuse_samples(head)
     if options.is_lossy or not (layout := layouts.layout_of(head[options.start :])):
         return options
     # A `start` of 0 would count from the start of the stream, and the head may lie further on.
     start = options.start + layout.start or sum(each.size for each in layout.types)
     return replace(layout.applied_to(options), start=start, anomaly_bits=0)
+
+
+def _check_lossy(options: SensorOptions, head: bytes) -> None:
+    if containers.is_container(head):
+        _check_container(options, containers.samples_in(head))
+    if not options.dtype:
+        refuse_samples(head)
 
 
 def _check_container(options: SensorOptions, samples: containers.Samples | None) -> None:
@@ -104,55 +114,3 @@ def _check_container(options: SensorOptions, samples: containers.Samples | None)
         )
     if samples and samples.runs > 1 and any(named_bounds(options.error)):
         raise StreamdError("this NPY's signals lie one after the other, so they can only share one `error`")
-
-
-def _numbered(bounds: dict[str, float], titles: list[str], count: int) -> dict[str, float]:
-    numbers: dict[str, list[str]] = {}
-    for number, title in enumerate(titles, 1):
-        numbers.setdefault(title.casefold(), []).append(str(number))
-    numbered = {}
-    for name, bound in bounds.items():
-        if name.isdecimal() and 1 <= int(name) <= count:
-            numbered[str(int(name))] = bound
-        elif name and name.casefold() not in numbers:
-            known = f"are {', '.join(map(repr, titles[:20]))}, or " if titles else "have no names, and are "
-            raise StreamdError(
-                f"`error` names no channel {name!r}; the channels {known}the numbers 1 to {count}"
-            )
-        else:
-            numbered |= dict.fromkeys(numbers[name.casefold()] if name else [""], bound)
-    return numbered
-
-
-def _among_keys(bounds: dict[str, float], options: SensorOptions, head: bytes) -> dict[str, float]:
-    """A misspelt name would leave its values under the overall bound."""
-    if names := [name for name in bounds if name and not name.endswith("?")]:
-        paths = kernels.Model(replace(options, error=0, state=MOST_STATE)).read_table(head).column_names
-        known = "." + ".\n.".join(paths) + "."
-        if unknown := [name for name in names if f".{name}." not in known]:
-            some = [path for path in dict.fromkeys(paths[1:]) if path][:20]
-            raise StreamdError(
-                f"`error` names {unknown[0]!r}, which the first lines lack; they have "
-                f"{', '.join(map(repr, some))}. If it comes later, write {unknown[0] + '?'!r}"
-            )
-    return bounds
-
-
-def _spared(bounds: dict[str, float], titles: list[str]) -> dict[str, float]:
-    """An overall bound leaves timestamps and identifiers alone."""
-    spared = (
-        str(number)
-        for number, title in enumerate(titles if bounds.get("") else [], 1)
-        if not kernels.names_a_measurement(title.encode(errors="replace").decode())
-    )
-    return dict.fromkeys(spared, 0.0) | bounds
-
-
-def _shortest(bounds: dict[str, float]) -> str | dict[str, float] | int:
-    """The bounds as they take least room in a header."""
-    if not any(bounds.values()):
-        return 0
-    if any(mark in name for name in bounds for mark in ", "):
-        return bounds
-    parts = (f"{name}:{bound!r}" if name else repr(bound) for name, bound in bounds.items())
-    return ",".join(part.removesuffix(".0") for part in parts)

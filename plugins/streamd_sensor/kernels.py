@@ -1,12 +1,13 @@
 """The C kernels, as Python objects. Every call releases the GIL."""
 
+import enum
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from streamd.sdk import Event, Native
 from streamd_sensor._sensor import ffi, lib
-from streamd_sensor.options import SampleType, SensorOptions, named_bounds
+from streamd_sensor.options import VERSION, SampleType, SensorOptions, named_bounds
 
 native = Native("sensor", ffi, lib.sensor_kernels)
 
@@ -14,6 +15,16 @@ ROLE_DATE: int = lib.ROLE_DATE
 
 _FORMS = {"i": lib.FORM_SIGNED, "u": lib.FORM_UNSIGNED, "f": lib.FORM_FLOAT}
 _KINDS = {form: kind for kind, form in _FORMS.items()}
+
+
+class BoundUse(enum.IntEnum):
+    """What a column's numbers say about a bound that names no column."""
+
+    UNDECIDED = lib.BOUND_UNDECIDED
+    STILL = lib.BOUND_STILL
+    ALL_ZERO = lib.BOUND_ALL_ZERO
+    APPLIES = lib.BOUND_APPLIES
+    SPARED = lib.BOUND_SPARED
 
 
 class Place(NamedTuple):
@@ -27,7 +38,9 @@ class Place(NamedTuple):
 class Table(NamedTuple):
     readings: bytes
     roles: bytes
+    bound_uses: bytes
     column_names: list[str]
+    column_keys: list[str]
     device_names: list[str]
 
 
@@ -40,7 +53,7 @@ class RowSplit(NamedTuple):
     types: tuple[SampleType, ...]
 
 
-def c_fields(options: SensorOptions) -> dict[str, object]:
+def c_fields(options: SensorOptions, version: int) -> dict[str, object]:
     fields: dict[str, object] = {
         name: getattr(options, name) for name in ("refit", "references", "taps", "history", "credit")
     }
@@ -53,6 +66,10 @@ def c_fields(options: SensorOptions) -> dict[str, object]:
             "big_endian": big_endian,
         }
     return fields | {
+        "version": version,
+        "line_protocol": options.line_protocol,
+        "realign": options.realign,
+        "lists_columns": options.columns is not None,
         "separator": ord(options.separator),
         "lossy": options.is_lossy,
         "spectral": options.similarity == "spectral",
@@ -114,9 +131,9 @@ def _event(anomaly: Any) -> Event:
 class Model:
     """Codes the chunks of one segment."""
 
-    def __init__(self, options: SensorOptions) -> None:
+    def __init__(self, options: SensorOptions, version: int = VERSION) -> None:
         self._handle = native.create(
-            "Model", native.kernels.new_model, ffi.new("SensorOptions *", c_fields(options))
+            "Model", native.kernels.new_model, ffi.new("SensorOptions *", c_fields(options, version))
         )
         if "," in options.dtype:
             native.check(native.kernels.set_types(self._handle, native.span(_packed(options.types))))
@@ -127,6 +144,10 @@ class Model:
         self.frames = self.unsent_frames = 0
         self.held = 0
         """The bytes of its state."""
+
+    def list_columns(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            native.check(native.kernels.list_column(self._handle, native.span(key.encode())))
 
     def set_titles(self, titles: list[str]) -> None:
         size = lib.TITLE_SIZE
@@ -158,6 +179,8 @@ class Model:
         return Table(
             native.bytes_of(table.readings),
             native.bytes_of(table.roles),
+            native.bytes_of(table.bound_uses),
             _names(table.column_names),
+            _names(table.column_keys),
             _names(table.device_names),
         )

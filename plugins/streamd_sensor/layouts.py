@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     start: int
 
     def applied_to(self, options: SensorOptions) -> SensorOptions:
-        return replace(options, dtype=spelled(self.types), channels=len(self.types))
+        return replace(options, dtype=spelled(self.types), channels=len(self.types), realign=True)
 
 
 def is_text(head: bytes) -> bool:

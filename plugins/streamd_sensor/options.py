@@ -9,6 +9,9 @@ from msgspec import Meta
 
 from streamd.sdk import Level, Options
 
+VERSION = 2
+"""csrc/sensor/versions.h has the differences. Version 1 also has no escapes under a bound."""
+
 MAX_CHANNELS = 1 << 16
 LIVE_STATE = 244
 """The kB that hold the models of 8 channels."""
@@ -18,6 +21,7 @@ LONGEST_RECORD = 3 << 20
 
 _DTYPE = re.compile(r"([<>|=]?)(?:(u?int|float)(\d+)(le|be)?|([iuf])(\d))")
 _SIZES = {"i": (1, 2, 3, 4, 8), "u": (1, 2, 3, 4, 8), "f": (2, 4, 8)}
+_LONGEST_NAME = 1000
 _MODEL_OVERHEAD = 8_800
 
 _Offset = Annotated[int, Meta(ge=0, le=1 << 62)]
@@ -55,16 +59,27 @@ def spelled(types: Sequence[SampleType]) -> str:
     return ",".join(map(str, types if len(set(types)) > 1 else types[:1]))
 
 
+def _pairs(error: str) -> list[tuple[str, float]]:
+    """A comma parts two bounds only where it follows one, so a name may have commas."""
+    pairs, begun = [], ""
+    for part in error.split(","):
+        name, _, bound = (begun + part).rpartition(":")
+        try:
+            pairs.append((name.strip().strip("\"'"), float(bound)))
+            begun = ""
+        except ValueError:
+            begun += part + ","
+            if len(begun) > _LONGEST_NAME:
+                break
+    if begun:
+        raise ValueError(f"`error` is a number, or a list such as 0.5,temp:0.1,3:2, not {error!r}")
+    return pairs
+
+
 def named_bounds(error: Bounds) -> dict[str, float]:
     """Each bound by its channel's name or number. The overall one has the name ""."""
     if isinstance(error, str):
-        parts = [part.rpartition(":") for part in error.split(",")]
-        try:
-            pairs = [(name.strip(), float(bound)) for name, _, bound in parts]
-        except ValueError:
-            raise ValueError(
-                f"`error` is a number, or a list such as 0.5,temp:0.1,3:2, not {error!r}"
-            ) from None
+        pairs = _pairs(error)
         listed = len(pairs) > 1 and not any(name for name, _ in pairs)
         error = [bound for _, bound in pairs] if listed else dict(pairs)
         if len(error) < len(pairs):
@@ -75,6 +90,12 @@ def named_bounds(error: Bounds) -> dict[str, float]:
     if not all(0 <= bound < math.inf for bound in bounds.values()):
         raise ValueError("`error` must be finite and not negative")
     return bounds
+
+
+def numbers_in(key: str) -> range:
+    """The columns that a key of `columns` stands for, if it is a range."""
+    found = re.fullmatch(r"(\d{1,5})-(\d{1,5})", key)
+    return range(int(found[1]), int(found[2]) + 1) if found else range(0)
 
 
 class SensorOptions(Options, frozen=True):
@@ -94,11 +115,16 @@ class SensorOptions(Options, frozen=True):
     similarity: Literal["samples", "spectral"] = "samples"
     lesson_span: tuple[_Offset, _Offset] | None = None
     """The `start` and `end` of a primed model's sample."""
+    realign: bool = False
+    line_protocol: bool = False
+    columns: dict[str, str] | None = None
+    """The columns of text that `error` may change, with their titles. See bounds.py."""
 
     def __post_init__(self) -> None:
         if len(self.types) > MAX_CHANNELS:
             raise ValueError(f"`dtype` lists more than {MAX_CHANNELS} types")
-        named_bounds(self.error)
+        if self.is_lossy and self.realign:
+            raise ValueError("`realign` guesses where samples lie, so it goes with no `error`")
         if 0 < self.history < 128:
             raise ValueError("`history` is 0, or at least 128")
 
@@ -132,7 +158,8 @@ def state_for(options: SensorOptions, channels: int, labels: int = 0, rare_keys:
 def memory_needed(options: SensorOptions, size: int) -> int:
     # A column may take one byte of text, and a channel one byte of samples.
     most = 100_000 + 4 * (options.history + options.taps)
-    names = 64 * len(named_bounds(options.error)) + 12 * options.state
+    listed = sum(1 + len(numbers_in(key)) for key in options.columns or ())
+    names = 64 * (len(named_bounds(options.error)) + listed) + 12 * options.state
     return min(1000 * options.state, 600_000 + most * size) + names + _MODEL_OVERHEAD
 
 

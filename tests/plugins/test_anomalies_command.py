@@ -7,8 +7,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+import sensor_samples as samples
 from streamd_sensor import Sensor
 from streamd_sensor.anomalies import judge
+from streamd_sensor.channels import read_channels
 
 ROWS, SPIKE = 3000, 2500
 
@@ -144,3 +146,43 @@ def test_the_encoder_reports_the_event_wherever_chunks_are_cut(lines_at_once):
     ((kind, line, channel),) = found
     assert (kind, channel) == ("anomaly", "spiky")
     assert 0 <= line - (SPIKE + 1) < 4
+
+
+def measurements(data, warnings=None):
+    channels = read_channels(data, warn=pytest.fail if warnings is None else warnings.append)
+    return {each.name: each.values.tolist() for each in channels if each.kind == "measurement"}
+
+
+SAME_READINGS = {
+    "UTF-16": lambda: samples.table(90, ";", "\r\n").decode().encode("utf-16"),
+    "a JSON array": lambda: json.dumps(samples.records(90), indent=2).encode(),
+    "a JSON array in one line": lambda: json.dumps(samples.records(90)).encode(),
+    "a JSON document": lambda: json.dumps({"site": 7, "rows": samples.records(90)}, indent=1).encode(),
+    "line protocol": lambda: samples.line_protocol(90),
+}
+
+
+@pytest.mark.parametrize("form", SAME_READINGS)
+def test_other_forms_give_the_same_measurements(form):
+    assert measurements(SAME_READINGS[form]()) == measurements(samples.table(90))
+
+
+def test_line_protocol_names_a_device_by_its_tags():
+    lines = "".join(f"pump,id={row % 2} flow={row % 2 * 50 + row % 7}.5 {row}\n" for row in range(200))
+    flows = [each for each in read_channels(lines.encode()) if each.name == "flow"]
+    assert [each.device for each in flows] == ["pump,id=0", "pump,id=1"]
+
+
+@pytest.mark.parametrize(("row", "line"), [(b"Total", 92), (b"Summe", 40), (b"", 92)])
+def test_a_row_of_totals_is_left_out_and_named(row, line):
+    lines, warnings = samples.table(90).splitlines(keepends=True), []
+    lines.insert(line - 1, row + b",1890.55,90000.1,360000\n")
+    assert measurements(b"".join(lines), warnings) == measurements(samples.table(90))
+    assert [warning.split(" (")[0] for warning in warnings] == [f"line {line}"]
+
+
+def test_a_cell_that_is_no_number_is_named_and_a_gap_is_not(cli):
+    lines = table(signals()).split(b"\n")
+    lines[50], lines[60] = lines[50].replace(b",", b",~", 1), lines[60].rpartition(b",")[0] + b",NaN"
+    (warning,) = cli("anomalies", "-", input=b"\n".join(lines)).stderr.decode().splitlines()
+    assert "in line 51, column 'calm', is left out" in warning

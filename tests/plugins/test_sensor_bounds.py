@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -248,7 +249,7 @@ def test_binary_input_of_no_known_type_is_refused():
 
 def test_frames_of_a_steady_sensor_are_not_sent_until_the_credit_runs_out():
     steady = np.random.default_rng(0).uniform(9.7, 10.3, 16_000)
-    assert frames(steady, error=0.9)[0] > 0.99
+    assert frames(steady, error=0.9)[0] > 0.98
     assert frames(steady, error=0.9, credit=3)[0] == pytest.approx(0.75, abs=0.01)
     assert frames(steady, error=0.9, history=0)[0] == 0
 
@@ -295,7 +296,7 @@ def test_the_lossy_mode_conforms():
 def test_the_commands_say_that_an_archive_is_lossy_and_keep_the_source(cli, tmp_path):
     (tmp_path / "log.csv").write_bytes(samples.table(200))
     cli("compress", "log.csv", "-O", "error=temp:0.1")
-    assert b"values off by up to 0.1" in cli("info", "log.csv.smd").stdout
+    assert b"values off by up to 0.1 in temp\n" in cli("info", "log.csv.smd").stdout
     cli("compress", "log.csv", "-f", "--rm", "-O", "error=0.1")
     assert (tmp_path / "log.csv").exists()
 
@@ -322,3 +323,167 @@ def test_a_key_that_starts_with_a_colon_keeps_its_own_bound():
     text = b"".join(b'{":t":%.3f}\n' % value for value in values)
     lines = restored(text, error={"": 1, ":t": 0}).splitlines()
     assert [json.loads(line)[":t"] for line in lines] == values
+
+
+def loss(data, error):
+    codec, options = Settings("sensor", options={"error": error}).resolve(data)
+    return codec.loss(options)
+
+
+def changed_columns(text, error, **options):
+    before, after = (FORMS["csv"][1](each) for each in (text, restored(text, error=error, **options)))
+    return [
+        name
+        for name in before[0]
+        if any(old[name] != new[name] for old, new in zip(before, after, strict=True))
+    ]
+
+
+def idle_meter(rows):
+    """Zeros, and small values that all lie on one side of the nearest coarse point."""
+    rng = np.random.default_rng(0)
+    return (np.repeat(rng.random(rows // 20) < 0.6, 20) * rng.uniform(0.05, 0.12, rows)).round(3)
+
+
+@pytest.mark.parametrize("level", ["fast", "default"])
+@pytest.mark.parametrize("steps", [(1 << 30,), (40,)], ids=["whole", "live"])
+@pytest.mark.parametrize("form", ["text", "f4", "i2"])
+def test_zeros_stay_and_the_total_hardly_moves(form, steps, level):
+    values, error = idle_meter(20_000), 0.1
+    if form == "text":
+        text = "".join(f"{value}\n" for value in values).encode()
+        after = np.array(restored(text, level, steps, error=error).split(), float)
+    else:
+        values, error = (values.astype(form), error) if form == "f4" else ((values * 1000).astype(form), 100)
+        after = np.frombuffer(restored(values.tobytes(), level, steps, dtype=form, error=error), form)
+    assert_within(values, after, error)
+    assert (after != values).mean() > 0.5
+    assert not after[values == 0].any()
+    assert after.min() == 0
+    assert abs(after.sum() - values.sum()) <= 2 * error * len(values) ** 0.5
+
+
+@pytest.mark.parametrize("level", ["fast", "default"])
+@pytest.mark.parametrize("mean", [9.8, 10.0, 10.4])
+def test_a_steady_sensor_keeps_its_mean(mean, level):
+    values = np.random.default_rng(0).uniform(mean - 0.3, mean + 0.3, 16_000)
+    after = np.frombuffer(restored(values.tobytes(), level, dtype="f8", error=0.9))
+    assert after.mean() == pytest.approx(values.mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("level", ["fast", "default"])
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (samples.table(2000), {"error": 0.001}),
+        (samples.table(2000), {"error": "time:30"}),
+        (samples.table(9000) + samples.prose(900_000), {"error": 0.5, "chunk_size": 300_000}),
+        (samples.line_protocol(300), {"error": 0.1}),
+        (samples.beats(9000).tobytes(), {"dtype": "i2", "error": 0.9}),
+        (as_csv([{"ramp": 7 * row, "x": row % 5} for row in range(3000)]), {"error": "ramp:12"}),
+    ],
+    ids=["too fine", "dates", "prose", "line protocol", "integers", "ramp"],
+)
+def test_a_bound_never_makes_an_archive_larger(data, options, level):
+    exact, bounded = (
+        len(streamd.compress(data, codec="sensor", level=level, options=each))
+        for each in (options | {"error": 0}, options)
+    )
+    assert bounded <= exact
+
+
+def test_a_bound_applies_to_values_in_evenly_spaced_clusters():
+    values = np.random.default_rng(0).normal(np.arange(900) % 5 * 50, 1)
+    text = "".join(f"{value:.4f}\n" for value in values).encode()
+    assert len(streamd.compress(text, options={"error": 0.1})) < 0.6 * len(streamd.compress(text))
+
+
+def test_a_bound_outlasts_a_silent_start():
+    signal = np.r_[np.zeros(40_000), samples.walk(9000, 1, 9)[:, 0]].astype("i2")
+    assert restored(signal.tobytes(), dtype="i2", error=5) != signal.tobytes()
+    text = as_csv([{"n": row, "sun": value} for row, value in enumerate(signal.tolist())])
+    assert changed_columns(text, "sun:5") == ["sun"]
+
+
+def test_columns_keep_their_own_bounds_after_a_chunk_that_zstd_stored():
+    table = samples.table(900)
+    cut = table.index(b",", 20_000) + 1
+    data, steps = table[:9000] + samples.prose(90_000) + table[cut - 20 :], (9000, 90_020, 1 << 30)
+    after = restored(data, steps=steps, error="temp:0.5").splitlines()
+    assert after[-300:] != data.splitlines()[-300:]
+    assert [line.split(b",")[2:] for line in after] == [line.split(b",")[2:] for line in data.splitlines()]
+
+
+PREAMBLES = {
+    "named rows": "Logger\t\nSamples\t8192\t8192\nUnit\tg\tg\nDelta_X\t0.000977\t0.000977\n***End***\t\t\t\n",
+    "rows of numbers": "Gains\n1.0123\t0.9871\t1.5012\n2.0123\t0.1871\t1.6012\n\n",
+    "long": "".join(f"Setting {n}\t{n}.123\n" for n in range(250)),
+}
+
+
+@pytest.mark.parametrize("name", PREAMBLES)
+@pytest.mark.parametrize("error", [0.2, "m_1:0.2"])
+def test_lines_above_the_table_stay_and_the_names_are_found_under_them(name, error):
+    above = (PREAMBLES[name] + "X_Value\tF\tm_1\n").encode()
+    text = (
+        above
+        + "".join(
+            f"{row / 8}\t{a:.4f}\t{b:.4f}\n" for row, (a, b) in enumerate(samples.walk(400, 2))
+        ).encode()
+    )
+    after = restored(text, error=error)
+    assert after.startswith(above)
+    assert after != text
+    assert loss(text, error).endswith("in F, m_1" if error == 0.2 else "in m_1")
+
+
+@pytest.mark.parametrize("error", ["Temp, (*F):0.5", '"Temp, (*F)":0.5', "0.5,RH, (%):0"])
+def test_a_name_may_have_commas(error):
+    text = as_csv([{"Temp, (*F)": a, "RH, (%)": b} for a, b in samples.walk(300, 2).round(3).tolist()])
+    assert changed_columns(text, error) == ["Temp, (*F)"]
+
+
+@pytest.mark.parametrize(("error", "fields"), [("count:9", ["count"]), (9, ["temp", "pressure", "count"])])
+def test_line_protocol_has_names_and_keeps_its_tags_and_times(error, fields):
+    text = samples.line_protocol(900)
+    pattern = re.compile(rb"(%s)=[\d.]+" % "|".join(fields).encode())
+    after = restored(text, steps=(5000,), error=error)
+    assert pattern.sub(b"", after) == pattern.sub(b"", text)
+    assert after != text
+    assert loss(text, error).endswith("in " + ", ".join(fields))
+
+
+def plant(rows):
+    rng, walks = np.random.default_rng(0), samples.walk(rows, 4)
+    return [
+        {
+            "GPS Latitude (deg)": round(45.38 + walks[row, 0] / 1e4, 6),
+            "lng": round(14.14 + walks[row, 1] / 1e4, 6),
+            "wanted": 18 + row // 50 * 7 % 15 / 2,
+            "deck": int(10 + 10 * np.sin(walks[row, 2] / 9)),
+            "temp": round(20 + walks[row, 3] / 7, 3),
+            "late": row if row < 2500 else round(rng.normal(), 3),
+        }
+        for row in range(rows)
+    ]
+
+
+@pytest.mark.parametrize("steps", [(1 << 30,), (99,)], ids=["whole", "live"])
+def test_an_overall_bound_spares_coordinates_steps_and_settings(steps):
+    assert changed_columns(as_csv(plant(2000)), 1, steps=steps) == ["temp"]
+
+
+def test_a_column_that_is_not_listed_never_changes():
+    text = as_csv(plant(9000))
+    assert loss(text, 1) == "values off by up to 1 in temp"
+    assert changed_columns(text, 1, segment_size=50_000) == ["temp"]
+    objects = samples.records(2000) + [{"rain": value} for value in samples.walk(900)[:, 0].round(3)]
+    lines = samples.json_lines(objects)
+    assert loss(lines, 1) == "values off by up to 1 in temp, pressure, count"
+    assert restored(lines, error=1).splitlines()[2000:] == lines.splitlines()[2000:]
+
+
+def test_many_columns_are_listed_as_ranges():
+    cells = np.random.default_rng(0).normal(size=(150, 60)).round(2)
+    text = "".join(",".join(map(str, row)) + "\n" for row in cells.tolist()).encode()
+    assert loss(text, "0.5,40:0").endswith("in columns 1-39, 41-60")

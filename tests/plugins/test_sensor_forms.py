@@ -89,6 +89,7 @@ VARIANTS = {
     "month names": lambda: samples.table(ROWS, date="%d %b %Y %H:%M:%S"),
     "twelve hours": lambda: samples.table(ROWS, date="%m/%d/%Y %I:%M:%S %p"),
     "zones": lambda: samples.table(ROWS, date="%Y-%m-%dT%H:%M:%S.%f+02:00"),
+    "line protocol": lambda: samples.line_protocol(ROWS),
     "json": lambda: samples.json_lines(samples.records(ROWS)),
     "compact json": lambda: samples.json_lines(samples.records(ROWS), separators=(",", ":")),
     "changing keys": with_changing_keys,
@@ -98,6 +99,60 @@ VARIANTS = {
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_variant_costs_about_what_the_clean_table_does(name):
     assert size(VARIANTS[name]()) < 1.12 * clean_size()
+
+
+def converted(rows):
+    """Readings that hide a converter's step."""
+    counts = samples.walk(rows, 2, 4).round() + 900
+    return "".join(f"\t{a:.6f}\t{b:.6f}\n" for a, b in counts * 0.0000417).encode()
+
+
+@pytest.mark.parametrize("level", ["fast", "default"])
+@pytest.mark.parametrize("row", [0, 3000, 6000], ids=["title", "middle", "total"])
+@pytest.mark.parametrize(
+    ("text", "odd"),
+    [
+        (converted(6000), b"Samples\t8192\t8192\nDate\t2031/08/30\t2031/08/30\n"),
+        (samples.table(6000), b"Export 3\n"),
+    ],
+    ids=["grid", "dates"],
+)
+def test_numbers_in_an_odd_row_cost_little(text, odd, row, level):
+    rows = text.splitlines(keepends=True)
+    clean, spoilt = (
+        len(streamd.compress(b"".join([*rows[:row], extra, *rows[row:]]), codec="sensor", level=level))
+        for extra in (b"", odd)
+    )
+    assert spoilt < 1.03 * clean + len(odd)
+
+
+@pytest.mark.parametrize(("separator", "cell"), [(";", str), ("\t", str), (",", '"{}"'.format)])
+def test_a_comma_may_come_before_fractions_of_a_second(separator, cell):
+    rows = [
+        (samples.START + datetime.timedelta(seconds=row / 64), level)
+        for row, level in enumerate(samples.walk(3000, 1, 9)[:, 0])
+    ]
+    point, comma = (
+        size(
+            lines(
+                cell(f"{time:%F %T}{mark}{time.microsecond // 1000:03}") + f"{separator}{level:.0f}"
+                for time, level in rows
+            )
+        )
+        for mark in ".,"
+    )
+    assert comma < 1.03 * point
+
+
+@pytest.mark.parametrize("minus", samples.MINUS_SIGNS)
+@pytest.mark.parametrize("form", ["{:.2f}", "{:.2e}", '"{:,.1f}"'])
+def test_other_minus_signs_cost_what_hyphens_do(minus, form):
+    values = 1500 * np.sin(samples.walk(ROWS, 1, 0.1)[:, 0])
+    text = b"n,x\n" + lines(enumerate(values), lambda row: f"{row[0]},{form.format(row[1])}")
+    other = samples.with_minus(text, minus)
+    assert other != text
+    assert size(other) < 1.03 * size(text)
+    assert (read_channels(other)[1].values == read_channels(text)[1].values).all()
 
 
 def test_the_clean_table_costs_about_its_entropy():

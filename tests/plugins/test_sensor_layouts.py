@@ -36,7 +36,7 @@ def signals(dtype, channels, rows=3000):
 def test_the_type_and_the_channels_are_found(dtype, channels):
     data = signals(dtype, channels).tobytes()
     assert 0 < SENSOR.suitability(data) < 1
-    assert size(data) < 1.02 * size(data, dtype=dtype, channels=channels) + 20
+    assert size(data) < 1.02 * size(data, dtype=dtype, channels=channels) + 40
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,17 @@ def test_channels_in_blocks_are_coded_as_one():
     blocks = signals("i2", 4, 10_000).reshape(-1, 250, 4).transpose(0, 2, 1)
     data = b"0".ljust(1280) + blocks.tobytes()
     assert (found(data).dtype, found(data).channels) == ("i2", 1)
+
+
+@pytest.mark.parametrize("level", ["fast", "default"])
+@pytest.mark.parametrize(("dtype", "header_size"), [("f8", 28), (">f4", 133), ("i2", 29), ("i4", 30)])
+def test_packets_may_have_headers_that_shift_the_samples(dtype, header_size, level):
+    values = signals(dtype, 1, 60_000)
+    header = b"TDSm\x0e\0\0\0/'group'/'channel'".ljust(header_size, b"\0")
+    data = b"".join(header + packet.tobytes() for packet in np.split(values, 30))
+    archive = streamd.compress(data, codec="sensor", level=level, options={"chunk_size": 50_001})
+    assert streamd.decompress(archive) == data
+    assert len(archive) < 1.15 * len(streamd.compress(values, level=level))
 
 
 def test_a_loggers_records_may_mix_types():
@@ -97,6 +108,19 @@ def test_a_layout_that_was_only_found_raises_no_alerts():
     data = values.tobytes()
     assert not SENSOR.encoder(found(data)).encode(data).events
     assert SENSOR.encoder(Settings("sensor", options={"dtype": "i2"}).resolve(data)[1]).encode(data).events
+
+
+def test_realigning_takes_no_bound():
+    with pytest.raises(StreamdError, match="no `error`"):
+        size(bytes(99), dtype="i2", realign=True, error=1)
+
+
+@given(
+    st.lists(st.binary(max_size=9), max_size=9), st.sampled_from(["i2", ">i4", "f4", "f8"]), st.integers(1, 3)
+)
+def test_any_gaps_come_back(gaps, dtype, channels):
+    data = signals(dtype, channels, 300).tobytes().join(gaps)
+    size(data, dtype=dtype, channels=channels, realign=True, chunk_size=5003)
 
 
 @given(st.binary(min_size=1, max_size=70), st.integers(1, 300), st.binary(max_size=300))

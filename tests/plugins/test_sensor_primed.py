@@ -1,11 +1,19 @@
 """A primed model brings its shape and its bounds, but not the layout of its sample."""
 
+import io
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import sensor_samples as samples
 import streamd
+from streamd.archive.reader import read_records
+from streamd.archive.records import Chunk
+from streamd.codecs.registry import codec_named, name_options, parse_options, versions_of
 from streamd.sdk import StreamdError
+
+GOLDEN = Path(__file__).parents[1] / "golden" / "format1" / "sensor"
 
 
 @pytest.fixture
@@ -59,3 +67,22 @@ def test_a_lossy_model_takes_names_and_refuses_columns_in_another_order(trained)
     assert distances == pytest.approx([0, 0.4], rel=0.25)
     with pytest.raises(StreamdError, match=r"needs error='1:0\.5'"):
         restored(b"temp,kwh\n" + rows)
+
+
+def test_a_lossy_model_refuses_a_time_in_the_place_of_a_measurement(trained):
+    rows = "".join(f"{a:.3f},{b:.3f}\n" for a, b in samples.walk(300, 2)).encode()
+    restored = trained(b"kwh,temp\n" + rows, 0.5)
+    assert restored(b"in,out\n" + rows) != b"in,out\n" + rows
+    with pytest.raises(StreamdError, match="column 1, which in this input is 'time'"):
+        restored(b"time,temp\n" + rows)
+
+
+@pytest.mark.parametrize("name", ["mixed-default", "table-fast", "drifting-text-default", "devices-default"])
+def test_the_encoder_of_version_1_still_makes_its_payloads(name):
+    """It must, for the primed models of that version."""
+    header, *records = read_records(io.BytesIO((GOLDEN / f"{name}.smd").read_bytes()).read)
+    codec = versions_of(codec_named("sensor"))[1]
+    options = parse_options(codec, name_options(codec, header.options))
+    decoder, encoder = codec.decoder(options), codec.encoder(options)
+    chunk = next(record for record in records if isinstance(record, Chunk))
+    assert encoder.encode(decoder.decode(chunk.payload, chunk.size)).payload == chunk.payload

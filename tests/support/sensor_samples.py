@@ -3,6 +3,7 @@
 import datetime
 import io
 import json
+import re
 import wave
 
 import numpy as np
@@ -61,6 +62,25 @@ def table(rows, separator=",", end="\n", cell=str, date="%Y-%m-%d %H:%M:%S", see
     return "".join(separator.join(map(cell, line)) + end for line in lines).encode()
 
 
+MINUS_SIGNS = {"U+2212": "\u2212{}", "trailing": "{}-", "brackets": "({})"}
+
+
+def with_minus(text, name):
+    return re.sub(
+        r'(?<=[,"])-(\d,[\d.]+(?=")|[\d.e+-]+)',
+        lambda found: MINUS_SIGNS[name].format(found[1]),
+        text.decode(),
+    ).encode()
+
+
+def line_protocol(rows):
+    return "".join(
+        f'boiler,hall=7,unit=b\\ 2 temp={a},pressure={b},count={c}i,note="a, b=1" '
+        f"{1_900_000_000 + 10 * row}000\n"
+        for row, (_, a, b, c) in enumerate(readings(rows))
+    ).encode()
+
+
 def records(rows, seed=0):
     return [
         {"ts": 1_900_000_000 + 10 * row, "temp": float(a), "pressure": float(b), "count": int(c)}
@@ -96,6 +116,7 @@ AWKWARD = b"\n".join(
         b"[" * 300 + b"1",
         b'{"a":1,,"b"::2}}',
         b"0.30000000000000004,5.827000141143799,1.000000000000000056e-01,1e-310",
+        b"\xe2\x88\x921.5,2-,(3.0),(4,5-6,\xe2\x88\x920,(0.0),+7-,-8-,1e-5-,(+9)",
         b"\0\xff\x80",
         b"",
     ]

@@ -1,6 +1,10 @@
 // Moves values, within their error bound, onto a coarse grid where they are cheap to code exactly. The
 // decoder knows nothing of this. On a grid finer than the bound needs, a value has several points to choose
 // from, and so a frame can stay where the last one was, or copy an earlier one.
+//
+// Rounding must not shift a channel's total. The sum of its errors so far, the drift, is kept as small as
+// chance would leave it: the choice among points steers it back, and a grid that leaves no choice is given up
+// if it drifts. Zero stays zero, and values of one sign keep it.
 #pragma once
 
 #include "sensor/model/grid.h"
@@ -8,6 +12,16 @@
 
 // A grid's fineness is in quarters: at 4 a value has one point within its bound, and at 8 two.
 enum { COARSEST = 4, FEWEST_TO_COMPARE = 256 };
+
+// How many times the drift that steering aims for is put down to chance.
+enum { DRIFT_BY_CHANCE = 4 };
+
+// What steering aims for after `count` values whose mean size is `usual`. Rounding at random leaves a drift
+// of about 0.6 * error * sqrt(count). A mean error that is tiny beside both the bound and the values passes
+// too.
+INLINE double drift_to_aim_for(double error, double usual, double count) {
+  return MAX(error * MAX(__builtin_sqrt(count) / 2, 1), count * MIN(error / 200, usual / 2000));
+}
 
 // The points that a bound allows lie within `radius` of a value, in the units of the grid.
 typedef struct {
@@ -47,6 +61,10 @@ typedef struct {
   const double *starts;  // where a device's values begin: its last restored value. Elsewhere NaN.
   int64_t *lows, *highs, *indices;
   uint16_t *lags;
+  bool is_unbiased;
+  double drift, most_drift;  // before these values, and what the choice of points aims to stay within
+  double lowest, highest;    // of the finite values and 0
+  double *places;            // the values, in steps of the grid
 } PointRanges;
 
 static void find_point_ranges(const Coding *coding, const Tolerance *tolerance, PointRanges *ranges) {
@@ -59,26 +77,62 @@ static void find_point_ranges(const Coding *coding, const Tolerance *tolerance, 
     ranges->indices[i] = nearest = fits ? rounded(place) : nearest;
     ranges->lows[i] = fits ? MAX(MIN(-rounded_down(reach - place), nearest), least) : nearest;
     ranges->highs[i] = fits ? MAX(rounded_down(place + reach), nearest) : nearest;
+    ranges->places[i] = fits ? place : nearest;
+    if (!ranges->is_unbiased || !fits) continue;
+    if (!place || ranges->lowest >= 0) ranges->lows[i] = MAX(ranges->lows[i], 0);
+    if (!place || ranges->highest <= 0) ranges->highs[i] = MIN(ranges->highs[i], 0);
   }
+}
+
+// In steps of the grid.
+typedef struct {
+  double sum, limit;
+} Drift;
+
+INLINE Drift drift_of(const Tolerance *tolerance, const PointRanges *ranges) {
+  if (!ranges->is_unbiased) return (Drift){0, 1e15};
+  return (Drift){ranges->drift / tolerance->grid.step, ranges->most_drift / tolerance->grid.step};
+}
+
+INLINE bool drifts_off(Drift drift, double error) {
+  return size_of(drift.sum + error) > drift.limit && drift.sum * error > 0;
+}
+
+// The point that can be held longest from `start` on, and of those the nearest to `held`.
+static int64_t longest_point(const PointRanges *ranges, uint32_t start, Drift drift, int64_t held) {
+  int64_t base = ranges->lows[start], low = base, high = ranges->highs[start];
+  double ideal = -drift.sum;  // what the points should add up to, counted from `base`
+  for (uint32_t i = start; i < ranges->count; i++) {
+    ideal += ranges->places[i] - base;
+    double count = i - start + 1;
+    int64_t next_low = MAX(MAX(low, ranges->lows[i]), base - rounded_down((drift.limit - ideal) / count));
+    int64_t next_high = MIN(MIN(high, ranges->highs[i]), base + rounded_down((drift.limit + ideal) / count));
+    if (next_low > next_high || (i > start && is_finite(ranges->starts[i])))
+      return MAX(low, MIN(i > start ? held : base + rounded(ideal), high));
+    low = next_low, high = next_high;
+  }
+  int64_t last = ranges->is_unbiased ? base + rounded(ideal / (ranges->count - start))
+                                     : ranges->indices[ranges->count - 1];
+  return MAX(low, MIN(last, high));
 }
 
 // Keeps each point as long as possible.
 static void hold_points(const Tolerance *tolerance, PointRanges *ranges) {
-  const int64_t *lows = ranges->lows, *highs = ranges->highs;
+  Drift drift = drift_of(tolerance, ranges);
   int64_t held = 0;
   FOR_EACH (i, ranges->count) {
     if (is_finite(ranges->starts[i])) held = rounded(ranges->starts[i] / tolerance->grid.step);
-    if (held < lows[i] || held > highs[i]) {
-      int64_t low = lows[i], high = highs[i];
-      uint32_t next = i + 1;
-      for (; next < ranges->count && !is_finite(ranges->starts[next]) && lows[next] <= high &&
-             highs[next] >= low;
-           next++)
-        low = MAX(low, lows[next]), high = MIN(high, highs[next]);
-      held = MAX(low, MIN(next < ranges->count ? held : ranges->indices[next - 1], high));
-    }
+    if (held < ranges->lows[i] || held > ranges->highs[i] || drifts_off(drift, held - ranges->places[i]))
+      held = longest_point(ranges, i, drift, held);
     ranges->indices[i] = held;
+    drift.sum += held - ranges->places[i];
   }
+}
+
+INLINE double error_sum(const PointRanges *ranges, uint32_t start, uint32_t end) {
+  double sum = 0;
+  for (uint32_t i = start; i < end; i++) sum += ranges->indices[i] - ranges->places[i];
+  return sum;
 }
 
 INLINE bool copy_fits(const PointRanges *ranges, uint32_t start, uint32_t lag) {
@@ -90,9 +144,18 @@ INLINE bool copy_fits(const PointRanges *ranges, uint32_t start, uint32_t lag) {
 }
 
 // A new lag is worth having only if it may hold for the next frame too.
-static void copy_frames(PointRanges *ranges, uint32_t history) {
+static void copy_frames(PointRanges *ranges, Drift drift, uint32_t history) {
   uint32_t lag = 0, backoff = 0, wait = 0;
   for (uint32_t start = FRAME; start + FRAME <= ranges->count; start += FRAME) {
+    // Copies repeat their errors too. A frame that is moved by one point, and then copied, turns the drift
+    // back.
+    double error = error_sum(ranges, start - FRAME, start);
+    bool must_turn = drifts_off(drift, error);
+    drift.sum += error;
+    for (uint32_t i = start; must_turn && i < start + FRAME; i++)
+      ranges->indices[i] =
+          MAX(ranges->lows[i], MIN(ranges->indices[i] + (error < 0 ? 1 : -1), ranges->highs[i]));
+    if (must_turn) continue;
     if (!lag || !copy_fits(ranges, start, lag)) {
       lag = 0;
       if (wait-- || start + 2 * FRAME > ranges->count) continue;
@@ -108,16 +171,16 @@ static void copy_frames(PointRanges *ranges, uint32_t history) {
 }
 
 // The entropy of the changes in a small context, in bits.
-static float estimate_bits(const PointRanges *ranges) {
+static float estimate_bits(const int64_t *indices, const uint16_t *lags, uint32_t count) {
   enum { REACH = 8, CLASSES = 2 * REACH + 1, STATES = 12 };
   uint32_t counts[STATES][CLASSES] = {0}, quiet = 0;
   float bits = 0;
   bool rose = false;
-  for (uint32_t i = 1; i < ranges->count; i++) {
-    uint32_t lag = ranges->lags[i / FRAME];
-    if (lag && lag == ranges->lags[i / FRAME - 1]) continue;
+  for (uint32_t i = 1; i < count; i++) {
+    uint32_t lag = lags ? lags[i / FRAME] : 0;
+    if (lag && lag == lags[i / FRAME - 1]) continue;
     if (lag && i % FRAME == 0) bits += 14;
-    int64_t change = ranges->indices[i] - ranges->indices[i - 1];
+    int64_t change = indices[i] - indices[i - 1];
     if (absolute(change) >= REACH) bits += 1 + log2_of(absolute(change) / (float)REACH);
     counts[2 * MIN(bit_length(quiet), 5) + rose][REACH + MAX(MIN(change, REACH), -REACH)]++;
     quiet = change ? 0 : quiet + 1;
@@ -138,45 +201,54 @@ typedef struct {
   bool copies;
 } Strategy;
 
-OUTLINE void follow_strategy(const Coding *coding, const Tolerance *tolerance, Strategy strategy,
-                             PointRanges *ranges) {
-  find_point_ranges(coding, tolerance, ranges);
+// Fills the indices and lags. The spacing is 0 if the strategy is of no use, or lets the channel drift.
+OUTLINE Tolerance follow_strategy(const Coding *coding, const Grid *natural, double error, Strategy strategy,
+                                  PointRanges *ranges) {
+  Tolerance tolerance =
+      find_tolerance(coding, natural, error, MAX(ranges->highest, -ranges->lowest), strategy.fineness);
+  if (!tolerance.spacing) return tolerance;
+  find_point_ranges(coding, &tolerance, ranges);
   memset(ranges->lags, 0, (ranges->count / FRAME + 1) * sizeof *ranges->lags);
+  Drift drift = drift_of(&tolerance, ranges);
   if (strategy.copies) {
-    copy_frames(ranges, coding->options.history);
+    copy_frames(ranges, drift, coding->options.history);
   } else if (strategy.fineness > COARSEST) {
-    hold_points(tolerance, ranges);
+    hold_points(&tolerance, ranges);
   }
+  double after = size_of(drift.sum + error_sum(ranges, 0, ranges->count));
+  return after > MAX(DRIFT_BY_CHANCE * drift.limit, size_of(drift.sum)) ? (Tolerance){0} : tolerance;
 }
 
-// Fills the latitude's indices and lags. `strategy` is the last one, and is updated.
+// `strategy` is the last one, and is updated.
 static Tolerance choose_points(Coding *coding, const Grid *natural, double error, Strategy *strategy,
                                PointRanges *ranges) {
-  static const Strategy strategies[] = {{COARSEST, false}, {6, false}, {8, false}, {12, true}};
+  // From STEERABLE on, there is a point on each side of every value. The last is for a steady sensor's mean.
+  enum { STEERABLE = 2, STRATEGIES = 5 };
+  static const Strategy strategies[STRATEGIES] = {
+      {COARSEST, false}, {6, false}, {8, false}, {12, true}, {64, false}};
   const SensorOptions *options = &coding->options;
-  bool matches = options->history && !options->spectral;
-  double largest = 0;
-  FOR_EACH (i, ranges->count)
-    largest = is_finite(ranges->values[i]) ? MAX(largest, size_of(ranges->values[i])) : largest;
-  if (!find_tolerance(coding, natural, error, largest, COARSEST).spacing) return (Tolerance){0};
+  bool matches = options->history && !options->spectral, is_long = ranges->count >= FEWEST_TO_COMPARE;
+  if (!find_tolerance(coding, natural, error, MAX(ranges->highest, -ranges->lowest), COARSEST).spacing)
+    return (Tolerance){0};
   ranges->lows = TAKE(&coding->scratch, int64_t, ranges->count);
   ranges->highs = TAKE(&coding->scratch, int64_t, ranges->count);
-  if (!strategy->fineness) *strategy = strategies[matches];
+  ranges->places = TAKE(&coding->scratch, double, ranges->count);
+  if (!strategy->fineness || (is_long && !matches)) *strategy = strategies[matches];
   Strategy last = *strategy;
-  float least = 0;
-  FOR_EACH (i, matches && ranges->count >= FEWEST_TO_COMPARE ? sizeof strategies / sizeof *strategies : 0) {
-    Tolerance tolerance = find_tolerance(coding, natural, error, largest, strategies[i].fineness);
-    if (!tolerance.spacing) continue;
-    follow_strategy(coding, &tolerance, strategies[i], ranges);
+  float least = __builtin_inff();
+  FOR_EACH (i, matches && is_long ? STRATEGIES - !ranges->is_unbiased : 0) {
+    if (!follow_strategy(coding, natural, error, strategies[i], ranges).spacing) continue;
     // The signal model gains most on the nearest points, which keep the signal's shape, and dislikes a
     // change.
-    float bits =
-        estimate_bits(ranges) * (i ? 1.2f : 1) * (strategies[i].fineness == last.fineness ? 0.95f : 1);
-
-    if (!i || bits < least) least = bits, *strategy = strategies[i];
+    float bits = estimate_bits(ranges->indices, ranges->lags, ranges->count) * (i ? 1.2f : 1) *
+                 (strategies[i].fineness == last.fineness ? 0.95f : 1);
+    if (bits < least) least = bits, *strategy = strategies[i];
   }
-  Tolerance tolerance = find_tolerance(coding, natural, error, largest, strategy->fineness);
-  if (tolerance.spacing) follow_strategy(coding, &tolerance, *strategy, ranges);
+  Tolerance tolerance = follow_strategy(coding, natural, error, *strategy, ranges);
+  while (!tolerance.spacing && ranges->is_unbiased && strategy->fineness < strategies[STEERABLE].fineness) {
+    *strategy = strategies[strategy->fineness > COARSEST ? STEERABLE : 1];
+    tolerance = follow_strategy(coding, natural, error, *strategy, ranges);
+  }
   return tolerance;
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "details.h"
+#include "outliers.h"
 #include "sensor/lane_math.h"
 
 enum { SAMPLE_SIZE = 512, SAMPLE_STRETCH = 32, MOST_PROPOSALS = 24 };
@@ -65,6 +66,24 @@ static void sort_sample(Sample *sample) {
   FOR_EACH (i, sample->count)
     if (!i || sample->sorted[i] != sample->sorted[i - 1])
       sample->sorted[sample->distinct++] = sample->sorted[i];
+}
+
+INLINE bool minds_outliers(const Coding *coding, uint32_t count) {
+  return sets_outliers_aside(&coding->options) &&
+         (coding->options.form == FORM_TEXT || coding->options.realign) && count >= FEWEST_FOR_OUTLIERS;
+}
+
+// The sample is sorted, before and after.
+static void drop_outliers(Sample *sample) {
+  Interval usual = usual_interval(sample->sorted, sample->distinct, GRID_OUTLIER_RANGES);
+  int kept = 0;
+  FOR_EACH (i, sample->count) {
+    sample->numbers[kept] = sample->numbers[i], sample->values[kept] = sample->values[i];
+    kept += !is_outside(usual, sample->values[i]);
+  }
+  if (kept == sample->count) return;
+  sample->count = kept;
+  sort_sample(sample);
 }
 
 static uint64_t common_divisor(uint64_t a, uint64_t b) { return b ? common_divisor(b, a % b) : a; }
@@ -317,6 +336,7 @@ static GridScore find_grid(Coding *coding, Sample *sample, Grid current) {
   fallback.float_size = float_size;
   if (!sample->count) return (GridScore){.grid = current.step ? current : fallback};
   sort_sample(sample);
+  if (minds_outliers(coding, sample->count)) drop_outliers(sample);
   Proposals proposals = {.sample = sample};
   propose(&proposals, current);
   int lengths[MOST_DIGITS + 2] = {0};

@@ -21,6 +21,7 @@ struct Planner {
   ColumnStats stats;
   double error;  // of this channel alone, or below 0
   Strategy strategy;
+  double drift;                                  // the sum of the errors that the bound has let in
   float *device_values, last_value, keyed_gain;  // see devices.h
   struct DeviceDetector *detectors;              // see anomaly/alerts.h
 };
@@ -119,6 +120,16 @@ static int affordable_cache_bits(const Coding *coding, const Channels *channels,
   size_t reserved = room_reserved(coding, channels), sharers = MIN(channels->waiting, 3);
   while (bits > held && !has_room(coding, cache_size(grid, bits) * sharers + reserved)) bits--;
   return bits < 4 ? 0 : bits;
+}
+
+// Returns whether there were any. On a drifting grid, each index builds on the value before.
+static bool set_outliers_aside(const Coding *coding, const Grid *grid, Batch *batch) {
+  enum { PROBES = 32 };
+  if (!batch->numbers || !minds_outliers(coding, batch->count) || grid->kind == GRID_DRIFTING) return false;
+  double probes[PROBES];
+  FOR_EACH (i, PROBES) probes[i] = batch->indices[(uint64_t)batch->count * (2 * i + 1) / (2 * PROBES)];
+  sort_doubles(probes, PROBES);
+  return replace_outliers(usual_interval(probes, PROBES, OUTLIER_RANGES), batch->indices, batch->count);
 }
 
 // Fills the batch's indices for exact coding.

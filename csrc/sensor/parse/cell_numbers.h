@@ -9,7 +9,7 @@ enum { MOST_PREFIX = 64, MOST_UNIT = 16 };
 typedef struct {
   const uint8_t *start, *value, *value_end, *end;
   uint32_t next;
-  bool unsure, holds_commas;
+  bool unsure, holds_commas, allows_other_minus;
 } Cell;
 
 // Where the cell's number lies, and how it is spelled.
@@ -79,14 +79,35 @@ static void find_marks(Cell cell, const uint8_t *first, Style *style) {
   if (mark == '.' || !cell.holds_commas) style->marks &= ~STYLE_COMMA;
 }
 
+// Gives the style the cell's kind of minus sign, if it has one. `at` is its first digit or point. Returns
+// where the number starts with its sign.
+static const uint8_t *find_sign(Cell cell, const uint8_t *at, Style *style) {
+  int minus = style->marks & STYLE_MINUS;
+  if (at > cell.value && (at[-1] == '-' || at[-1] == '+')) {
+    if (*--at == '-') minus = 0;
+  } else if (cell.allows_other_minus) {
+    if (at - cell.value >= 3 && !memcmp(at - 3, WIDE_MINUS, 3)) {
+      minus = MINUS_WIDE, at -= 3;
+    } else if (at == cell.value + 1 && at[-1] == '(' && cell.value_end[-1] == ')' &&
+               is_digit(cell.value_end[-2])) {
+      minus = MINUS_BRACKETS, at--;
+    } else if (cell.value_end[-1] == '-' && is_digit(cell.value_end[-2])) {
+      minus = MINUS_TRAILING;
+    }
+  }
+  style->marks = (style->marks & ~STYLE_MINUS) | minus;
+  return at;
+}
+
 static bool find_decimal(Cell cell, const uint8_t *at, Numeral *numeral, Number *number) {
   Style *style = &numeral->style;
   if (style->kind != CELL_DECIMAL) *style = (Style){.kind = CELL_DECIMAL, .width = 1};
   if (at > cell.value && at[-1] == '.') at--;
-  if (at > cell.value && (at[-1] == '-' || at[-1] == '+')) at--;
+  const uint8_t *first = at;
+  at = find_sign(cell, at, style);
   if (month_named(cell.value, at)) return false;
   if (at > cell.value && at[-1] != '=' && at[-1] != ' ' && at[-1] != '$') return false;
-  find_marks(cell, at + (*at == '-' || *at == '+'), style);
+  find_marks(cell, first, style);
   numeral->start = at;
   numeral->end = read_decimal(at, cell.value_end, style, true, number);
   if (!numeral->end || cell.value_end - numeral->end > MOST_UNIT) return false;

@@ -6,7 +6,7 @@
 // sums are integers, so every machine finds the same.
 #pragma once
 
-#include "sensor/numbers.h"
+#include "fields.h"
 
 enum { STRETCHES = 4, STRETCH_SIZE = 1024, FEWEST_STRETCH_ROWS = 8, WIDEST_FIELD = 8 };
 
@@ -43,26 +43,11 @@ static void score_row_sizes(Span head, uint32_t *scores, size_t count) {
   }
 }
 
-// The field's bytes, at the top of a word, where differences wrap around as the field's would.
-INLINE uint64_t field_at(const uint8_t *at, SampleType type) {
-  int spare = 64 - 8 * type.size;
-  return type.big_endian ? __builtin_bswap64(load64(at)) >> spare << spare : load64(at) << spare;
-}
-
-INLINE int change_bits(uint64_t change, SampleType type) {
-  return change ? bit_length(absolute(change)) - (64 - 8 * type.size) + 2 : 0;
-}
-
 // Floats made from integers or from shorter floats end in zeros, which cost nothing. So does a flip of the
 // sign.
 INLINE int float_bits(uint64_t change, uint64_t both, SampleType type) {
   if (!change) return 0;
   return MAX(MIN(bit_length(absolute(change)), type.size == 4 ? 56 : 53) - __builtin_ctzll(both), 0) + 2;
-}
-
-// Whether a float is 0, or of a size that a measurement might have.
-INLINE bool is_usual_float(uint64_t field, SampleType type) {
-  return !(field << 1) || (type.size == 4 ? (field << 1 >> 56) - 80 < 96 : (field << 1 >> 53) - 944 < 160);
 }
 
 typedef struct {
@@ -147,6 +132,20 @@ static RowSample sample_rows(Span head, uint32_t row_size) {
   return rows;
 }
 
+// For one channel of floats whose offset differs from stretch to stretch (see gaps.h): the cost of the second
+// cheapest stretch at its best offset, and some more for the gaps.
+static uint32_t realigned_cost(const RowSample *rows, SampleType type) {
+  uint32_t least = NO_FIT, second = NO_FIT;
+  FOR_EACH (stretch, STRETCHES) {
+    RowSample one = *rows;
+    FOR_EACH (i, STRETCHES) one.stretches[i] = rows->stretches[stretch];
+    uint32_t cost = NO_FIT;
+    FOR_EACH (offset, type.size) cost = MIN(cost, field_cost(&one, offset, type));
+    second = MIN(second, MAX(least, cost)), least = MIN(least, cost);
+  }
+  return second + second / 2;
+}
+
 static void split_rows(Span head, uint32_t row_size, RowSplit *splits) {
   RowSample rows = sample_rows(head, row_size);
   FieldCosts costs;
@@ -154,6 +153,9 @@ static void split_rows(Span head, uint32_t row_size, RowSplit *splits) {
     FOR_EACH (kind, FIELD_KINDS)
       costs[offset][kind] =
           FIELD_TYPES[kind].size > row_size ? NO_FIT : field_cost(&rows, offset, FIELD_TYPES[kind]);
+  FOR_EACH (kind, FIELD_KINDS)
+    if (FIELD_TYPES[kind].form == FORM_FLOAT && FIELD_TYPES[kind].size == row_size)
+      costs[0][kind] = MIN(costs[0][kind], realigned_cost(&rows, FIELD_TYPES[kind]));
   FOR_EACH (kind, FIELD_KINDS) split_row(&rows, costs, 1 << kind, &splits[kind]);
   split_row(&rows, costs, LITTLE_ENDIAN_KINDS, &splits[FIELD_KINDS]);
   split_row(&rows, costs, BIG_ENDIAN_KINDS, &splits[FIELD_KINDS + 1]);

@@ -8,6 +8,7 @@
 typedef struct {
   Heap heap;
   Map errors;    // by the hash of a name
+  Map listed;    // the columns that an overall bound may change, by the hash of their key
   char *titles;  // of the CSV columns, each in TITLE_SIZE bytes
 } Names;
 
@@ -67,6 +68,17 @@ OUTLINE size_t dotted(Span path, uint8_t *out) {
       out[size++] = '.';
   }
   return size;
+}
+
+// What a list of columns knows one by: its last JSON key, or else its number. `room` has the size of a Path.
+static Span key_of(Span path, uint8_t *room) {
+  Span name = is_json(path) ? last_name(path) : (Span){0};
+  return name.size ? name : (Span){room, dotted(path, room)};
+}
+
+static bool is_listed(const Names *names, Span path) {
+  uint8_t room[sizeof(Path)];
+  return map_find(&names->listed, hash_span(key_of(path, room)));
 }
 
 OUTLINE void spell_name(char *out, size_t room, Span path, Span title) {

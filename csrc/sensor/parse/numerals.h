@@ -7,6 +7,10 @@
 enum { CELL_LABEL, CELL_DECIMAL, CELL_DATE };
 enum { STYLE_PLUS = 1, STYLE_MINUS_ZERO = 2, STYLE_EXPONENT_PLUS = 4, STYLE_COMMA = 8, STYLE_CAPITAL = 16 };
 
+// Two more bits of the marks give the minus sign, if it is no leading hyphen: U+2212, 1.5- or (1.5).
+enum { MINUS_WIDE = 32, MINUS_TRAILING = 64, MINUS_BRACKETS = 96, STYLE_MINUS = 96 };
+static const char WIDE_MINUS[] = "\xE2\x88\x92";
+
 // How a cell spells its number. It is the start of the cell's word, and all zeros for a label.
 typedef struct {
   uint8_t kind;
@@ -90,15 +94,11 @@ OUTLINE const uint8_t *read_exponent(const uint8_t *at, const uint8_t *end, Styl
   return at;
 }
 
-// Returns the number's end, or NULL unless `write_decimal` gives the same text back. With `adapt`, the style
-// is first changed as little as that needs.
-INLINE const uint8_t *read_decimal(const uint8_t *at, const uint8_t *end, Style *style, bool adapt,
-                                   Number *number) {
-  if (UNLIKELY(at == end)) return NULL;
-  bool minus = *at == '-', plus = *at == '+';
+// Reads on from a number's sign. See `read_decimal`.
+INLINE const uint8_t *read_magnitude(const uint8_t *first, const uint8_t *end, bool minus, bool plus,
+                                     Style *style, bool adapt, Number *number) {
   uint64_t digits = 0;
-  const uint8_t *first = at + (minus | plus);
-  at = read_digits(first, end, &digits);
+  const uint8_t *at = read_digits(first, end, &digits);
   if (UNLIKELY(style->group)) {
     uint64_t grouped = digits;
     if (!(at = read_groups(first, at, end, style->group, &grouped))) return NULL;
@@ -134,6 +134,36 @@ INLINE const uint8_t *read_decimal(const uint8_t *at, const uint8_t *end, Style 
   if (after || !adapt) return after;
   style->exponent_width = 0;
   return at;
+}
+
+OUTLINE const uint8_t *read_with_other_minus(const uint8_t *at, const uint8_t *end, Style *style, bool adapt,
+                                             Number *number) {
+  int kind = style->marks & STYLE_MINUS, ahead = *at == '+';
+  if (kind == MINUS_WIDE && end - at > 3 && !memcmp(at, WIDE_MINUS, 3)) ahead = 3;
+  if (kind == MINUS_BRACKETS && *at == '(') ahead = 1;
+  bool plus = *at == '+', minus = ahead && !plus;
+  if (kind == MINUS_TRAILING && !plus) {
+    Style trial = *style;
+    const uint8_t *after = read_magnitude(at, end, false, false, &trial, true, number);
+    minus = after && after < end && *after == '-';
+  }
+  at = read_magnitude(at + ahead, end, minus, plus, style, adapt, number);
+  if (!at || !minus || kind == MINUS_WIDE) return at;
+  return at < end && *at == (kind == MINUS_TRAILING ? '-' : ')') ? at + 1 : NULL;
+}
+
+// Returns the number's end, or NULL unless `write_decimal` gives the same text back. With `adapt`, the style
+// is first changed as little as that needs.
+INLINE const uint8_t *read_decimal(const uint8_t *at, const uint8_t *end, Style *style, bool adapt,
+                                   Number *number) {
+  if (UNLIKELY(at == end)) return NULL;
+  if (UNLIKELY(style->marks & STYLE_MINUS)) {
+    Style copy = *style;  // so that the usual path can keep the style in registers
+    at = read_with_other_minus(at, end, &copy, adapt, number);
+    return *style = copy, at;
+  }
+  bool minus = *at == '-', plus = *at == '+';
+  return read_magnitude(at + (minus | plus), end, minus, plus, style, adapt, number);
 }
 
 // The digits of a value below 10^8, one to a byte, with the first in the lowest.
@@ -192,8 +222,18 @@ OUTLINE uint8_t *write_any_decimal(uint8_t *out, Style style, Number number) {
   return write_digits(out, absolute(power), MAX(count_digits(absolute(power)), style.exponent_width));
 }
 
+OUTLINE uint8_t *write_with_other_minus(uint8_t *out, Style style, Number number) {
+  int kind = style.marks & STYLE_MINUS;
+  if (kind == MINUS_WIDE) out = (uint8_t *)memcpy(out, WIDE_MINUS, 3) + 3;
+  if (kind == MINUS_BRACKETS) *out++ = '(';
+  out = write_any_decimal(out, style, number);
+  if (kind != MINUS_WIDE) *out++ = kind == MINUS_TRAILING ? '-' : ')';
+  return out;
+}
+
 INLINE uint8_t *write_decimal(uint8_t *out, Style style, Number number) {
   bool minus = number.negative | (!number.digits & !!(style.marks & STYLE_MINUS_ZERO));
+  if (UNLIKELY(style.marks & STYLE_MINUS) && minus) return write_with_other_minus(out, style, number);
   *out = minus ? '-' : '+';
   out += minus | (style.marks & STYLE_PLUS);
   unsigned places = -number.exponent;

@@ -1,10 +1,11 @@
-// Cuts CSV and JSON lines into cells. Nearly every cell is its column's last word with another number, so
-// that is tried first.
+// Cuts CSV, JSON lines and line protocol into cells. Nearly every cell is its column's last word with another
+// number, so that is tried first.
 #pragma once
 
 #include "bare_numbers.h"
 #include "cell_numbers.h"
 #include "json_paths.h"
+#include "line_protocol.h"
 
 enum { MOST_TEXT = 1 << 16, BARE_MARK = '/', FEWEST_BLOCK_ROWS = 64 };
 
@@ -168,6 +169,10 @@ OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_
   Cell cell;
   if (!path.size) {
     cell = cut_text(at, end, parser->column);
+  } else if (parser->coding->options.line_protocol) {
+    Path next;
+    cell = cut_field(at, at + MIN(end - at, MOST_TEXT), parser->column == COLUMN_START, &next);
+    if (next.size) cell.next = column_at(parser, (Span){next.bytes, next.size});
   } else if (path.data[0] <= STEP_SHARED) {
     cell = cut_json(parser, path, at, end);
   } else if (parser->column == COLUMN_START && (*at | 32) == '{') {
@@ -176,6 +181,7 @@ OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_
     cell = cut_csv(parser, column, at, end);
   }
   column = &vocabulary->columns[parser->column];
+  cell.allows_other_minus = reads_other_minus_signs(&parser->coding->options);
   Numeral numeral;
   if (find_numeral(vocabulary, column, cell, decimals, &numeral, number)) {
     numeral.style.prefix = numeral.start - at;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "numerals.h"
+#include "sensor/versions.h"
 
 OUTLINE bool is_among(const char *words, const uint8_t *word, size_t size) {
   char wanted[16] = " ";
@@ -85,13 +86,29 @@ INLINE bool may_be_clock(const ColumnStats *stats) {
   return 6 * stats->highs > stats->count + 6 * stats->lows || stats->own_rises > 8 * stats->own_falls;
 }
 
+// Set points, stages and counts of a few things take under some 30 values. Those with fractions seldom move.
+INLINE bool may_be_setting(const ColumnStats *stats) {
+  return __builtin_popcountll(stats->hashes) <= 24 &&
+         (!stats->has_fractions || 16 * (stats->rises + stats->falls) < stats->count);
+}
+
 // Whether a bound that names no column applies. Fractions must take more values than versions and codes do,
 // and whole numbers must wander in small steps, as no identifier does.
-static bool is_surely_measured(const ColumnStats *stats) {
+static bool is_surely_measured(const SensorOptions *options, const ColumnStats *stats) {
   if (role_of(stats) != ROLE_MEASUREMENT || stats->lowest >= 1e9) return false;
   if (stats->is_alone) return true;
   if (stats->is_string || may_be_clock(stats)) return false;
+  if (spares_settings(options) && may_be_setting(stats)) return false;
   if (stats->has_fractions) return goes_both_ways(stats, 8) && __builtin_popcountll(stats->hashes) > 12;
   return stats->count >= 32 && 4 * (stats->rises + stats->falls) > stats->count && goes_both_ways(stats, 3) &&
          8 * stats->travel < stats->count * (stats->highest - stats->lowest);
+}
+
+static int bound_use_of(const SensorOptions *options, const ColumnStats *stats) {
+  enum { FEWEST_TO_DECIDE = 128 };
+  if (is_surely_measured(options, stats)) return BOUND_APPLIES;
+  if (stats->has_dates || stats->named_role || stats->is_string || stats->lowest >= 1e9) return BOUND_SPARED;
+  bool may_wander = stats->count < 6 || stats->has_fractions || goes_both_ways(stats, 3);
+  if (stats->count < FEWEST_TO_DECIDE) return may_wander ? BOUND_UNDECIDED : BOUND_STILL;
+  return stats->lowest || stats->highest ? BOUND_SPARED : BOUND_ALL_ZERO;
 }
