@@ -101,6 +101,8 @@ def compress(
         for source in sources:
             if source.packing and not source.recipe and exact_gzip and not remove:
                 warn(f"{source.input.path}: {NOT_REPRODUCIBLE}")
+        if writer.loss and writer.offset and not remove:  # --rm says so itself
+            warn(f"the archive is lossy: {writer.loss}")
         return Sizes(writer.offset, writer.position.byte)
 
     def compress_one(name: str, limits: Limits) -> Sizes | None:

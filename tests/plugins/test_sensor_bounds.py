@@ -295,7 +295,7 @@ def test_the_lossy_mode_conforms():
 
 def test_the_commands_say_that_an_archive_is_lossy_and_keep_the_source(cli, tmp_path):
     (tmp_path / "log.csv").write_bytes(samples.table(200))
-    cli("compress", "log.csv", "-O", "error=temp:0.1")
+    assert b"0.1 in temp\n" in cli("compress", "log.csv", "-O", "error=temp:0.1").stderr
     assert b"values off by up to 0.1 in temp\n" in cli("info", "log.csv.smd").stdout
     cli("compress", "log.csv", "-f", "--rm", "-O", "error=0.1")
     assert (tmp_path / "log.csv").exists()
