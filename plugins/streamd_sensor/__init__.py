@@ -15,6 +15,7 @@ from streamd_sensor.options import (
     working_memory_needed,
 )
 
+_WIDE_ROW = 200
 _SUITABILITY = {"words": 0, "rows": 0.1, "readings": 0.6}
 """A trial decides for the last two. A stream that starts with too little for one goes to the highest."""
 
@@ -65,6 +66,10 @@ class Sensor(Codec[SensorOptions]):
         if fitting.looks_binary(head) and not layouts.is_text(head):
             return 0
         return _SUITABILITY[sniffing.dialect_of(head).looks]
+
+    def gain_over_fast(self, level: Level, head: bytes) -> float:
+        """A trial sees only a few long rows, and so mostly what it costs to get to know their columns."""
+        return 0.4 if layouts.is_text(head) and sniffing.dialect_of(head).columns >= _WIDE_ROW else 0
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         reach = min(len(data), limit)

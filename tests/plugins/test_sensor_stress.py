@@ -101,6 +101,16 @@ def test_json_that_mostly_repeats_earlier_text_is_left_to_the_text_codec():
     assert choose_codec(text).name == "text"
 
 
+def test_long_rows_of_counters_win_the_trial():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(0.5 * (rng.random(300) < 0.1), (150, 300)).cumsum(0).reshape(150, 30, 10)
+    text = samples.json_lines(
+        {f"zone{at}": {f"k{key}": count for key, count in enumerate(zone)} for at, zone in enumerate(row)}
+        for row in counts.tolist()
+    )
+    assert choose_codec(text).name == "sensor"
+
+
 @pytest.mark.parametrize("form", ["%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%dT%H%M%SZ"])
 def test_a_date_without_marks_is_a_date(form):
     days = [samples.START + datetime.timedelta(days=7 * week) for week in range(2000)]
