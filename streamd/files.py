@@ -1,9 +1,11 @@
 """Writes files so that they are whole or absent."""
 
 import contextlib
+import errno
 import os
 import re
 import secrets
+import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -21,7 +23,7 @@ def make_private_folders(folder: Path) -> None:
     """Create a folder and its parents for this user alone, so that they survive a power cut."""
     if not folder.is_dir():
         make_private_folders(folder.parent)
-        folder.mkdir(0o700)
+        folder.mkdir(0o700, exist_ok=True)  # another thread may have been quicker
         sync_folder(folder.parent)
 
 
@@ -35,14 +37,25 @@ def opened(path: Path | bytes, flags: int, mode: int = 0o600, folder: int | None
 
 
 @contextlib.contextmanager
+def regular_file(folder: int | None, name: bytes) -> Iterator[int]:
+    """Open a file for reading, unless it is a link, a pipe or a device. None is a folder that is gone."""
+    if folder is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+    with opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, folder=folder) as descriptor:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "not a regular file")
+        yield descriptor
+
+
+@contextlib.contextmanager
 def folder_below(root: Path, parts: Sequence[bytes], *, create: bool = False) -> Iterator[int]:
-    """Open a folder under `root` without passing through a symbolic link."""
+    """Open a folder under `root` without passing through a symbolic link. New folders are private."""
     descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for part in parts:
             if create:
                 with contextlib.suppress(FileExistsError):
-                    os.mkdir(part, dir_fd=descriptor)
+                    os.mkdir(part, 0o700, dir_fd=descriptor)
             parent = descriptor
             descriptor = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
             os.close(parent)

@@ -42,6 +42,19 @@ class Problem(msgspec.Struct):
     subject: str
     cause: str
     stops_storing: bool
+    lost_at: float | None = None
+    """Set for a loss, which stands until it is dismissed."""
+
+
+class Watched(msgspec.Struct):
+    folder: str
+    skipped_files: int
+    skipped_size: int
+
+
+class StatusRequest(msgspec.Struct):
+    glob: str
+    dismisses: bool
 
 
 class Activity(msgspec.Struct):
@@ -79,6 +92,7 @@ class Status(msgspec.Struct):
     stream_count: int
     forwarding: Forwarding | None
     connections: int
+    watches: list[Watched]
     streams: list[Activity] = []
 
     @property

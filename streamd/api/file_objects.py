@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING
 from streamd.archive import mates
 from streamd.archive.limits import Limits
 from streamd.archive.reader import decode, read_records
+from streamd.archive.wholeness import undamaged
 from streamd.archive.writer import Writer
 from streamd.codecs.attachments import Attachments
 from streamd.codecs.registry import Settings
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 def content_of(file: IO[bytes], limits: Limits, attachments: Attachments) -> Generator[bytes, None, None]:
     read = getattr(file, "read1", file.read)  # a pipe's first chunks come without waiting for more
     with contextlib.closing(decode(read_records(read), limits, attachments)) as contents:
-        yield from map(mates.interleaved, contents)
+        yield from map(mates.interleaved, undamaged(contents))
 
 
 def flat(view: memoryview) -> memoryview | bytes:

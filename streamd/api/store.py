@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamd.archive.limits import DEFAULT_MAX_MEMORY, Limits
-from streamd.archive.walker import Loss
 from streamd.sdk import DamagedError
-from streamd.store import query, reader
-from streamd.store.cursor import StreamCursor, is_expired
+from streamd.store import reader
+from streamd.store.cursor import StreamCursor
 from streamd.store.groups import group_of
+from streamd.store.query import Query
+from streamd.store.readings import readings
 from streamd.store.selection import Selection
+from streamd.store.shortfalls import Shortfalls
 from streamd.units import parse_moment
 
 Moment = datetime | date | str | None
@@ -44,18 +46,17 @@ class Store:
     def records(self, stream: str = "*", *, since: Moment = None, until: Moment = None) -> Iterator[Record]:
         """The messages of a stream, or of all that match a glob. A time with no zone is local."""
         times = time_range(since, until)
-        with (
-            reader.StoreReader(self.path, self._limits) as store,
-            contextlib.closing(query.readings(store, stream, times, _refuse)) as readings,
-        ):
-            for reading in readings:
-                for batch in record_batches(reading):
-                    yield from batch
+        with reader.StoreReader(self.path, self._limits) as store:
+            shortfalls = Shortfalls(store, _refuse, lambda _: None, times)
+            found = readings(Query(store, stream, prefer_exact=True), times, shortfalls)
+            with contextlib.closing(found):
+                for reading in found:
+                    for batch in record_batches(reading):
+                        yield from batch
 
 
-def _refuse(stream: str, loss: Loss) -> None:
-    if not is_expired(loss):
-        raise DamagedError(f"{stream}: {loss}")
+def _refuse(message: str) -> None:
+    raise DamagedError(message)
 
 
 def record_batches(reading: StreamCursor) -> Iterator[list[Record]]:

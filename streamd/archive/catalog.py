@@ -101,7 +101,7 @@ class Catalog(msgspec.Struct, array_like=True):
 
     def _add_file(self, file: StoredFile) -> StoredFile:
         if before := self.files.pop(file.cursor.version, None):
-            if not (file.size or file.original):
+            if not (file.size or file.original or file.cursor.status == "repacked"):
                 file.original, file.has_recipe = before.original, before.has_recipe
             file.data_end = file.data_end if file.size else before.data_end
             file.first, file.is_lossy = before.first, before.is_lossy or file.is_lossy
@@ -129,6 +129,12 @@ def indexed_catalog(descriptor: int) -> Catalog | None:
     with contextlib.suppress(ValueError):
         return unpacked(unframed(index.data, MAX_MARKS_SIZE), Catalog) if index else None
     return None
+
+
+def catalog_of(descriptor: int, *, growing: bool) -> tuple[Catalog, list[Loss]]:
+    """With the damage that was met on the way, which with an index is none."""
+    indexed = indexed_catalog(descriptor)
+    return (indexed, []) if indexed else walked_catalog(descriptor, growing=growing)
 
 
 def index_for(descriptor: int) -> Index | None:

@@ -155,7 +155,7 @@ class FileCursor(_Mark, frozen=True, tag=4):
     digest: bytes
     """XXH3-128 of the first `size` bytes."""
     status: FileStatus
-    gzip: GzipKind | None
+    gzip: Packing | None
     mode: int
     mtime_ns: int
     renamed_from: bytes | None = None

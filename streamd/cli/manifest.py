@@ -17,6 +17,7 @@ from streamd.cli.failures import printable, warn
 from streamd.cli.streams import SUFFIX, Input
 from streamd.codecs.attachments import Attachments
 from streamd.sdk import StreamdError
+from streamd.store.decoded_files import DecodedFile, fill
 
 _LOSSY = "its copy is lossy"
 
@@ -42,6 +43,7 @@ class Manifest:
     def __init__(self, algorithm: str) -> None:
         self._algorithm = algorithm
         self._is_complete = True
+        self._repacked: list[bytes] = []
 
     def _new_hash(self) -> Any:
         return hashlib.new(self._algorithm, usedforsecurity=False)
@@ -75,42 +77,42 @@ class Manifest:
         if any(isinstance(mark, FileCursor) for mark in marks):
             files = walked_catalog(source.descriptor, growing=False)[0].files.values()
             self.add_watched(
-                {file.cursor.name: file for file in files}, lambda _: decode(records(), limits, attachments)
+                {file.cursor.name: file for file in files}, decode(records(), limits, attachments)
             )
             return
         recipes = {(mark.name, mark.mate) for mark in marks if isinstance(mark, GzipRecipe) and not is_lossy}
-        for mark in marks:
-            if isinstance(mark, GzipOriginal):
-                self._add_gzip(mark.name, mark, (mark.name, mark.mate) in recipes)
         # An archive of one plain file does not hold its name.
         own = FilePart(0, os.fsencode(source.path.name.removesuffix(SUFFIX)))
         parts = [mark for mark in marks if isinstance(mark, FilePart)] or [own]
         hashes = {(part.name, part.mate): self._new_hash() for part in parts if not part.gzip}
-        if hashes and not is_lossy:
-            for part, _, data in file_pieces(decode(records(), limits, attachments)):
-                if content := hashes.get(((part or own).name, (part or own).mate)):
-                    content.update(data)
+        for part, _, data in file_pieces(decode(records(), limits, attachments)):
+            if content := hashes.get(((part or own).name, (part or own).mate)):
+                content.update(data)
+        for mark in marks:
+            if isinstance(mark, GzipOriginal):
+                self._add_gzip(mark.name, mark, (mark.name, mark.mate) in recipes)
         for (name, _), content in hashes.items():
             self._leave_out(name, _LOSSY) if is_lossy else self._add(name or own.name, content.hexdigest())
 
-    def add_watched(
-        self, files: dict[bytes, StoredFile], contents: Callable[[list[StoredFile]], Iterable[Content]]
-    ) -> None:
-        """A .gz has its checksums in a mark. Only other files are decoded."""
-        plain = [file for file in files.values() if file.is_whole and not (file.cursor.gzip or file.is_lossy)]
-        hashes = {file.cursor.version: self._new_hash() for file in plain}
-        for content in contents(plain) if plain else ():
-            for mark in content.marks:
-                if isinstance(mark, FileCursor) and mark.version in hashes:
-                    hashes[mark.version].update(content.piece(mark))
+    def add_watched(self, files: dict[bytes, StoredFile], contents: Iterable[Content]) -> None:
+        """The checksums of what `restore` writes. Each file is decoded, so none is listed that is damaged."""
+        decoded = {
+            name: DecodedFile(file.cursor, self._algorithm, repacks=not file.has_recipe)
+            for name, file in files.items()
+        }
+        fill(decoded.values(), contents)
         for name, file in files.items():
-            if file.is_whole and file.original:
-                self._add_gzip(name, file.original, file.has_recipe and not file.is_lossy)
-            elif file.cursor.version in hashes:
-                self._add(name, hashes[file.cursor.version].hexdigest())
+            if decoded[name].is_lossy or not decoded[name].is_whole:
+                self._leave_out(name, _LOSSY if decoded[name].is_lossy else "not all of it is here")
+            elif file.original and file.has_recipe:
+                self._add_gzip(name, file.original, has_recipe=True)
             else:
-                self._leave_out(name, _LOSSY if file.is_lossy else "not all of it is here")
+                self._add(name, decoded[name].hash.hexdigest())
+                self._repacked += [name] * bool(file.cursor.gzip)
 
     def finish(self) -> None:
+        if names := self._repacked:
+            others = f" and {len(names) - 1} more" * (len(names) > 1)
+            warn(f"{os.fsdecode(names[0])}{others}: with no recipe, this is the checksum of the restored .gz")
         if not self._is_complete:
             raise click.exceptions.Exit(1)

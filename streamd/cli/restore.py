@@ -2,31 +2,19 @@ from pathlib import Path
 
 import click
 
-from streamd.archive.limits import Limits
-from streamd.cli.failures import printable, warn
-from streamd.cli.flags import limit_flags
-from streamd.store import query
-from streamd.store.reader import StoreReader
+from streamd.cli.failures import printable
+from streamd.cli.store_flags import GivenStore, store_flags
+from streamd.store.query import Query
 from streamd.store.restore import Restorer
 
 
 @click.command()
 @click.argument("pattern", default="*", metavar="[GLOB]")
-@click.option("--store", "path", required=True, type=click.Path(path_type=Path), metavar="DIR")
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="DIR")
 @click.option("-f", "--force", is_flag=True, help="Overwrite existing files.")
-@limit_flags
-def restore(pattern: str, path: Path, output: Path, force: bool, threads: int, max_memory: int) -> None:
+@store_flags
+def restore(pattern: str, output: Path, force: bool, given: GivenStore) -> None:
     """Bring back the streams, topics and files that match GLOB or lie under it."""
-    failures = []
-
-    def fail(message: str) -> None:
-        failures.append(message)
-        click.echo(f"streamd: {printable(message)}", err=True)
-
-    with StoreReader(path, Limits(threads, max_memory)) as store:
-        restorer = Restorer(store, output, overwrite=force, warn=warn, fail=fail)
-        count = restorer.restore(query.find(store, pattern))
-    click.echo(printable(f"restored {count} file{'s' * (count != 1)} to {output}"))
-    if failures:
-        raise click.exceptions.Exit(1)
+    with given.open() as (store, shortfalls):
+        count = Restorer(store, output, shortfalls, overwrite=force).restore(Query(store, pattern))
+        click.echo(printable(f"restored {count} file{'s' * (count != 1)} to {output}"))

@@ -6,8 +6,9 @@ import click
 import msgspec
 
 from streamd.cli.failures import printable
-from streamd.protocol import Activity, Status, status_socket_path
+from streamd.protocol import Activity, Problem, Status, StatusRequest, status_socket_path
 from streamd.sdk import StreamdError
+from streamd.store.names import as_text
 
 
 @click.command()
@@ -16,19 +17,19 @@ from streamd.sdk import StreamdError
     "--store", type=click.Path(path_type=Path), default="/var/lib/streamd", show_default=True, metavar="DIR"
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def status(glob: str, store: Path, as_json: bool) -> None:
-    """Show what a store's daemon is doing. Exits with 1 if it is not storing everything."""
-    answer = _ask(store, glob)
+@click.option("--dismiss", is_flag=True, help="First dismiss the losses whose subjects match GLOB.")
+def status(glob: str, store: Path, as_json: bool, dismiss: bool) -> None:
+    """Show what a store's daemon is doing. Exits with 1 if it is not storing everything, or a loss stands."""
+    answer = _ask(store, StatusRequest(as_text(glob or "*"), dismiss))
     try:
         found = msgspec.json.decode(answer, type=Status)
     except msgspec.DecodeError as error:
         raise StreamdError(f"the daemon is stopping, or is of another version: {error}") from error
-    is_healthy = not any(problem.stops_storing for problem in found.problems)
-    click.echo(answer if as_json else "\n".join(map(printable, _lines(found, is_healthy))))
-    raise click.exceptions.Exit(not is_healthy)
+    click.echo(answer if as_json else "\n".join(map(printable, _lines(found))))
+    raise click.exceptions.Exit(not found.is_healthy)
 
 
-def _ask(store: Path, glob: str) -> bytes:
+def _ask(store: Path, request: StatusRequest) -> bytes:
     with socket.socket(socket.AF_UNIX) as daemon:
         daemon.settimeout(30)
         try:
@@ -36,15 +37,23 @@ def _ask(store: Path, glob: str) -> bytes:
                 daemon.connect(path)
         except (FileNotFoundError, ConnectionRefusedError):
             raise StreamdError(f"no daemon is running on the store {store}") from None
-        daemon.sendall((glob or "*").encode(errors="replace"))
+        daemon.sendall(msgspec.json.encode(request))
         with daemon.makefile("rb") as answer:
             return answer.read()
 
 
-def _lines(found: Status, is_healthy: bool) -> list[str]:
-    state = "storing" if is_healthy else "NOT STORING EVERYTHING"
+def _lines(found: Status) -> list[str]:
+    is_stuck = any(problem.stops_storing and problem.lost_at is None for problem in found.problems)
+    state = "storing" if found.is_healthy else "NOT STORING EVERYTHING" if is_stuck else "DATA WAS LOST"
     lines = [f"streamd {found.version}, up for {timedelta(seconds=round(found.uptime))}: {state}"]
-    lines += [f"{problem.problem}: {problem.subject}: {problem.cause}" for problem in found.problems]
+    lines += map(_problem, found.problems)
+    if any(problem.lost_at for problem in found.problems):
+        lines.append("A loss stands until it is dismissed with `streamd status --dismiss [GLOB]`.")
+    lines += [
+        f"{watch.folder}: {watch.skipped_files:,} files of {_size(watch.skipped_size)} are skipped"
+        for watch in found.watches
+        if watch.skipped_files
+    ]
     behind = f", {found.steps_down} steps down to keep up" if found.steps_down else ""
     lines.append(f"journal: {_size(found.journal_used)} of {_size(found.journal_limit)}{behind}")
     if link := found.forwarding:
@@ -56,6 +65,11 @@ def _lines(found: Status, is_healthy: bool) -> list[str]:
     if left_out := found.stream_count - len(found.streams):
         lines.append(f"{left_out} quieter streams are left out; name them with a GLOB")
     return lines
+
+
+def _problem(problem: Problem) -> str:
+    when = f"{datetime.fromtimestamp(problem.lost_at):%Y-%m-%d %H:%M:%S} " if problem.lost_at else ""
+    return f"{when}{problem.problem}: {problem.subject}: {problem.cause}"
 
 
 def _row(activity: Activity, width: int) -> str:

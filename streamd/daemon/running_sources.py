@@ -123,11 +123,11 @@ class Sources:
         with running.scope:
             await running.source.run()
         if running.scope.cancelled_caught:
-            log.error(
-                "source stopped by force",
-                source=type(running.source).__name__,
-                cause="it could not hand over its bytes",
-            )
+            kind, cause = type(running.source).__name__, "it could not hand over its bytes"
+            if isinstance(running.config, Listen):  # any other source's sender still has them
+                self._inlet.health.lose("source stopped by force", running.config.url, cause, source=kind)
+            else:
+                log.error("source stopped by force", source=kind, cause=cause)
             self.was_last_stop_forced |= self._inlet.is_stopping
         running.done.set()
 

@@ -11,14 +11,15 @@ import anyio
 
 from streamd.daemon import systemd
 from streamd.daemon.config import Config
-from streamd.daemon.expiry import Expiry
 from streamd.daemon.forwarding.receiver import Receiver
 from streamd.daemon.forwarding.sender import Forwarder
 from streamd.daemon.http.services import Services
+from streamd.daemon.journal import disk_room
 from streamd.daemon.journal.database import Database
 from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Journal
 from streamd.daemon.journal.recovery import recover
+from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import Health, log
 from streamd.daemon.packing import allocator
 from streamd.daemon.packing import packer as packer_module
@@ -26,16 +27,39 @@ from streamd.daemon.packing.faults import Faults
 from streamd.daemon.packing.packer import Packer
 from streamd.daemon.running_sources import Sources, check_extras
 from streamd.daemon.status import Monitor, status_socket
+from streamd.daemon.upkeep.audit import Audit
+from streamd.daemon.upkeep.expiry import Expiry, note_earlier_expiry
+from streamd.daemon.upkeep.store_clock import StoreClock
 from streamd.sdk import StreamdError
 from streamd.store import layout
 from streamd.store.backup import adopt
 from streamd.store.journal_file import JournalReader
-from streamd.store.own_files import claimed, kept_secret
+from streamd.store.own_files import claimed, kept_secret, raise_version
 
 
 def _tune_interpreter() -> None:
     sys.setswitchinterval(0.001)  # an ack takes the GIL several times, and waits this long for each
     allocator.configure()
+
+
+def _open_journal(
+    config: Config, clock: StoreClock, health: Health, stack: contextlib.ExitStack
+) -> tuple[Database, JournalReader, list[Stream]]:
+    """On a full disk, the reserve and then what may expire make room for that."""
+    store = config.store
+    if disk_room.is_full(store):
+        disk_room.give_up_reserve(store)
+    if layout.check_version(store) == 1:
+        note_earlier_expiry(config)
+    if disk_room.is_full(store):
+        Expiry(clock, lambda stream, _: bool(config.forward and config.forward.takes(stream))).try_sweep(
+            config
+        )
+    raise_version(store)
+    adopt(store)
+    database = stack.enter_context(contextlib.closing(Database(layout.journal_path(store))))
+    reader = stack.enter_context(contextlib.closing(JournalReader(database.path)))
+    return database, reader, recover(store, database, reader, health)
 
 
 async def serve(load_config: Callable[[], Config]) -> None:
@@ -50,23 +74,25 @@ async def serve(load_config: Callable[[], Config]) -> None:
             anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         )
         stack.enter_context(claimed(store))
-        adopt(store)
+        clock = StoreClock(store)
         status_listener = stack.enter_context(status_socket(store))
-        database = stack.enter_context(contextlib.closing(Database(layout.journal_path(store))))
-        reader = stack.enter_context(contextlib.closing(JournalReader(database.path)))
-        faults = stack.enter_context(contextlib.closing(Faults(store / layout.OWN_FOLDER / "attempt")))
+        database, reader, streams = _open_journal(config, clock, health, stack)
+        names = {stream.id: stream.name for stream in streams}
+        faults = stack.enter_context(contextlib.closing(Faults(store / layout.OWN_FOLDER, names)))
+        faults.trace_crashes()
         # The packer's reader can be busy for long, and this one is used on the event loop.
         rows = stack.enter_context(contextlib.closing(JournalReader(database.path)))
         rows.has_tables()  # opens its files now, while there are descriptors to spare
-        journal = Journal(store, database, rows, recover(store, database, reader), config.limits, health)
+        journal = Journal(store, database, rows, streams, config.limits, health)
+        del streams, names  # or none of them could ever leave memory
         packer = Packer(config, journal, reader, faults, health)
         store_id, token = kept_secret(layout.id_path(store)), kept_secret(layout.token_path(store))
         forwarder = Forwarder(config, journal, health, store_id)
         receiver = Receiver(store, journal, health, store_id)
-        inlet = Inlet(journal, health, config, store_id)
-        inlet.packer = packer
-        monitor = Monitor(inlet, packer, forwarder)
-        expiry = Expiry(lambda: inlet.config, forwarder.is_waiting)
+        inlet, is_packed = Inlet(journal, health, config, store_id), anyio.Event()
+        monitor, audit = Monitor(inlet, packer, forwarder), Audit(inlet, is_packed)
+        await audit.look(walks=False)
+        disk_room.keep_reserve(store)
 
         def reconfigure(config: Config) -> None:
             packer.reconfigure(config)
@@ -84,15 +110,16 @@ async def serve(load_config: Callable[[], Config]) -> None:
                     await packer.run()
                     forwarder.stop()
                 watching.cancel_scope.cancel()
+            is_packed.set()
             journal.stop()
-            expiry.stop()
 
         async with anyio.create_task_group() as tasks:
             sources = Sources(inlet, Services(token, receiver, monitor), tasks, passed, reconfigure)
             await sources.change_to(config)
             tasks.start_soon(journal.run)
             tasks.start_soon(pack)
-            tasks.start_soon(expiry.run)
+            tasks.start_soon(Expiry(clock, forwarder.is_waiting).run, inlet, is_packed)
+            tasks.start_soon(audit.run)
             await anyio.lowlevel.checkpoint()
             gc.freeze()  # full collections would stall acks to walk what never goes away
             log.info("ready", store=str(store))

@@ -16,13 +16,15 @@ import msgspec
 from streamd.daemon.config.addresses import Address, listen_on, stop_listening
 from streamd.daemon.connection import Connection
 from streamd.daemon.forwarding.sender import Forwarder
+from streamd.daemon.journal import disk_room
 from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.monitoring.meter import SLOT_SECONDS, SLOTS, TOTAL, Meter
 from streamd.daemon.packing.packer import Packer
-from streamd.protocol import Activity, Problem, Status, status_socket_path
+from streamd.protocol import Activity, Problem, Status, StatusRequest, status_socket_path
 from streamd.sdk import StreamdError
+from streamd.store.names import as_text
 
 JOURNAL_STALLED = "journal stalled"
 PACKER_STALLED = "packer stalled"
@@ -50,6 +52,7 @@ class Monitor:
             await anyio.sleep(SLOT_SECONDS)
             self._backlogs.append(self._backlog)
             self.check_progress()
+            disk_room.keep_reserve(self._inlet.config.store)
 
     def check_progress(self) -> None:
         """A disk or a codec that hangs raises no error."""
@@ -64,15 +67,18 @@ class Monitor:
 
     @property
     def _backlog(self) -> int:
-        return self._journal.unarchived + sum(map(self._packer.backlog, self._journal.watched))
+        return self._journal.unarchived + sum(map(_backlog_of, self._journal.watched))
 
     def problems(self) -> list[Problem]:
         health = self._health
+        losses = [
+            Problem(note.kind, note.subject, note.cause, True, note.time) for note in health.standing_losses()
+        ]
         return [
-            Problem(name, _as_text(subject), _as_text(cause), found is health.problems)
+            Problem(name, as_text(subject), as_text(cause), found is health.problems)
             for found in (health.problems, health.warnings)
             for (name, subject), cause in found.items()
-        ]
+        ] + losses
 
     def summary(self) -> Status:
         """Without the streams."""
@@ -91,19 +97,20 @@ class Monitor:
             stream_count=len(journal.live),
             forwarding=self._forwarder.summary(),
             connections=self._inlet.connections,
+            watches=list(self._health.watches.values()),
         )
 
     async def status(self, glob: str) -> bytes:
         """With the streams that match: those with recent anomalies first, then the busiest."""
         status = self.summary()
-        del status.problems[_MAX_LISTED:]
+        status.problems = sorted(status.problems, key=lambda problem: not problem.stops_storing)[:_MAX_LISTED]
         streams = list({*self._journal.live, *self._journal.watched})
 
         def rank(stream: Stream) -> tuple[object, ...]:
             last = stream.meter.last_anomaly
             is_alarming = last is not None and time.time() - last.time < SLOTS * SLOT_SECONDS
             rate = stream.meter.history.rate(status.uptime)
-            return not is_alarming, -rate, -self._packer.backlog(stream), stream.name
+            return not is_alarming, -rate, -_backlog_of(stream), stream.name
 
         def encode() -> bytes:
             matching = [stream for stream in streams if fnmatchcase(stream.name, glob[:_MAX_GLOB])]
@@ -114,7 +121,7 @@ class Monitor:
         return await anyio.to_thread.run_sync(encode, limiter=self._thread)
 
     def _describe(self, stream: Stream) -> Activity:
-        activity = self._activity(stream.name, stream.meter, stream.size, self._packer.backlog(stream))
+        activity = self._activity(stream.name, stream.meter, stream.size, _backlog_of(stream))
         if activity.ratio is None and (stored := stream.archive.position.byte):
             activity.ratio = (stream.archived - stream.archive.name.offset) / stored
         return activity
@@ -129,19 +136,21 @@ class Monitor:
             ratio=meter.packed / meter.stored if meter.stored else None,
             backlog=backlog,
             anomalies=meter.anomalies,
-            last_anomaly=last and last._replace(message=_as_text(last.message)),
+            last_anomaly=last and last._replace(message=as_text(last.message)),
         )
 
     async def answer(self, listener: socket.socket) -> None:
-        """`streamd status` sends a glob, and reads JSON."""
+        """`streamd status` sends a `StatusRequest`, and reads JSON."""
         while True:
             await anyio.wait_readable(listener)
             try:
                 with anyio.move_on_after(5):
                     async with Connection(listener.accept()[0]) as connection:
-                        glob = await connection.receive(_MAX_GLOB)
-                        await connection.send(await self.status(glob.decode(errors="replace")))
-            except (OSError, anyio.EndOfStream):
+                        request = msgspec.json.decode(await connection.receive(), type=StatusRequest)
+                        if request.dismisses and self._health.dismiss(request.glob):
+                            await self._journal.save_losses()
+                        await connection.send(await self.status(request.glob))
+            except (OSError, anyio.EndOfStream, msgspec.DecodeError):
                 await anyio.sleep(0.1)
             except Exception:  # storing must go on
                 log.exception("status failed")
@@ -163,6 +172,5 @@ def status_socket(store: Path) -> Iterator[socket.socket | None]:
         yield listener
 
 
-def _as_text(text: str) -> str:
-    """A file's name may not be UTF-8, which JSON must be."""
-    return text.encode(errors="backslashreplace").decode()
+def _backlog_of(stream: Stream) -> int:
+    return stream.feed.backlog.size if stream.feed else max(stream.size - stream.archived, 0)

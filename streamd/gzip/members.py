@@ -68,11 +68,6 @@ def kind_of(head: bytes) -> GzipKind:
     return "gzip"
 
 
-def packed_text(head: bytes) -> GzipKind | None:
-    """How a file that starts with `head` is packed, or None unless it is gzip with text inside."""
-    return kind_of(head) if _MAGIC.startswith(head[:2]) and is_text(Unpacker().feed(head)) else None
-
-
 def is_text(pieces: Iterator[bytes]) -> bool:
     """Judged by its start."""
     text = bytearray()

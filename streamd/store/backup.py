@@ -4,20 +4,22 @@ That moment is a snapshot of the journal, which says how far each stream's archi
 """
 
 import contextlib
+import filecmp
 import os
 import secrets
-import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
 
 from streamd import files
-from streamd.archive.reader import READ_SIZE
-from streamd.archive.records import Parser
-from streamd.sdk import DamagedError, StreamdError
+from streamd.archive.marks import Damaged
+from streamd.sdk import StreamdError
 from streamd.store import layout
+from streamd.store.gaps import missing_archives
 from streamd.store.journal_file import JournalReader, StreamRow
-from streamd.store.layout import OWN_FOLDER, ArchiveName
-from streamd.store.own_files import claimed
+from streamd.store.layout import OWN_FOLDER
+from streamd.store.own_files import claimed, raise_version
+from streamd.store.store_files import StoreFiles
+from streamd.store.stream_copy import StreamCopy, copy_start
 
 _OWN_FILES = ("id", "token", "senders/*", "attachments/[!.]*/*", "received/*/[!.]*/*")
 _INDEX_SUFFIX = ".smdi"
@@ -28,26 +30,51 @@ _RESTORED = "restored"
 """Holds the stamp of the backup that a store came from, and that of the history which began there."""
 
 
-def back_up(store: Path, target: Path) -> int:
-    """Returns the number of streams. What an earlier backup in `target` has already is not copied again."""
+class IncompleteBackupError(StreamdError):
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("; ".join(problems))
+        self.problems = problems
+
+
+def back_up(store: Path, target: Path, warn: Callable[[str], object] = lambda _: None) -> int:
+    """Returns the number of streams. What an earlier backup in `target` has already is not copied again.
+
+    It goes on past what is damaged or missing, and then raises an `IncompleteBackupError`.
+    """
     if not layout.journal_path(store).is_file():
         raise StreamdError(f"there is no store at {store}")
     layout.check_version(store)
     _check_target(store, target)
     with claimed(target):
         _stamp(target / OWN_FOLDER / _MARKER, after=_stamps(store / OWN_FOLDER / _RESTORED))
+        raise_version(target)
         snapshot = target / OWN_FOLDER / "snapshot.db"
-        rows = _take_snapshot(layout.journal_path(store), snapshot)
+        rows, problems = _take_snapshot(layout.journal_path(store), snapshot)
         for pattern in _OWN_FILES:
             for path in (store / OWN_FOLDER).glob(pattern):
                 # An index is built again when it is needed.
                 if path.suffix != _INDEX_SUFFIX and not path.name.startswith(_TEMPORARY):
-                    _copy(path, target / path.relative_to(store))
-        for row in rows:
-            _copy_stream(row, store / row.name, target / row.name)
+                    problems += _copy_own_file(path, target / path.relative_to(store))
+        with StoreFiles(store) as source, StoreFiles(target) as earlier:
+            for row in rows:
+                problems += StreamCopy(source, earlier, row).run()
         # Last, because archives that are ahead of their journal are a store too, and the reverse is not.
+        for suffix in ("-wal", "-shm"):
+            Path(f"{layout.journal_path(target)}{suffix}").unlink(missing_ok=True)
         snapshot.replace(layout.journal_path(target))
         files.sync_folder(snapshot.parent)
+        with StoreFiles(store) as source, StoreFiles(target) as copy:
+            for row in rows:
+                lacking = missing_archives(copy, row.name)
+                problems += [f"{row.name}: {gap.loss}" for gap in lacking]
+                for gap in () if lacking else missing_archives(source, row.name):
+                    warn(f"the store lacks {row.name}/{gap.first}, which the backup has")
+            if waiting := sum(
+                len(paths) for _, paths in (copy.ask_journal(JournalReader.unstored) or {}).values()
+            ):
+                warn(f"{waiting:,} watched files are not archived yet, and so not in the backup")
+    if problems:
+        raise IncompleteBackupError(problems)
     return len(rows)
 
 
@@ -83,7 +110,8 @@ def _check_target(store: Path, target: Path) -> None:
         raise StreamdError(f"{target} is neither empty nor a backup that no daemon has run on")
 
 
-def _take_snapshot(journal: Path, snapshot: Path) -> list[StreamRow]:
+def _take_snapshot(journal: Path, snapshot: Path) -> tuple[list[StreamRow], list[str]]:
+    """Returns the streams, and the entries that are damaged."""
     snapshot.unlink(missing_ok=True)
     files.create(snapshot, 0o600).close()
     with contextlib.closing(JournalReader(journal)) as reader:
@@ -92,54 +120,21 @@ def _take_snapshot(journal: Path, snapshot: Path) -> list[StreamRow]:
     with files.opened(snapshot, os.O_RDONLY) as descriptor:
         os.fsync(descriptor)
     with contextlib.closing(JournalReader(snapshot)) as reader:
-        return reader.streams()
+        reader.index()
+        return (rows := reader.streams()), [
+            f"{row.name}: {entry.mark.size} bytes from offset {entry.offset} are damaged in the journal"
+            for row in rows
+            for entry in reader.entries(row.id, iter(reader.places(row.id, 0)[0]))
+            if isinstance(entry.mark, Damaged) and entry.offset + entry.mark.size > row.archived
+        ]
 
 
-def _copy_stream(row: StreamRow, folder: Path, target: Path) -> None:
-    for name in layout.archives_in(folder):
-        if name.number < row.archive_number:
-            with contextlib.suppress(FileNotFoundError):  # it has just expired
-                _copy(folder / str(name), target / str(name))
-    latest = ArchiveName(row.archive_number, row.archive_offset, is_open=True)
-    for name in (latest, latest.closed()):
-        if (folder / str(name)).exists() and not (target / str(latest.closed())).exists():
-            with contextlib.suppress(FileNotFoundError), (folder / str(name)).open("rb") as archive:
-                _copy_start(archive, _bytes_up_to(archive, row.archived), target / str(latest))
-                break
-    kept = layout.archives_in(target)
-    for name in kept:
-        if name.is_open and (name.number < latest.number or name.closed() in kept):
-            (target / str(name)).unlink()
-
-
-def _bytes_up_to(archive: BinaryIO, offset: int) -> int:
-    """The size of the records that hold nothing beyond a stream offset. Damage is copied as it is."""
-    parser, size = Parser(), 0
-    try:
-        while data := archive.read(READ_SIZE):
-            for _ in parser.feed(data):
-                if parser.position.offset > offset:
-                    return size
-                size = parser.position.byte
-    except DamagedError:
-        return os.fstat(archive.fileno()).st_size
-    return size
-
-
-def _copy(source: Path, target: Path) -> None:
-    found = source.stat()
-    with contextlib.suppress(FileNotFoundError):
-        if (target.stat().st_size, target.stat().st_mtime_ns) == (found.st_size, found.st_mtime_ns):
-            return
+def _copy_own_file(source: Path, target: Path) -> list[str]:
+    """References and models never change, so one that has is damaged."""
+    if target.exists() and filecmp.cmp(source, target):
+        return []
+    if target.exists() and source.parent.name not in (OWN_FOLDER, "senders"):
+        return [f"{source} differs from its backup, which is kept"]
     with source.open("rb") as file:
-        _copy_start(file, found.st_size, target)
-
-
-def _copy_start(source: BinaryIO, size: int, target: Path) -> None:
-    files.make_private_folders(target.parent)
-    source.seek(0)
-    with files.whole_file(target, overwrite=True, mode=0o600, sync=True) as file:
-        shutil.copyfileobj(source, file)
-        file.truncate(size)
-    found = os.fstat(source.fileno())
-    os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))
+        copy_start(file, os.fstat(file.fileno()).st_size, target)
+    return []

@@ -2,24 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from streamd.archive.catalog import indexed_catalog
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Damaged, LineCounts
 from streamd.archive.walker import Loss, Step, Walker, salvage
-from streamd.codecs.attachments import Attachments
 from streamd.sdk import DamagedError, StreamdError
-from streamd.store import layout
+from streamd.store.gaps import MISSING, split_gap
 from streamd.store.journal_file import Entry, JournalReader
 from streamd.store.layout import ArchiveName
 from streamd.store.selection import Selection
-
-if TYPE_CHECKING:
-    from streamd.store.reader import StoreReader
-
-MISSING = "no archive in the store holds them"
+from streamd.store.store_files import StoreFiles
 
 _MAX_LINE = 64 << 10
 
@@ -39,23 +34,17 @@ class Message(NamedTuple):
     payload: bytes
 
 
-def is_expired(loss: Loss) -> bool:
-    """Whether it is only that a stream's oldest archives are gone."""
-    return (loss.start, loss.cause) == (0, MISSING)
-
-
 class StreamCursor:
     """Each call gives what is new since the last."""
 
     def __init__(
-        self, store: "StoreReader", name: str, selection: Selection, on_loss: Callable[[Loss], object]
+        self, store: StoreFiles, name: str, selection: Selection, on_loss: Callable[[Loss], object]
     ) -> None:
         self._store = store
         self.name = name
-        self._folder = store.path / name
         self._selection = selection
         self._on_loss = on_loss
-        self._offset = selection.start
+        self._offset = max(selection.start, store.start_of(name))
         self._number = 0  # archives with lower numbers have been read
         self._walker: Walker | None = None
         self._descriptor = -1
@@ -119,6 +108,8 @@ class StreamCursor:
             if end > self._offset and not store.journal_damage:
                 yield from self._archives()
                 self._skip_to(end)
+        elif expired := store.expired(self.name):
+            self._skip_to(max(end for _, end in expired))
         cause = store.journal_damage or (self._tail_damage if tail is None else None)
         if cause and not self._done:
             self._on_loss(Loss(self._offset, None, cause))
@@ -146,7 +137,7 @@ class StreamCursor:
         return self._offset >= self._selection.stop
 
     def _archives(self) -> Iterator[Span]:
-        archives = [name for name in layout.archives_in(self._folder) if name.number >= self._number]
+        archives = [name for name in self._store.archives(self.name) if name.number >= self._number]
         for name, following in zip(archives, [*archives[1:], None], strict=False):
             if self._done:
                 return
@@ -161,13 +152,24 @@ class StreamCursor:
         def report(loss: Loss) -> None:
             end = following.offset if loss.end is None and following else loss.end
             if end is None or end >= self._offset:
-                self._on_loss(Loss(loss.start, end, f"{self._folder / str(name)}: {loss.cause}"))
+                self._store.damaged.add(path := self._store.path_of(self.name, name))
+                self._on_loss(Loss(loss.start, end, f"{path}: {loss.cause}"))
                 self._offset = end or self._offset
+
+        reached = name.offset
+
+        def wanted(step: Step) -> bool:
+            nonlocal reached
+            if step.offset < reached:
+                raise DamagedError("it holds content that does not belong at this place in the stream")
+            reached = step.offset + step.size
+            return self._wanted(step)
 
         if (walker := self._open(name)) is None:
             return
+        self._skip_to(name.offset)
         if not self._passes_over(name):
-            for content in salvage(walker, self._wanted, report, name.offset):
+            for content in salvage(walker, wanted, report, name.offset):
                 yield self._span(content)
                 if self._done:
                     break
@@ -178,7 +180,6 @@ class StreamCursor:
         catalog = indexed_catalog(self._descriptor) if self._selection.is_timed else None
         if catalog is None or catalog.times is None or self._selection.overlaps(*catalog.times):
             return False
-        self._skip_to(name.offset)
         self._offset = max(self._offset, catalog.end)
         return True
 
@@ -195,14 +196,14 @@ class StreamCursor:
                         return
                     content = walker.content(step) if self._is_selected(step) else None
                 except DamagedError as error:
-                    self._tail_damage = f"{self._folder / str(name)}: {error}"
+                    self._tail_damage = f"{self._store.path_of(self.name, name)}: {error}"
                     self.close()
                     break
                 if self._wanted(step) and content:
                     yield self._span(content)
 
     def _open(self, name: ArchiveName) -> Walker | None:
-        if (descriptor := layout.open_archive(self._folder, name)) is None:
+        if (descriptor := self._store.open_archive(self.name, name)) is None:
             return None
         limits = self._store.limits
         threads = limits.threads if self._selection.is_bulk else 1
@@ -212,7 +213,7 @@ class StreamCursor:
                 descriptor,
                 growing=name.is_open,
                 limits=Limits(threads, limits.max_memory),
-                attachments=Attachments(copies=layout.attachments_path(self._store.path, self.name)),
+                attachments=self._store.attachments(self.name),
             ),
         )
         return self._walker
@@ -244,7 +245,7 @@ class StreamCursor:
 
     def _skip_to(self, offset: int) -> None:
         if offset > self._offset and not self._done:
-            self._on_loss(
-                Loss(self._offset, int(min(offset, self._selection.stop)), self._tail_damage or MISSING)
-            )
+            end, expired = int(min(offset, self._selection.stop)), self._store.expired(self.name)
+            for loss in split_gap(self._offset, end, expired, self._tail_damage or MISSING):
+                self._on_loss(loss)
             self._offset = offset

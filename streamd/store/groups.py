@@ -8,7 +8,8 @@ from streamd.store.names import escape
 
 # No topic's own stream has such a name, as `escape` leaves no bare percent sign before a letter.
 _SHARED = re.compile(
-    r"(?P<source>.+)/%(?:overflow|group/(?P<name>[^/]+)/(?P<shard>\d+)-of-(?P<shards>[1-9]\d*))"
+    r"(?P<source>.+)/%(?:overflow|group/(?P<name>[^/]+)/(?P<shard>\d+)-of-(?P<shards>[1-9]\d*)"
+    r"(?:-(?P<kind>multiline|binary))?)"
 )
 
 
@@ -19,11 +20,13 @@ class Group(NamedTuple):
     """None for the topics beyond the limit of streams."""
     shard: int = 0
     shards: int = 1
+    kind: str = ""
+    """Of its payloads, if they are not single lines of text."""
 
     def __str__(self) -> str:
         if self.name is None:
             return f"{self.source}/%overflow"
-        return f"{self.source}/%group/{self.name}/{self.shard}-of-{self.shards}"
+        return f"{self.source}/%group/{self.name}/{self.shard}-of-{self.shards}{self.kind and '-'}{self.kind}"
 
     def name_of(self, topic: str) -> str:
         """The name that the topic's own stream would have."""
@@ -41,4 +44,10 @@ def shard_of(topic: str, shards: int) -> int:
 def group_of(stream: str) -> Group | None:
     if (match := _SHARED.fullmatch(stream)) is None:
         return None
-    return Group(match["source"], match["name"], int(match["shard"] or 0), int(match["shards"] or 1))
+    return Group(
+        match["source"],
+        match["name"],
+        int(match["shard"] or 0),
+        int(match["shards"] or 1),
+        match["kind"] or "",
+    )

@@ -5,7 +5,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import xxhash
@@ -14,11 +14,11 @@ import zstandard
 from streamd.archive.marks import Arrivals, Damaged, Mark
 from streamd.sdk import DamagedError, StreamdError
 
-VERSION = 1
+VERSION = 2
 """In SQLite's `user_version`, so that a later release can change it and the tables in one transaction."""
 
 # `entries` has no index by stream: with thousands of streams, each commit would rewrite most of its pages.
-SCHEMA = """
+_FIRST_SCHEMA = """
 CREATE TABLE counters (starts INTEGER NOT NULL, dropped_to INTEGER NOT NULL);
 INSERT INTO counters VALUES (0, 0);
 CREATE TABLE streams (
@@ -36,9 +36,25 @@ CREATE TABLE unstored (
     WITHOUT ROWID;
 CREATE TABLE cursors (owner TEXT PRIMARY KEY, place BLOB NOT NULL) WITHOUT ROWID;
 """
+MIGRATIONS = [
+    _FIRST_SCHEMA,
+    """
+ALTER TABLE unstored ADD size INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE unstored ADD inode BLOB NOT NULL DEFAULT x'';
+""",
+]
+"""What leads from each version to the next, starting with an empty file."""
 
+# The owners of those cursors that readers use start with these.
 MOVES = "moves/"
-"""With a stream's name, the cursor that lists the folders that its files have moved to."""
+EXPIRED = "expired/"
+LOSS = "loss/"
+SKIPPED = "skipped/"
+WATCH = "watch/"
+
+VANISHED = "file vanished before it was stored"
+
+T = TypeVar("T")
 
 _ARRIVALS = msgspec.msgpack.Decoder(Arrivals)
 _READ_BYTES = 4 << 20
@@ -59,6 +75,41 @@ class StreamRow(NamedTuple):
     archive_offset: int
     """Where the archive of that number starts."""
     codec: str | None
+
+
+class Sighting(NamedTuple):
+    """A watched file, as it was when it was seen to have bytes that are in no archive."""
+
+    mtime_ns: int
+    size: int = 0
+    inode: int = 0
+
+
+class LossNote(msgspec.Struct, array_like=True):
+    kind: str
+    subject: str
+    cause: str
+    time: float
+    lasts: bool = False
+    """It would be found again, so it is remembered after it is dismissed."""
+    is_dismissed: bool = False
+
+    @property
+    def owner(self) -> str:
+        return f"{LOSS}{self.kind}/{self.subject}"
+
+
+class Tally(NamedTuple):
+    files: int = 0
+    size: int = 0
+
+
+class WatchNote(NamedTuple):
+    path: bytes
+    top: str
+    """The folder that `restore` puts the tree in."""
+    include: list[str]
+    exclude: list[str]
 
 
 class EntryPlace(NamedTuple):
@@ -144,17 +195,33 @@ class JournalReader:
         rows = self.query("SELECT * FROM streams WHERE name = ?", [name])
         return StreamRow(*rows[0]) if rows else None
 
-    def unstored(self) -> dict[str, dict[bytes, int]]:
-        """By stream, the watched files that have bytes in no archive, and when each was last modified."""
-        found: dict[str, dict[bytes, int]] = {}
-        statement = "SELECT name, path, mtime_ns FROM unstored JOIN streams ON id = stream"
-        for name, path, mtime_ns in self.query(statement):
-            found.setdefault(name, {})[path] = mtime_ns
+    def unstored(self) -> dict[str, tuple[int, dict[bytes, Sighting]]]:
+        """By stream: how much of it was archived, and the watched files that then had more."""
+        found: dict[str, tuple[int, dict[bytes, Sighting]]] = {}
+        statement = "SELECT name, archived, unstored.* FROM unstored JOIN streams ON id = stream"
+        for name, archived, _, path, mtime_ns, *more in self.query(statement):
+            size, inode = more or (0, b"")
+            found.setdefault(name, (archived, {}))[1][path] = Sighting(mtime_ns, size, int.from_bytes(inode))
         return found
 
+    def _cursors(self, prefix: str) -> Iterator[tuple[str, bytes]]:
+        for owner, place in self.query("SELECT owner, place FROM cursors WHERE owner GLOB ?", [prefix + "*"]):
+            yield owner.removeprefix(prefix), place
+
     def moves(self) -> dict[str, list[str]]:
-        rows = self.query("SELECT owner, place FROM cursors WHERE owner GLOB ?", [MOVES + "*"])
-        return {owner.removeprefix(MOVES): place.decode().split("\n") for owner, place in rows}
+        """By stream, the folders that its files have moved to."""
+        return {stream: place.decode().split("\n") for stream, place in self._cursors(MOVES)}
+
+    def notes(self, prefix: str, kind: type[T]) -> dict[str, T]:
+        try:
+            return {name: msgspec.msgpack.decode(place, type=kind) for name, place in self._cursors(prefix)}
+        except msgspec.DecodeError as error:
+            raise damaged_journal(self.path, error) from error
+
+    def expired_to(self, stream: str) -> int:
+        """For a stream that has once expired whole, and so lost its folder."""
+        rows = self.query("SELECT place FROM cursors WHERE owner = ?", [EXPIRED + stream])
+        return int(rows[0][0]) if rows else 0
 
     def all_places(self) -> Iterator[tuple[int, EntryPlace, int | None]]:
         """Every entry's stream, place and running CRC, oldest first."""

@@ -6,13 +6,15 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from streamd import files
 from streamd.sdk import StreamdError
 
 OWN_FOLDER = ".streamd"
-VERSION = 1
+VERSION = 2
 """Of the layout and all in `OWN_FOLDER`. It is raised before anything that an earlier release misreads."""
 
 _ARCHIVE = re.compile(r"([0-9]{8,})-([0-9]+)\.smd(\.part)?")
+_EXPIRED = re.compile(r"([0-9]+)-([0-9]+)\.expired")
 
 
 class ArchiveName(NamedTuple):
@@ -28,19 +30,30 @@ class ArchiveName(NamedTuple):
         return self._replace(is_open=False)
 
 
+class ExpiredRange(NamedTuple):
+    """Stream offsets that were deleted on purpose. An empty file of this name says so."""
+
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        return f"{self.start}-{self.end}.expired"
+
+
 def version_path(store: Path) -> Path:
     return store / OWN_FOLDER / "version"
 
 
-def check_version(store: Path) -> None:
-    """Archives alone are a store too, and have versions of their own."""
+def check_version(store: Path) -> int | None:
+    """None for archives alone, which are a store too, and have versions of their own."""
     if not (path := version_path(store)).exists():
-        return
+        return None
     found = path.read_bytes().strip()[:20]
     if not found.isdigit():
         raise StreamdError(f"{path} is damaged: it should hold the store's version, such as {VERSION}")
     if int(found) > VERSION:
         raise StreamdError(f"the store {store} is of version {int(found)}, and needs a newer streamd")
+    return int(found)
 
 
 def journal_path(store: Path) -> Path:
@@ -70,13 +83,36 @@ def attachments_path(store: Path, stream: str = "") -> Path:
     return store / OWN_FOLDER / (f"received/{site}" if is_forwarded else "attachments")
 
 
+def is_archive_name(name: str) -> bool:
+    return _ARCHIVE.fullmatch(name) is not None
+
+
 def archives_in(folder: Path) -> list[ArchiveName]:
     """A stream's archives, oldest first."""
+    return sorted(
+        ArchiveName(int(found[1]), int(found[2]), bool(found[3])) for found in _named(folder, _ARCHIVE)
+    )
+
+
+def expired_in(folder: Path) -> list[ExpiredRange]:
+    return sorted(ExpiredRange(int(found[1]), int(found[2])) for found in _named(folder, _EXPIRED))
+
+
+def note_expired(folder: Path, expired: ExpiredRange) -> None:
+    """It takes the place of the ranges within it, and needs no free block."""
+    files.make_private_folders(folder)
+    (folder / str(expired)).touch(0o600)
+    files.sync_folder(folder)
+    for other in expired_in(folder):
+        if other != expired and expired.start <= other.start and other.end <= expired.end:
+            (folder / str(other)).unlink(missing_ok=True)
+
+
+def _named(folder: Path, pattern: re.Pattern[str]) -> list[re.Match[str]]:
     try:
-        matches = map(_ARCHIVE.fullmatch, os.listdir(folder))  # noqa: PTH208
+        return [*filter(None, map(pattern.fullmatch, os.listdir(folder)))]  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return sorted(ArchiveName(int(match[1]), int(match[2]), bool(match[3])) for match in matches if match)
 
 
 def open_archive(folder: Path, name: ArchiveName) -> int | None:
@@ -88,10 +124,13 @@ def open_archive(folder: Path, name: ArchiveName) -> int | None:
 
 
 def archived_streams(store: Path) -> list[str]:
+    """Those that have archives, or have had."""
     names = []
-    for folder, folders, files in os.walk(store, onerror=_raise_unless_harmless):
+    for folder, folders, found in os.walk(store, onerror=_raise_unless_harmless):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        if folder != str(store) and any(map(_ARCHIVE.fullmatch, files)):
+        if folder != str(store) and any(
+            _ARCHIVE.fullmatch(name) or _EXPIRED.fullmatch(name) for name in found
+        ):
             names.append(Path(folder).relative_to(store).as_posix())
     return names
 

@@ -1,7 +1,10 @@
 """Stream names, which are also paths in the store."""
 
 import hashlib
+import os
 import re
+from fnmatch import fnmatchcase
+from urllib.parse import unquote_to_bytes
 
 from streamd.sdk import StreamdError
 
@@ -37,8 +40,24 @@ def escape(text: str) -> str:
     return f"{parts[0]}/{_shortened(text)}"
 
 
+def unescape(name: str) -> bytes:
+    """The path that a folder's stream is named after, unless that was too long."""
+    return unquote_to_bytes(name)
+
+
 def is_under(name: str, prefix: str) -> bool:
     return name == prefix or name.startswith(prefix + "/")
+
+
+def matches(name: str, glob: str) -> bool:
+    """A glob also matches all that lies under its matches, and `*` matches `/`."""
+    glob = glob.rstrip("/")
+    return is_under(name, glob) or fnmatchcase(name, glob) or fnmatchcase(name, glob + "/*")
+
+
+def as_text(name: str | bytes) -> str:
+    """A file's name may not be UTF-8, which JSON and SQLite's text must be."""
+    return os.fsdecode(name).encode(errors="backslashreplace").decode()
 
 
 def _escape_part(part: str) -> str:

@@ -32,10 +32,14 @@ def claimed(store: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise StreamdError(f"another daemon is using the store {store}") from None
-        if not (version := version_path(store)).exists():
-            with files.whole_file(version, overwrite=False, mode=0o600, sync=True) as file:
-                file.write(b"%d\n" % VERSION)
         yield
+
+
+def raise_version(store: Path) -> None:
+    """With the store claimed, and before anything is written that an earlier release would misread."""
+    if check_version(store) != VERSION:
+        with files.whole_file(version_path(store), overwrite=True, mode=0o600, sync=True) as file:
+            file.write(b"%d\n" % VERSION)
 
 
 def kept_secret(path: Path) -> str:

@@ -3,16 +3,18 @@
 import contextlib
 import itertools
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import xxhash
 
 from streamd import files
 from streamd.archive.arrivals import first_time
 from streamd.archive.content import Content
-from streamd.archive.marks import FileCursor, GzipKind, GzipOriginal, GzipRecipe
+from streamd.archive.marks import FileCursor, GzipOriginal, GzipRecipe, Packing
 from streamd.archive.reader import READ_SIZE
-from streamd.gzip import members
+from streamd.gzip.packings import packer_for, unpacker_for
 from streamd.gzip.recipes import Reproducer
 from streamd.store.cursor import Span
 from streamd.store.selection import Selection
@@ -23,7 +25,7 @@ _MAX_PACKERS = 64
 class PartialFile:
     """A file being put together under a temporary name. It holds no descriptor between writes."""
 
-    def __init__(self, path: Path, start: int, gzip: GzipKind | None = None) -> None:
+    def __init__(self, path: Path, start: int, gzip: Packing | None = None) -> None:
         self.path = path
         self.start = self.size = start
         self.cursor: FileCursor | None = None
@@ -35,7 +37,8 @@ class PartialFile:
         self.original: GzipOriginal | None = None
         self.recipe: GzipRecipe | None = None
         self._gzip = gzip
-        self._packer: members.GzipWriter | None = None
+        self._packer: Any = None
+        self._rests = 0
         files.create(path, 0o600).close()
 
     def write(self, data: bytes, loss: str | None) -> None:
@@ -44,7 +47,7 @@ class PartialFile:
         if self._gzip is None:
             self._append(data)
         else:
-            self._packer = self._packer or members.GzipWriter(self._append, self._gzip)
+            self._packer = self._packer or packer_for(self._append, self._gzip)
             self._packer.write(data)
 
     def extend(self, later: "PartialFile") -> None:
@@ -58,23 +61,29 @@ class PartialFile:
         """End the gzip member. Another write starts a new one."""
         if self._packer is not None:
             self._packer.close()
+            self._rests += 1
         self._packer = None
 
-    def reproduce(self) -> str | None:
-        """Pack a whole file again by its recipe, if it has one. Returns why that is not the original."""
-        if self.recipe is None or self.original is None or self.loss:
+    def pack_as_original(self) -> str | None:
+        """Give a whole file its last packing, by its recipe if it has one. Returns why that did not work."""
+        assert self.cursor is not None
+        recipe = self.recipe if self.original and not self.loss else None
+        if not recipe and self.cursor.gzip == self._gzip and self._rests <= 1:
             return None
-        unpacker = members.Unpacker()
-        with self.path.open("rb") as source:
+        unpacker = self._gzip and unpacker_for(self._gzip)
+        with self.path.open("rb") as source, contextlib.ExitStack() as stack:
             self.path.unlink()
-            with (
-                files.create(self.path, 0o600) as file,
-                contextlib.closing(Reproducer(file.write, self.recipe.runs)) as reproducer,
-            ):
-                while data := source.read(READ_SIZE):
-                    for piece in unpacker.feed(data):
-                        reproducer.write(piece)
-                return reproducer.finish(self.original.sha256)
+            file = stack.enter_context(files.create(self.path, 0o600))
+            write: Callable[[bytes], object] = file.write
+            if recipe:
+                reproducer = stack.enter_context(contextlib.closing(Reproducer(write, recipe.runs)))
+                write = reproducer.write
+            elif self.cursor.gzip:
+                write = stack.enter_context(contextlib.closing(packer_for(write, self.cursor.gzip))).write
+            while data := source.read(READ_SIZE):
+                for piece in unpacker.feed(data) if unpacker else [data]:
+                    write(piece)
+            return reproducer.finish(self.original.sha256) if recipe and self.original else None
 
     def _append(self, data: bytes) -> None:
         with self.path.open("ab") as file:
@@ -87,8 +96,6 @@ class PartialFiles:
     def __init__(self, folder: Path, selection: Selection, by_topic: bool) -> None:
         self.plain: dict[str | None, PartialFile] = {}
         """By topic for a group, and otherwise under None."""
-        self.modified: dict[bytes, int] = {}
-        """When each file had last been modified, as of its latest piece."""
         self._paths = (folder / str(number) for number in itertools.count())
         self._selection = selection
         self._by_topic = by_topic
@@ -134,10 +141,9 @@ class PartialFiles:
         if not fragments or fragments[-1].size != cursor.start:
             fragments.append(PartialFile(next(self._paths), cursor.start, cursor.gzip))
         draft = fragments[-1]
-        if cursor.end > cursor.at:
+        if cursor.end > cursor.at or cursor.status == "repacked":
             draft.recipe = None
         draft.cursor, draft.size = cursor, cursor.size
-        self.modified[cursor.name] = cursor.mtime_ns
         draft.write(content.piece(cursor), content.loss if cursor.end > cursor.at else None)
         self._packing.pop(draft, None)
         self._packing[draft] = None

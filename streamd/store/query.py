@@ -7,18 +7,17 @@ import os
 import re
 import time
 from collections.abc import Callable, Generator, Iterator
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from streamd.archive.catalog import StoredFile
 from streamd.archive.walker import Loss
 from streamd.files import natural_order
 from streamd.sdk import StreamdError
-from streamd.store.contents import Contents, file_path, first_arrival, holds_files, latest_versions
+from streamd.store.contents import Contents, file_path, first_arrival, holds_files
 from streamd.store.cursor import StreamCursor
 from streamd.store.groups import Group, group_of
-from streamd.store.journal_file import JournalReader
-from streamd.store.names import check_name, is_under
+from streamd.store.journal_file import LOSS, SKIPPED, VANISHED, JournalReader, LossNote, Sighting, Tally
+from streamd.store.names import check_name, escape, matches
 from streamd.store.reader import StoreReader
 from streamd.store.selection import Selection
 
@@ -37,19 +36,25 @@ class Match(NamedTuple):
 
     stream: str
     topics: Callable[[str], bool] | None = None
-    files: list[StoredFile] | None = None
+    contents: Contents | None = None
+    """For a stream of watched files."""
+    files: list[StoredFile] = []  # noqa: RUF012
+    is_by_name: bool = False
+    """The files were chosen one by one, and not as their whole stream."""
 
     def selection(self, times: Selection) -> Selection:
-        if self.files is None:
+        if self.contents is None:
             return times._replace(topics=self.topics)
+        first = min((file.first for file in self.files), default=0)
+        end = max((file.cursor.end for file in self.files), default=0)
         return times._replace(
-            start=min(file.first for file in self.files),
-            stop=max(file.cursor.end for file in self.files) + 1,  # its last marks lie just after a file
+            start=first if self.is_by_name else 0,
+            stop=(end if self.is_by_name else self.contents.catalog.end) + 1,  # marks lie just after a file
             versions=frozenset(file.cursor.version for file in self.files),
         )
 
 
-class _Pattern:
+class Pattern:
     """A glob also matches all that lies under its matches, unless it is `exact`."""
 
     def __init__(self, text: str, exact: bool) -> None:
@@ -58,13 +63,17 @@ class _Pattern:
         self._start = self._text if exact else re.split(r"[*?[]", self._text)[0]
 
     def matches(self, name: str) -> bool:
-        text = self._text
-        if self._exact:
-            return name == text
-        return is_under(name, text) or fnmatchcase(name, text) or fnmatchcase(name, text + "/*")
+        return name == self._text if self._exact else matches(name, self._text)
 
     def may_match_under(self, folder: str) -> bool:
         return "%" in folder or self._start.startswith(folder + "/") or folder.startswith(self._start)
+
+    def may_match_in(self, folder: str) -> bool:
+        """Whether it may match a file that lies in that very folder."""
+        rest = self._text.removeprefix(folder + "/")
+        if rest != self._text:
+            return "/" not in rest
+        return "%" in folder or matches(folder, self._text.rpartition("/")[0] or "*")
 
     def match(self, stream: str) -> Match | None:
         """By the stream's name alone. A group's own name counts only for a pattern that spells it."""
@@ -79,56 +88,80 @@ class _Pattern:
         return functools.cache(lambda topic: self.matches(group.name_of(topic)))
 
 
-def find(store: StoreReader, text: str, *, prefer_exact: bool = False) -> list[Match]:
-    """With `prefer_exact`, the name of a stream or a topic stands for that alone."""
-    streams = _sorted_streams(store)
-    moves = store.ask_journal(JournalReader.moves) or {}
-    has_moved_in = any(text.rstrip("/") in folders for folders in moves.values())
-    if prefer_exact and not has_moved_in and (found := _exact_matches(store, streams, text)):
-        return found
-    store.ask_journal(JournalReader.index)
-    pattern, found, grouped = _Pattern(text, exact=False), list[Match](), list[Match]()
-    for stream in streams:
-        if match := pattern.match(stream):
-            (found if match.topics is None else grouped).append(match)
-        elif any(map(pattern.may_match_under, [stream, *moves.get(stream, ())])) and holds_files(
-            store, stream
-        ):
-            files = Contents(store, stream).catalog.files.values()
-            if chosen := [
-                file for file in files if pattern.matches(os.fsdecode(file_path(stream, file.cursor)))
-            ]:
-                found.append(Match(stream, files=chosen))
-    found += _in_order_of_arrival(store, grouped)
-    if not found:
-        if waiting := unarchived(store, text):
-            raise NoMatchError(not_archived(waiting))
-        raise NoMatchError(
-            store.journal_damage or f"no stream, topic or file in {store.path} matches {text!r}"
-        )
-    return found
+class Query:
+    """What a name or a glob stands for, at one moment. None stands for the whole store.
 
+    With `prefer_exact`, the name of a stream or a topic stands for that alone.
+    """
 
-def unarchived(store: StoreReader, text: str | None) -> list[str]:
-    """The watched files that the daemon has seen and not yet packed, of those that `text` stands for."""
-    waiting = store.ask_journal(JournalReader.unstored) or {}
-    pattern = _Pattern(text or "*", exact=False)
-    return sorted(
-        name
-        for stream, paths in waiting.items()
-        for name in map(os.fsdecode, paths)
-        if pattern.matches(stream) or pattern.matches(name)
-    )
+    def __init__(self, store: StoreReader, text: str | None, *, prefer_exact: bool = False) -> None:
+        self.store = store
+        # Asked first: a file that is archived in the meantime then shows in its stream's contents.
+        unstored = store.ask_journal(JournalReader.unstored) or {}
+        self._pattern = Pattern(text or "*", exact=False)
+        self.matches = self._find(text, prefer_exact)
+        self.waiting = sorted(self._waiting(unstored))
+        """The watched files that the daemon has seen and not yet packed, and when each was last modified."""
+        losses = store.ask_journal(lambda journal: journal.notes(LOSS, LossNote)) or {}
+        self.vanished = [
+            note for note in losses.values() if note.kind == VANISHED and self._has(note.subject)
+        ]
+        if text is not None and not (self.matches or self.waiting or self.vanished):
+            raise NoMatchError(
+                store.journal_damage or f"no stream, topic or file in {store.path} matches {text!r}"
+            )
 
+    def skipped(self) -> Tally:
+        """The files in the chosen folders that their watch leaves out."""
+        tallies = self.store.ask_journal(lambda journal: journal.notes(SKIPPED, Tally)) or {}
+        chosen = [tally for stream, tally in tallies.items() if self._pattern.matches(stream)]
+        return Tally(sum(tally.files for tally in chosen), sum(tally.size for tally in chosen))
 
-def not_archived(names: list[str]) -> str:
-    others = f" and {len(names) - 1} more are" if names[1:] else " is"
-    return f"{names[0]}{others} not archived yet; the daemon packs all that waits when it is stopped"
+    def _has(self, path: str) -> bool:
+        return self._pattern.matches(path) or self._pattern.matches(escape(path.rpartition("/")[0]))
 
+    def _find(self, text: str | None, prefer_exact: bool) -> list[Match]:
+        store, streams = self.store, _sorted_streams(self.store)
+        moves = store.ask_journal(JournalReader.moves) or {}
+        may_be_exact = text and prefer_exact and not any(text.rstrip("/") in to for to in moves.values())
+        if text and may_be_exact and (found := _exact_matches(store, streams, text)):
+            self._pattern = Pattern(text, exact=True)
+            return [self._with_files(match) for match in found]
+        store.ask_journal(JournalReader.index)
+        pattern, found, grouped = self._pattern, list[Match](), list[Match]()
+        for stream in streams:
+            if match := Match(stream) if text is None else pattern.match(stream):
+                (found if match.topics is None else grouped).append(self._with_files(match))
+            elif any(map(pattern.may_match_under, [stream, *moves.get(stream, ())])):
+                found += self._by_file_names(stream)
+        return found + _in_order_of_arrival(store, grouped)
 
-def everything(store: StoreReader) -> list[Match]:
-    store.ask_journal(JournalReader.index)
-    return [Match(stream) for stream in _sorted_streams(store)]
+    def _by_file_names(self, stream: str) -> list[Match]:
+        if (contents := self._with_files(Match(stream)).contents) is None:
+            return []
+        paths = ((file, os.fsdecode(file_path(stream, file.cursor))) for file in contents.files)
+        chosen = [file for file, path in paths if self._pattern.matches(path)]
+        # What is lost may have had files of any name in that folder.
+        is_wanted = chosen or (contents.losses and self._pattern.may_match_in(stream))
+        return [Match(stream, None, contents, chosen, is_by_name=True)] if is_wanted else []
+
+    def _with_files(self, match: Match) -> Match:
+        if match.topics or not holds_files(self.store, match.stream):
+            return match
+        contents = Contents(self.store, match.stream)
+        return match._replace(contents=contents, files=contents.files)
+
+    def _waiting(self, unstored: dict[str, tuple[int, dict[bytes, Sighting]]]) -> Iterator[tuple[str, int]]:
+        files = {match.stream: match.files for match in self.matches}
+        for stream, (archived, sightings) in unstored.items():
+            since = {
+                file.cursor.name: file.cursor.mtime_ns
+                for file in files.get(stream, ())
+                if file.is_whole and file.cursor.end >= archived + bool(file.cursor.size)
+            }
+            for path, seen in sightings.items():
+                if self._has(name := os.fsdecode(path)) and since.get(path, -math.inf) < seen.mtime_ns:
+                    yield name, seen.mtime_ns
 
 
 def _sorted_streams(store: StoreReader) -> list[str]:
@@ -136,7 +169,7 @@ def _sorted_streams(store: StoreReader) -> list[str]:
 
 
 def _exact_matches(store: StoreReader, streams: list[str], name: str) -> list[Match]:
-    matches = list(filter(None, map(_Pattern(name, exact=True).match, streams)))
+    matches = list(filter(None, map(Pattern(name, exact=True).match, streams)))
     return _in_order_of_arrival(store, matches) if any(match.topics for match in matches) else matches
 
 
@@ -144,38 +177,14 @@ def _in_order_of_arrival(store: StoreReader, matches: list[Match]) -> list[Match
     """A topic is in several streams if its grouping has changed. Groups without it are left out."""
     firsts = [(first_arrival(store, match.stream, match.topics), match) for match in matches]
     firsts.sort(key=lambda entry: math.inf if entry[0] is None else entry[0])
-    return [match for first, match in firsts if first is not None or match.topics is None]
 
+    def may_have_had(match: Match) -> bool:
+        contents = Contents(store, match.stream)
+        return bool(contents.losses) or any(map(match.topics or bool, contents.catalog.topics))
 
-def readings(
-    store: StoreReader, text: str, times: Selection, on_loss: Callable[[str, Loss], object]
-) -> Generator[StreamCursor, None, None]:
-    """One stream after the other, and chosen files in the order of their names."""
-    for match in find(store, text, prefer_exact=True):
-        for part in _passes(match):
-            report = functools.partial(on_loss, part.stream)
-            for file in part.files or ():
-                if file.size < file.cursor.size or file.cursor.status == "cut":
-                    name = os.fsdecode(file.cursor.name)
-                    report(Loss(file.first, file.first, f"the store has only a part of {name}"))
-            with contextlib.closing(
-                StreamCursor(store, part.stream, part.selection(times), report)
-            ) as reading:
-                yield reading
-
-
-def _passes(match: Match) -> Iterator[Match]:
-    """Files that follow each other in the stream as they do by name are read in one go."""
-    if match.files is None:
-        yield match
-        return
-    run: list[StoredFile] = []
-    for file in sorted(latest_versions(match.files), key=lambda file: natural_order(file.cursor.name)):
-        if run and file.first < run[-1].data_end:
-            yield match._replace(files=run)
-            run = []
-        run.append(file)
-    yield match._replace(files=run)
+    return [
+        match for first, match in firsts if first is not None or match.topics is None or may_have_had(match)
+    ]
 
 
 def followed_readings(
@@ -186,11 +195,11 @@ def followed_readings(
     known = _exact_matches(store, _sorted_streams(store), text)
     is_exact = bool(known) or not re.search(r"[*?[]", text)
     with contextlib.suppress(NoMatchError):
-        if not known:
-            known, is_exact = find(store, text), False
-    if any(match.files for match in known):
+        if not known and (known := Query(store, text).matches):
+            is_exact = False
+    if any(match.is_by_name for match in known):
         raise StreamdError(f"{text!r} matches single files, and only streams and topics can be followed")
-    pattern, followed, list_at = _Pattern(text, exact=is_exact), dict[str, StreamCursor](), 0.0
+    pattern, followed, list_at = Pattern(text, exact=is_exact), dict[str, StreamCursor](), 0.0
     with contextlib.ExitStack() as stack:
         while True:
             if (now := time.monotonic()) >= list_at:

@@ -5,7 +5,6 @@ import itertools
 import os
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,49 +14,40 @@ from streamd.archive.walker import Loss
 from streamd.gzip.recipes import NO_RECIPE
 from streamd.sdk import StreamdError
 from streamd.store.contents import Contents, file_path
-from streamd.store.cursor import is_expired
 from streamd.store.groups import group_of
-from streamd.store.journal_file import JournalReader
 from streamd.store.partial_files import PartialFile, PartialFiles
-from streamd.store.query import Match, not_archived
+from streamd.store.query import Match, Query
 from streamd.store.reader import StoreReader
 from streamd.store.selection import EVERYTHING
+from streamd.store.shortfalls import Shortfalls
 
 _MAX_FILE_NAME = 255
 
 
 class Restorer:
-    """`warn` hears of what is worth knowing, and `fail` of each thing that did not come back whole."""
+    """`shortfalls` hears of each thing that did not come back whole."""
 
-    def __init__(
-        self,
-        store: StoreReader,
-        target: Path,
-        *,
-        overwrite: bool,
-        warn: Callable[[str], object],
-        fail: Callable[[str], object],
-    ) -> None:
+    def __init__(self, store: StoreReader, target: Path, shortfalls: Shortfalls, *, overwrite: bool) -> None:
         self._store = store
         self._target = target
         self._overwrite = overwrite
-        self._warn = warn
-        self._fail = fail
+        self._shortfalls = shortfalls
+        self._warn, self._fail = shortfalls.warn, shortfalls.fail
         self._placed: set[bytes] = set()
         self._repacked: list[str] = []
+        self._created: set[bytes] = set()
+        self._folder_modes: dict[bytes, int] = {}
 
-    def restore(self, matches: Sequence[Match]) -> int:
+    def restore(self, query: Query) -> int:
         """Returns how many files were written."""
         if self._target.resolve().is_relative_to(self._store.path.resolve()):
             raise StreamdError(f"{self._target} is inside the store")
         self._target.mkdir(parents=True, exist_ok=True)
-        names = Counter(name for match in matches for name in self._names(match))
+        names = Counter(name for match in query.matches for name in self._names(match))
         folders = {str(parent) for name in names for parent in Path(name).parents}
-        # Asked first: a file that is archived in the meantime then shows in what is read.
-        unstored = self._store.ask_journal(JournalReader.unstored) or {}
         parts: dict[str, list[PartialFile]] = defaultdict(list)
         with tempfile.TemporaryDirectory(dir=self._target, prefix=".streamd-") as scratch:
-            for match in matches:
+            for match in query.matches:
                 drafts, group = self._read(match, Path(tempfile.mkdtemp(dir=scratch))), group_of(match.stream)
                 for topic, draft in drafts.plain.items():
                     name = group.name_of(topic) if group and topic is not None else match.stream
@@ -65,16 +55,32 @@ class Restorer:
                     if len(parts[name]) >= names[name]:
                         self._place_plain(name, parts.pop(name), folders)
                 self._place_files(match.stream, drafts)
-                if match.files is None:
-                    self._report_unstored(unstored.get(match.stream, {}), drafts.modified)
+                self._note_folder_modes(match)
             for name, left in parts.items():
                 self._place_plain(name, left, folders)
+        self._open_up_folders()
+        self._shortfalls.of_query(query)
+        self._shortfalls.of_skipped(query)
         if self._repacked:
-            self._warn(
-                f"{self._repacked[0]}{f' and {len(self._repacked) - 1} more' * (len(self._repacked) > 1)}: "
-                f"{NO_RECIPE}"
-            )
+            others = f" and {len(self._repacked) - 1} more" * (len(self._repacked) > 1)
+            self._warn(f"{self._repacked[0]}{others}: {NO_RECIPE}")
         return len(self._placed)
+
+    def _note_folder_modes(self, match: Match) -> None:
+        """Each stream's latest word counts. Where streams disagree, a folder gets what all of them allow."""
+        latest: dict[bytes, int] = {}
+        for file in sorted(match.contents.files if match.contents else (), key=lambda file: file.cursor.at):
+            folder = file_path(match.stream, file.cursor)
+            for mode in reversed(file.cursor.folder_modes):
+                latest[folder := folder.rpartition(b"/")[0]] = mode
+        for folder, mode in latest.items():
+            self._folder_modes[folder] = self._folder_modes.get(folder, 0o777) & mode
+
+    def _open_up_folders(self) -> None:
+        """They are made private, and stay so unless their permissions are known."""
+        for folder in sorted(self._created & self._folder_modes.keys(), reverse=True):
+            with files.folder_below(self._target, folder.split(b"/")) as opened:
+                os.fchmod(opened, self._folder_modes[folder])
 
     def _names(self, match: Match) -> list[str]:
         if (group := group_of(match.stream)) is None:
@@ -83,20 +89,14 @@ class Restorer:
             map(group.name_of, filter(match.topics, Contents(self._store, match.stream).catalog.topics))
         )
 
-    def _report_unstored(self, seen: dict[bytes, int], restored: dict[bytes, int]) -> None:
-        if late := sorted(path for path, at in seen.items() if path not in restored or restored[path] < at):
-            self._fail(not_archived(list(map(os.fsdecode, late))))
-
     def _read(self, match: Match, scratch: Path) -> PartialFiles:
         name, selection = match.stream, match.selection(EVERYTHING)
         drafts, losses = PartialFiles(scratch, selection, by_topic=group_of(name) is not None), list[Loss]()
         for span in self._store.spans(name, selection, on_loss=losses.append):
             drafts.add(span)
+        on_loss = self._shortfalls.while_reading(match)
         for loss in losses:
-            if is_expired(loss):
-                self._warn(f"{name}: the store no longer has the first {loss.end} bytes")
-            else:
-                self._fail(f"{name}: {loss}")
+            on_loss(loss)
         for draft in drafts.plain.values():
             draft.is_partial = bool(losses)
         return drafts
@@ -116,7 +116,7 @@ class Restorer:
             draft for version in finished for draft, cursor in version[-1:] if not _flaw(draft, cursor, True)
         ]
         with ThreadPoolExecutor(self._store.limits.cores) as threads:
-            for draft, failure in zip(whole, threads.map(PartialFile.reproduce, whole), strict=True):
+            for draft, failure in zip(whole, threads.map(PartialFile.pack_as_original, whole), strict=True):
                 if failure and draft.cursor:
                     self._fail(f"{os.fsdecode(draft.cursor.name)} is restored, but {failure}")
         # Files with names of their own go first, so that no older version takes one.
@@ -153,6 +153,8 @@ class Restorer:
             if (whole := b"/".join([*folders, final])) not in self._placed:
                 break
         shown = str(self._target / os.fsdecode(whole))
+        above = (b"/".join(folders[: depth + 1]) for depth in range(len(folders)))
+        self._created |= {each for each in above if not os.path.lexists(self._target / os.fsdecode(each))}
         try:
             with files.folder_below(self._target, folders, create=True) as folder:
                 if not self._overwrite and _exists(final, folder):
@@ -183,4 +185,4 @@ def _flaw(draft: PartialFile, cursor: FileCursor, is_last: bool) -> str | None:
         return "it does not match its checksum"
     if cursor.status == "cut":
         return "the gzip file was cut short or damaged"
-    return "its end had not been stored" if cursor.status == "open" else None
+    return "its end had not been stored" if cursor.status != "whole" else None

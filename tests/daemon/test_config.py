@@ -132,7 +132,7 @@ def test_a_model_that_fits_is_not_refused_for_its_working_memory(serve):
 
 def test_memory_is_budgeted_by_the_preset_that_the_content_gets(serve, reads):
     daemon = serve(
-        '[packer]\nmemory = "2GiB"\n[[http]]\nurl = "127.0.0.1:0"\n[[route]]\nmatch = "*"\nlevel = "max"'
+        '[packer]\nmemory = "380MiB"\n[[http]]\nurl = "127.0.0.1:0"\n[[route]]\nmatch = "*"\nlevel = "max"'
     )
     daemon.post("genome", b">chr1\n" + b"GATTACA" * 20 + b"\n")
     daemon.post("reads", reads(10))

@@ -33,7 +33,7 @@ def daemon(serve, faulty, tmp_path):
 
 def test_metrics_pass_promtool_and_name_no_stream(daemon, program):
     def series():
-        text = daemon.request("GET", "/metrics")[1]
+        text = daemon.request("GET", "/metrics", None, {"Authorization": f"Bearer {daemon.token}"})[1]
         return text, dict(line.rsplit(" ", 1) for line in text.decode().splitlines() if line[0] != "#")
 
     text, before = series()

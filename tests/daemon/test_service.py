@@ -114,7 +114,7 @@ def test_an_older_daemon_refuses_a_newer_store_and_leaves_it_alone(serve, cli):
     daemon.post("a", b"one")
     archived(daemon, 3)
     daemon.kill()
-    (daemon.store / ".streamd" / "version").write_text("2\n")
+    (daemon.store / ".streamd" / "version").write_text("3\n")
     before = {path: path.read_bytes() for path in daemon.store.rglob("*") if path.is_file()}
     for command in (["serve"], ["cat", "a"], ["backup", "copy"]):
         assert b"needs a newer streamd" in cli(*command, "--store", "store", code=1).stderr

@@ -14,6 +14,7 @@ from streamd.codecs.attachments import Attachments
 from streamd.codecs.registry import Settings
 from streamd.daemon.config.addresses import Address
 from streamd.daemon.config.local import Http, Listen, Plugged, Watch
+from streamd.daemon.config.machine import default_memory, default_threads
 from streamd.daemon.config.remote import Forward, Mqtt, Nats, Receive
 from streamd.daemon.config.section import Count, Seconds, Section, Size
 from streamd.sdk import Level, StreamdError
@@ -77,8 +78,11 @@ class Packing(Section, frozen=True):
     close_age: Seconds = Seconds(24 * 3600)
     close_idle: Seconds = Seconds(2 * 3600)
     backlog: Size = Size(256 << 20)
-    memory: Size = Size(3 << 30)
+    memory: Size = msgspec.field(default_factory=lambda: Size(default_memory()))
     threads: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0
+
+    def _check(self) -> None:
+        msgspec.structs.force_setattr(self, "threads", self.threads or default_threads())
 
 
 class Bounds(Section, frozen=True):
@@ -202,6 +206,8 @@ def load(path: Path | None, flags: Mapping[str, Any] | None = None) -> Config:
         if kind is Path:
             if not isinstance(value, str) or not value or "\0" in value:
                 raise ValueError("expected a path")
+            if "://" in value:
+                raise ValueError("expected a path on this machine, and not a URL")
             return _without_dots(folder / Path(value).expanduser())
         if isinstance(value, str):
             value = parse_size(value) if kind is Size else parse_seconds(value)

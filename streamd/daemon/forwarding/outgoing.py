@@ -1,6 +1,7 @@
 """One stream on its way to the central daemon."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -19,6 +20,7 @@ class Outgoing:
     """Where the receiver is thought to be."""
     synced: tuple[ArchiveName, int]
     """As in `OpenArchive`. Nothing else is sent, as recovery may cut it."""
+    expired_to: Callable[[], int]
     is_confirmed: bool = False
     retry_at: float = 0
 
@@ -39,6 +41,8 @@ class Outgoing:
         earlier = next((found for found in closed if place.number <= found.number < name.number), None)
         name = earlier or name
         piece = Piece(self.name, place, name.number, name.offset)
+        if name.number > place.number:
+            piece.expired_to = self.expired_to()
         if earlier or size:
             with self._open(name) as file:
                 size = os.fstat(file.fileno()).st_size if earlier else size

@@ -150,15 +150,16 @@ class _Site:
             raise DamagedError("the piece is out of place")
         if piece.number > piece.after.number:
             log.warning("archives were not forwarded", stream=stream.name, up_to_offset=piece.offset)
-            archive.set_aside()
+            if (end := min(piece.expired_to, piece.offset)) > stream.archived:
+                layout.note_expired(archive.folder, layout.ExpiredRange(stream.archived, end))
+            archive.close() if end >= piece.offset and archive.is_open else archive.set_aside()
             held = b""
         if not piece.start and (piece.data or piece.number > piece.after.number):
             archive = stream.archive = OpenArchive(self._store, stream.name, piece.number, piece.offset)
         if (lacking := self._append(stream, held + piece.data)) is not None:
             return lacking
         if piece.closes:
-            if self._held.pop(stream.name, None) or archive.position.segments:
-                log.error("archive damaged", archive=str(archive.path), cause="the sender's is cut short")
+            self._held.pop(stream.name, None)  # if the sender's is cut short, the audit finds that
             archive.set_aside()
         return None
 

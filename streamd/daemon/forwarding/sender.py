@@ -1,6 +1,7 @@
 """The gateway's side: sends what is synced in its archives, and notes how far the receiver has come."""
 
 import contextlib
+import functools
 import os
 import time
 from collections import deque
@@ -23,6 +24,7 @@ from streamd.daemon.retry import Retry
 from streamd.protocol import Forwarding
 from streamd.sdk import StreamdError
 from streamd.store import layout
+from streamd.store.journal_file import EXPIRED
 
 if TYPE_CHECKING:
     from streamd.daemon.forwarding.link import Link
@@ -92,6 +94,10 @@ class Forwarder:
     def _delivered(self, stream: str) -> int:
         return int(self._journal.cursor(self._owner(stream)) or 0)
 
+    def _expired_to(self, stream: str) -> int:
+        ends = [expired.end for expired in layout.expired_in(self._store / stream)]
+        return max([*ends, int(self._journal.cursor(EXPIRED + stream) or 0)])
+
     def _save(self, outgoing: Outgoing) -> None:
         self._journal.note_cursor(Cursor(self._owner(outgoing.name), b"%d" % outgoing.place.number))
 
@@ -108,7 +114,8 @@ class Forwarder:
         if (outgoing := self._outgoing.get(name)) is not None:
             outgoing.synced = archive.synced
         elif self._takes(name):
-            outgoing = Outgoing(name, archive.folder, Place(self._delivered(name), 0), archive.synced)
+            place, expired_to = Place(self._delivered(name), 0), functools.partial(self._expired_to, name)
+            outgoing = Outgoing(name, archive.folder, place, archive.synced, expired_to)
             if outgoing.place > outgoing.end:  # archives and journal are not of the same age
                 outgoing.place = Place(0, 0)
                 self._save(outgoing)

@@ -37,6 +37,8 @@ class Piece(msgspec.Struct, array_like=True):
     """The stream offset in the archive's name."""
     data: bytes = b""
     closes: bool = False
+    expired_to: Count = 0
+    """The stream offset up to which those between had expired."""
 
     @property
     def start(self) -> int:

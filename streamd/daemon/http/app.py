@@ -61,7 +61,7 @@ class HttpApp:
             Route(STREAMS_PATH + "{name:path}", self._read, methods=["GET"]),
             Route(wire.PATH, self._receive, methods=["POST"]),
             Route("/v1/status", self._status),
-            *monitoring_routes(services.monitor),
+            *monitoring_routes(services.monitor, self._may_read),
         ]
         self._app = Starlette(routes=routes, exception_handlers={HTTPException: _as_line})
 

@@ -1,5 +1,6 @@
 """What HTTP serves without a token. None of it names a stream or a file."""
 
+from collections.abc import Callable
 from importlib.resources import files
 
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -23,15 +24,13 @@ _PAGE = {
 }
 
 
-def monitoring_routes(monitor: Monitor) -> list[Route]:
-    collector = Metrics(monitor.summary)
-
+def monitoring_routes(monitor: Monitor, may_read: Callable[[Request], bool]) -> list[Route]:
     async def health(_: Request) -> Response:
         problems = sorted({found.problem for found in monitor.problems() if found.stops_storing})
         return PlainTextResponse("\n".join(problems or ["ok"]) + "\n", 503 if problems else 200)
 
-    async def metrics(_: Request) -> Response:
-        return Response(collector.text(), media_type=CONTENT_TYPE_LATEST)
+    async def metrics(request: Request) -> Response:
+        return Response(Metrics(monitor.summary, may_read(request)).text(), media_type=CONTENT_TYPE_LATEST)
 
     def page(path: str, name: str, kind: str) -> Route:
         content = (files("streamd.daemon.http") / "page" / name).read_bytes()

@@ -16,7 +16,8 @@ from streamd.daemon.http.budget import Budget, Share
 from streamd.daemon.http.monitoring_routes import PRIVATE
 from streamd.daemon.journal.inlet import Inlet
 from streamd.protocol import SIZE_HEADER, STREAMS_PATH
-from streamd.sdk import StreamdError
+from streamd.sdk import DamagedError, StreamdError
+from streamd.store.gaps import missing_archives
 from streamd.store.names import check_name
 from streamd.store.reader import StoreReader
 from streamd.store.selection import Selection
@@ -45,6 +46,9 @@ class Reading:
 
     def _pieces(self, name: str, start: int, stop: int, exact: bool = False) -> Generator[bytes, None, None]:
         with StoreReader(self._inlet.config.store, Limits(_THREADS_PER_READER)) as store:
+            for gap in missing_archives(store, name):  # an answer cannot be taken back once it has begun
+                if gap.loss.start < stop and start < (gap.loss.end or 0):
+                    raise DamagedError(str(gap.loss))
             yield from store.read(name, Selection(start, stop), exact=exact)
 
     async def read(self, request: Request) -> Response:

@@ -6,19 +6,20 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from streamd import files
-from streamd.daemon.journal.stream import FileState
-from streamd.daemon.monitoring.health import log
+from streamd.daemon.journal.file_states import FileState
 from streamd.sdk import StreamdError
-from streamd.store.journal_file import SCHEMA, VERSION, StreamRow, check_version, journal_errors
+from streamd.store.journal_file import MIGRATIONS, VERSION, Sighting, StreamRow, check_version, journal_errors
 
 EntryRow = tuple[int, int, int, int, int | None, bytes, bytes, bytes]
 
 # Python gives up the GIL for each statement, and a busy event loop is slow to hand it back.
 _ROWS_PER_STATEMENT = 64
+_SPARE_PAGES = 4
 _IDS_PER_START = 1 << 40
 
 
@@ -29,8 +30,8 @@ class Changes:
     streams: dict[int, StreamRow] = field(default_factory=dict)
     files: dict[tuple[int, bytes], FileState | None] = field(default_factory=dict)
     dropped: list[int] = field(default_factory=list)
-    unstored: dict[tuple[int, bytes], int | None] = field(default_factory=dict)
-    cursors: dict[str, bytes] = field(default_factory=dict)
+    unstored: dict[tuple[int, bytes], Sighting | None] = field(default_factory=dict)
+    cursors: dict[str, bytes | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.streams or self.files or self.dropped or self.unstored or self.cursors)
@@ -50,6 +51,8 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.lacks_commits = False
+        """Some that were acknowledged are gone."""
         with files.opened(path, os.O_RDWR | os.O_CREAT) as descriptor:  # SQLite's other files take its mode
             found = os.fstat(descriptor)
         self._inode = found.st_ino
@@ -58,18 +61,17 @@ class Database:
             stack.callback(self._connection.close)
             with journal_errors(path):
                 [(version,)] = self._connection.execute("PRAGMA user_version")
-                is_new = not check_version(path, version)
-                starts = self._prepare(is_new)
+                starts = self._prepare(check_version(path, version))
                 self._witness = stack.enter_context(
                     files.opened(path.with_name("acked"), os.O_RDWR | os.O_CREAT)
                 )
-                self._last_id = self._check_last_entry(was_removed=not found.st_size)
+                self._last_id = self._check_last_entry()
             files.sync_folder(path.parent)
             self._resources = stack.pop_all()
         self.first_id: int = starts * _IDS_PER_START
         """Entry ids never repeat, so that a reader can ask for those after the last that it saw."""
 
-    def _prepare(self, is_new: bool) -> int:
+    def _prepare(self, version: int) -> int:
         execute = self._connection.execute
         for setting in (
             "page_size = 65536",
@@ -82,23 +84,18 @@ class Database:
             f"journal_size_limit = {128 << 20}",
         ):
             execute(f"PRAGMA {setting}")
-        if is_new:
-            self._connection.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;")
+        if steps := "".join(MIGRATIONS[version:]):
+            self._connection.executescript(f"BEGIN; {steps} PRAGMA user_version = {VERSION}; COMMIT;")
         execute("UPDATE counters SET starts = starts + 1")
         return int(execute("SELECT starts FROM counters").fetchone()[0])
 
-    def _check_last_entry(self, was_removed: bool) -> int:
+    def _check_last_entry(self) -> int:
         """SQLite takes damage in its log for a torn write, and drops all later commits without a word."""
         [(last,)] = self._connection.execute(
             "SELECT max(dropped_to, coalesce((SELECT max(id) FROM entries), 0)) FROM counters"
         )
-        if int.from_bytes(os.pread(self._witness, 8, 0)) > last and not was_removed:
-            log.error(
-                "acknowledged data may be lost",
-                journal=str(self.path),
-                cause="its last commits are missing, as when its log is damaged",
-            )
-        self._note_acked(last)
+        # The note stays ahead until the commit that reports this.
+        self.lacks_commits = int.from_bytes(os.pread(self._witness, 8, 0)) > last
         return int(last)
 
     def _note_acked(self, entry: int) -> None:
@@ -110,7 +107,14 @@ class Database:
         """One transaction and one sync."""
         if not self.path.exists() or self.path.stat().st_ino != self._inode:
             raise StreamdError(f"the journal {self.path} was removed while it was in use")
-        states = {key: state and msgspec.msgpack.encode(state) for key, state in changes.files.items()}
+        states = {
+            key: (msgspec.msgpack.encode(state),) if state else None for key, state in changes.files.items()
+        }
+        # An inode's number may be beyond SQLite's integers.
+        unstored = {
+            key: seen and (*seen[:2], seen.inode.to_bytes(8)) for key, seen in changes.unstored.items()
+        }
+        cursors = {(owner,): None if place is None else (place,) for owner, place in changes.cursors.items()}
         with journal_errors(self.path), self._connection as connection:
             connection.execute("BEGIN IMMEDIATE")
             self._write(
@@ -120,21 +124,22 @@ class Database:
                 connection.execute("UPDATE counters SET dropped_to = ?", [self._last_id])
             self._write("INSERT INTO entries VALUES {}", entries)
             self._write("REPLACE INTO streams VALUES {}", list(changes.streams.values()))
-            self._update("files", "name", states)
-            self._update("unstored", "path", changes.unstored)
-            self._write("REPLACE INTO cursors VALUES {}", list(changes.cursors.items()))
+            self._update("files", "stream = ? AND name = ?", states)
+            self._update("unstored", "stream = ? AND path = ?", unstored)
+            self._update("cursors", "owner = ?", cursors)
             if not (entries or changes):  # a trial, which must write something
                 connection.execute(f"PRAGMA user_version = {VERSION}")
         if entries:
             self._last_id = entries[-1][0]
+        if entries or changes.cursors:
             self._note_acked(self._last_id)
 
-    def _update(self, table: str, column: str, values: Mapping[tuple[int, bytes], object]) -> None:
+    def _update(self, table: str, by_key: str, values: Mapping[Any, Sequence[object] | None]) -> None:
         """None deletes a row."""
-        kept = [(*key, value) for key, value in values.items() if value is not None]
+        kept = [(*key, *value) for key, value in values.items() if value is not None]
         self._write(f"REPLACE INTO {table} VALUES {{}}", kept)
         self._connection.executemany(
-            f"DELETE FROM {table} WHERE stream = ? AND {column} = ?",
+            f"DELETE FROM {table} WHERE {by_key}",
             [key for key, value in values.items() if value is None],
         )
 
@@ -143,6 +148,14 @@ class Database:
             group = rows[at : at + _ROWS_PER_STATEMENT]
             places = ",".join([f"({','.join('?' * len(group[0]))})"] * len(group))
             self._connection.execute(statement.format(places), [value for row in group for value in row])
+
+    def shrink(self) -> None:
+        """Give the disk back the pages that are free. That copies the others, so they should be few."""
+        with journal_errors(self.path):
+            [(free,)] = self._connection.execute("PRAGMA freelist_count")
+            if free > _SPARE_PAGES:
+                self._connection.execute("VACUUM")
+            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         self._resources.close()

@@ -1,7 +1,6 @@
 """All that a source is handed: the way into the journal."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from streamd.daemon.config import Config
 from streamd.daemon.journal.journal import Journal
@@ -15,7 +14,6 @@ class Inlet:
     config: Config
     """It is replaced on a reload."""
     store_id: str
-    packer: Any = None
     connections: int = 0
     """Those open at all listeners, which share one limit."""
     is_stopping: bool = False

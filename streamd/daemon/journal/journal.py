@@ -1,5 +1,6 @@
 """Makes appends durable: all that are waiting share one transaction and one sync."""
 
+import asyncio
 import contextlib
 import itertools
 import math
@@ -8,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import anyio
 from isal import isal_zlib
@@ -16,21 +17,29 @@ from isal import isal_zlib
 from streamd import files
 from streamd.archive.marks import Arrivals, differences
 from streamd.daemon.config import Bounds
+from streamd.daemon.journal import disk_room
 from streamd.daemon.journal.database import Changes, Database, EntryRow
-from streamd.daemon.journal.stream import FileChanges, Stream
+from streamd.daemon.journal.file_states import FileChanges, lost_between
+from streamd.daemon.journal.recovery import report_damage
+from streamd.daemon.journal.stream import Stream
 from streamd.daemon.journal.stream_table import CROWDED, UNWRITABLE, StreamTable
 from streamd.daemon.monitoring.health import Health
 from streamd.sdk import StreamdError
 from streamd.store import layout
 from streamd.store.journal_file import EntryPlace, JournalReader, entry_checksum, pack_arrivals
+from streamd.store.layout import ArchiveName
 
 FULL = "journal full"
+DISK_FULL = "disk nearly full"
 
 _ENTRY_OVERHEAD = 64
 _RETRY_INTERVAL = 0.25
 _PAGE_SIZE = 64 << 10
+_ROOM_TO_GO_ON = 4 << 20
 _DROP_ROWS = 2000
 _DROP_BYTES = 32 << 20
+
+T = TypeVar("T")
 
 
 class UnavailableError(StreamdError):
@@ -70,12 +79,14 @@ class Append:
 @dataclass
 class _Batch:
     appends: list[Append] = field(default_factory=list)
+    size: int = 0
+    is_awaited: bool = False
     done: anyio.Event = field(default_factory=anyio.Event)
     failure: str | None = "the daemon is stopping"
 
 
 class Journal(StreamTable):
-    """Lives on the event loop. `on_append` and `on_archived` are called with each stream that has grown."""
+    """Lives on the event loop. `on_waiting` hears of a stream that has more to pack."""
 
     def __init__(
         self,
@@ -89,7 +100,7 @@ class Journal(StreamTable):
         super().__init__(store, reader, streams, bounds, health)
         self.used = sum(_cost(place.size) for stream in self.live for place in stream.entries)
         self.unarchived = sum(place.size for stream in self.live for place in stream.entries)
-        self.on_append: Callable[[Stream], object] = lambda _: None
+        self.on_waiting: Callable[[Stream], object] = lambda _: None
         self.on_archived: Callable[[Stream], object] = lambda _: None
         self.on_end: Callable[[Stream], object] = lambda _: None
         """A source calls it with a stream that it expects no more of."""
@@ -103,7 +114,14 @@ class Journal(StreamTable):
         self._sweeping = False
         self._stopping = self._is_hurried = False
         self._committed_at = -math.inf
+        self._refused = 0
+        """The size of the last append that the disk had no room for, until it has."""
+        self._may_shrink = True
         self._thread = anyio.CapacityLimiter(1)  # its own, so that no other work can delay an ack
+
+    def forget_cursor(self, owner: str) -> None:
+        self._changes.cursors[owner] = None
+        self._wake.set()
 
     def note_cursor(self, cursor: Cursor) -> None:
         """Nobody waits for this."""
@@ -118,6 +136,17 @@ class Journal(StreamTable):
                 return
             await anyio.sleep(_RETRY_INTERVAL)
 
+    async def save_losses(self) -> None:
+        """If that fails, it is a problem of its own, and is tried again."""
+        self._take_losses()
+        self._batch.is_awaited = True
+        self._wake.set()
+        await self._batch.done.wait()
+
+    def _take_losses(self) -> None:
+        while self._health.unsaved:
+            self._changes.cursors.update([self._health.unsaved.popleft()])
+
     async def settle(self) -> None:
         """Wait for the appends under way, which go on even if their callers were cancelled."""
         for batch in (self._committing, self._batch):
@@ -131,15 +160,38 @@ class Journal(StreamTable):
     def space_of(stream: Stream) -> int:
         return stream.size - stream.archived + _ENTRY_OVERHEAD * len(stream.entries)
 
-    def check_room(self) -> None:
+    def notes(self, prefix: str, kind: type[T]) -> dict[str, T]:
+        return self._reader.notes(prefix, kind)
+
+    @property
+    def excess(self) -> int:
+        """How many bytes should be packed at once, because the journal or the disk is short of room."""
+        if self._refused:
+            return self.used
+        return self.used - self.bounds.journal // 4 if self.used >= self.bounds.journal // 2 else 0
+
+    def check_disk(self, stream: Stream, size: int) -> None:
+        """Whether the stream's archive may grow by that much. Any thread may ask."""
+        if stream.watched:
+            disk_room.check_room_for_files(self._store, self.unarchived, size)
+
+    def check_room(self, size: int = 1) -> None:
+        """For so many more bytes."""
         if self.used >= self.bounds.journal:
             self._health.report(FULL, "journal", f"it holds {self.used} bytes that are not archived yet")
             raise UnavailableError("the journal is full")
+        under_way = self._batch.size + (self._committing.size if self._committing else 0)
+        if size + under_way > disk_room.room_for_entries(self._store, self.unarchived):
+            self._health.report(DISK_FULL, "store", "what is free is needed to pack the journal")
+            self._refused = size
+            self._wake.set()
+            raise UnavailableError("the store's disk is nearly full")
 
     async def append(self, appends: Sequence[Append]) -> None:
         """Return once all are durable. Raises `UnavailableError` if none was stored."""
-        self.check_room()
+        self.check_room(size := sum(len(piece) for append in appends for piece in append.pieces))
         batch = self._batch
+        batch.size += size
         batch.appends += appends
         self._wake.set()
         await batch.done.wait()
@@ -176,13 +228,23 @@ class Journal(StreamTable):
             self._health.clear(FULL, "journal")
         if not self._is_crowded:
             self._health.clear(CROWDED, "limits.streams")
+        if stream.feed:
+            stream.feed.refresh([name for name, state in files.items() if state and state.is_lost])
         self.on_archived(stream)
         self._wake.set()
 
+    def lose_archive(self, stream: Stream, name: ArchiveName, start: int, end: float, cause: str) -> None:
+        """With the stream's lock. The files that had bytes from `start` to `end` are stored again."""
+        report_damage(self._health, stream.name, name, start, cause)
+        self.archived(stream, lost_between(stream.files, start, end))
+        self.note_unstored(stream)
+
     async def run(self) -> None:
-        failing = False
+        failing, loop = False, asyncio.get_running_loop()
+        self._health.on_unsaved = lambda: loop.call_soon_threadsafe(lambda: self._wake.set())
+        self._wake.set()
         while True:
-            with anyio.move_on_after(_RETRY_INTERVAL if failing else math.inf):
+            with anyio.move_on_after(_RETRY_INTERVAL if failing or self._refused else math.inf):
                 await self._wake.wait()
             self._wake = anyio.Event()
             while (wait := self._gathering_time()) > 0:
@@ -190,12 +252,27 @@ class Journal(StreamTable):
                     await self._wake.wait()
                 self._wake = anyio.Event()
             self._sweep()
+            self._take_losses()
             if self._batch.appends or self._changes or failing:
                 failing = not await self._commit()
+            if self._refused:
+                await self._find_room()
             if self._stopping and (failing or not (self._garbage or self._changes)):
                 return
             if self._stopping or (self._sweeping and not failing):
                 self._wake.set()
+
+    async def _find_room(self) -> None:
+        if self.unarchived or self._garbage:
+            if stream := next((stream for stream in self.live if stream.entries), None):
+                self.on_waiting(stream)  # the packer then sees the excess
+        elif self._may_shrink:
+            self._may_shrink = False
+            with contextlib.suppress(OSError):
+                await anyio.to_thread.run_sync(self._database.shrink, limiter=self._thread)
+        if disk_room.room_for_entries(self._store, self.unarchived) >= min(self._refused, _ROOM_TO_GO_ON):
+            self._refused = 0
+            self._health.clear(DISK_FULL, "store")
 
     def _gathering_time(self) -> float:
         """Every commit writes whole pages. Bookkeeping waits longer, so that it rides along with appends."""
@@ -204,10 +281,11 @@ class Journal(StreamTable):
             not interval
             or self._is_hurried
             or self._sweeping
+            or self._batch.is_awaited
             or any(append.is_gathered for append in appends)
         ):
             return 0
-        if sum(len(piece) for append in appends for piece in append.pieces) >= _PAGE_SIZE:
+        if self._batch.size >= _PAGE_SIZE:
             return 0
         return self._committed_at + interval * (1 if appends else 2) - time.monotonic()
 
@@ -222,7 +300,11 @@ class Journal(StreamTable):
 
     def _sweep(self) -> None:
         """Drop archived entries. Streams share pages, so waiting for more saves rewriting those often."""
-        if not self._sweeping and self._garbage and (self._stopping or self._garbage_cost > self.used // 4):
+        if (
+            not self._sweeping
+            and self._garbage
+            and (self._stopping or self._refused or self._garbage_cost > self.used // 4)
+        ):
             self._garbage.sort(reverse=True)
             self._sweeping = True
         dropped, size = self._changes.dropped, 0
@@ -274,7 +356,7 @@ class Journal(StreamTable):
             stored.append((append, place, crc))
             tips[stream] = offset + place.size, crc
         cursors = dict(append.cursor for append, _, _ in stored if append.cursor)
-        self._database.commit(rows, changes.then(Changes(cursors=cursors)))
+        self._database.commit(rows, changes.then(Changes(cursors={**cursors})))
         return stored
 
     def _account(self, stored: list[tuple[Append, EntryPlace, int | None]]) -> None:
@@ -287,9 +369,10 @@ class Journal(StreamTable):
             stream.meter.add_received(place.size)
             self.used += _cost(place.size)
             self.unarchived += place.size
+            self._may_shrink = True
         for stream in dict.fromkeys(append.stream for append, _, _ in stored):
             self.live.add(stream)
-            self.on_append(stream)
+            self.on_waiting(stream)
 
 
 def _cursor_in(reader: JournalReader, owner: str) -> bytes | None:

@@ -12,7 +12,7 @@ from streamd.archive.catalog import index_for
 from streamd.archive.records import End, Position, frame
 from streamd.archive.writer import Writer
 from streamd.codecs.registry import Settings
-from streamd.daemon.packing.faults import FALLBACK
+from streamd.daemon.journal.feed import FALLBACK
 from streamd.store.layout import ArchiveName
 
 

@@ -14,17 +14,24 @@ from streamd.archive.marks import FileCursor
 from streamd.archive.records import Position
 from streamd.archive.walker import Walker
 from streamd.daemon.journal.database import Changes, Database
+from streamd.daemon.journal.file_states import FileChanges, FileState, base_name, lost_between
 from streamd.daemon.journal.open_archive import OpenArchive
-from streamd.daemon.journal.stream import FileChanges, FileState, Stream, base_name
-from streamd.daemon.monitoring.health import log
+from streamd.daemon.journal.stream import Stream
+from streamd.daemon.monitoring.health import Health
 from streamd.sdk import DamagedError
 from streamd.store import layout
-from streamd.store.journal_file import JournalReader, StreamRow, damaged_journal
+from streamd.store.journal_file import LOSS, JournalReader, LossNote, StreamRow, damaged_journal
 from streamd.store.layout import ArchiveName
 from streamd.store.own_files import senders
 
+DAMAGED = "archive damaged"
 
-def recover(store: Path, database: Database, journal: JournalReader) -> list[Stream]:
+
+def recover(store: Path, database: Database, journal: JournalReader, health: Health) -> list[Stream]:
+    health.losses = {(note.kind, note.subject): note for note in journal.notes(LOSS, LossNote).values()}
+    if database.lacks_commits:
+        cause = "its last commits are missing, as when it or its log was damaged or removed"
+        health.lose("acknowledged data may be lost", "journal", cause)
     rows = {row.id: row for row in journal.streams()}
     streams = {row.id: Stream.from_row(store, row) for row in rows.values()}
     try:
@@ -42,9 +49,9 @@ def recover(store: Path, database: Database, journal: JournalReader) -> list[Str
         if stream.name.partition("/")[0] in sites:
             _follow_received(stream)
             continue
-        stream.unstored = unstored.get(stream.name, {})
+        stream.unstored = unstored.get(stream.name, (0, {}))[1]
         before = dict(stream.files)
-        _follow_archives(stream, rows.get(stream.id))
+        _follow_archives(stream, rows.get(stream.id), health)
         for name in before.keys() | stream.files.keys():
             if before.get(name) != stream.files.get(name):
                 changes.files[stream.id, name] = stream.files.get(name)
@@ -54,6 +61,8 @@ def recover(store: Path, database: Database, journal: JournalReader) -> list[Str
             stream.size, stream.crc = stream.archived, None
         if stream.row() != rows.get(stream.id):
             changes.streams[stream.id] = stream.row()
+    changes.cursors.update(health.unsaved)
+    health.unsaved.clear()
     database.commit([], changes)
     return list(streams.values())
 
@@ -82,15 +91,17 @@ def _load_entries(streams: dict[int, Stream], journal: JournalReader) -> list[in
     return archived
 
 
-def _follow_archives(stream: Stream, row: StreamRow | None) -> None:
+def _follow_archives(stream: Stream, row: StreamRow | None, health: Health) -> None:
     """Take in the archives that the journal has not accounted for, and the open one."""
     store, folder, expected = stream.archive.store, stream.archive.folder, stream.archive.name
     names = [name for name in layout.archives_in(folder) if name.number >= expected.number]
     if row is not None and row.archived > row.archive_offset and not names:
-        _report_damage(
-            stream, expected._replace(offset=row.archive_offset), row.archive_offset, "it is missing"
+        _lose(
+            health, stream, expected._replace(offset=row.archive_offset), row.archive_offset, "it is missing"
         )
         stream.archive = OpenArchive(store, stream.name, expected.number + 1, row.archived)
+    elif row is None and not names and (expired := layout.expired_in(folder)):  # no offset is used twice
+        stream.archive = OpenArchive(store, stream.name, 1, expired[-1].end)
     for name in names:
         promised = stream.archived
         position, damage = _replay(stream, name, promised)
@@ -100,7 +111,7 @@ def _follow_archives(stream: Stream, row: StreamRow | None) -> None:
             _reopen(archive, position)
             continue
         if damage or position.offset < promised:
-            _report_damage(stream, name, position.offset, damage or "it is cut short")
+            _lose(health, stream, name, position.offset, damage or "it is cut short")
         archive.position.offset = max(promised, position.offset)
         if damage and (row is None or stream.watched):
             archive.position.offset = max(archive.position.offset, _last_offset(folder / str(name)))
@@ -181,13 +192,10 @@ def _last_offset(path: Path) -> int:
                 return reached
 
 
-def _report_damage(stream: Stream, name: ArchiveName, intact: int, cause: str) -> None:
-    path = stream.archive.folder / str(name.closed())
-    log.error("archive damaged", archive=str(path), intact_to=intact, cause=cause, hint="see streamd recover")
-    stream.apply(forget_files_after(stream, intact))
+def _lose(health: Health, stream: Stream, name: ArchiveName, intact: int, cause: str) -> None:
+    report_damage(health, stream.name, name, intact, cause)
+    stream.apply(lost_between(stream.files, intact, math.inf))
 
 
-def forget_files_after(stream: Stream, offset: int) -> FileChanges:
-    """Files with bytes in a lost part of the stream are stored again, if they are still there."""
-    cursors = ((name, state.cursor) for name, state in stream.files.items())
-    return {name: None for name, cursor in cursors if cursor.at + cursor.size - cursor.start > offset}
+def report_damage(health: Health, stream: str, name: ArchiveName, intact: int, cause: str) -> None:
+    health.lose(DAMAGED, f"{stream}/{name.closed()}", cause, lasts=True, intact_to=intact)

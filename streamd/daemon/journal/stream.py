@@ -5,39 +5,15 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
-import msgspec
+import anyio
 
-from streamd.archive.marks import FileCursor
+from streamd.daemon.journal.feed import Feed
+from streamd.daemon.journal.file_states import FileChanges, FileState
 from streamd.daemon.journal.open_archive import OpenArchive
 from streamd.daemon.monitoring.meter import TOTAL, Meter
-from streamd.store.journal_file import EntryPlace, StreamRow
-
-
-class Signature(NamedTuple):
-    """What `stat` says of a file. While it stays the same, so does the file."""
-
-    inode: int
-    size: int
-    mtime_ns: int
-    ctime_ns: int
-
-
-class FileState(msgspec.Struct, frozen=True, array_like=True):
-    """How much of a watched file is archived."""
-
-    cursor: FileCursor
-    first_offset: int
-    """The stream offset where this version of the file starts."""
-    archive_number: int
-    """The archive that holds the cursor."""
-    inode: int = 0
-    settled: Signature | None = None
-    """Set once the file has stopped changing and has been checked against the cursor."""
-
-
-FileChanges = dict[bytes, FileState | None]
+from streamd.store.journal_file import EntryPlace, Sighting, StreamRow
 
 
 class Entries:
@@ -89,12 +65,18 @@ class Stream:
     crc: int | None = 0
     codec: str | None = None
     """What its content chose. A later segment may start where the content would not show it."""
+    next_choice_at: int = 0
+    """The offset from which its content is looked at again."""
     entries: Entries = field(default_factory=Entries)
     files: dict[bytes, FileState] = field(default_factory=dict)
-    unstored: dict[bytes, int] = field(default_factory=dict)
-    """The paths of watched files that have bytes in no archive, and when each was last modified."""
+    unstored: dict[bytes, Sighting] = field(default_factory=dict)
+    """The paths of watched files that have bytes in no archive."""
     last_arrival: float = field(default_factory=time.monotonic)
     meter: Meter = field(default_factory=lambda: Meter(TOTAL))
+    feed: Feed | None = None
+    """A watcher's, for as long as it runs."""
+    lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
+    """Held for a turn, and by whatever else changes its feed or its files."""
 
     @classmethod
     def from_row(cls, store: Path, row: StreamRow) -> Self:
@@ -117,7 +99,3 @@ class Stream:
                 self.files.pop(name, None)
             else:
                 self.files[name] = state
-
-
-def base_name(path: bytes) -> bytes:
-    return path.rpartition(b"/")[2]

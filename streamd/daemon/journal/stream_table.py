@@ -110,8 +110,10 @@ class StreamTable:
     def _is_crowded(self) -> bool:
         return len(self.live) >= self.bounds.streams
 
-    def note_unstored(self, stream: Stream, files: dict[bytes, int]) -> None:
-        """So that `restore` can tell what it lacks."""
+    def note_unstored(self, stream: Stream) -> None:
+        """With the stream's lock. Readers can then tell what they lack."""
+        if stream.feed is None or (files := stream.feed.unstored()) is None:
+            return
         for path, _ in files.items() ^ stream.unstored.items():
             self._changes.unstored[stream.id, path] = files.get(path)
             self._wake.set()

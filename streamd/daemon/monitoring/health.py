@@ -1,12 +1,18 @@
-"""The log, and the problems that keep data from being stored."""
+"""The log, the problems that keep data from being stored, and the losses."""
 
 import logging
 import sys
-from collections import Counter
-from collections.abc import MutableMapping
+import time
+from collections import Counter, deque
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
+import msgspec
 import structlog
+
+from streamd.protocol import Watched
+from streamd.store.journal_file import LossNote
+from streamd.store.names import as_text, matches
 
 log = structlog.stdlib.get_logger("streamd")
 
@@ -47,6 +53,11 @@ class Health:
         self.problems: dict[tuple[str, str], str] = {}
         self.warnings: dict[tuple[str, str], str] = {}
         """Problems in spite of which data is being stored."""
+        self.losses: dict[tuple[str, str], LossNote] = {}
+        self.unsaved: deque[tuple[str, bytes | None]] = deque()
+        """Changes to the losses, as the journal's cursors."""
+        self.on_unsaved: Callable[[], object] = lambda: None
+        self.watches: dict[str, Watched] = {}
 
     def report(self, problem: str, subject: str, cause: object) -> None:
         if (problem, subject) not in self.problems:
@@ -58,9 +69,39 @@ class Health:
             log.warning(problem, subject=subject, cause=str(cause))
         self.warnings[problem, subject] = str(cause)
 
-    def lose(self, loss: str, subject: str, cause: object, **details: object) -> None:
-        """Data is gone, or may be."""
+    def lose(self, loss: str, subject: str, cause: object, *, lasts: bool = False, **details: object) -> None:
+        """Data is gone, or may be. That is a problem until it is dismissed. Any thread may call."""
         log.error(loss, subject=subject, cause=str(cause), **details)
+        note = LossNote(loss, as_text(subject), as_text(str(cause)), time.time(), lasts)
+        self._change_loss(note, note)
+
+    def has_lost(self, loss: str, subject: str) -> bool:
+        return (loss, as_text(subject)) in self.losses
+
+    def regain(self, loss: str, subject: str) -> None:
+        """What seemed lost is whole after all."""
+        if note := self.losses.get((loss, as_text(subject))):
+            log.info("problem over", problem=loss, subject=subject)
+            self._change_loss(note, None)
+
+    def dismiss(self, glob: str) -> int:
+        """Returns how many losses had a subject that matches."""
+        notes = [note for note in self.standing_losses() if matches(note.subject, glob)]
+        for note in notes:
+            log.info("loss dismissed", loss=note.kind, subject=note.subject)
+            self._change_loss(note, msgspec.structs.replace(note, is_dismissed=True) if note.lasts else None)
+        return len(notes)
+
+    def standing_losses(self) -> list[LossNote]:
+        return [note for note in list(self.losses.values()) if not note.is_dismissed]
+
+    def _change_loss(self, note: LossNote, changed: LossNote | None) -> None:
+        if changed:
+            self.losses[note.kind, note.subject] = changed
+        else:
+            self.losses.pop((note.kind, note.subject), None)
+        self.unsaved.append((note.owner, msgspec.msgpack.encode(changed) if changed else None))
+        self.on_unsaved()
 
     def clear(self, problem: str, subject: str) -> None:
         key = problem, subject

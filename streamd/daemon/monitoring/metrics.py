@@ -24,16 +24,29 @@ _COUNTED_EVENTS = (
     "the broker lost the session",
 )
 
+# Sizes and counts would tell a local user how much others store, and how well a guess compresses with it.
+_PUBLIC = (
+    "streamd_healthy",
+    "streamd_problems",
+    "streamd_losses",
+    "streamd_errors",
+    "streamd_skipped_",
+)
+
 
 class Metrics(Collector):
-    def __init__(self, summary: Callable[[], Status]) -> None:
+    def __init__(self, summary: Callable[[], Status], has_token: bool) -> None:
         self._summary = summary
+        self._has_token = has_token
         self._process = ProcessCollector(registry=None)
 
     def text(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
+        return (metric for metric in self._all() if self._has_token or metric.name.startswith(_PUBLIC))
+
+    def _all(self) -> Iterator[Metric]:
         status = self._summary()
         counters = [
             ("received_bytes", "Content that has become durable.", status.total.size),
@@ -42,13 +55,24 @@ class Metrics(Collector):
             ("anomalies", "Anomalies that codecs have reported.", status.total.anomalies),
         ]
         gauges: list[tuple[str, str, float]] = [
-            ("healthy", "1 while nothing keeps data from being stored.", status.is_healthy),
+            ("healthy", "1 while all data is being stored, and no loss stands.", status.is_healthy),
             ("backlog_bytes", "Content that waits to be packed.", status.total.backlog),
             ("journal_used_bytes", "The journal's space in use.", status.journal_used),
             ("journal_limit_bytes", "The use at which senders are pushed back.", status.journal_limit),
             ("steps_down", "How far levels are lowered to keep up, from 0 to 3.", status.steps_down),
             ("streams", "Streams with waiting bytes or an open archive.", status.stream_count),
             ("connections", "Open connections of all listeners.", status.connections),
+            (
+                "skipped_files",
+                "Files that watches leave out.",
+                sum(each.skipped_files for each in status.watches),
+            ),
+            ("skipped_bytes", "Their size.", sum(each.skipped_size for each in status.watches)),
+            (
+                "losses",
+                "Losses that nobody has dismissed.",
+                sum(each.lost_at is not None for each in status.problems),
+            ),
         ]
         if link := status.forwarding:
             counters.append(("forwarded_bytes", "Bytes sent to the central daemon.", link.sent))

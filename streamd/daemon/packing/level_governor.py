@@ -15,6 +15,10 @@ _MAX_TURN = 64 << 20  # its payloads are held until it ends
 _DRAIN_SECONDS_PER_STEP = 10
 
 
+def lowered(level: Level, steps: int) -> Level:
+    return LEVELS[max(LEVELS.index(level) - steps, 0)]
+
+
 class LevelGovernor:
     """A step down ends a segment, so the way back up starts only once the backlog is nearly gone.
 
@@ -28,14 +32,11 @@ class LevelGovernor:
         self._growing = 0
         self._recent: dict[tuple[str, Level], tuple[float, float]] = {}
 
-    def level(self, wanted: Level) -> Level:
-        return LEVELS[max(LEVELS.index(wanted) - self.steps, 0)]
-
-    def is_too_slow(self, codec: str) -> bool:
-        return self.steps == _LAST_STEP and (self._speed(codec, LEVELS[0]) or _SLOW) < _SLOW
+    def is_too_slow(self, codec: str, steps: int) -> bool:
+        return steps == _LAST_STEP and (self._speed(codec, LEVELS[0]) or _SLOW) < _SLOW
 
     def turn_size(self, codec: str, level: Level) -> int:
-        """No other stream is packed during a turn, and the pace cannot change."""
+        """Others may be waiting for its thread, and the level cannot change during a turn."""
         speed = self._speed(codec, level)
         return _FIRST_TURN if speed is None else min(max(int(speed * _TURN_SECONDS), _MIN_TURN), _MAX_TURN)
 

@@ -1,36 +1,40 @@
-"""Runs the streams' turns, one at a time, and tells the journal what they have archived."""
+"""Runs the jobs that the schedule hands out, side by side, and tells the journal what they have archived."""
 
 import asyncio
-import contextlib
 import math
 import os
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import anyio
 
 from streamd.daemon.config import Config
-from streamd.daemon.journal.feed import Feed
+from streamd.daemon.journal.feed import FALLBACK, Feed
 from streamd.daemon.journal.journal import Journal
-from streamd.daemon.journal.recovery import forget_files_after
+from streamd.daemon.journal.journal_feed import JournalFeed
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import Health, log
-from streamd.daemon.packing import allocator
+from streamd.daemon.packing import allocator, turn
+from streamd.daemon.packing.codec_events import Events
+from streamd.daemon.packing.cores import Cores
 from streamd.daemon.packing.faults import CodecError, Faults
-from streamd.daemon.packing.journal_feed import JournalFeed
 from streamd.daemon.packing.level_governor import LevelGovernor
+from streamd.daemon.packing.model_cache import ModelCache, NoRoomError
+from streamd.daemon.packing.model_choice import ModelChooser
 from streamd.daemon.packing.routes import Routes
-from streamd.daemon.packing.schedule import Schedule, Track
-from streamd.daemon.packing.turn import Coder
+from streamd.daemon.packing.schedule import Action, Demand, Job, Outcome, Schedule
 from streamd.store.journal_file import JournalReader
 
 UNWRITABLE = "archive cannot be written"
 
 _NICENESS = 10
-_RETRY_SECONDS = 1
+_MAX_THREADS = 4096  # they are started as they are needed, and hung ones do not come back
 _RELEASE_SECONDS = 5
+_WATCHFUL_SECONDS = 1
+_SURVEY_SECONDS_PER_STREAM = 20e-6
 
 
 def _give_way() -> None:
@@ -43,182 +47,180 @@ class Packer:
     def __init__(
         self, config: Config, journal: Journal, reader: JournalReader, faults: Faults, health: Health
     ) -> None:
-        self.between_turns = anyio.Lock(fast_acquire=True)
-        """While another task holds this, no feed is busy."""
-        self.busy_since: float | None = None
+        self._config = config
         self._journal = journal
         self._reader = reader
         self._health = health
-        self._pace = LevelGovernor()
         self._routes = Routes(config, health)
-        self._coder = Coder(config, self._routes, faults, self._pace)
-        self._schedule = Schedule(config, journal, reader, self._coder, self._routes, self._pace)
-        self._routes.on_ready = self._schedule.update_all
-        self._stopping = False
+        rules, governor, events = config.packer, LevelGovernor(), Events()
+        chooser = ModelChooser(rules, self._routes, faults, governor, events)
+        self._shared = turn.Shared(
+            chooser, ModelCache(rules), Cores(rules.threads), governor, faults, events, journal.check_disk
+        )
+        self._schedule = Schedule[Stream](rules, self._shared.cache)
+        self._journal_feeds: dict[Stream, JournalFeed] = {}
+        self._threads = ThreadPoolExecutor(_MAX_THREADS, "packer", initializer=_give_way)
+        self._wake = anyio.Event()
+        self._wake_at = math.inf
+        self._stopped_at: float | None = None
         self._release_at = math.inf
-        self._thread = ThreadPoolExecutor(1, "packer", initializer=_give_way)
-        journal.on_append, journal.on_end = self.notify, self.finish
+        self._surveyed_at = 0.0
+        self._routes.on_ready = self._update_all
+        journal.on_waiting, journal.on_end = self._update, self._end
         for stream in journal.live:
             if not journal.is_received(stream.name):
-                self.notify(stream)
+                self._update(stream)
 
     def reconfigure(self, config: Config) -> None:
-        self._schedule.config = config
-        self._coder.reconfigure(config)
+        self._config, shared = config, self._shared
+        self._schedule.rules = shared.cache.rules = config.packer
+        shared.cores.count = config.packer.threads
+        shared.chooser.reconfigure(config.packer)
         self._routes.reconfigure(config)
-        self._schedule.update_all()
+        self._update_all()
 
     @property
     def steps_down(self) -> int:
-        return self._pace.steps
+        return self._shared.governor.steps
 
-    def backlog(self, stream: Stream) -> int:
-        track = self._schedule.tracks.get(stream)
-        return track.feed.waiting if track and stream.watched else max(stream.size - stream.archived, 0)
+    @property
+    def busy_since(self) -> float | None:
+        return self._schedule.oldest_start
 
-    async def set_feed(self, stream: Stream, feed: Feed | None) -> None:
-        """A watcher supplies the feed of each of its streams, and takes it back when it stops."""
-        track = self._schedule.track(stream)
-        async with self.between_turns if track.feed.is_busy else contextlib.nullcontext():
-            track.feed = feed or JournalFeed(stream, self._reader)
-        self._schedule.update(track)
-
-    def notify(self, stream: Stream) -> None:
-        """The stream's feed has changed."""
-        track = self._schedule.track(stream)
-        if isinstance(track.feed, JournalFeed):
-            track.feed.grew()
-        self._note_unstored(track)
-        self._schedule.update(track)
-        if self._schedule.is_pressed:
-            self._schedule.wake.set()
-
-    def finish(self, stream: Stream) -> None:
-        """Pack what the stream has, and close its archive."""
-        track = self._schedule.track(stream)
-        track.finishing = True
-        self._schedule.update(track)
+    def stop(self) -> None:
+        self._stopped_at = time.monotonic()
+        self._schedule.drain()
+        self._wake.set()
 
     async def run(self) -> None:
         """Returns after `stop`, once all that can be is in closed archives."""
-        with self._thread:
-            async with anyio.create_task_group() as preparing:
-                preparing.start_soon(self._routes.run)
-                await self._serve()
-                preparing.cancel_scope.cancel()
-            await self._drain()
+        schedule = self._schedule
+        with self._threads:
+            async with anyio.create_task_group() as jobs:
+                jobs.start_soon(self._routes.run)
+                while True:
+                    self._wake, now = anyio.Event(), time.monotonic()
+                    self._survey(now)
+                    while (job := schedule.next_job(now)) is not None:
+                        jobs.start_soon(self._run, job)
+                    if schedule.is_draining and not schedule.load:
+                        break
+                    if self._release_at <= now:
+                        self._release_at = math.inf
+                        self._threads.submit(allocator.release)
+                    is_watchful = self._journal.excess or self.steps_down
+                    latest = now + _WATCHFUL_SECONDS if is_watchful else math.inf
+                    self._wake_at = min(schedule.wake_at(now), self._release_at, latest)
+                    with anyio.move_on_after(self._wake_at - now):
+                        await self._wake.wait()
+                jobs.cancel_scope.cancel()
 
-    async def _in_thread(self, function: Callable[..., object], *args: object) -> None:
-        self.busy_since = time.monotonic()
-        try:
-            await asyncio.wrap_future(self._thread.submit(function, *args))
-        finally:
-            self.busy_since = None
+    def _survey(self, now: float) -> None:
+        """This looks at many streams, so the more there are, the less often it is done."""
+        if self._stopped_at is not None:  # the journal may hold more than a slow codec could pack in time
+            self._shared.governor.hurry(now - self._stopped_at)
+        elif now - self._surveyed_at >= len(self._schedule.states) * _SURVEY_SECONDS_PER_STREAM:
+            self._surveyed_at = now
+            self._schedule.press(self._journal.excess)
+            self._shared.governor.update(self._config, *self._schedule.behind(now), now)
 
-    async def _serve(self) -> None:
-        while not self._stopping:
-            self._schedule.wake = anyio.Event()
-            if self._release_at <= time.monotonic():
-                self._release_at = math.inf
-                await self._in_thread(allocator.release)
-            elif (track := self._schedule.next()) is not None:
-                async with self.between_turns:
-                    await self._turn(track)
-                self._release_at = min(self._release_at, time.monotonic() + _RELEASE_SECONDS)
+    def _feed(self, stream: Stream) -> Feed:
+        if stream.feed is None and stream not in self._journal_feeds:
+            self._journal_feeds[stream] = JournalFeed(stream, self._reader, self._health)
+        return stream.feed or self._journal_feeds[stream]
+
+    def _demand(self, stream: Stream) -> Demand:
+        # Only chunks are forwarded. Files come in large batches, which are worth more than the interval.
+        forward, max_wait = self._config.forward, self._config.packer.max_wait
+        if forward and not stream.watched and forward.takes(stream.name):
+            max_wait = min(max_wait, forward.interval)
+        return Demand(
+            self._feed(stream).backlog,
+            stream.last_arrival,
+            max_wait,
+            stream.watched,
+            Journal.space_of(stream),
+            stream.archive.position.byte,
+            stream.archive.opened_at,
+            self._routes.is_preparing(stream.name),
+            self._shared.faults.is_doubted(stream.id),
+        )
+
+    def _update(self, stream: Stream) -> None:
+        self._schedule.update(stream, self._demand(stream))
+        if self._schedule.next_timer < self._wake_at or self._journal.excess:
+            self._wake.set()
+
+    def _update_all(self) -> None:
+        for stream in list(self._schedule.states):
+            self._update(stream)
+
+    def _end(self, stream: Stream) -> None:
+        self._update(stream)
+        self._schedule.end(stream)
+        self._wake.set()
+
+    async def _run(self, job: Job[Stream]) -> None:
+        stream = job.stream
+        async with stream.lock:
+            try:
+                await self._check_archive(stream)
+                outcome = await self._perform(job, self._feed(stream))
+            except NoRoomError as refusal:
+                self._schedule.put_off(job, refusal.size)
+                self._wake.set()
+                return
+            except (OSError, CodecError) as error:
+                self._health.report(UNWRITABLE, stream.name, error)
+                outcome = Outcome.FAILED
             else:
-                await self._sleep()
+                self._health.clear(UNWRITABLE, stream.name)
+            self._journal.note_unstored(stream)
+        self._schedule.finish_job(job, outcome, self._demand(stream), now := time.monotonic())
+        if stream not in self._schedule.states:
+            self._journal_feeds.pop(stream, None)
+            self._shared.cache.drop(stream)
+        self._release_at = min(self._release_at, now + _RELEASE_SECONDS)
+        self._wake.set()
 
-    async def _sleep(self) -> None:
-        wait = min(self._schedule.soonest, self._release_at) - time.monotonic()
-        watchful = self._schedule.is_pressed or self._pace.steps
-        with anyio.move_on_after(min(wait, _RETRY_SECONDS if watchful else math.inf)):
-            await self._schedule.wake.wait()
-
-    def stop(self) -> None:
-        self._stopping = True
-        self._schedule.wake.set()
-
-    async def _drain(self) -> None:
-        """Files keep their level. The journal may hold more than a slow codec could pack in a stop's time."""
-        tracks = sorted(
-            self._schedule.tracks.values(), key=lambda track: not self._coder.has_model(track.stream)
-        )
-        for watched in (False, True):
-            started = time.monotonic()
-            for track in (track for track in tracks if track.stream.watched == watched):
-                track.finishing = is_left = True
-                while is_left:
-                    self._pace.hurry(0 if watched else time.monotonic() - started)
-                    is_left = await self._turn(track, draining=True) and track.feed.waiting_since is not None
-
-    async def _turn(self, track: Track, draining: bool = False) -> bool:
-        """Returns whether it went well."""
-        stream, feed, now = track.stream, track.feed, time.monotonic()
-        track.finishing |= self._schedule.idle_at(track) <= now
-        finishing = track.finishing
-        # A partial record gives way to a full journal only when it is all that the stream has.
-        flush = (
-            finishing
-            or (track.urgent and feed.waiting_since is None)
-            or self._schedule.release_at(track) <= now
-        )
-        feed.is_busy = True
-        try:
-            await self._check_archive(track)
-            if draining or self._schedule.pack_at(track) <= now:
-                before = stream.archived
-                await self._in_thread(self._coder.pack, stream, feed, flush)
-                self._journal.archived(stream, feed.commit())
-                if not feed.is_holding or stream.archived > before or track.holding_since == math.inf:
-                    track.holding_since = now if feed.is_holding else math.inf
-                track.urgent &= feed.waiting_since is not None and self._schedule.is_pressed
-                track.cold &= not self._coder.has_model(stream)
-            if finishing and feed.waiting_since is None and (draining or feed.recheck_at == math.inf):
-                await self._close(stream)
-                track.finishing, track.cold = False, True
-            elif self._schedule.roll_at(track) <= now:
-                await self._close(stream)
-            if feed.tidy_at <= time.monotonic():
-                await self._in_thread(self._coder.tidy, stream, feed)
-                self._journal.archived(stream, feed.commit())
-        except (OSError, CodecError) as error:
-            self._health.report(UNWRITABLE, stream.name, error)
-            track.retry_at = time.monotonic() + _RETRY_SECONDS
-            return False
+    async def _perform(self, job: Job[Stream], feed: Feed) -> Outcome:
+        stream, before = job.stream, job.stream.archived
+        if job.action is Action.PACK:
+            steps = 0 if stream.watched and self._schedule.is_draining else self.steps_down
+            # With a stream for each core, handing a chunk from thread to thread would only cost time.
+            threads = 1 if self._schedule.load >= self._shared.cores.count else self._shared.cores.count
+            await self._in_thread(partial(turn.pack, self._shared, job, feed, steps=steps, threads=threads))
+        elif job.action is Action.DELETE_SOURCES:
+            await self._in_thread(partial(self._delete_sources, stream, feed))
         else:
-            self._health.clear(UNWRITABLE, stream.name)
-            track.retry_at = None
-            return True
+            await self._close(stream)
+        self._journal.archived(stream, {} if job.action is Action.CLOSE else feed.commit())
+        return Outcome.DONE if stream.archived > before else Outcome.NOTHING_TAKEN
+
+    async def _in_thread(self, function: Callable[[], object]) -> None:
+        await asyncio.wrap_future(self._threads.submit(function))
+
+    def _delete_sources(self, stream: Stream, feed: Feed) -> None:
+        """That decodes archives, so it is noted like any other work of a codec."""
+        faults = self._shared.faults
+        name = self._routes.settings_for(stream.name).codec or stream.codec or FALLBACK
+        faults.attempt(stream.id, name)
+        try:
+            with self._shared.cores.working():
+                feed.delete_archived_sources(may_decode=faults.allows(stream.id, name))
         finally:
-            feed.is_busy = False
-            self._note_unstored(track)
-            self._schedule.update(track)
-            if not (stream.watched or stream in self._journal.live):
-                self._schedule.forget(track)
-            while self._coder.evicted:
-                self._schedule.track(self._coder.evicted.pop()).cold = True
+            faults.done(stream.id)
 
-    def _note_unstored(self, track: Track) -> None:
-        if (files := track.feed.unstored()) is not None:
-            self._journal.note_unstored(track.stream, files)
-
-    async def _check_archive(self, track: Track) -> None:
-        stream = track.stream
-        if stream.archive.is_intact():
-            return
-        log.error(
-            "archive damaged", archive=str(stream.archive.path), cause="it was cut or removed while open"
-        )
-        forgotten = forget_files_after(stream, stream.archive.name.offset)
-        self._coder.drop(stream)
-        await self._in_thread(stream.archive.set_aside)
-        self._journal.archived(stream, forgotten)
-        track.feed.start_over()
+    async def _check_archive(self, stream: Stream) -> None:
+        if not (archive := stream.archive).is_intact():
+            name, end = archive.name, stream.archived
+            self._shared.cache.drop(stream)
+            await self._in_thread(archive.set_aside)
+            self._journal.lose_archive(stream, name, name.offset, end, "it was cut or removed while open")
 
     async def _close(self, stream: Stream) -> None:
-        self._coder.drop(stream)
+        self._shared.cache.drop(stream)
         if stream.archive.is_open:
-            name, size = stream.archive.name, stream.archive.position.offset - stream.archive.name.offset
+            name, size = stream.archive.name, stream.archived - stream.archive.name.offset
             await self._in_thread(stream.archive.close)
             log.info("archive closed", stream=stream.name, archive=str(name.closed()), content=size)
-        self._journal.archived(stream, {})

@@ -1,252 +1,224 @@
-"""One turn of a stream: cut, encode, decode again, append and sync. It owns the live models."""
+"""One turn of a stream: cut, encode, decode again, append and sync. It runs in a thread of its own."""
 
 import contextlib
-import copy
-import functools
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-import msgspec
-
-from streamd.archive.limits import Limits
+from streamd.archive.cutting import full_chunk
 from streamd.archive.marks import Mark
 from streamd.archive.messages import LossyMessagesError, write_marked_chunk
 from streamd.archive.writer import Writer
-from streamd.codecs.choice import choose_codec
-from streamd.codecs.primed import load_model
+from streamd.codecs.choice import SAMPLE_SIZE
 from streamd.codecs.registry import Settings
-from streamd.daemon.config import Config
-from streamd.daemon.journal.feed import Choice, Cut, Cutter, Feed
+from streamd.daemon.journal.feed import FALLBACK, Cut, Feed, last_record_end
 from streamd.daemon.journal.stream import Stream
-from streamd.daemon.monitoring.health import log
-from streamd.daemon.packing.codec_events import Events, Noticed
-from streamd.daemon.packing.faults import FALLBACK, CodecError, Faults, blaming_codec
+from streamd.daemon.packing.codec_events import Events
+from streamd.daemon.packing.cores import Cores
+from streamd.daemon.packing.faults import CodecError, Faults, blaming_codec
 from streamd.daemon.packing.level_governor import LevelGovernor
-from streamd.daemon.packing.routes import Routes
-from streamd.sdk import LEVELS, StreamdError
+from streamd.daemon.packing.model import Model
+from streamd.daemon.packing.model_cache import Lease, ModelCache
+from streamd.daemon.packing.model_choice import ModelChooser
+from streamd.daemon.packing.schedule import Job
+from streamd.sdk import HEAD_SIZE, Tasks
 from streamd.store.groups import group_of
 
-_MAX_MODELS = 256
 # A chunk is verified while the next is encoded, so a turn of n chunks takes the time of n + 1.
 _TURN_CHUNKS = 16
 _MIN_CHUNK_SIZE = 64 << 10
+# A change of codec starts a new model, which fewer bytes than these would not repay.
+_LEAST_NEW_FILE = 1 << 10
+_LEAST_GROWTH = 256 << 10
 
 
-class _Model:
-    """A stream's encoder and its verifying decoder, and the records that they have made this turn."""
+class Shared(NamedTuple):
+    """What all turns use."""
 
-    def __init__(self, asked: Settings, used: Settings, head: bytes = b"") -> None:
-        self.asked = asked
-        self.used = used
-        self.codec, self.options = used.resolve(head)
-        self.records: list[bytes] = []
-        self.noticed: list[Noticed] = []
-        self.writer: Writer | None = None
-        self.memory = 0
-        self._attached = used.attachments.attach(self.codec, self.options)[0].codec
-        primed = used.attachments.model
-        self._learned = sum(len(lesson.chunk) for lesson in load_model(primed)[0].lessons) if primed else 0
-
-    def memory_after(self, size: int) -> int:
-        return 2 * self._attached.memory(self.options, self._learned + min(size, self.options.segment_size))
+    chooser: ModelChooser
+    cache: ModelCache[Stream, Model]
+    cores: Cores
+    governor: LevelGovernor
+    faults: Faults
+    events: Events
+    check_disk: Callable[[Stream, int], object]
+    """Raises an `OSError` if the stream's archive may not grow by so many bytes."""
 
 
-@dataclass
-class _Turn:
-    stream: Stream
-    chosen: _Model | None = None
-    model: _Model | None = None
-    """Set by the first cut."""
-    marks: list[Mark] = field(default_factory=list)
-    size: int = 0
-    seconds: float = 0
-    """Spent waiting for the codec."""
+def pack(shared: Shared, job: Job[Stream], feed: Feed, *, steps: int, threads: int) -> None:
+    """After an error, nothing has changed but that the stream has no model."""
+    turn = Turn(shared, job, feed, steps, threads)
+    try:
+        turn.run()
+    except CodecError as error:
+        if isinstance(cause := error.__cause__, LossyMessagesError):
+            shared.chooser.refuse_route(job.stream, "lossy route not applied", cause)
+        else:
+            shared.faults.strike(job.stream.id, job.stream.name, turn.codec_name, str(error))
+        Turn(shared, job._replace(may_evict=True), feed, steps, threads).run()
 
 
-class Coder:
-    """`pack` runs in the packer's thread."""
+class Turn:
+    """It is its feed's `Cutter`. The first bytes that it sees choose its model."""
 
-    def __init__(self, config: Config, routes: Routes, faults: Faults, pace: LevelGovernor) -> None:
-        self.config = config
-        self._routes = routes
-        self._faults = faults
-        self._pace = pace
-        self._models: dict[Stream, _Model] = {}  # least recently used first
-        self._memory = 0
-        self._codec_name = FALLBACK
-        self._events = Events()
-        self._exact: set[str] = set()
-        self.evicted: list[Stream] = []
+    def __init__(self, shared: Shared, job: Job[Stream], feed: Feed, steps: int, threads: int) -> None:
+        self.codec_name = FALLBACK
+        self.chunk_size = HEAD_SIZE
+        self._shared = shared
+        self._job = job
+        self._stream = job.stream
+        self._feed = feed
+        self._steps = steps
+        self._threads = threads
+        self._lease: Lease[Model] | None = None
+        self._is_chosen = self._has_begun = self._is_new_content = False
+        self._most = self._cut_size = self._put_size = 0
+        self._sample: Callable[[int], bytes] | None = None
+        self._marks: list[Mark] = []
+        self._seconds = 0.0
+        """Spent waiting for the codec."""
 
-    def reconfigure(self, config: Config) -> None:
-        self.config, self._exact = config, set()
-
-    def has_model(self, stream: Stream) -> bool:
-        return stream in self._models
-
-    @property
-    def modelled(self) -> Iterable[Stream]:
-        return self._models.keys()
-
-    @property
-    def has_spare_room(self) -> bool:
-        """Half is kept for models to grow into, and for the large batches of streams without one."""
-        return self._memory < self.config.packer.memory // 2 and len(self._models) < _MAX_MODELS // 2
-
-    def drop(self, stream: Stream) -> None:
-        """This ends the stream's segment. Its end record is written with whatever follows."""
-        if (model := self._models.pop(stream, None)) is not None:
-            self._memory -= model.memory
-
-    def pack(self, stream: Stream, feed: Feed, flush: bool) -> None:
-        """After an `OSError`, nothing has changed but that the stream has no model."""
+    def run(self) -> None:
+        shared, stream = self._shared, self._stream
         try:
-            try:
-                turn = self._encode(stream, feed, flush)
-            except CodecError as error:
-                self._undo(stream, feed)
-                if isinstance(cause := error.__cause__, LossyMessagesError):
-                    self._exact.add(stream.name)
-                    log.warning(
-                        "lossy route not applied", stream=stream.name, cause=str(cause), fallback=FALLBACK
-                    )
-                else:
-                    self._faults.strike(stream.name, self._codec_name, str(error))
-                turn = self._encode(stream, feed, flush)
-            finally:
-                self._faults.done()
-            if (model := turn.model) and model.writer:
-                before, after = stream.archive.position, model.writer.position
-                stream.archive.append(model.records, after)
-                self._faults.passed(stream.name)
-                stream.meter.add_packed(after.offset - before.offset, after.byte - before.byte)
-                self._events.report(stream, model.noticed, turn.marks)
-                model.records.clear()
-                model.noticed.clear()
-        except (OSError, CodecError):
-            self._undo(stream, feed)
-            raise
-
-    def tidy(self, stream: Stream, feed: Feed) -> None:
-        """Tidying decodes archives, so it is noted like any other work of a codec."""
-        name = self._routes.settings_for(stream.name).codec or stream.codec or FALLBACK
-        self._faults.attempt(stream.name, name)
-        try:
-            feed.tidy(may_decode=self._faults.allows(stream.name, name))
-        finally:
-            self._faults.done()
-
-    def _undo(self, stream: Stream, feed: Feed) -> None:
-        self.drop(stream)
-        feed.rewind()
-
-    def _encode(self, stream: Stream, feed: Feed, flush: bool) -> _Turn:
-        turn = _Turn(stream)
-        try:
-            cutter = Cutter(functools.partial(self._choose, turn), functools.partial(self._put, turn))
-            feed.take(cutter, flush)
-            if turn.model is not None:
-                self._finish(turn, turn.model)
+            shared.check_disk(stream, 0)
+            with shared.cores.working():
+                self._feed.take(self, self._job.flush)
+                if self._has_begun:
+                    with self._coding() as writer:
+                        writer.checkpoint()
+            shared.faults.done(stream.id)
+            if self._has_begun:
+                self._append()
         except BaseException:
-            if turn.model and turn.model.writer:
-                turn.model.writer.abort()
+            if self._lease and (unfinished := self._lease.model.writer):
+                unfinished.abort()
+            shared.faults.done(stream.id)
+            shared.cache.drop(stream)
+            self._feed.rewind()
             raise
-        return turn
+        if self._lease and self._is_chosen:
+            shared.cache.give_back(stream, self._model.memory(self._model.seen))
+        elif self._lease:
+            shared.cache.drop(stream)
 
-    def _put(self, turn: _Turn, cut: Cut) -> None:
-        stream = turn.stream
-        turn.model = turn.model or turn.chosen or self._models.get(stream)
-        if turn.model is None:  # marks alone
-            turn.model = _Model(Settings(FALLBACK), Settings(FALLBACK))
-        turn.marks += cut.marks
-        turn.size += len(cut.data)
-        with self._coding(turn, turn.model) as writer:
-            if turn.chosen is not None:
-                self._admit(stream, turn.model, writer.segment_size + len(cut.data))
+    @property
+    def _model(self) -> Model:
+        assert self._lease is not None
+        return self._lease.model
+
+    @property
+    def has_room(self) -> bool:
+        return not self._cut_size or self._cut_size + self.chunk_size // 2 < self._most
+
+    def suits(self, buffer: bytearray, fill: Callable[[int], object], *, is_new: bool) -> bool:
+        chooser, stream = self._shared.chooser, self._stream
+        if chooser.named_codec(stream):
+            return True
+        fill(SAMPLE_SIZE)
+        if not self._most:
+            self._is_new_content = is_new
+            return True
+        is_worth_a_model = len(buffer) >= (_LEAST_NEW_FILE if is_new else _LEAST_GROWTH)
+        if not is_worth_a_model or self._model.asked.codec:  # the fallback stands in for all
+            return True
+        better = chooser.better_codec(stream, self._model, bytes(buffer[:SAMPLE_SIZE]))
+        self._shared.faults.attempt(stream.id, self.codec_name)
+        return better is None
+
+    def choose_by(self, sample: Callable[[int], bytes]) -> None:
+        self._sample = sample
+
+    def next_size(
+        self, buffer: bytearray, fill: Callable[[int], object], is_last: Callable[[], bool], *, shared: bool
+    ) -> int:
+        fill(HEAD_SIZE)
+        if not buffer:
+            return 0
+        if not self._most:
+            self._choose(buffer, fill)
+        codec = self._model.codec
+
+        def exceeds(limit: int) -> bool:
+            fill(limit)
+            return len(buffer) > limit
+
+        def boundary(limit: int) -> int:
+            with blaming_codec():
+                end = last_record_end(codec, buffer, limit) if shared else codec.boundary(buffer, limit)
+                if not 0 <= end <= limit:
+                    raise ValueError(f"it put a record's end at {end} of {limit} bytes")
+            return end
+
+        size, _ = full_chunk(exceeds, boundary, self.chunk_size)
+        size = size or (len(buffer) if is_last() else boundary(len(buffer)))
+        self._cut_size += size
+        return size
+
+    def _choose(self, buffer: bytearray, fill: Callable[[int], object]) -> None:
+        shared, stream = self._shared, self._stream
+        name, live = shared.chooser.named_codec(stream), shared.cache.find(stream)
+        is_due = (
+            stream.codec is None or stream.archived >= stream.next_choice_at or len(buffer) >= _LEAST_GROWTH
+        )
+        if name is None and (is_due or self._is_new_content):
+            fill(SAMPLE_SIZE)
+            sample = self._sample(SAMPLE_SIZE) if self._sample else bytes(buffer[:SAMPLE_SIZE])
+            if better := shared.chooser.better_codec(stream, live, sample):
+                stream.codec, live = better, None
+        self.codec_name = name or stream.codec or FALLBACK
+        model = shared.chooser.choose(stream, self.codec_name, live, bytes(buffer[:HEAD_SIZE]), self._steps)
+        self.codec_name = model.codec.name
+        self._most = shared.governor.turn_size(model.codec.name, model.used.level)
+        # A codec with stages keeps threads busy by itself, and a group's topics are sorted within a chunk.
+        is_whole = self._threads == 1 or model.codec.threads > 1 or group_of(stream.name)
+        self.chunk_size = min(
+            model.options.chunk_size, max(self._most // (1 if is_whole else _TURN_CHUNKS), _MIN_CHUNK_SIZE)
+        )
+        size = min(
+            self._memory_after(model, min(self._feed.backlog.size, self._most)), shared.cache.rules.memory
+        )
+        self._lease = shared.cache.lease(stream, model, size, may_evict=self._job.may_evict)
+        self._is_chosen = True
+
+    def _memory_after(self, model: Model, more: int) -> int:
+        under_way = self._put_size + more if self._threads > 1 else min(more, self.chunk_size)
+        with blaming_codec():
+            return model.memory(model.seen + more, under_way) + sum(map(len, model.records))
+
+    def put(self, cut: Cut) -> None:
+        cache = self._shared.cache
+        if self._lease is None:  # marks alone, which any codec's segment can hold
+            self._is_chosen = (live := cache.find(self._stream)) is not None
+            model = live or Model(Settings(FALLBACK), Settings(FALLBACK))
+            self._lease = cache.lease(self._stream, model, 0, may_evict=True)
+        if not cache.resize(self._lease, self._memory_after(self._model, len(cut.data))):
+            self._most = 1  # other turns hold the rest of the memory, or the model has outgrown it
+        self._marks += cut.marks
+        self._put_size += len(cut.data)
+        with self._coding() as writer:
             write_marked_chunk(writer, cut.data, cut.marks)
 
-    def _finish(self, turn: _Turn, model: _Model) -> None:
-        with self._coding(turn, model) as writer:
-            writer.checkpoint()
-        if turn.size:
-            self._pace.measured(model.codec.name, model.used.level, turn.size, turn.seconds)
-        if turn.stream.codec is None and model.asked.codec is None and model.codec.name != FALLBACK:
-            turn.stream.codec = model.codec.name
-
     @contextlib.contextmanager
-    def _coding(self, turn: _Turn, model: _Model) -> Iterator[Writer]:
-        started, rules = time.monotonic(), self.config.packer
-        noticed = model.noticed  # a cycle through `model` would keep its memory after it is dropped
-        with blaming_codec():
-            needed = model.memory_after(1 << 62) + model.codec.working_memory(model.options)
-            model.writer = model.writer or Writer(
-                model.records.append,
-                model.used,
-                Limits(rules.threads, max(rules.memory, needed)),
-                lambda event, file: noticed.append((event, file)),
-                copy.copy(turn.stream.archive.position),
-                verify=True,
-            )
-            yield model.writer
-        turn.seconds += time.monotonic() - started
+    def _coding(self) -> Iterator[Writer]:
+        started, cores = time.monotonic(), self._shared.cores
+        with cores.waiting(), blaming_codec():
+            writer = self._model.writer_at(self._stream.archive.position)
+            if not self._has_begun:
+                writer.run_on(Tasks(self._threads, cores.working))
+            self._has_begun = True
+            yield writer
+        self._seconds += time.monotonic() - started
 
-    def _choose(self, turn: _Turn, head: bytes) -> Choice:
-        stream = turn.stream
-        asked = self._routes.settings_for(stream.name)
-        if (level := self._pace.level(asked.level)) != asked.level:  # a primed model knows one level only
-            unprimed = msgspec.structs.replace(asked.attachments, model=None)
-            asked = Settings(asked.codec, level, asked.options, unprimed)
-        model = self._models.get(stream)
-        if model is not None and model.asked == asked:
-            name = model.codec.name
-        else:
-            model, name = None, asked.codec or stream.codec or choose_codec(head).name
-        gives_way = asked.codec is None and self._pace.is_too_slow(name)
-        if gives_way or stream.name in self._exact or not self._faults.allows(stream.name, name):
-            name, asked = FALLBACK, Settings(FALLBACK, asked.level)
-            model = kept if (kept := self._models.get(stream)) and kept.asked == asked else None
-        self._codec_name = name
-        if name != FALLBACK:
-            self._faults.attempt(stream.name, name)
-        with blaming_codec():
-            if model is None and asked.options and not self._suits(stream, asked, head):
-                return self._choose(turn, head)
-            model = turn.chosen = model or self._fitting_model(stream, name, asked, head)
-        size = self._pace.turn_size(name, model.used.level)
-        # A codec with stages keeps threads busy by itself, and a group's topics are sorted within a chunk.
-        chunks = 1 if model.codec.threads > 1 or group_of(stream.name) else _TURN_CHUNKS
-        return Choice(model.codec, min(model.options.chunk_size, max(size // chunks, _MIN_CHUNK_SIZE)), size)
-
-    def _suits(self, stream: Stream, asked: Settings, head: bytes) -> bool:
-        """A codec that refuses a stream's content under the route's options is not at fault."""
-        try:
-            asked.resolve(head)
-        except StreamdError as error:
-            log.warning("route not applied", stream=stream.name, cause=str(error), fallback=FALLBACK)
-            self._exact.add(stream.name)
-            return False
-        return True
-
-    def _fitting_model(self, stream: Stream, name: str, asked: Settings, head: bytes) -> _Model:
-        """At the level asked for, or the first below it that fits the memory budget."""
-        for level in reversed(LEVELS[: LEVELS.index(asked.level) + 1]):
-            model = _Model(asked, Settings(name, level, asked.options, asked.attachments), head)
-            if model.memory_after(model.options.segment_size) <= self.config.packer.memory:
-                break
-        else:
-            if name != FALLBACK:
-                raise StreamdError("it needs more than packer.memory")
-        if level != asked.level and self._events.is_news(stream, None, "memory"):
-            log.warning("level lowered to fit packer.memory", stream=stream.name, codec=name, used=level)
-        return model
-
-    def _admit(self, stream: Stream, model: _Model, size: int) -> None:
-        self.drop(stream)
-        model.memory = model.memory_after(size)
-        budget = self.config.packer.memory - model.memory
-        while self._models and (self._memory > budget or len(self._models) >= _MAX_MODELS):
-            self.evicted.append(oldest := next(iter(self._models)))
-            self.drop(oldest)
-        self._models[stream] = model
-        self._memory += model.memory
+    def _append(self) -> None:
+        shared, stream, model = self._shared, self._stream, self._model
+        before, after = stream.archive.position, model.writer_at(stream.archive.position).position
+        shared.check_disk(stream, after.byte - before.byte)
+        stream.archive.append(model.records, after)
+        shared.faults.passed(stream.id, model.codec.name)
+        stream.meter.add_packed(after.offset - before.offset, after.byte - before.byte)
+        shared.events.report(stream, model.noticed, self._marks)
+        model.records.clear()
+        model.noticed.clear()
+        if self._put_size:
+            shared.governor.measured(model.codec.name, model.used.level, self._put_size, self._seconds)

@@ -11,6 +11,7 @@ from streamd.daemon.journal.stream import Stream
 from streamd.daemon.journal.stream_table import TooManyStreamsError, WrongKindError
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.sources.shard_count import ShardCount
+from streamd.daemon.sources.topic_kinds import TopicKinds
 from streamd.store.groups import Group, group_of, shard_of
 from streamd.store.names import escape
 
@@ -31,6 +32,7 @@ class Inbox:
         self._stored_at = -math.inf
         self._messages: list[tuple[str, bytes, int]] = []
         self._spreads: dict[str, ShardCount] = {}
+        self._kinds = TopicKinds(inlet.journal, name)
         self._size = 0
         self._has_overflowed = False
 
@@ -62,9 +64,10 @@ class Inbox:
             self._stream_name.cache_clear()
             self._time_step.cache_clear()
             self._spreads.clear()
-        batches = defaultdict(list)
-        for message in self._messages:
-            batches[self._stream_name(message[0])].append(message)
+        batches = self._batches()
+        if sum(self._kinds.note(messages) for name, messages in batches.items() if group_of(name)):
+            self._stream_name.cache_clear()
+            batches = self._batches()
         if self._spreads:
             self._measure(batches)
         self.clear()
@@ -72,12 +75,19 @@ class Inbox:
             appends[-1].cursor, self._stored_at = cursor, time.monotonic()
             await self._inlet.journal.append_when_possible(appends)
 
+    def _batches(self) -> dict[str, list[tuple[str, bytes, int]]]:
+        batches = defaultdict(list)
+        for message in self._messages:
+            batches[self._stream_name(message[0])].append(message)
+        return batches
+
     def _route(self, topic: str) -> str:
         name = escape(f"{self._name}/{topic}")
         if (route := self._config.route_for(name)) is None or route.group is None:
             return name
         shards = route.shards or self._spread(route.group).shards
-        return str(Group(self._name, route.group, shard_of(topic, shards), shards))
+        kind = "" if route.codec or route.model else self._kinds.of(topic)
+        return str(Group(self._name, route.group, shard_of(topic, shards), shards, kind))
 
     def _spread(self, group: str) -> ShardCount:
         if group not in self._spreads:

@@ -64,13 +64,22 @@ function showState(text, kind) {
 
 function render(status) {
   const { total, problems, forwarding, streams, uptime, stream_count: count } = status;
-  if (problems.some((found) => found.stops_storing)) showState("Not storing everything", "bad");
+  const hasLosses = problems.some((found) => found.lost_at);
+  if (problems.some((found) => found.stops_storing && !found.lost_at)) showState("Not storing everything", "bad");
+  else if (hasLosses) showState("Data was lost", "bad");
   else if (problems.length) showState("Storing, with warnings", "warn");
   else if (status.steps_down) showState("Storing, at a lower level", "warn");
   else showState("Storing", "good");
   show("about", `version ${status.version}, up for ${duration(uptime)}`);
-  show("problems", ...problems.map(({ problem, subject, cause, stops_storing }) =>
-    element("li", stops_storing ? "bad" : "warn", element("b", "", problem), `: ${subject}: ${cause}`)));
+  show("problems", ...problems.map(({ problem, subject, cause, stops_storing, lost_at }) =>
+    element("li", stops_storing ? "bad" : "warn", element("b", "", problem), `: ${subject}: ${cause}`,
+      lost_at ? ` (${ago(lost_at)})` : "")));
+  const skipping = status.watches.filter((watch) => watch.skipped_files);
+  show("notes", ...[
+    ...(hasLosses ? ["A loss stands until it is dismissed with: streamd status --dismiss"] : []),
+    ...skipping.map((watch) =>
+      `${watch.folder}: ${watch.skipped_files} files of ${bytes(watch.skipped_size)} are skipped, as links or for their names`),
+  ].map((note) => element("p", "muted", note)));
   show("rate", `${bytes(total.rate)}/s`);
   show("rate-chart", chart(total.rates, uptime, "/s"));
   show("backlog", bytes(total.backlog));

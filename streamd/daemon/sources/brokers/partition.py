@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import Any
 
 import anyio
 import msgspec
@@ -197,7 +198,7 @@ class Partition:
             self._journal.note_cursor(self._cursor())
         return stream.state.last_seq
 
-    def _report_missing(self, cause: str, **details: object) -> None:
+    def _report_missing(self, cause: str, **details: Any) -> None:
         subject = f"{self._config.stream} {self._subjects}"
         self._health.lose("messages may be missing", subject, cause, subjects=self._subjects, **details)
 

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import msgspec
 
 from streamd.archive.marks import Arrivals, FileCursor, FilePart, Mark
 from streamd.daemon.journal.feed import Cut
-from streamd.daemon.journal.stream import FileChanges, FileState, Stream
+from streamd.daemon.journal.file_states import FileChanges, FileState
+from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import log
+from streamd.daemon.sources.folders.folder import Folder
 
 
 class Batch:
@@ -51,15 +54,17 @@ class Batch:
             self._may_join = data.endswith(b"\n")
         marks += after
 
-    def rename(self, state: FileState, path: bytes, renamed_from: bytes) -> FileState:
-        """Notes a file's new path, and returns its state with that."""
-        old = state.cursor
-        cursor = msgspec.structs.replace(
-            old, at=self.offset, name=path, start=old.size, renamed_from=renamed_from
-        )
+    def restate(self, state: FileState, **fields: Any) -> FileState:
+        """Notes something new of a file that has no new content, and returns its state with that."""
+        cursor = msgspec.structs.replace(state.cursor, at=self.offset, start=state.cursor.size, **fields)
         self.add(cursor)
-        log.info("file renamed", file=os.fsdecode(old.name), to=os.fsdecode(path))
         return msgspec.structs.replace(state, cursor=cursor)
+
+    def rename(self, state: FileState, folder: Folder, name: bytes, renamed_from: bytes) -> FileState:
+        log.info("file renamed", file=os.fsdecode(state.cursor.name), to=os.fsdecode(folder.path_of(name)))
+        return self.restate(
+            state, name=folder.path_of(name), renamed_from=renamed_from, folder_modes=folder.modes()
+        )
 
     def end_chunk(self) -> None:
         if self._marks:

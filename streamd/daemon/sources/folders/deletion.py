@@ -1,156 +1,127 @@
 """Deletes source files that have been made again from the store and found the same."""
 
 import contextlib
-import hashlib
 import math
 import os
 import time
 from pathlib import Path
 
-from streamd.archive.limits import Limits
-from streamd.archive.marks import FileCursor, GzipRecipe, GzipRun
-from streamd.daemon.journal.stream import FileState, Stream
+from streamd import files
+from streamd.daemon.journal.file_states import FileState
+from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.sources.folders.file_reader import (
-    FileReader,
-    RewrittenError,
-    has_writer,
-    open_source,
-)
-from streamd.daemon.sources.folders.listing import Folder, Listing, signature
-from streamd.gzip.recipes import NOT_REPRODUCIBLE, Reproducer
+from streamd.daemon.sources.folders.folder import Folder, Listing, file_at
+from streamd.gzip.recipes import NOT_PORTABLE, NOT_REPRODUCIBLE, is_portable
+from streamd.open_writers import is_open_for_writing
 from streamd.sdk import StreamdError
+from streamd.store.decoded_files import DecodedFile, Likeness, fill
 from streamd.store.reader import StoreReader
 from streamd.store.selection import Selection
 
-_PIECE_SIZE = 1 << 20
-_DIFFERS = "it differs from what the archives hold"
-
-
-class _Copy:
-    """What the archives hold of one file."""
-
-    def __init__(self) -> None:
-        self.sha256 = hashlib.sha256()
-        self.size = 0
-        self.is_lossy = False
-        self.recipe: list[GzipRun] | None = None
+_MAX_PAUSE_SECONDS = 60
 
 
 class Deleter:
     """Knows which of a folder's files may go, and when."""
 
-    def __init__(self, store: Path, stream: Stream, folder: Folder) -> None:
+    def __init__(self, store: Path, stream: Stream, folder: Folder, listing: Listing) -> None:
         self._store = store
         self._stream = stream
         self._folder = folder
+        self._listing = listing
         self._kept: set[int] = set()
-        self._found: tuple[int, dict[bytes, FileState]] | None = None
-        self._retry_at = 0.0
+        self._not_before = 0.0
 
-    def look_again(self) -> None:
-        self._found = None
+    def due_at(self) -> float:
+        """When the first of the files that may be deleted has been quiet for long enough."""
+        return max(min(self._candidates().values(), default=math.inf), self._not_before)
 
-    def due_at(self, listing: Listing) -> float:
-        """When the last of the files that may be deleted has been quiet for long enough."""
-        watch = self._folder.watch
-        if not watch.delete or not (states := self._deletable(listing)):
-            return math.inf
-        changed = max(state.settled.ctime_ns for state in states.values() if state.settled) / 1e9
-        return max(time.monotonic() + changed + watch.delete_after - time.time(), self._retry_at)
-
-    def delete(self, listing: Listing, may_decode: bool) -> set[bytes]:
+    def delete(self, may_decode: bool) -> set[bytes]:
         """Returns the names deleted. A rare barcode's file can be open through hours of quiet."""
-        states, deleted = self._deletable(listing), set[bytes]()
-        if may_decode:
-            with self._folder.open() as opened:
+        now, deleted = time.monotonic(), set[bytes]()
+        states = {name: self._stream.files[name] for name, at in self._candidates().items() if at <= now}
+        pause = min(self._folder.watch.delete_after, _MAX_PAUSE_SECONDS)  # each time decodes whole segments
+        with self._folder.open() as opened:
+            if may_decode and opened is not None:
                 if busy := {name for name in states if has_writer(opened, name)}:
-                    self._retry_at = time.monotonic() + max(self._folder.watch.delete_after, 1)
+                    pause = max(pause, 1)
                 if states := {name: state for name, state in states.items() if name not in busy}:
-                    deleted = set(_delete_archived(self._store, self._stream.name, opened, states))
+                    deleted = set(self._delete_archived(opened, states))
         self._kept |= {states[name].cursor.version for name in states.keys() - deleted}
+        self._not_before = now + pause
         return deleted
 
-    def _deletable(self, listing: Listing) -> dict[bytes, FileState]:
+    def _candidates(self) -> dict[bytes, float]:
+        """Each with the time from which it may go."""
+        if not self._folder.watch.delete:
+            return {}
         number = self._stream.archive.name.number
-        if self._found is None or self._found[0] != number:
-            states = {
-                name: state
-                for name, state in self._stream.files.items()
-                if state.archive_number < number
-                and state.cursor.status == "whole"
-                and state.settled is not None
-                and state.settled == listing.get(name)
-                and state.cursor.version not in self._kept
-                and (state.cursor.gzip is None or state.cursor.examined)
-            }
-            self._found = number, states
-        return self._found[1]
+        offset = time.monotonic() - time.time() + self._folder.watch.delete_after
+        return {
+            name: state.settled.ctime_ns / 1e9 + offset
+            for name, state in self._stream.files.items()
+            if state.archive_number < number
+            and state.cursor.status == "whole"
+            and state.settled is not None
+            and state.settled == self._listing.get(name)
+            and state.cursor.version not in self._kept
+            and (state.cursor.gzip is None or state.cursor.examined)
+        }
 
+    def _archived_copies(self, states: list[FileState]) -> dict[int, DecodedFile]:
+        """By version. Whatever is lost shows in the files that it belongs to."""
+        copies = {state.cursor.version: DecodedFile(state.cursor, "sha256") for state in states}
+        stop = max(state.cursor.end for state in states) + 1  # a recipe lies just after its file
+        selection = Selection(min(state.first_offset for state in states), stop, versions=frozenset(copies))
+        with StoreReader(self._store, with_journal=False) as store:
+            spans = store.spans(self._stream.name, selection, on_loss=lambda _: None)
+            fill(copies.values(), (span.content for span in spans))
+        return copies
 
-def _delete_archived(store: Path, stream: str, folder: int, states: dict[bytes, FileState]) -> list[bytes]:
-    """Returns the names deleted. Each file that is kept is logged, with the reason."""
-    try:
-        copies = _archived_copies(store, stream, list(states.values()))
-    except Exception as error:  # whatever a codec raises, the sources are what is left
-        log.error("sources kept", stream=stream, cause=f"the archives cannot be decoded: {error}")
-        return []
-    deleted = []
-    for name, state in states.items():
-        path, copy = os.fsdecode(state.cursor.name), copies[state.cursor.version]
+    def _delete_archived(self, opened: int, states: dict[bytes, FileState]) -> list[bytes]:
+        """Returns the names deleted. Each file that is kept is logged, with the reason."""
         try:
-            if copy.is_lossy:
-                log.warning("source kept", file=path, cause="its copy is lossy")
-            elif copy.size < state.cursor.size:
-                log.error("source kept", file=path, cause="some of its archives have expired or are damaged")
-            elif state.cursor.gzip and not copy.recipe:
-                log.warning("source kept", file=path, cause=NOT_REPRODUCIBLE)
-            elif not _is_same(folder, name, copy):
-                log.error("source kept", file=path, cause=_DIFFERS)
-            elif has_writer(folder, name):  # the comparison may have taken minutes
-                log.warning("source kept", file=path, cause="it has been opened for writing")
-            elif signature(os.lstat(name, dir_fd=folder)) == state.settled:
-                os.unlink(name, dir_fd=folder)
-                deleted.append(name)
-                log.info("source deleted", file=path)
-        except (OSError, RewrittenError, StreamdError) as error:
-            log.error("source kept", file=path, cause=str(error) or "it changed")
-    if deleted:
-        with contextlib.suppress(OSError):  # else a power cut could bring back files that have no cursor
-            os.fsync(folder)
-    return deleted
+            copies = self._archived_copies(list(states.values()))
+        except Exception as error:  # whatever a codec raises, the sources are what is left
+            log.error(
+                "sources kept", stream=self._stream.name, cause=f"the archives cannot be decoded: {error}"
+            )
+            return []
+        deleted = []
+        for name, state in states.items():
+            path = os.fsdecode(state.cursor.name)
+            try:
+                if (cause := _why_kept(opened, name, copies[state.cursor.version])) is not None:
+                    log.warning("source kept", file=path, cause=cause)
+                elif file_at(opened, name) == state.settled:
+                    os.unlink(name, dir_fd=opened)
+                    deleted.append(name)
+                    log.info("source deleted", file=path)
+            except (OSError, StreamdError) as error:
+                log.error("source kept", file=path, cause=str(error))
+        if deleted:
+            with contextlib.suppress(OSError):  # else a power cut could bring back files that have no cursor
+                os.fsync(opened)
+        return deleted
 
 
-def _archived_copies(store: Path, stream: str, states: list[FileState]) -> dict[int, _Copy]:
-    copies = {state.cursor.version: _Copy() for state in states}
-    start = min(state.first_offset for state in states)
-    stop = max(state.cursor.end for state in states) + 1  # a recipe lies just after its file
-    copy = None
-    with StoreReader(store, Limits(), with_journal=False) as reader:
-        # Whatever is lost shows as a difference in the files that it belongs to.
-        for content, _ in reader.spans(stream, Selection(start, stop), on_loss=lambda _: None):
-            for mark in content.marks:
-                if isinstance(mark, FileCursor) and (copy := copies.get(mark.version)):
-                    copy.sha256.update(content.piece(mark))
-                    copy.size += mark.end - mark.at
-                    copy.is_lossy |= bool(content.loss) and mark.end > mark.at
-                elif isinstance(mark, GzipRecipe) and copy:
-                    copy.recipe = mark.runs
-    return copies
+def has_writer(folder: int, name: bytes) -> bool:
+    with contextlib.suppress(OSError), files.regular_file(folder, name) as descriptor:
+        return is_open_for_writing(descriptor)
+    return False
 
 
-def _is_same(folder: int, name: bytes, copy: _Copy) -> bool:
-    """The archives' recipe is run on the source's content, which is shown to be theirs too."""
-    content = hashlib.sha256()
-    with (
-        open_source(folder, name) as descriptor,
-        contextlib.closing(Reproducer(len, copy.recipe or [])) as reproducer,
-    ):
-        reader = FileReader(descriptor, name)
-        while piece := reader.next_piece(descriptor, _PIECE_SIZE):
-            content.update(piece)
-            if reader.unpacker:
-                reproducer.write(piece)
-        if reader.unpacker and reproducer.finish(reader.unpacker.sha256.digest()):
-            return False
-    return reader.may_end and content.digest() == copy.sha256.digest()
+def _why_kept(folder: int, name: bytes, copy: DecodedFile) -> str | None:
+    if copy.is_lossy:
+        return "its copy is lossy"
+    if not copy.is_whole:
+        return "some of its archives have expired or are damaged"
+    if copy.cursor.gzip and not copy.recipe:
+        return NOT_REPRODUCIBLE
+    if copy.recipe and not is_portable(copy.recipe):
+        return NOT_PORTABLE
+    with files.regular_file(folder, name) as descriptor:
+        if copy.likeness(descriptor) is not Likeness.IDENTICAL:
+            return "it differs from what the archives hold"
+    # The comparison may have taken minutes.
+    return "it has been opened for writing" if has_writer(folder, name) else None

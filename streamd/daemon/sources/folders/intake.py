@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 import msgspec
 
-from streamd.archive.marks import FileCursor, FileStatus, GzipRecipe
+from streamd.archive.marks import FileCursor, FileStatus, GzipRecipe, Replaced
 from streamd.daemon.journal.feed import Cutter
-from streamd.daemon.journal.stream import FileState, Signature
-from streamd.daemon.monitoring.health import log
+from streamd.daemon.journal.file_states import FileState, Signature
+from streamd.daemon.monitoring.health import Health, log
 from streamd.daemon.sources.folders.batch import Batch
 from streamd.daemon.sources.folders.file_reader import FileReader
-from streamd.daemon.sources.folders.listing import Folder
+from streamd.daemon.sources.folders.folder import Folder
 from streamd.gzip.recipes import NOT_REPRODUCIBLE, RecipeFinder
+
+INCOMPLETE = "file incomplete"
 
 
 @dataclass
@@ -22,8 +24,13 @@ class Intake:
     batch: Batch
     folder: Folder
     name: bytes
-    descriptor: int
+    descriptor: int | None
+    """None if the file is gone, and what its reader holds is all."""
     reader: FileReader
+    is_departed: bool
+    state: FileState | None
+    """The version that `reader` goes on from. It changes as content is added."""
+    replaces: Replaced | None = None
 
     def read(self, cutter: Cutter, arrived: int) -> bool:
         """Returns whether that is all that the file has for now."""
@@ -42,7 +49,7 @@ class Intake:
                 status = "whole"
             elif is_done and reader.settled is not None:
                 status = "cut"
-            state = self.batch.state(self.name)
+            state = self.state
             if data or (reader.settled is not None if state is None else state.cursor.status != status):
                 self._add(data, status, arrived, cutter.chunk_size)
             if is_done:
@@ -50,30 +57,37 @@ class Intake:
         return False
 
     def _add(self, data: bytes, status: FileStatus, arrived: int, chunk_size: int) -> None:
-        batch, name, reader, found = self.batch, self.name, self.reader, os.fstat(self.descriptor)
-        state = batch.state(name)
+        batch, name, reader = self.batch, self.name, self.reader
+        found = reader.status if self.descriptor is None else os.fstat(self.descriptor)
+        state = self.state
+        # A file that is gone may add to a version that has another name and packing.
+        kept = state.cursor if state and state.cursor.size and self.is_departed else None
         cursor = FileCursor(
             batch.offset,
             state.cursor.version if state else secrets.randbits(63),
-            self.folder.path_of(name),
+            kept.name if kept else self.folder.path_of(name),
             reader.offset - len(data),
             reader.offset,
             reader.digest,
             status,
-            reader.gzip,
+            kept.gzip if kept else reader.gzip,
             stat.S_IMODE(found.st_mode),
             found.st_mtime_ns,
+            folder_modes=self.folder.modes(),
+            replaces=state.cursor.replaces if state else self.replaces,
         )
         first_offset = state.first_offset if state else batch.offset
-        batch.changes[name] = FileState(cursor, first_offset, batch.archive_number, found.st_ino)
-        unpacker = reader.unpacker if status == "whole" else None
+        inode = state.inode if state and kept else found.st_ino
+        self.state = FileState(cursor, first_offset, batch.archive_number, inode)
+        unpacker = reader.unpacker if status == "whole" and cursor.gzip == reader.gzip else None
         original = [unpacker.original(cursor.end, cursor.name)] if unpacker else []
         batch.add(cursor, data, arrived=arrived, chunk_size=chunk_size, after=original)
 
     def record_recipe(self, recipes: RecipeFinder) -> None:
         batch, name, unpacker = self.batch, self.name, self.reader.unpacker
-        if (state := batch.state(name)) is None or not unpacker or not self.folder.wants_recipe(state.cursor):
+        if (state := self.state) is None or not unpacker or not self.folder.wants_recipe(state.cursor):
             return
+        assert self.descriptor is not None
         original = unpacker.original(batch.offset, state.cursor.name)
         if state.cursor.examined == original.sha256:
             return
@@ -86,16 +100,28 @@ class Intake:
             renamed_from=None,
             examined=original.sha256,
         )
-        batch.changes[name] = msgspec.structs.replace(
-            state, cursor=cursor, archive_number=batch.archive_number
-        )
+        self.state = msgspec.structs.replace(state, cursor=cursor, archive_number=batch.archive_number)
         batch.add(cursor, after=[original, GzipRecipe(cursor.at, cursor.name, runs)] if runs else [original])
 
-    def settle(self, settled: Signature) -> None:
-        if (state := self.batch.state(self.name)) is not None:
-            self.batch.changes[self.name] = msgspec.structs.replace(
-                state, inode=settled.inode, settled=settled
+    def finish(self, health: Health, settled: Signature | None) -> None:
+        """The file has stopped changing, with the signature `settled` if it is still there."""
+        if (state := self.state) is None:
+            return
+        if settled and self.descriptor is not None:
+            now = {
+                "mode": stat.S_IMODE(os.fstat(self.descriptor).st_mode),
+                "mtime_ns": settled.mtime_ns,
+                "folder_modes": self.folder.modes(),
+            }
+            if msgspec.structs.replace(state.cursor, **now) != state.cursor:
+                state = self.batch.restate(state, **now)
+            self.state = msgspec.structs.replace(state, inode=settled.inode, settled=settled)
+        path = os.fsdecode(self.folder.path_of(self.name))
+        if state.cursor.status == "cut":
+            cause = (
+                self.reader.damage
+                or f"the {self.reader.gzip} data is cut short after {self.reader.read} bytes"
             )
-            if state.cursor.status == "cut":
-                cause = self.reader.damage or f"the gzip data is cut short after {self.reader.read} bytes"
-                log.error("file incomplete", file=self.folder.shown(self.name), cause=cause)
+            health.lose(INCOMPLETE, path, cause, file=self.folder.shown(self.name))
+        else:
+            health.regain(INCOMPLETE, path)

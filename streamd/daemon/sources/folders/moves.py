@@ -12,11 +12,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamd import files
 from streamd.daemon.config import Config
-from streamd.daemon.journal.stream import FileState, Signature, Stream
+from streamd.daemon.journal.file_states import FileState, Signature
+from streamd.daemon.journal.stream import Stream
 from streamd.daemon.sources.folders.batch import Batch
-from streamd.daemon.sources.folders.file_reader import starts_as_archived
-from streamd.daemon.sources.folders.listing import Folder, Listing, Parts, Tree
+from streamd.daemon.sources.folders.file_reader import reader_after
+from streamd.daemon.sources.folders.folder import Folder, Parts, Tree
+from streamd.daemon.sources.folders.scanner import Known
 from streamd.store import layout
 
 
@@ -29,8 +32,8 @@ class Move(NamedTuple):
 def record_move(batch: Batch, home: Folder, name: bytes, move: Move) -> None:
     if (state := batch.state(name)) is None or (move.found and move.found.inode != state.inode):
         return
-    if (path := move.to.path_of(name)) != state.cursor.name:
-        state = batch.changes[name] = batch.rename(state, path, home.path_of(name))
+    if move.to.path_of(name) != state.cursor.name:
+        state = batch.changes[name] = batch.rename(state, move.to, name, home.path_of(name))
     if move.found:
         batch.changes[name] = msgspec.structs.replace(state, settled=move.found)
 
@@ -38,20 +41,15 @@ def record_move(batch: Batch, home: Folder, name: bytes, move: Move) -> None:
 class Moves:
     """`find` may read files, and runs in a thread."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, known: dict[Parts, Known]) -> None:
         self._tree = tree
-        self._listings: dict[Parts, Listing] = {}
+        self._known = known
         self._places: dict[int, Parts] = {}
         """By version, where moved files are now. Their cursors may not say so yet."""
 
-    def arrivals(self, listings: dict[Parts, Listing]) -> dict[tuple[bytes, int], Parts]:
-        """By name and inode, the files that the last scan did not list."""
-        before, self._listings = self._listings, listings
-        return {
-            (name, listing[name].inode): parts
-            for parts, listing in listings.items()
-            for name in listing.keys() - before.get(parts, {}).keys()
-        }
+    def _listed(self, parts: Parts, name: bytes) -> Signature | None:
+        found = self._known[parts].files.get(name) if parts in self._known else None
+        return None if found and Folder(self._tree, parts).passes_over(name, found) else found
 
     def find(
         self, config: Config, streams: Iterable[Stream], arrivals: dict[tuple[bytes, int], Parts]
@@ -59,40 +57,42 @@ class Moves:
         """By the files' homes."""
         moves: dict[Parts, dict[bytes, Move]] = defaultdict(dict)
         for stream, name, state, home in self._candidates(streams, {name for name, _ in arrivals}):
-            place = self._places.get(state.cursor.version, self._parts_of(state.cursor.name))
-            is_home_in_use = name in self._listings.get(home, {})
+            place = self.place_of(state)
+            is_home_in_use = self._listed(home, name) is not None
             to = None if is_home_in_use else arrivals.get((name, state.inode))
             if to is not None and self._is_there(config, stream, name, state, to):
-                moves[home][name] = Move(Folder(self._tree, to), self._listings[to][name])
+                moves[home][name] = Move(Folder(self._tree, to), self._known[to].files[name])
                 del arrivals[name, state.inode]
-            elif place != home and (is_home_in_use or name in self._listings.get(place, {})):
+            elif place != home and (is_home_in_use or self._listed(place, name)):
                 moves[home][name] = Move(Folder(self._tree, home), None)
         return moves
 
+    def place_of(self, state: FileState) -> Parts:
+        return self._places.get(state.cursor.version, self.parts_of(state.cursor.name))
+
     def apply(self, name: bytes, state: FileState, move: Move) -> bool:
         """Returns whether the home's stream has to record it."""
-        place = self._places.get(state.cursor.version, self._parts_of(state.cursor.name))
+        place = self.place_of(state)
         self._tree.passed_over.get(place, {}).pop(name, None)
         self._places[state.cursor.version] = move.to.parts
         if move.found:
             self._tree.passed_over.setdefault(move.to.parts, {})[name] = move.found
-            del self._listings[move.to.parts][name]
         return place != move.to.parts or move.found not in (None, state.settled)
 
     def _candidates(
         self, streams: Iterable[Stream], names: set[bytes]
     ) -> Iterator[tuple[Stream, bytes, FileState, Parts]]:
         for stream in streams:
-            for name, state in list(stream.files.items()):
-                if name in names:
-                    yield stream, name, state, self._parts_of(state.cursor.renamed_from or state.cursor.name)
+            for name in stream.files.keys() & names:
+                if state := stream.files.get(name):
+                    yield stream, name, state, self.parts_of(state.cursor.renamed_from or state.cursor.name)
 
-    def _parts_of(self, path: bytes) -> Parts:
+    def parts_of(self, path: bytes) -> Parts:
         return tuple(path.removeprefix(os.fsencode(self._tree.watch.top)).split(b"/")[1:-1])
 
     def _is_there(self, config: Config, stream: Stream, name: bytes, state: FileState, to: Parts) -> bool:
         """Whether it is the archived file, and the other folder's stream would treat it no differently."""
-        folder, before, found = Folder(self._tree, to), state.settled, self._listings[to][name]
+        folder, before, found = Folder(self._tree, to), state.settled, self._known[to].files[name]
         if (
             before is None
             or (before.size, before.mtime_ns) != (found.size, found.mtime_ns)
@@ -109,6 +109,10 @@ class Moves:
                 return False
         if before == found:  # renaming a folder leaves its files' ctime
             return True
-        with contextlib.suppress(OSError), folder.open() as opened:
-            return starts_as_archived(opened, name, state.cursor)
+        with (
+            contextlib.suppress(OSError),
+            folder.open() as opened,
+            files.regular_file(opened, name) as descriptor,
+        ):
+            return reader_after(descriptor, name, folder, state.cursor) is not None
         return False

@@ -1,37 +1,38 @@
-"""Watches a tree of folders by polling, which works on every file system."""
+"""Watches a tree of folders, and tells each folder's feed what has changed in it."""
 
+import contextlib
 import math
-import os
 import time
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable
 
 import anyio
 
 from streamd.daemon.config import Watch
+from streamd.daemon.journal.file_states import Signature
 from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Cursor
+from streamd.daemon.journal.stream import Stream
 from streamd.daemon.journal.stream_table import WrongKindError
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.sources import Source
+from streamd.daemon.sources.folders.allowance import HeldFile, raise_descriptor_limit
+from streamd.daemon.sources.folders.folder import Folder, Parts, Tree
 from streamd.daemon.sources.folders.folder_feed import FolderFeed
-from streamd.daemon.sources.folders.listing import Folder, Listing, Parts, Tree
 from streamd.daemon.sources.folders.moves import Move, Moves
+from streamd.daemon.sources.folders.scanner import News, Scanner
+from streamd.daemon.sources.folders.skipped import Skipped
 from streamd.store.journal_file import MOVES
 from streamd.store.names import is_under
 
 UNREADABLE = "folder cannot be read"
 
-_CPU_SHARE = 0.004
+_POLL_SHARE = 0.002  # of a core, for each of the two polls, so that an idle daemon stays idle
+_NOTICE_SHARE = 0.1
+_GATHER_SECONDS = 0.02
+_MAX_GATHER_SECONDS = 1
+_COUNT_SECONDS = 10
 _LAST_SETTLE_SECONDS = 1
-
-
-@dataclass
-class _Scan:
-    started: float = field(default_factory=time.monotonic)
-    listings: dict[Parts, Listing] = field(default_factory=dict)
-    ended: dict[Parts, Parts] = field(default_factory=dict)
-    failures: dict[Parts, str] = field(default_factory=dict)
-    cpu_seconds: float = 0
 
 
 class Watcher(Source):
@@ -41,126 +42,223 @@ class Watcher(Source):
         self._watch = watch
         self._tree = Tree(watch)
         self._feeds: dict[Parts, FolderFeed] = {}
-        self._moves = Moves(self._tree)
-        self._moved: dict[Parts, dict[bytes, Move]] = {}
-        self._ended: dict[Parts, Parts] = {}
-        self._failures: set[Parts] = set()
-        self._finishing: set[Parts] = set()
+        self._unseen: dict[Parts, dict[bytes, list[HeldFile]]] = defaultdict(dict)
+        """What a feed has yet to look at. It cannot while it is being packed."""
+        self._arrived: list[Signature] = []
+        self._moved: dict[Parts, dict[bytes, Move]] = defaultdict(dict)
+        self._ending: set[Parts] = set()
+        self._uncounted: set[Parts] = set()
+        self._count_at = 0.0
+        self._refused: dict[Parts, str] = {}
+        self._reported: set[Parts] = set()
 
     async def run(self) -> None:
         log.info("watching", folder=str(self._watch.path), streams=self._watch.prefix)
-        while not self.stopping.is_set():
-            cost = await self._look()
-            # A large tree is scanned less often, so that an idle daemon stays idle.
-            with anyio.move_on_after(max(self._watch.poll, cost / _CPU_SHARE)):
+        raise_descriptor_limit()
+        self._scanner, self._skipped = (
+            Scanner(self._tree, self.inlet.config.store),
+            Skipped(self.inlet, self._tree),
+        )
+        self._moves = Moves(self._tree, self._scanner.known)
+        with contextlib.closing(self._scanner) as scanner:
+            for stream in self._streams():  # their folders may be gone
+                for path in list(stream.unstored)[:1]:
+                    self._unseen[self._moves.parts_of(path)] = {}
+            polls = {scanner.scan_all: 0.0, scanner.scan_folders: 0.0}
+            while not self.stopping.is_set():
+                poll = min(polls, key=polls.__getitem__)
+                if polls[poll] <= time.monotonic():
+                    cost = await self._look(poll)
+                    polls[poll] = time.monotonic() + max(self._watch.poll, cost / _POLL_SHARE)
+                else:
+                    started = time.monotonic()
+                    await self._look(scanner.read_notices)
+                    pause = (time.monotonic() - started) / _NOTICE_SHARE
+                    await anyio.sleep(min(max(pause, _GATHER_SECONDS), _MAX_GATHER_SECONDS))
+                await self._wait(min(*polls.values(), self._count_at if self._uncounted else math.inf))
+            await (self._last_look() if self.inlet.is_stopping else self._withdraw())
+
+    async def _wait(self, until: float) -> None:
+        """Or until there is a notice, or the source stops."""
+        with anyio.move_on_after(_GATHER_SECONDS if self._unseen else until - time.monotonic()):
+            async with anyio.create_task_group() as waits:
+
+                async def await_notice(descriptor: int) -> None:
+                    await anyio.wait_readable(descriptor)
+                    waits.cancel_scope.cancel()
+
+                if self._scanner.notices:
+                    waits.start_soon(await_notice, self._scanner.notices.fileno())
                 await self.stopping.wait()
-        if self.inlet.is_stopping:
-            await self._last_look()
-            return
-        for feed in self._feeds.values():
-            await self.inlet.packer.set_feed(feed.stream, None)
-        self._report({})
+                waits.cancel_scope.cancel()
 
     async def _last_look(self) -> None:
         """Give the newest files a moment to show that they have settled."""
-        async with self.inlet.packer.between_turns:
-            await self._look()
-            settle = min(self._watch.settle, _LAST_SETTLE_SECONDS)
-            for feed in self._feeds.values():
-                feed.settle, feed.is_frozen = settle, True
-        if any(feed.waiting_since is not None or feed.recheck_at < math.inf for feed in self._feeds.values()):
+        self._count_at = 0
+        await self._look(self._scanner.scan_all, waits=True)
+        settle = min(self._watch.settle, _LAST_SETTLE_SECONDS)
+        for feed in self._feeds.values():
+            feed.hurry(settle)
+        if any(feed.changes.pending for feed in self._feeds.values()):
             await anyio.sleep(settle)
 
-    async def _look(self) -> float:
-        """A folder that is being packed is passed over, as a turn looks for itself."""
-        scan = await anyio.to_thread.run_sync(self._scan, abandon_on_cancel=True)
-        await self._follow_moves(scan)
-        for parts, listing in scan.listings.items():
-            if parts not in self._feeds and (listing or self._has_stream(parts)):
-                try:
-                    await self._add_feed(parts)
-                except WrongKindError as error:
-                    scan.failures[parts] = str(error)
-        for run in [scan.ended[sign] for sign in scan.ended.keys() - self._ended.keys()]:
-            self._finishing |= {parts for parts in self._feeds if parts[: len(run)] == run}
-        self._ended = scan.ended
-        for parts, feed in self._feeds.items():
-            if any(parts[: len(failed)] == failed for failed in scan.failures):
-                continue
-            if feed.is_busy:
-                continue
-            if feed.observe(scan.listings.get(parts, {}), scan.started):
-                self.inlet.packer.notify(feed.stream)
-            if parts in self._moved:
-                feed.note_moves(self._moved.pop(parts))
-                self._finishing.add(parts)  # readers find the new paths only once they are archived
-            if parts in self._finishing:
-                self._finishing.remove(parts)
-                self.inlet.journal.on_end(feed.stream)
-        self._report(scan.failures)
-        return scan.cpu_seconds
+    async def _withdraw(self) -> None:
+        for feed in self._feeds.values():
+            async with feed.stream.lock:
+                feed.stream.feed = None
+            self.inlet.journal.on_waiting(feed.stream)
+        self._scanner.failures.clear()
+        self._refused.clear()
+        self._report()
+        self._skipped.withdraw()
 
-    async def _follow_moves(self, scan: _Scan) -> None:
-        inlet = self.inlet
-        if not (arrivals := self._moves.arrivals(scan.listings)):
+    async def _look(self, scan: Callable[[], None], waits: bool = False) -> float:
+        """Returns the CPU time of the scan."""
+
+        def timed() -> tuple[News, float]:
+            started = time.thread_time()
+            scan()
+            return self._scanner.take_news(), time.thread_time() - started
+
+        news, cost = await anyio.to_thread.run_sync(timed, abandon_on_cancel=True)
+        known = self._scanner.known
+        for parts, names in news.changed.items():
+            for name, held in names.items():
+                self._unseen[parts].setdefault(name, []).extend(held)
+        self._uncounted |= news.changed.keys()
+        self._reconsider_lost_moves(news)
+        self._arrived += [
+            known[parts].files[name]
+            for (name, _), parts in news.arrived.items()
+            if self._is_there(parts, name)
+        ]
+        await self._follow_moves(news)
+        self._add_feeds()
+        for parts in self._feeds if news.ended_runs or news.new_modes else ():
+            if any(parts[: len(top)] == top for top in news.ended_runs):
+                self._ending.add(parts)
+            if any(parts[: len(top)] == top for top in news.ended_runs + news.new_modes):
+                self._unseen.setdefault(parts, {})
+        await self._tell_feeds(waits)
+        await self._count_skipped()
+        self._report()
+        return cost
+
+    def _is_there(self, parts: Parts, name: bytes) -> bool:
+        return parts in self._scanner.known and name in self._scanner.known[parts].files
+
+    def _add_feeds(self) -> None:
+        for parts in self._unseen.keys() - self._feeds.keys():
+            folder = Folder(self._tree, parts)
+            stream = self.inlet.journal.find(folder.stream_name)
+            names = [name for name, held in self._unseen[parts].items() if held or self._is_new(folder, name)]
+            if names or (stream and stream.watched):
+                self._add_feed(parts)
+            if parts not in self._feeds:
+                del self._unseen[parts]
+
+    def _is_new(self, folder: Folder, name: bytes) -> bool:
+        if not (self._is_there(folder.parts, name) and folder.includes(name)):
+            return False
+        return not folder.passes_over(name, self._scanner.known[folder.parts].files[name])
+
+    def _add_feed(self, parts: Parts) -> None:
+        inlet, folder = self.inlet, Folder(self._tree, parts)
+        try:
+            stream = inlet.journal.stream(folder.stream_name, watched=True)
+        except WrongKindError as error:
+            self._refused[parts] = str(error)
             return
-        streams = [stream for stream in inlet.journal.watched if is_under(stream.name, self._watch.prefix)]
+        self._feeds[parts] = FolderFeed(inlet.config.store, stream, folder, inlet.health)
+        known = self._scanner.known.get(parts)
+        self._unseen[parts] = {name: [] for name in (known.files if known else ())} | self._unseen[parts]
+
+    async def _tell_feeds(self, waits: bool) -> None:
+        journal, due = self.inlet.journal, list[tuple[Parts, FolderFeed, dict[bytes, list[HeldFile]]]]()
+
+        def look() -> None:
+            for parts, feed, names in due:
+                try:
+                    feed.look(names, self._arrived)
+                except OSError as error:
+                    self._scanner.fail(parts, error)
+
+        async with contextlib.AsyncExitStack() as locks:
+            for parts in list(self._unseen):
+                feed = self._feeds[parts]
+                if waits or not feed.stream.lock.locked():
+                    await locks.enter_async_context(feed.stream.lock)
+                    feed.note_moves(self._moved.pop(parts, {}))
+                    due.append((parts, feed, self._unseen.pop(parts)))
+            if due:
+                await anyio.to_thread.run_sync(look)
+            for parts, feed, _ in due:
+                feed.stream.feed = feed
+                journal.note_unstored(feed.stream)
+                (journal.on_end if parts in self._ending else journal.on_waiting)(feed.stream)
+                self._ending.discard(parts)
+        if not self._unseen:
+            self._arrived = []
+
+    async def _count_skipped(self) -> None:
+        if time.monotonic() < self._count_at or not (self._uncounted or not self._count_at):
+            return
+        for parts in self._uncounted:
+            taken = dict(self._feeds[parts].changes.listing) if parts in self._feeds else {}
+            self._skipped.count(Folder(self._tree, parts), self._scanner.known.get(parts), taken)
+            await anyio.lowlevel.checkpoint()
+        self._uncounted = set()
+        self._count_at = time.monotonic() + min(_COUNT_SECONDS, 10 * self._watch.poll)
+        self._skipped.publish(has_matched=bool(self._streams()))
+
+    def _streams(self) -> list[Stream]:
+        return [stream for stream in self.inlet.journal.watched if is_under(stream.name, self._watch.prefix)]
+
+    def _reconsider_lost_moves(self, news: News) -> None:
+        """A moved file whose archive is lost is no longer passed over where it is."""
+        for feed in self._feeds.values():
+            if feed.has_lost_moved_files:
+                feed.has_lost_moved_files = False
+                for name, state in feed.stream.files.items():
+                    place = self._moves.place_of(state)
+                    if state.is_lost and (found := self._tree.passed_over.get(place, {}).pop(name, None)):
+                        news.arrived[name, found.inode] = place
+
+    async def _follow_moves(self, news: News) -> None:
+        journal = self.inlet.journal
+        arrivals = {key: parts for key, parts in news.arrived.items() if self._is_there(parts, key[0])}
+        if not arrivals:
+            return
         found = await anyio.to_thread.run_sync(
-            self._moves.find, inlet.config, streams, arrivals, abandon_on_cancel=True
+            self._moves.find, self.inlet.config, self._streams(), arrivals, abandon_on_cancel=True
         )
         for home, moves in found.items():
             if home not in self._feeds:
-                await self._add_feed(home)
+                self._add_feed(home)
             stream = self._feeds[home].stream
             for name, move in moves.items():
-                feed, other = self._feeds.get(move.to.parts), inlet.journal.find(move.to.stream_name)
+                other = journal.find(move.to.stream_name)
                 is_taken = other is not None and other is not stream and name in other.files
-                is_too_late = move.found and (is_taken or (feed and feed.is_busy))
-                taken = Move(Folder(self._tree, home), None) if is_too_late else move
-                if name in stream.files and self._moves.apply(name, stream.files[name], taken):
-                    self._moved.setdefault(home, {})[name] = taken
-            known = set((inlet.journal.cursor(MOVES + stream.name) or b"").decode().splitlines())
+                taken = Move(Folder(self._tree, home), None) if move.found and is_taken else move
+                if (state := stream.files.get(name)) is None:
+                    continue
+                self._unseen[self._moves.place_of(state)].setdefault(name, [])
+                if self._moves.apply(name, state, taken):
+                    self._moved[home][name] = taken
+                    self._unseen.setdefault(home, {})
+                    self._ending.add(home)  # readers find the new paths only once they are archived
+            known = set((journal.cursor(MOVES + stream.name) or b"").decode().splitlines())
             if new := {move.to.stream_name for move in moves.values() if move.found} - known:
-                await inlet.journal.save_cursor(
+                await journal.save_cursor(
                     Cursor(MOVES + stream.name, "\n".join(sorted(known | new)).encode())
                 )
 
-    def _has_stream(self, parts: Parts) -> bool:
-        stream = self.inlet.journal.find(Folder(self._tree, parts).stream_name)
-        return stream is not None and stream.watched
-
-    async def _add_feed(self, parts: Parts) -> None:
-        inlet, folder = self.inlet, Folder(self._tree, parts)
-        stream = inlet.journal.stream(folder.stream_name, watched=True)
-        feed = self._feeds[parts] = FolderFeed(inlet.config.store, stream, folder, inlet.health)
-        await inlet.packer.set_feed(stream, feed)
-
-    def _scan(self) -> _Scan:
-        scan, cpu = _Scan(), time.thread_time()
-        folders: list[Parts] = [()]
-        while folders:
-            parts = folders.pop()
-            folder, feed = Folder(self._tree, parts), self._feeds.get(parts)
-            try:
-                with folder.open() as opened:
-                    contents = folder.contents(opened, feed.stream.files if feed else ())
-                    is_store = os.path.samestat(os.fstat(opened), self.inlet.config.store.stat())
-            except OSError as error:
-                if not (parts and isinstance(error, FileNotFoundError | NotADirectoryError)):
-                    scan.failures[parts] = error.strerror or str(error)
-                continue
-            if not is_store:
-                scan.listings[parts] = contents.files
-                scan.ended |= {(*parts, name): run for name, run in contents.ended.items()}
-                folders += [(*parts, name) for name in contents.folders]
-        scan.cpu_seconds = time.thread_time() - cpu
-        return scan
-
-    def _report(self, failures: dict[Parts, str]) -> None:
-        for parts in self._failures | failures.keys():
+    def _report(self) -> None:
+        failures = self._scanner.failures | self._refused
+        for parts in self._reported | failures.keys():
             path = Folder(self._tree, parts).shown()
             if parts in failures:
                 self.inlet.health.report(UNREADABLE, path, failures[parts])
             else:
                 self.inlet.health.clear(UNREADABLE, path)
-        self._failures = set(failures)
+        self._reported = set(failures)

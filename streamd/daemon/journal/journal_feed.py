@@ -5,10 +5,11 @@ import itertools
 import time
 from collections.abc import Iterator
 
-from streamd.archive.marks import Arrivals, Damaged, LabelledPiece, Mark, differences
-from streamd.daemon.journal.feed import Cut, Cutter, Feed
-from streamd.daemon.journal.stream import FileChanges, Stream
-from streamd.daemon.monitoring.health import log
+from streamd.archive.marks import Arrivals, Damaged, LabelledPiece, Mark, Messages, differences
+from streamd.daemon.journal.feed import Backlog, Cut, Cutter, Feed
+from streamd.daemon.journal.file_states import FileChanges
+from streamd.daemon.journal.stream import Stream
+from streamd.daemon.monitoring.health import Health
 from streamd.sdk import MAX_CHUNK
 from streamd.store.groups import group_of
 from streamd.store.journal_file import Entry, JournalReader, damaged_journal
@@ -19,26 +20,25 @@ _TOPIC_CHARACTERS = 128  # so many count as a message, which keeps a chunk's mar
 
 
 class JournalFeed(Feed):
-    def __init__(self, stream: Stream, journal: JournalReader) -> None:
+    def __init__(self, stream: Stream, journal: JournalReader, health: Health) -> None:
+        self._health = health
         self._stream = stream
         self._journal = journal
         self._looked_to = self._looking_to = stream.archived
-        self._caught_up = False
+        self._caught_up = self._holds_no_line = False
+        self._since: float | None = None
 
     @property
-    def waiting(self) -> int:
-        return self._stream.size - self._looked_to
-
-    @property
-    def is_holding(self) -> bool:
-        return self._looked_to > self._stream.archived
-
-    def grew(self) -> None:
-        if self.waiting_since is None and self.waiting:
-            self.waiting_since = time.monotonic()
+    def backlog(self) -> Backlog:
+        if (size := self._stream.size - self._looked_to) and self._since is None:
+            self._since = time.monotonic()
+        is_holding = self._looked_to > self._stream.archived
+        return Backlog(size, self._since, False, is_holding, self._holds_no_line)
 
     def take(self, cutter: Cutter, flush: bool) -> None:
-        tail = _Tail(self._stream, self._journal)
+        tail = _Tail(self._stream, self._journal, self._health)
+        if group_of(self._stream.name):
+            cutter.choose_by(tail.by_topic)
         while cutter.has_room and (
             size := cutter.next_size(
                 tail.buffer, tail.fill, lambda: flush or tail.is_limited, shared=tail.has_messages()
@@ -49,7 +49,7 @@ class JournalFeed(Feed):
         while tail.offset > self._stream.archived and (size := tail.rest_of_message()):
             cutter.put(tail.cut(min(size, MAX_CHUNK)))
         self._caught_up = cutter.has_room and not tail.is_limited
-        self.holds_no_line = self._caught_up and tail.is_bare()
+        self._holds_no_line = self._caught_up and tail.is_bare()
         self._looking_to = tail.end if self._caught_up else tail.offset
 
     def rewind(self) -> None:
@@ -58,16 +58,16 @@ class JournalFeed(Feed):
 
     def commit(self) -> FileChanges:
         self._looked_to = self._looking_to
-        if self._caught_up or not self.waiting:
-            self.waiting_since = None
-        self.grew()
+        if self._caught_up or self._looked_to == self._stream.size:
+            self._since = None
         return {}
 
 
 class _Tail:
     """The part of a stream that is only in the journal, read as it is needed."""
 
-    def __init__(self, stream: Stream, journal: JournalReader) -> None:
+    def __init__(self, stream: Stream, journal: JournalReader, health: Health) -> None:
+        self._health = health
         self.buffer = bytearray()
         self.offset = stream.archived
         self.end = stream.size
@@ -84,6 +84,18 @@ class _Tail:
     def has_messages(self) -> bool:
         self.fill(0)
         return bool(self._pieces) and self._pieces[0][3] is not None
+
+    def by_topic(self, size: int) -> bytes:
+        """The first messages in the buffer, as a codec would be given them."""
+        from streamd.archive import message_table  # a daemon with no broker needs no numpy
+
+        end = self.offset + min(size, len(self.buffer))
+        pieces = list(itertools.takewhile(lambda piece: piece[1] <= end and piece[3], self._pieces))
+        if not pieces or pieces[0][0] != self.offset:
+            return bytes(self.buffer[:size])
+        data = bytes(self.buffer[: pieces[-1][1] - self.offset])
+        table = _table(self.offset, data, pieces, shared=True)
+        return message_table.arrange(table, data, may_add_keys=True)[1] if table.by_topic else data
 
     def rest_of_message(self) -> int:
         """The bytes that are left of a message that has been cut."""
@@ -107,9 +119,8 @@ class _Tail:
                 topics = mark.topic if isinstance(mark.topic, list) else [mark.topic or ""]
                 self._count += len(mark.sizes) + sum(map(len, topics)) // _TOPIC_CHARACTERS
             else:
-                log.error(
-                    "journal entry damaged", stream=self._name, offset=entry.offset, size=len(entry.data)
-                )
+                cause = f"{len(entry.data)} bytes from offset {entry.offset} fail their checksum"
+                self._health.lose("journal entry damaged", self._name, cause)
                 self._damaged.add(end := entry.offset + len(entry.data))
                 self._pieces.append((entry.offset, end, 0, None, True))
 
@@ -142,7 +153,7 @@ class _Tail:
             start = ends[-1]
 
 
-def _table(start: int, data: bytes, pieces: list[LabelledPiece], shared: bool) -> Mark:
+def _table(start: int, data: bytes, pieces: list[LabelledPiece], shared: bool) -> Messages:
     from streamd.archive import message_table  # a daemon with no broker needs no numpy
 
     _, ends, times, topics, _ = zip(*pieces, strict=True)

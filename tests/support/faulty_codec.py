@@ -1,13 +1,19 @@
 """A third party's codec that stores bytes as they are and misbehaves when they tell it to, and a source."""
 
 import asyncio
+import ctypes
 import hashlib
 import os
 import re
+import resource
+import signal
+import threading
 import time
 from pathlib import Path
 
 from streamd.sdk import Codec, Coded, Decoder, Encoder, Event, Options, Source, SourceOptions, hookimpl
+
+BARRIER = threading.Barrier(int(os.environ.get("FAULTY_MEETING", 1)))
 
 
 class FaultyOptions(Options, frozen=True):
@@ -35,7 +41,12 @@ class Plain(Encoder, Decoder):
         if b"LEAVE" in chunk:
             raise SystemExit
         if b"CRASH" in chunk:
-            os._exit(99)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            ctypes.string_at(0)
+        if b"KILL" in chunk:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if b"MEET" in chunk:  # goes on once so many chunks are being coded at the same time
+            BARRIER.wait(30)
         events = [Event("anomaly", found.start(), "a spike") for found in re.finditer(b"SPIKE", chunk)]
         return Coded(chunk.replace(b"WRONG", b"wrong"), events)
 

@@ -9,56 +9,19 @@ import time
 
 import pytest
 
+from daemon_probes import LOGS, append, stored
+from daemon_probes import watching as config
 from harness import ROOT, STREAMD, wait_for
 from streamd.archive.summary import summarize
-from streamd.codecs.registry import codec_named
 from streamd.daemon.config import Packing, Watch
-from streamd.daemon.journal.feed import Choice, Cutter
 from streamd.daemon.journal.open_archive import OpenArchive
-from streamd.daemon.journal.stream import Signature, Stream
+from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import Health
-from streamd.daemon.sources.folders import file_reader
+from streamd.daemon.sources.folders import deletion
+from streamd.daemon.sources.folders.folder import Folder, Tree
 from streamd.daemon.sources.folders.folder_feed import FolderFeed
-from streamd.daemon.sources.folders.listing import Folder, Tree
 from streamd.files import opened
 from streamd.store.reader import StoreReader
-
-
-def config(watch="", packer="", settle="100ms"):
-    source = f'[[watch]]\npath = "run"\npoll = "20ms"\nsettle = "{settle}"\n{watch}'
-    return f'{source}\n[packer]\nflush_after = "20ms"\n{packer}'
-
-
-LOGS = 'include = ["*.log"]'
-
-
-@pytest.fixture
-def run(tmp_path):
-    (tmp_path / "run").mkdir()
-    return tmp_path / "run"
-
-
-@pytest.fixture
-def restore(cli, tmp_path):
-    """Restores the store, and gives each file's bytes by its path under the watched folder."""
-
-    def restore(code=0):
-        shutil.rmtree(tmp_path / "out", ignore_errors=True)
-        restore.errors = cli("restore", "--store", "store", "-o", "out", code=code).stderr.decode()
-        top = tmp_path / "out" / "run"
-        return {str(path.relative_to(top)): path.read_bytes() for path in top.rglob("*") if path.is_file()}
-
-    return restore
-
-
-def append(path, data):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        file.write(data)
-
-
-def stored(daemon, content, stream="run"):
-    wait_for(lambda: daemon.read(stream) == content, f"{len(content)} bytes in {stream}")
 
 
 def summary(path):
@@ -231,12 +194,14 @@ def test_a_gz_with_a_wrong_checksum_is_never_complete_or_deleted(serve, run, rea
     assert (run / "a.fastq.gz").exists()
 
 
-def test_a_file_that_vanishes_too_soon_is_reported(serve, run):
+def test_a_partial_line_is_stored_when_its_file_is_deleted(serve, run, restore):
     append(run / "a.log", b"one\ntw")
     daemon = serve(config(LOGS, settle="1h"))
     stored(daemon, b"one\n")
     (run / "a.log").unlink()
-    assert daemon.wait_event("file vanished before it was stored")["file"] == str(run / "a.log")
+    stored(daemon, b"one\ntw")
+    daemon.stop()
+    assert restore() == {"a.log": b"one\ntw"}
 
 
 @pytest.mark.parametrize("journal", ["behind", "lost"])
@@ -281,7 +246,8 @@ def test_files_in_a_damaged_open_archive_are_stored_again(serve, run, reads, res
     os.truncate(archive, 1000)
     daemon.start().wait_event("archive damaged")
     daemon.stop()
-    assert restore(code=1) == {"a.fastq": content}
+    assert restore() == {"a.fastq": content}
+    assert "stored again" in restore.errors
 
 
 @pytest.mark.parametrize("sign", ["final_summary_FAX1_abc_def.txt", "Logs/FastqComplete.txt"])
@@ -295,20 +261,12 @@ def test_the_end_of_a_run_closes_its_archives(serve, run, reads, sign):
     assert len(daemon.archives("*.smd")) == len(daemon.archives("*.part")) == 1
 
 
-def test_a_trickle_after_an_idle_close_waits_for_one_segment(serve, run, reads):
+def test_a_lone_file_after_an_idle_close_does_not_wait_for_a_batch(serve, run, reads):
     daemon, content = serve(config(packer='close_idle = "200ms"')), reads(5)
-    append(run / "slow" / "0.fastq", content)
+    append(run / "0.fastq", content)
     daemon.wait_event("archive closed")
-    for number in range(1, 4):
-        append(run / "slow" / f"{number}.fastq", content)
-        append(run / f"clock{number}" / "a.fastq", content)
-        daemon.wait_event("archive closed", stream=f"run/clock{number}")
-    assert daemon.read("run/slow") == content
-    daemon.stop()
-    assert [(found.segments, len(found.files)) for found in map(summary, daemon.archives("slow/*"))] == [
-        (1, 1),
-        (1, 3),
-    ]
+    append(run / "1.fastq", more := reads(1))
+    stored(daemon, content + more)
 
 
 def test_sources_are_deleted_only_as_configured(serve, run, reads, restore):
@@ -329,9 +287,12 @@ def test_sources_are_deleted_only_as_configured(serve, run, reads, restore):
     assert files["a.fastq"] == gzip.decompress(files["b.fastq.gz"]) == content
 
 
-def test_a_source_is_kept_if_its_archive_does_not_give_it_back(serve, run, reads):
+def test_a_source_is_kept_if_its_archive_does_not_give_it_back(serve, run, reads, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import streamd.daemon.upkeep.audit as a\na.Audit._walk = lambda *_: []"
+    )
     append(run / "a.fastq", reads(200))
-    daemon = serve(config())
+    daemon = serve(config(), env={"PYTHONPATH": str(tmp_path)})  # or it would store the file again
     daemon.stop()
     [archive] = daemon.archives()
     data = bytearray(archive.read_bytes())
@@ -400,7 +361,7 @@ def waiting_daemon(serve, count):
     """A daemon that has seen `count` files, and is in no hurry to pack them."""
     daemon = serve('[[watch]]\npath = "run"\npoll = "20ms"\n[packer]\nflush_after = "1h"')
     with StoreReader(daemon.store) as store:
-        wait_for(lambda: sum(map(len, store.journal.unstored().values())) == count)
+        wait_for(lambda: sum(len(paths) for _, paths in store.journal.unstored().values()) == count)
     return daemon
 
 
@@ -413,7 +374,7 @@ def test_restore_names_the_files_that_are_not_archived_yet(serve, run, reads, re
     daemon = waiting_daemon(serve, 3)
     assert restore(code=1) == {"grows.fastq": first}
     assert "run/grows.fastq is not archived yet" in restore.errors
-    assert "run/new/a.fastq and 1 more are not archived yet" in restore.errors
+    assert all(f"run/new/{name}.fastq is not archived yet" in restore.errors for name in "ab")
     daemon.stop()
     assert restore() == {"grows.fastq": first + more, "new/a.fastq": more, "new/b.fastq": more}
 
@@ -426,21 +387,18 @@ def test_a_waiting_file_that_vanishes_during_downtime_is_reported(serve, run, re
     assert daemon.start().wait_event("file vanished before it was stored")["file"] == str(run / "a.fastq")
 
 
-def test_a_large_file_after_an_idle_close_is_packed_at_once(serve, run):
-    daemon = serve(config(LOGS, packer='close_idle = "200ms"'))
-    append(run / "a.log", b"first\n")
-    daemon.wait_event("archive closed")
-    append(run / "b.tmp", large := b"a line\n" * 700_000)
-    (run / "b.tmp").rename(run / "b.log")
-    stored(daemon, b"first\n" + large)
+def feed_of(run, **watch):
+    stream = Stream(1, "run", True, OpenArchive(run.parent, "run"))
+    stream.feed = FolderFeed(run.parent, stream, Folder(Tree(Watch(path=run, **watch)), ()), Health())
+    return stream.feed
 
 
-def test_files_there_at_the_start_have_waited_since_they_were_written(run, tmp_path):
-    stream = Stream(1, "run", True, OpenArchive(tmp_path, "run"))
-    feed = FolderFeed(tmp_path, stream, Folder(Tree(Watch(path=run)), ()), Health())
-    yesterday = time.time_ns() - 24 * 3600 * 10**9
-    feed.observe({b"a.fastq": Signature(1, 100, yesterday, yesterday)}, time.monotonic())
-    assert feed.waiting_since + Packing().max_wait < time.monotonic()
+def test_files_there_at_the_start_have_waited_since_they_were_written(run, monkeypatch):
+    append(run / "a.fastq", b"x")
+    tomorrow = time.time() + 24 * 3600
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    (feed := feed_of(run)).look({b"a.fastq": []})
+    assert feed.backlog.since + Packing().max_wait < time.monotonic()
 
 
 def test_upper_case_extensions_are_taken(serve, run, reads, restore):
@@ -477,8 +435,8 @@ def test_a_source_that_its_writer_has_open_is_not_deleted(serve, run, reads, res
 
 def test_a_source_that_a_writer_opens_during_its_comparison_is_not_deleted(serve, run, reads, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "from streamd.daemon.sources.folders import deletion\n"
-        f"deletion._is_same = lambda *_, writers=[]: not writers.append(open('{run}/a.fastq', 'ab'))"
+        "from streamd.store.decoded_files import DecodedFile, Likeness\n"
+        f"DecodedFile.likeness = lambda *_, kept=[]: kept.append(open('{run}/a.fastq', 'ab')) or Likeness(1)"
     )
     append(run / "a.fastq", reads(5))
     serve(config('delete = true\ndelete_after = "1ms"'), env={"PYTHONPATH": str(tmp_path)}).stop()
@@ -491,7 +449,7 @@ def test_a_share_refuses_leases_whether_or_not_there_is_a_writer(run, monkeypatc
     monkeypatch.setattr("streamd.open_writers._MOUNTS", mounts := run / "mountinfo")
     mounts.write_text(f"1 0 0:9999 / /a rw - nfs4 b:/ rw\n2 1 {device} / /c rw shared:1 - {kind} d rw\n")
     with (run / "a.fastq").open("wb"), opened(run, os.O_RDONLY) as folder:
-        assert file_reader.has_writer(folder, b"a.fastq") == is_believed
+        assert deletion.has_writer(folder, b"a.fastq") == is_believed
 
 
 def test_a_file_that_is_moved_over_another_takes_its_name(serve, run, reads, restore):
@@ -567,21 +525,37 @@ def test_a_moved_file_that_the_store_lacks_is_stored(serve, run, reads, why):
     assert daemon.read("run/new") == content
 
 
+class Lines:
+    """A turn that takes every whole line."""
+
+    chunk_size, has_room, taken = 1 << 20, True, b""
+
+    def suits(self, buffer, fill, is_new):
+        return True
+
+    def next_size(self, buffer, fill, is_last, shared):
+        fill(self.chunk_size)
+        return len(buffer) if is_last() else buffer.rfind(b"\n") + 1
+
+    def put(self, cut):
+        self.taken += cut.data
+
+
 def test_a_file_that_grows_after_it_has_settled_waits_by_its_size_to_settle_again(tmp_path, run, monkeypatch):
     monkeypatch.setattr("streamd.daemon.sources.folders.folder_feed._RECHECK_RATE", 1)
-    stream = Stream(1, "run", True, OpenArchive(tmp_path, "run"))
-    feed = FolderFeed(tmp_path, stream, Folder(Tree(Watch(path=run, settle=0)), ()), Health())
+    feed = feed_of(run, settle=0)
 
     def turn():
-        cuts = []
-        feed.take(Cutter(lambda _: Choice(codec_named("zstd"), 1 << 20, 1 << 20), cuts.append), flush=False)
-        stream.apply(feed.commit())
-        return b"".join(cut.data for cut in cuts), stream.files[b"a.fq"].settled is not None
+        feed.look({b"a.fq": []})
+        feed.take(lines := Lines(), flush=False)
+        feed.stream.apply(feed.commit())
+        feed.refresh()
+        return lines.taken, feed.stream.files[b"a.fq"].settled is not None
 
     append(run / "a.fq", b"line\n" * 200)
     assert turn() == (b"line\n" * 200, True)
     append(run / "a.fq", b"more\nunfinished")
     assert turn() == (b"more\n", False)
-    assert feed.recheck_at > time.monotonic() + 900
-    feed.is_frozen = True  # as when the daemon stops
+    assert feed.backlog.recheck_at > time.monotonic() + 900
+    feed.hurry(0)  # as when the daemon stops
     assert turn() == (b"unfinished", True)

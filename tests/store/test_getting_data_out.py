@@ -102,12 +102,13 @@ def test_deleted_files_come_back_to_their_manifest(serve, cli, run, tmp_path, pr
     daemon.stop()
     assert list(tmp_path.glob("run/**/*.fq*")) == [odd]
     assert "no known deflater" in daemon.wait_event("source kept")["cause"]
-    assert sorted(cli("ls", *STORE, "--manifest").stdout.splitlines()) == sorted(manifest)
+    listed = cli("ls", *STORE, "--manifest").stdout.splitlines()
     from_archive = cli("info", "--manifest", *daemon.archives("barcode02/*")).stdout.splitlines()
     assert sorted(from_archive) == sorted(line for line in manifest if b"barcode02" in line)
     [warning] = cli("restore", *STORE, "-o", "out").stderr.splitlines()
     assert b"out/run/odd.fq.gz: the content" in warning
     restored = subprocess.check_output(["md5sum", *names], cwd=tmp_path / "out").splitlines()
+    assert sorted(listed) == sorted(restored)
     assert [line[34:] for line in restored if line not in manifest] == [b"run/odd.fq.gz"]
 
 
@@ -117,7 +118,7 @@ def test_files_that_wait_to_be_packed_are_named(serve, cli, run, tmp_path):
     serve(WATCH + ZSTD + '[packer]\nflush_after = "1h"')
     late = b"run/barcode02/late.fq is not archived yet"
     wait_for(lambda: late in cli("ls", *STORE).stderr)
-    assert late in cli("cat", *STORE, "*/barcode02").stderr
+    assert late in cli("cat", *STORE, "*/barcode02", code=1).stderr
     assert late in cli("cat", *STORE, "*/late.fq", code=1).stderr
     assert late in cli("ls", *STORE, "--manifest", code=1).stderr
     assert not cli("cat", *STORE, "*/barcode01").stderr

@@ -2,6 +2,7 @@ import contextlib
 import os
 import random
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -48,8 +49,7 @@ def test_a_faulty_codecs_chunk_goes_to_zstd(serve, faulty, cli, word):
     with contextlib.suppress(OSError):  # the crash may outrun the answer
         daemon.post("a", word + b"\n")
     if word == b"CRASH":
-        assert daemon.process.wait(60) == 99
-        assert daemon.spawn().process.wait(60) == 99
+        assert daemon.process.wait(60) == -signal.SIGSEGV
         daemon.start()
     assert daemon.wait_event("codec fault")["codec"] == "faulty"
     archived(daemon, 12)
@@ -59,17 +59,62 @@ def test_a_faulty_codecs_chunk_goes_to_zstd(serve, faulty, cli, word):
     assert [header.codec for header in headers(daemon)] == ["faulty", "zstd", "faulty"]
 
 
-def test_a_codec_that_always_crashes_causes_no_restart_loop(serve, faulty, cli):
+def comes_up(daemon):
+    """Whether it packs all that waits, and does not die of it."""
+    daemon.spawn()
+    with contextlib.suppress(RuntimeError):
+        daemon.wait_event("ready")
+        daemon.stop()
+    return daemon.process.wait(60) == 0
+
+
+@pytest.mark.parametrize(("word", "is_blamed"), [(b"CRASH\n", True), (b"KILL\n", False)])
+def test_a_codec_that_always_ends_the_daemon_causes_no_restart_loop(serve, faulty, word, is_blamed):
     daemon = serve(HTTP + '[packer]\nflush_after = "1h"', env=faulty)
     for number in range(6):
-        assert daemon.post(f"s{number}", b"CRASH\n") == 200
+        assert daemon.post(f"s{number}", word) == 200
     daemon.kill()
     daemon.configure(EAGER + FAULTY)
-    for _ in range(4):
-        assert daemon.spawn().process.wait(60) == 99
-    daemon.start().wait_event("codec set aside")
+    assert any(comes_up(daemon) for _ in range(12))
+    assert ("codec fault" in daemon.log_path.read_text()) == is_blamed
+    assert [daemon.read(f"s{number}") for number in range(6)] == [word] * 6
+
+
+def test_a_crash_among_several_streams_is_laid_to_the_right_one(serve, faulty):
+    daemon = serve(EAGER + "threads = 4\n" + FAULTY, env=faulty)
+    for name in "ab":
+        daemon.post(name, b"WAIT\n")
+    wait_for(lambda: (daemon.store / ".streamd" / "attempt").read_bytes().count(b'"codec":"faulty"') == 2)
+    with contextlib.suppress(OSError):
+        daemon.post("c", b"CRASH\n")
+    assert daemon.process.wait(60) == -signal.SIGSEGV
+    Path(faulty["FAULTY_GATE"]).touch()
+    assert [comes_up(daemon), comes_up(daemon)] == [False, True]
+    assert (
+        daemon.log_path.read_text().count("codec fault") == len(daemon.events("codec fault", stream="c")) == 1
+    )
+    assert [{header.codec for header in headers(daemon, name)} for name in "abc"] == [{"faulty"}] * 2 + [
+        {"zstd"}
+    ]
+
+
+def test_as_many_streams_are_packed_at_once_as_there_are_threads(serve, faulty):
+    daemon = serve(EAGER + "threads = 16\n" + FAULTY, env=faulty | {"FAULTY_MEETING": "16"})
+    for number in range(16):
+        daemon.post(f"s{number}", b"MEET\n")
     daemon.stop()
-    assert [daemon.read(f"s{number}") for number in range(6)] == [b"CRASH\n"] * 6
+    assert {header.codec for number in range(16) for header in headers(daemon, f"s{number}")} == {"faulty"}
+
+
+def test_a_hung_stream_holds_up_no_other_even_on_one_thread(serve, faulty, tmp_path):
+    site = Path(faulty["PYTHONPATH"]) / "sitecustomize.py"
+    site.write_text("import streamd.daemon.packing.schedule as schedule\nschedule.OVERDUE_SECONDS = 0.2")
+    daemon = serve(EAGER + "threads = 1\n" + FAULTY, env=faulty)
+    daemon.post("hung", b"WAIT\n")
+    for count in range(1, 4):
+        daemon.post("a", b"line\n")
+        archived(daemon, 5 * count)
+    assert not daemon.archives("hung/*")
 
 
 def test_a_backlog_steps_the_level_down_and_a_full_journal_pushes_back(serve, faulty, cli):
@@ -91,24 +136,15 @@ def test_a_backlog_steps_the_level_down_and_a_full_journal_pushes_back(serve, fa
     assert cli("cat", "--store", "store", "a", env=faulty).stdout == sent + b"calm\n"
 
 
-def test_streams_beyond_the_memory_budget_wait_for_large_batches(serve, faulty, cli):
-    daemon = serve(EAGER + 'memory = "3MiB"\nbatch_size = "1MiB"\n' + FAULTY, env=faulty)
-    big = b"0123456789abcde\n" * 65536
-    daemon.post("a", big)
-    archived(daemon, len(big))
-    for number in range(1, 4):
-        daemon.post("b", b"trickle\n")
-        daemon.post("a", b"tick\n")
-        archived(daemon, len(big) + 5 * number)
-    assert not daemon.archives("b/*")
-    daemon.post("b", big)
-    archived(daemon, len(big) + 24, "b")
-    for number in range(1, 4):  # "a" has been evicted, and now waits in its turn
-        daemon.post("a", b"trickle\n")
-        daemon.post("b", b"tick\n")
-        archived(daemon, len(big) + 24 + 5 * number, "b")
+def test_a_stream_with_no_room_for_a_model_waits_until_another_is_idle(serve, faulty):
+    daemon, big = serve(EAGER + 'memory = "3500KiB"\n' + FAULTY, env=faulty), b"0123456789abcde\n" * 65536
+    for count, name in enumerate("aab"):
+        daemon.post(name, big)
+        archived(daemon, len(big) * (1 + count % 2), name)
+    daemon.post("a", b"again\n")
+    archived(daemon, 2 * len(big) + 6)
     daemon.stop()
-    assert (len(headers(daemon, "a")), len(headers(daemon, "b"))) == (2, 1)
+    assert len(headers(daemon, "a")) >= 2  # its model gave way
 
 
 def test_a_disk_that_fills_and_is_freed(serve, tmp_path):
@@ -188,8 +224,8 @@ def test_a_damaged_open_archive_is_reported_and_storing_goes_on(serve, cli, dama
     daemon.wait_event("archive damaged")
     daemon.stop()
     if damage.startswith("remove"):
-        result = cli("cat", "--store", "store", "a")
-        assert (result.stdout, b"first 1006 bytes" in result.stderr) == (b"third", True)
+        result = cli("cat", "--store", "store", "a", code=1)
+        assert (result.stdout, b"bytes 0 to 1005 are lost" in result.stderr) == (b"third", True)
     else:
         result = cli("cat", "--store", "store", "a", code=1)
         assert (result.stdout, b"bytes 6 to 1005 are lost" in result.stderr) == (b"first third", True)
@@ -247,15 +283,17 @@ def test_a_removed_journal_stops_the_daemon(serve):
     assert "was removed" in daemon.log()
 
 
-def test_kills_during_encoding_are_not_the_codecs_fault(serve, faulty):
+def test_repeated_kills_during_encoding_are_not_the_codecs_fault(serve, faulty):
     daemon, gate = serve(EAGER + FAULTY, env=faulty), Path(faulty["FAULTY_GATE"])
-    for count in range(1, 5):
+    for count in range(1, 3):
         daemon.post("a", b"WAIT\n")
-        wait_for(lambda: b'"codec":"faulty"' in (daemon.store / ".streamd" / "attempt").read_bytes())
-        daemon.kill()
-        gate.touch()
-        archived(daemon.start(), 5 * count)
-        assert not daemon.events("codec fault")
+        for kill in range(3):
+            wait_for(lambda: b'"codec":"faulty"' in (daemon.store / ".streamd" / "attempt").read_bytes())
+            daemon.kill()
+            gate.touch() if kill == 2 else None
+            daemon.start()
+        archived(daemon, 5 * count)
         gate.unlink()
     daemon.stop()
+    assert "codec fault" not in daemon.log_path.read_text()
     assert {header.codec for header in headers(daemon)} == {"faulty"}

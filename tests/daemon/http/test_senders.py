@@ -139,6 +139,8 @@ def test_without_the_token_no_answer_depends_on_what_others_stored(serve):
             with_a_key.append([post(daemon, "a", body, Key=ME, **fields) for body, fields in guesses])
         answers.append([post(daemon, "a", body, **fields) for body, fields in guesses])
     assert answers[0] == answers[1] == answers[2]
+    [metrics] = {daemon.request("GET", "/metrics") for daemon in daemons.values()}
+    assert b"streamd_healthy 1" in metrics[1]
     assert with_a_key[0] == with_a_key[1]
     for found in (answers[0], with_a_key[0]):
         assert [status for status, _, _ in found] == [401] * 6 + [200] * 2

@@ -162,7 +162,7 @@ def test_no_message_lies_in_two_archives(serve, port):
     publish(port, sent)
     wait_for(lambda: len(stored(daemon)) == len(sent))
     daemon.stop()
-    daemon.archives()[0].unlink()
+    (first := daemon.archives()[0]).rename(first.with_name("0-1400002.expired"))
     assert stored(daemon) == sent[2:]
 
 

@@ -10,8 +10,9 @@ from streamd.archive.marks import Arrivals
 from streamd.archive.writer import Writer
 from streamd.codecs.registry import Settings
 from streamd.daemon import config as configs
-from streamd.daemon.expiry import Expiry
 from streamd.daemon.journal.database import Database
+from streamd.daemon.upkeep.expiry import Expiry
+from streamd.daemon.upkeep.store_clock import StoreClock
 from streamd.store import layout
 
 HTTP = '[[http]]\nurl = "127.0.0.1:0"\n'
@@ -33,7 +34,7 @@ def sweep(tmp_path):
                 path.write_bytes(bytes(MEGABYTE))
                 os.utime(path, (0, time.time() - 86_400 * (age or 0)))
         config = configs.load(None, {"store": str(tmp_path), **settings})
-        sweep.complaint = (expiry or Expiry(lambda: config, is_waiting)).sweep(config)
+        sweep.complaint = (expiry or Expiry(StoreClock(tmp_path), is_waiting)).sweep(config)
         return {stream: [name.number for name in layout.archives_in(tmp_path / stream)] for stream in ages}
 
     return sweep
@@ -62,10 +63,28 @@ def test_what_waits_to_be_forwarded_goes_only_if_allowed(sweep, unforwarded, lef
     assert sweep({"a": [9, 8, 7]}, settings, lambda _, number: number >= 1) == {"a": left}
 
 
-def test_a_clock_that_jumps_ahead_expires_nothing(sweep, monkeypatch):
-    expiry, later = Expiry(None, lambda *_: False), time.time() + 100 * 86_400
+@pytest.mark.parametrize("when", ["while it runs", "before a start", "before the first start since 0.1.0"])
+def test_a_clock_that_jumps_ahead_expires_nothing(sweep, monkeypatch, tmp_path, when):
+    clock, later = None if "0.1.0" in when else StoreClock(tmp_path), time.time() + 365 * 86_400
     monkeypatch.setattr(time, "time", lambda: later)
-    assert sweep({"a": [108, 101]}, {"route": [{"match": "*", "max_age": "7d"}]}, expiry=expiry) == {"a": [1]}
+    (clock := clock if when == "while it runs" else StoreClock(tmp_path)).tick()
+    expiry, rule = Expiry(clock, lambda *_: False), {"route": [{"match": "*", "max_age": "7d"}]}
+    assert sweep({"a": [373, 366]}, rule, expiry=expiry) == {"a": [1]}
+
+
+def test_archives_age_as_the_daemon_runs_whatever_the_clock_has_said(monkeypatch, tmp_path):
+    (tmp_path / ".streamd").mkdir()
+    now = {"time": 1e9, "monotonic": 0}
+    for name in now:
+        monkeypatch.setattr(time, name, lambda name=name: now[name])
+    closed_at = []
+    for start in (1e9, 2e9, 100, 1e9 + 30_000):  # right, far ahead, in 1970, and right again
+        now["time"] = start
+        clock = StoreClock(tmp_path)
+        closed_at.append(start + 1000)
+        now.update(time=start + 10_000, monotonic=now["monotonic"] + 10_000)
+        clock.tick()
+    assert [clock.age(moment) for moment in closed_at] == [39_000, 29_000, 19_000, 9_000]
 
 
 def test_a_stream_goes_on_after_its_start_has_expired(serve, cli, tmp_path):

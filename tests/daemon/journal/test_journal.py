@@ -27,7 +27,7 @@ async def test_a_finished_stream_leaves_memory_and_can_be_found_again(tmp_path):
     with (
         contextlib.closing(Database(path)) as database,
         contextlib.closing(JournalReader(path)) as reader,
-        contextlib.closing(Faults(tmp_path / "attempt")) as faults,
+        contextlib.closing(Faults(tmp_path, {})) as faults,
     ):
         journal = Journal(tmp_path, database, reader, [], config.limits, health)
         packer = Packer(config, journal, reader, faults, health)
@@ -35,7 +35,7 @@ async def test_a_finished_stream_leaves_memory_and_can_be_found_again(tmp_path):
         async def connection(name):
             stream = journal.stream(name)
             await journal.append([Append(stream, [b"data"], [0])])
-            packer.finish(stream)
+            journal.on_end(stream)
             return weakref.ref(stream)
 
         async with anyio.create_task_group() as tasks:
@@ -82,14 +82,14 @@ def test_commits_that_a_damaged_log_loses_are_reported(serve, is_damaged):
     assert daemon.read("a") == (b"archived" if is_damaged else b"archivedpreciouslater")
 
 
-@pytest.mark.parametrize(("removed", "is_reported"), [("journal.db-wal", True), ("journal.db*", False)])
-def test_a_log_that_held_the_whole_journal_is_missed(serve, removed, is_reported):
+@pytest.mark.parametrize("removed", ["journal.db-wal", "journal.db*"])
+def test_a_log_that_held_the_whole_journal_is_missed(serve, removed):
     daemon = serve(HTTP + ZSTD)
     daemon.post("a", b"precious")
     daemon.kill()
     for path in daemon.store.glob(f".streamd/{removed}"):
         path.unlink()
-    assert bool(daemon.start().events("acknowledged data may be lost")) == is_reported
+    assert daemon.start().events("acknowledged data may be lost")
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
@@ -118,7 +118,7 @@ def test_a_newer_journal_is_refused(serve, cli):
     daemon = serve(HTTP)
     daemon.stop()
     with journal_of(daemon) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     before = layout.journal_path(daemon.store).read_bytes()
     for command in ("serve", "ls"):
         assert b"needs a newer streamd" in cli(command, "--store", "store", code=1).stderr
