@@ -17,6 +17,7 @@ class Text(Codec[TextOptions]):
     version = 1
     summary = "Logs, JSON, code and prose: context models and a recurrent network"
     speeds: ClassVar = {"fast": 15, "default": 2, "max": 0.2}
+    finds_repeats = True
     prunable = ("units", "contexts", "guesses")
 
     def preset(self, level: Level) -> TextOptions:
@@ -39,7 +40,8 @@ class Text(Codec[TextOptions]):
 
     def gain_over_fast(self, level: Level, head: bytes) -> float:
         """The starting weights and most contexts are made for text, and do little for binary data."""
-        return 0.2 if level != "fast" and (b"\0" not in head[-4096:] or sniffing.utf16_of(head)) else 0
+        is_text = b"\0" not in head[-4096:] or sniffing.utf16_of(head)
+        return 0.2 if is_text and level != "fast" else 0
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         reach = min(limit, len(data))

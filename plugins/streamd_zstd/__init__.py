@@ -75,6 +75,7 @@ class Zstd(Codec[ZstdOptions]):
     version = 1
     summary = "Zstandard, for what no other codec makes smaller"
     speeds: ClassVar = {"fast": 500, "default": 300, "max": 3}
+    finds_repeats = True
 
     def preset(self, level: Level) -> ZstdOptions:
         return _PRESETS[level]
@@ -97,6 +98,10 @@ class Zstd(Codec[ZstdOptions]):
 
     def suitability(self, head: bytes) -> float:
         return 0.01
+
+    def gain_over_fast(self, level: Level, head: bytes) -> float:
+        """Codecs with a model gain more from their levels."""
+        return 0 if level == "fast" else -0.05
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         return min(len(data), limit)

@@ -9,6 +9,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import zstandard
+
 from streamd.codecs import discovery
 from streamd.sdk import HEAD_SIZE, Codec, Level, Options, StreamdError
 
@@ -22,6 +24,12 @@ _LEAD_SIZE, _TYPICAL_SIZE = 2 << 10, 7 << 10
 _LONGEST_LINE = 16 << 10
 _CONTROL = re.compile(rb"[\x00-\x08]")
 
+_CLEAR_REPEATS = 0.86
+"""Above this, the whole may differ from its pieces by chance."""
+_SPARSE = 0.1
+"""Pieces that shrink to less than this mostly pay for the jumps between them."""
+_NOISE = 0.9
+"""No level gains on a sample of which Zstandard leaves more than this."""
 _WORTH_OF_TENFOLD_SPEED = 0.01
 _WORTH_OF_STAYING = 0.1
 """A change of codec throws away all that a model has learned."""
@@ -109,10 +117,21 @@ def _smallest(
     if len(candidates) == 1:
         return candidates[0]
     spans = _spans(sample)
+    # The pieces cannot show repeats from afar, but Zstandard is quick enough to look at all of the sample.
+    whole, frame = len(zstandard.compress(sample, 1)), zstandard.ZstdCompressor(1).compressobj()
+    pieces = [
+        len(frame.compress(sample[span.start : span.end]) + frame.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK))
+        for span in spans
+    ]
+    expected = _extrapolated(pieces, spans, len(sample))
+    has_repeats = whole < _CLEAR_REPEATS * expected and expected > _SPARSE * len(sample)
+    after_repeats = whole / expected if has_repeats else 1
 
     def cost(candidate: Candidate) -> float:
         codec = candidate.codec
-        size = _size_at_fast(candidate, sample, spans) * (1 - codec.gain_over_fast(level, candidate.head))
+        size = _size_at_fast(candidate, sample, spans) * (after_repeats if codec.finds_repeats else 1)
+        if whole < _NOISE * len(sample):
+            size *= 1 - codec.gain_over_fast(level, candidate.head)
         if candidate is current:  # on noise, it has learned nothing that is worth keeping
             size -= _WORTH_OF_STAYING * max(min(size, len(sample) - size), 0)
         return size * (1 - _WORTH_OF_TENFOLD_SPEED * math.log10(codec.speeds[level]))
@@ -121,17 +140,22 @@ def _smallest(
 
 
 def _size_at_fast(candidate: Candidate, sample: bytes, spans: list[_Span]) -> float:
-    """Of the whole sample, if what lies between the spans is like the typical ones."""
     if (options := candidate.trial_options()) is None:
         return math.inf
-    encoder, sizes, last_end, is_text = candidate.codec.encoder(options), {}, -1, _is_text(sample)
-    for span in spans:
-        if span.start != last_end and not is_text:  # so that it knows where in a row of samples it is
-            encoder.begin(span.start, candidate.head_offset)
-        sizes[span], last_end = len(encoder.encode(sample[span.start : span.end]).payload), span.end
-    typical = [span for span in spans if span.is_typical]
-    rate = sum(map(sizes.__getitem__, typical)) / sum(span.end - span.start for span in typical)
-    return sum(sizes.values()) + rate * (len(sample) - sum(span.end - span.start for span in spans))
+    encoder, sizes, last_end, is_text = candidate.codec.encoder(options), [], -1, _is_text(sample)
+    for start, end, _ in spans:
+        if start != last_end and not is_text:  # so that it knows where in a row of samples it is
+            encoder.begin(start, candidate.head_offset)
+        sizes.append(len(encoder.encode(sample[start:end]).payload))
+        last_end = end
+    return _extrapolated(sizes, spans, len(sample))
+
+
+def _extrapolated(sizes: list[int], spans: list[_Span], sample_size: int) -> float:
+    """From the spans' sizes to that of the sample, if what lies between them is like the typical ones."""
+    coded = sum(size for size, span in zip(sizes, spans, strict=True) if span.is_typical)
+    rate = coded / sum(span.end - span.start for span in spans if span.is_typical)
+    return sum(sizes) + rate * (sample_size - sum(span.end - span.start for span in spans))
 
 
 def _is_text(sample: bytes) -> bool:

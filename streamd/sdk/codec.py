@@ -128,6 +128,8 @@ class Codec(ABC, Generic[OptionsT]):
     """How many threads one segment can keep busy."""
     speeds: ClassVar[Mapping[Level, float]] = {"fast": 100, "default": 30, "max": 10}
     """Roughly the MB a second that one core codes. Of two codecs that are about as small, the faster wins."""
+    finds_repeats: ClassVar[bool] = False
+    """Whether bytes that came far earlier cost little when they come again."""
     takes_reference: ClassVar[bool] = False
     chosen_by: ClassVar[Mapping[str, float]] = {}
     """Options that say what the input is. Any is enough to choose the codec, unless another's format

@@ -71,6 +71,7 @@ CASES = {
     "a log after noise": (NOISE[:HEAD_SIZE] + LOG * 2, "text"),
     "a tar of logs": (tar_of(LOG[:9000], LOG[9000:]), "text"),
     "a table": (TABLE, "sensor"),
+    "a table that repeats from afar": (filled(TABLE[:60_000], SAMPLE_SIZE), "text"),
     "samples": (SIGNAL, "sensor"),
     "noise": (NOISE, "zstd"),
     "noise after some text": (LOG[:3000] + NOISE, "zstd"),
@@ -124,7 +125,7 @@ def test_a_sample_of_any_size_and_line_length_gets_a_codec(size):
 
 
 # The reads are cut within a record.
-MIXED = tar_of(filled(LOG), NOISE, filled(READS)[:-99], SIGNAL, filled(TABLE))
+MIXED = tar_of(filled(LOG), NOISE, filled(READS)[:-99], SIGNAL, sensor_samples.table(50_000))
 
 
 def test_each_part_of_a_tar_gets_its_codec_without_a_warning():
@@ -146,7 +147,7 @@ def test_settings_that_belong_to_a_codec_keep_it(settings):
     assert len(codecs_in(written(NOISE + filled(LOG), 99_999, **settings))) == 1
 
 
-@pytest.mark.parametrize("content", [LOG, TABLE, READS], ids=["log", "table", "reads"])
+@pytest.mark.parametrize("content", [LOG, NOISE, READS], ids=["log", "noise", "reads"])
 def test_steady_content_is_tried_at_most_once(content, trials):
     assert len(codecs_in(streamd.compress(filled(content, 4 * SAMPLE_SIZE), level="fast"))) == 1
     assert len(trials) == len(set(trials))
