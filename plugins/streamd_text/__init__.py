@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from streamd.sdk import ByteDecoder, ByteEncoder, Codec, Decoder, Encoder, Level, hookimpl
 from streamd_text import sniffing
 from streamd_text.kernels import Model
+from streamd_text.lzma_race import RacingDecoder, RacingEncoder
 from streamd_text.options import LONGEST_RECORD, PRESETS, TextOptions, memory_needed
 from streamd_text.utf16 import Utf16Decoder, Utf16Encoder
 
@@ -24,24 +25,32 @@ class Text(Codec[TextOptions]):
         return PRESETS[level]
 
     def preset_for(self, level: Level, head: bytes) -> TextOptions:
-        return replace(PRESETS[level], encoding=sniffing.utf16_of(head))
+        races = level != "fast" and sniffing.is_binary(head)
+        return replace(PRESETS[level], encoding=sniffing.utf16_of(head), lzma=races)
 
     def encoder(self, options: TextOptions) -> Encoder:
-        return Utf16Encoder(options) if options.encoding else ByteEncoder(Model(options))
+        if options.encoding:
+            return Utf16Encoder(options)
+        return RacingEncoder(options) if options.lzma else ByteEncoder(Model(options))
 
     def decoder(self, options: TextOptions) -> Decoder:
-        return Utf16Decoder(options) if options.encoding else ByteDecoder(Model(options))
+        if options.encoding:
+            return Utf16Decoder(options)
+        return RacingDecoder(options) if options.lzma else ByteDecoder(Model(options))
 
     def memory(self, options: TextOptions, size: int) -> int:
         return memory_needed(options, size)
+
+    def working_memory(self, options: TextOptions) -> int:
+        """LZMA's tables and its streams."""
+        return options.lzma * ((32 << 20) + 2 * options.chunk_size)
 
     def suitability(self, head: bytes) -> float:
         return 0.2 if head else 0
 
     def gain_over_fast(self, level: Level, head: bytes) -> float:
         """The starting weights and most contexts are made for text, and do little for binary data."""
-        is_text = b"\0" not in head[-4096:] or sniffing.utf16_of(head)
-        return 0.2 if is_text and level != "fast" else 0
+        return 0 if level == "fast" or sniffing.is_binary(head) else 0.2
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         reach = min(limit, len(data))

@@ -31,6 +31,7 @@ class TextOptions(Options, frozen=True):
     rate: Annotated[float, Meta(ge=1e-6, le=0.1)]
     weights: Annotated[str, Meta(pattern=r"\A([0-9a-f]{8})?\Z")]
     encoding: Encoding
+    lzma: bool = False
 
     def __post_init__(self) -> None:
         if self.model == "quick" and self.units:

@@ -1,4 +1,4 @@
-"""Tells UTF-16 from other data, by the first bytes."""
+"""Tells UTF-16 and binary data from other text, by the first bytes."""
 
 import re
 
@@ -20,6 +20,12 @@ def _looks_like(head: bytes, encoding: str) -> bool:
     letters = head.decode(encoding, "replace")
     gaps, gap_bytes = sum(map(letters.count, _GAPS)), sum(map(head.count, _GAPS.encode()))
     return letters.startswith("\ufeff") or gaps > max(len(letters) / 100, gap_bytes / 2)
+
+
+def is_binary(head: bytes) -> bool:
+    """It goes by the end, which is past any header."""
+    end = head[-4096:]
+    return len(end.translate(None, bytes(range(9)))) < 0.99 * len(end) and not utf16_of(head)
 
 
 def utf16_of(head: bytes) -> Encoding:

@@ -84,3 +84,5 @@ def test_released_defaults_never_change():
     released = {"state": 244, "dtype": "", "channels": 1, "separator": ",", "start": 0, "end": 0, "error": 0}
     released |= {"credit": 0, "similarity": "samples", "lesson_span": None}
     assert released.items() <= option_defaults(codec_named("sensor")).items()
+    assert option_defaults(codec_named("dna"))["loose_lines"] is False
+    assert option_defaults(codec_named("text"))["lzma"] is False
