@@ -25,7 +25,9 @@ _CHANGE = 0.15
 
 _SHORTEST_STRETCH = 16 << 10
 _BLOCK_SIZE = 32 << 10
-_PROMPT_TRIALS = 4
+_PROMPT_TRIALS = 2
+_VERY_FAST = 300
+"""At so many MB a second, even a profile is a noticeable cost, and every other stretch must do."""
 _MOST_RECORD_LINES = 64
 
 Profile = list[float]
@@ -49,7 +51,7 @@ class ContentWatch:
     def __init__(self, level: Level, chosen: Candidate, sample: bytes, offset: int) -> None:
         self._level = level
         self._known: deque[Profile] = deque(maxlen=8)
-        self._vain_trials = self._next_trial = 0
+        self._vain_trials = self._next_look = 0
         self._adopt(chosen, sample, offset)
         # A format is trusted from its first bytes, but what follows them may be something else.
         seen = chosen.head_offset + len(chosen.head) if chosen.is_announced else len(sample)
@@ -68,9 +70,11 @@ class ContentWatch:
         if self._is_early:
             self._is_early = 4 * size < SAMPLE_SIZE
             self.stretch_size = min(4 * size, SAMPLE_SIZE)
-        elif (
-            self.seen_until <= self._next_trial or self._strangeness(_profile(content, start, end)) <= _CHANGE
-        ):
+        elif self.seen_until <= self._next_look:
+            return None
+        elif self._strangeness(_profile(content, start, end)) <= _CHANGE:
+            if self.chosen.codec.speeds[self._level] >= _VERY_FAST:
+                self._next_look = self.seen_until + SAMPLE_SIZE
             return None
         else:
             start = self._change_before(content, end)
@@ -110,10 +114,10 @@ class ContentWatch:
         if not stays:
             self._known.clear()
         self._vain_trials = self._vain_trials + 1 if stays else 0
-        # After many trials in vain, the next waits ever longer, but for at most about a second of coding.
-        doublings = min(self._vain_trials - _PROMPT_TRIALS, 16)
-        wait = min(SAMPLE_SIZE << doublings, best.codec.speeds[self._level] * 1e6) if doublings > 0 else 0
-        self._next_trial = self.seen_until + int(wait)
+        # After many trials in vain, the next waits ever longer, but for at most two seconds of coding.
+        doublings = 2 * min(self._vain_trials - _PROMPT_TRIALS, 8)
+        wait = min(SAMPLE_SIZE << doublings, best.codec.speeds[self._level] * 2e6) if doublings > 0 else 0
+        self._next_look = self.seen_until + int(wait)
         self._adopt(best, sample, offset)
         return not stays
 
