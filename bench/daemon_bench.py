@@ -1,13 +1,11 @@
 """The daemon's rates, latency and memory under default settings. Senders and broker share its cores."""
 
-import argparse
 import asyncio
 import gzip
 import itertools
 import os
 import socket
 import statistics
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +15,7 @@ import simulate
 import streamd
 import workloads
 from harness import Daemon, broker, publish, wait_for
-from report import print_row, print_table
+from report import run_parts
 from streamd.store.contents import Contents
 from streamd.store.reader import StoreReader
 
@@ -219,18 +217,5 @@ def idle(folder: Path, scale: float) -> str:
 PARTS: list[Callable[[Path, float], str]] = [fsync, tcp, mqtt, latency, streams, barcodes, idle]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__ + " Without a switch, every part runs.")
-    for part in PARTS:
-        parser.add_argument(f"--{part.__name__}", action="store_true", help=part.__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="shrink or grow every part by this factor")
-    parser.add_argument("--dir", help="a folder on the disk to measure")
-    args = parser.parse_args()
-    print_table(["Load", "Result"])
-    for part in [part for part in PARTS if getattr(args, part.__name__)] or PARTS:
-        with tempfile.TemporaryDirectory(dir=args.dir) as folder:
-            print_row(part.__doc__, part(Path(folder), args.scale))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(PARTS, __doc__)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import simulate
-from harness import ROOT, SHARED_CORPUS, Daemon
+from harness import SHARED_CORPUS, Daemon, install_faulty_codec
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -103,12 +103,7 @@ def certificate(tmp_path, program):
 @pytest.fixture
 def faulty(tmp_path):
     """The environment in which the faulty codec is installed."""
-    site = tmp_path / "site"
-    (info := site / "faulty-1.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[streamd]\nfaulty = faulty_codec\n")
-    shutil.copy(ROOT / "tests" / "support" / "faulty_codec.py", site)
-    return {"PYTHONPATH": str(site), "FAULTY_GATE": str(tmp_path / "gate")}
+    return install_faulty_codec(tmp_path)
 
 
 @pytest.fixture

@@ -45,6 +45,8 @@ class Plain(Encoder, Decoder):
             ctypes.string_at(0)
         if b"KILL" in chunk:
             os.kill(os.getpid(), signal.SIGKILL)
+        if b"SLEEP" in chunk:
+            time.sleep(1)
         if b"MEET" in chunk:  # goes on once so many chunks are being coded at the same time
             BARRIER.wait(30)
         events = [Event("anomaly", found.start(), "a spike") for found in re.finditer(b"SPIKE", chunk)]

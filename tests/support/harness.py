@@ -41,6 +41,16 @@ def wait_for(
     return result
 
 
+def install_faulty_codec(folder: Path) -> dict[str, str]:
+    """Returns the environment in which it is found."""
+    site = folder / "site"
+    (info := site / "faulty-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[streamd]\nfaulty = faulty_codec\n")
+    shutil.copy(Path(__file__).with_name("faulty_codec.py"), site)
+    return {"PYTHONPATH": str(site), "FAULTY_GATE": str(folder / "gate")}
+
+
 def free_port() -> int:
     """Below the range that the kernel gives to clients, so that it stays free across a restart."""
     while True:
