@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 SUPPORTED := PYTHONPATH=tests/support $(BIN)/python
 
-C_SOURCES := $(shell find csrc tests -name '*.[ch]')
+C_SOURCES := $(shell find csrc scripts tests -name '*.[ch]')
 SOURCES := $(shell find streamd plugins csrc -type f -not -name '*.pyc') meson.build
 WERROR := $(if $(CI),true,false)
 

@@ -19,8 +19,11 @@ import archive_samples
 import sensor_samples
 import streamd
 import text_samples
+from streamd.archive.limits import Limits
+from streamd.archive.reader import decode, read_records
 from streamd.archive.records import MAGIC
 from streamd.cli import main
+from streamd.codecs.attachments import Attachments
 from streamd.codecs.primed import MAGIC as MODEL_MAGIC
 from streamd.codecs.primed import Model
 from streamd.codecs.registry import Settings
@@ -162,10 +165,16 @@ def _run(scratch: Path, command: int, archive: bytes) -> None:
     assert "out of memory" not in errors.getvalue()
 
 
+def _content(archive: bytes) -> list[bytes]:
+    """Also of one that is marked as damaged, which `decompress` refuses."""
+    contents = decode(read_records(io.BytesIO(archive).read), Limits(1), Attachments())
+    return [content.data for content in contents]
+
+
 def _samples() -> Iterator[tuple[int, bytes]]:
     archives = archive_samples.archives().values()
     for archive in archives:  # or else every case would stop at its first checksum
-        assert streamd.decompress(_seal(list(_open(archive)))) == streamd.decompress(archive)
+        assert _content(_seal(list(_open(archive)))) == _content(archive)
     return itertools.product(range(len(_COMMANDS)), archives)
 
 

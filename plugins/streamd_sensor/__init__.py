@@ -24,6 +24,7 @@ class Sensor(Codec[SensorOptions]):
     name = "sensor"
     version = VERSION
     summary = "Samples, WAV, NPY, and CSV or JSON telemetry: linear prediction and matched frames"
+    speeds: ClassVar = {"fast": 200, "default": 30, "max": 10}
     prunable = ("references", "taps")
     # Raw samples can look like anything, and a table like text.
     chosen_by: ClassVar = {"dtype": 2, "channels": 0.95, "separator": 0.95, "error": 0.95}

@@ -26,7 +26,7 @@ _CHANGE = 0.15
 _SHORTEST_STRETCH = 16 << 10
 _BLOCK_SIZE = 32 << 10
 _PROMPT_TRIALS = 2
-_VERY_FAST = 300
+_VERY_FAST = 200
 """At so many MB a second, even a profile is a noticeable cost, and every other stretch must do."""
 _MOST_RECORD_LINES = 64
 
