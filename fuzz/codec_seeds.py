@@ -83,6 +83,10 @@ def text() -> Iterator[Seed]:
     for data in text_samples.KINDS.values():
         yield Seed(data[:600], small, "fast")
         yield Seed(data[:300], small | {"units": 0}, "default")
+        yield Seed(data[:900], small | {"fields": 1000}, "fast")
+    yield Seed(text_samples.ODD_FIELDS * 2, small | {"fields": 1000}, "fast")
+    yield Seed(text_samples.server_log(30), small | {"fields": 1000}, "fast")
+    yield Seed(text_samples.server_log(8), small | {"fields": 1000, "units": 0}, "default")
     lines = text_samples.log(6)
     yield Seed(lines, network, "max")
     yield Seed(lines, network | {"model": "network"}, "default")

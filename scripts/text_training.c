@@ -29,20 +29,21 @@ static void save_floats(Weights *weights, void *floats, size_t count, float grai
 static Span save_part(Model *model) {
   Saver saver = {{.begin = begin_saving, .visit = save_floats}, model};
   buffer_resize(&model->pool, &model->result, 0);
-  if (model->options.mixers) {
-    ensemble_visit_weights(&model->ensemble, &saver.weights);
-  } else if (model->options.units) {
-    lstm_visit_weights(&model->ensemble.lstm, &saver.weights);
+  if (model->bytes.options.mixers) {
+    ensemble_visit_weights(&model->bytes.ensemble, &saver.weights);
+  } else if (model->bytes.options.units) {
+    lstm_visit_weights(&model->bytes.ensemble.lstm, &saver.weights);
   }
   return span_of(&model->result);
 }
 
 static void study_text(Model *model, Span text, int batches, float rate) {
-  require(model->options.units && text.size <= WINDOW);
-  model->history.size = 0;
-  for (size_t i = 0; i < text.size; i++) history_push(&model->history, text.data[i]);
+  require(model->bytes.options.units && text.size <= WINDOW);
+  model->bytes.history.size = 0;
+  for (size_t i = 0; i < text.size; i++) history_push(&model->bytes.history, text.data[i]);
   FOR_EACH (i, batches)
-    lstm_replay(&model->ensemble.lstm, &model->history, model->trees, text.size, STUDY_SPAN, rate);
+    lstm_replay(&model->bytes.ensemble.lstm, &model->bytes.history, model->bytes.trees, text.size, STUDY_SPAN,
+                rate);
 }
 
 // There is one build, for this CPU.

@@ -13,6 +13,7 @@ typedef struct {
   int contexts, guesses, mixers, table_bits, sure_bits;
   int units, taps, every, replay;
   float rate;
+  int fields;
 } TextOptions;
 
 typedef struct {

@@ -262,3 +262,12 @@ OUTLINE void ensemble_code(Ensemble *ensemble, Coder *coder, History *history, c
     ensemble_code_text(ensemble, counts, coder, history, trees, text, size);
   }
 }
+
+// Follows a text without coding it, so that what comes next has its context.
+OUTLINE void ensemble_skim(Ensemble *ensemble, History *history, const uint8_t *text, size_t size) {
+  for (size_t i = 0; i < size; i++) {
+    shape_add(&ensemble->shape, history->recent, text[i], ensemble->counts.contexts > FIRST_FOLLOWER);
+    history_push(history, text[i]);
+    guesses_advance(&ensemble->guesses, history, &ensemble->shape, ensemble->counts.guesses);
+  }
+}

@@ -6,62 +6,25 @@
 #include "api.h"
 // The models take their types from the interface.
 #include "common/dispatch.h"
-#include "common/quick_text.h"
 #include "common/span.h"
-#include "ensemble.h"
+#include "contest.h"
 
 struct Model {
   Pool pool;
-  TextOptions options;
   Buffer result;
-  union {
-    Quick quick;  // with no mixers and no network
-    struct {
-      History history;
-      Tree trees[TREES];
-      Ensemble ensemble;  // with no mixers, only its network
-    };
-  };
+  ByteModel bytes;
+  Contest contest;
 };
 
 static void init_model(Model **result, const TextOptions *options, Span starting) {
   Model *model = *result = object_new(sizeof *model);
-  model->options = *options;
-  if (!options->units && !options->mixers)
-    return quick_init(&model->quick, &model->pool, options->table_bits);
-  Weights weights = weights_to_load(starting);
-  history_init(&model->history, &model->pool);
-  trees_init(model->trees);
-  if (options->units) lstm_init(&model->ensemble.lstm, &model->pool, options, &weights);
-  if (options->mixers) ensemble_init(&model->ensemble, &model->pool, options, &weights);
+  byte_model_init(&model->bytes, &model->pool, options, starting);
+  contest_init(&model->contest, &model->pool, &model->bytes, options->fields);
 }
 
-static void code_with_network_alone(Model *model, Coder *coder, uint8_t *text, size_t size) {
-  Lstm *lstm = &model->ensemble.lstm;
-  for (size_t i = 0; i < size; i++) {
-    lstm_advance(lstm, &model->history, model->trees);
-    Walk walk = walk_start(model->trees, model->history.recent);
-    while (walk.node) {
-      float odds = lstm_predict(lstm, lstm->blocks, walk_node(&walk));
-      bool bit = code_with_float(coder, squash((Quad){odds})[0], walk_bit(&walk, text[i]));
-      lstm_update(lstm, lstm->blocks, walk_node(&walk), odds, bit);
-      walk_down(&walk, bit);
-    }
-    history_push(&model->history, walk_byte(&walk));
-    if (coder->decoding) text[i] = walk_byte(&walk);
-  }
-}
-
-// An encoder only reads `text`. A decoder reads it too, to no effect, before it writes each byte.
 OUTLINE Span code_text(Model *model, Stream stream, uint8_t *text, size_t size) {
   Coder coder = coder_open(stream);
-  if (model->options.mixers) {
-    ensemble_code(&model->ensemble, &coder, &model->history, model->trees, text, size);
-  } else if (model->options.units) {
-    code_with_network_alone(model, &coder, text, size);
-  } else {
-    quick_code(&model->quick, &coder, text, size);
-  }
+  contest_code(&model->contest, &coder, text, size);
   coder_close(&coder);
   return span_of(&model->result);
 }

@@ -16,7 +16,7 @@ from streamd_text.utf16 import Utf16Decoder, Utf16Encoder
 class Text(Codec[TextOptions]):
     name = "text"
     version = 1
-    summary = "Logs, JSON, code and prose: context models and a recurrent network"
+    summary = "Logs, JSON, code and prose: guessed fields, context models and a recurrent network"
     speeds: ClassVar = {"fast": 15, "default": 2, "max": 0.2}
     finds_repeats = True
     prunable = ("units", "contexts", "guesses")

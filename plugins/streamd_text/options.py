@@ -13,6 +13,8 @@ _WINDOW = 16 * _MIB
 LONGEST_RECORD = _MIB
 """A longer line is cut, so that its pieces can go to several cores."""
 
+ALWAYS_FIELDS = 1000
+_LEAST_CONTESTED = 64 << 10  # both as in csrc/text/contest.h
 
 Encoding = Literal["", "utf-16-le", "utf-16-be"]
 
@@ -32,6 +34,7 @@ class TextOptions(Options, frozen=True):
     weights: Annotated[str, Meta(pattern=r"\A([0-9a-f]{8})?\Z")]
     encoding: Encoding
     lzma: bool = False
+    fields: Annotated[int, Meta(ge=0, le=ALWAYS_FIELDS)] = 0
 
     def __post_init__(self) -> None:
         if self.model == "quick" and self.units:
@@ -56,9 +59,10 @@ _DEFAULT = TextOptions(
     rate=0.003,
     weights="75d62e8d",
     encoding="",
+    fields=105,
 )
 PRESETS: dict[Level, TextOptions] = {
-    "fast": replace(_DEFAULT, model="quick", table_bits=20, units=0, weights=""),
+    "fast": replace(_DEFAULT, model="quick", table_bits=20, units=0, weights="", fields=100),
     "default": _DEFAULT,
     "max": replace(
         _DEFAULT,
@@ -74,6 +78,7 @@ PRESETS: dict[Level, TextOptions] = {
         replay=32,
         rate=0.0015,
         weights="36840acd",
+        fields=92,
     ),
 }
 
@@ -82,7 +87,11 @@ def memory_needed(options: TextOptions, size: int) -> int:
     """A bound, which takes every context of every byte to be new. A byte takes up to three slots of each."""
     size = size * 3 // 2 if options.encoding else size  # as UTF-8
     chunk = min(size, max(options.chunk_size, 2 * LONGEST_RECORD))
-    needed = _MIB + min(size, _WINDOW) + (12 if options.encoding else 4) * chunk
+    needed = _MIB + (12 if options.encoding else 4) * chunk
+    if options.fields == ALWAYS_FIELDS or (options.fields and size >= _LEAST_CONTESTED):
+        needed += 4 * _MIB + min(size, 4 * _MIB) + min(64 * size, _MIB)  # tables, dictionary and its index
+        size = size * 3 // 2  # with the marks that end phrases
+    needed += min(size, _WINDOW)
     if options.units:
         needed += 3 * _MIB + 36 * options.units**2 + 19_000 * options.units
     most = 1 << options.table_bits

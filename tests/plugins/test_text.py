@@ -25,19 +25,9 @@ from streamd.sdk import LEVELS, DamagedError, StreamdError
 from streamd.sdk.testing import check_codec
 from streamd_text import kernels
 from streamd_text.options import PRESETS
+from text_samples import payloads
 
 TEXT = codec_named("text")
-
-
-def payloads(chunks, level="default", **changes):
-    """Also checks that they decode."""
-    options = replace(PRESETS[level], **changes)
-    encoder, decoder = TEXT.encoder(options), TEXT.decoder(options)
-    coded = [encoder.encode(chunk).payload for chunk in chunks]
-    assert [
-        decoder.decode(payload, len(chunk)) for payload, chunk in zip(coded, chunks, strict=True)
-    ] == chunks
-    return coded
 
 
 def size(text, level="default", **changes):
