@@ -26,7 +26,7 @@ class Seed(NamedTuple):
 
 def dna() -> Iterator[Seed]:
     small = {"contig_bits": 12, "history_bits": 12, "quality_bits": 6, "expert_seed": 6, "orders": "2,6"}
-    small |= {"frames": "2", "split_after": 2000}
+    small |= {"frames": "2", "split_after": 2000, "wide_from": 8, "columns_from": 2}
     for data in (*fastq_samples.VALID.values(), *fasta_samples.VALID.values()):
         yield Seed(data, small)
     for data, _ in fastq_samples.MALFORMED.values():

@@ -105,26 +105,44 @@ INLINE void code_tally_groups(Tally *tally, LaneCoders *lanes, int count, uint8_
   }
 }
 
+INLINE size_t tally_groups(const Tally *tally, size_t count) {
+  return (count + tally->group - 1) / tally->group;
+}
+
+// Returns a byte for each group, which an encoder gets filled.
+INLINE uint8_t *tally_pack(const Tally *tally, Stream stream, uint8_t *symbols, size_t groups,
+                           Buffer *scratch) {
+  size_t group = tally->group;
+  if (group == 1) return symbols;
+  uint8_t *packed = buffer_resize(stream.pool, scratch, groups);
+  // Multiplying gathers a group's bytes into the bits of one, the last at the top.
+  uint32_t mask = group == 3 ? 0x030303 : 0x0707, gatherer = group == 3 ? 0x10410 : 0x10800;
+  for (size_t i = 0; !stream.input && i < groups; i++)
+    packed[i] = ((uint32_t)load64(symbols + i * group) & mask) * gatherer >> 16 & 63;
+  return packed;
+}
+
+INLINE void tally_unpack(const Tally *tally, const uint8_t *packed, size_t groups, uint8_t *symbols) {
+  size_t group = tally->group;
+  if (group == 1) return;
+  uint32_t spread[64], bits = tally->group_bits, mask = (1 << bits) - 1;
+  FOR_EACH (k, 64) spread[k] = (k & mask) | (k >> bits & mask) << 8 | k >> 2 * bits << 16;
+  _Pragma("GCC unroll 4") for (size_t i = 0; i < groups; i++)
+      memcpy(symbols + i * group, &spread[packed[i]], 4);
+}
+
 // Codes `count` symbols, in a buffer with slack that an encoder has zeroed. `scratch` belongs to the stream's
 // pool.
 OUTLINE void code_with_tally(Tally *tally, LaneCoders *lanes, Stream stream, uint8_t *symbols, size_t count,
                              Buffer *scratch) {
-  size_t group = tally->group, groups = (count + group - 1) / group;
-  uint8_t *packed = group == 1 ? symbols : buffer_resize(stream.pool, scratch, groups);
-  // Multiplying gathers a group's bytes into the bits of one, the last at the top, or spreads them again.
-  uint32_t mask = group == 3 ? 0x030303 : 0x0707, gatherer = group == 3 ? 0x10410 : 0x10800,
-           gap = 8 - tally->group_bits;
+  size_t groups = tally_groups(tally, count);
+  uint8_t *packed = tally_pack(tally, stream, symbols, groups, scratch);
   lanes_open(lanes, stream.pool, stream, groups);
   if (lanes->decoding) {
     lanes->count == LANES ? code_tally_groups(tally, lanes, LANES, packed, true)
                           : code_tally_groups(tally, lanes, lanes->count, packed, true);
-    for (size_t i = 0; group > 1 && i < groups; i++) {
-      uint32_t spread = (packed[i] | packed[i] << gap | (group == 3) * packed[i] << 2 * gap) & mask;
-      memcpy(symbols + i * group, &spread, sizeof spread);
-    }
+    tally_unpack(tally, packed, groups, symbols);
   } else {
-    for (size_t i = 0; group > 1 && i < groups; i++)
-      packed[i] = ((uint32_t)load64(symbols + i * group) & mask) * gatherer >> 16 & 63;
     lanes->count == LANES ? code_tally_groups(tally, lanes, LANES, packed, false)
                           : code_tally_groups(tally, lanes, lanes->count, packed, false);
   }

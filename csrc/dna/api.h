@@ -54,6 +54,7 @@ typedef struct {
   uint8_t contexts[24][4];  // the features that each context joins, up to the first 0
   float quality_rate;
   int relative, learned_bases;
+  int wide_from, columns_from;
 } DnaOptions;
 
 typedef struct {

@@ -8,6 +8,8 @@ _MIB = 1 << 20
 _APART, _IN_MODELS = 14, 3
 # With loose lines: the trimmed text and its endings; an object for each line while they are made.
 _TRIMMED, _TRIMMING = 3, 60
+# The vector coder: 6 bytes a symbol, for 2^20 symbols at most. The tables and buffers of names by column.
+_WIDE, _WIDE_RUN, _COLUMNS = 6, 1 << 20, 5 * _MIB
 
 
 def held(options: DnaOptions, size: int, reference_bases: int) -> int:
@@ -18,6 +20,7 @@ def held(options: DnaOptions, size: int, reference_bases: int) -> int:
         + _APART * min(size, options.chunk_size)
         + _TRIMMED * options.loose_lines * min(size, options.chunk_size)
         + _IN_MODELS * min(max(size, learned), max(options.chunk_size, LONGEST_RECORD))
+        + _vector_coding(options, size)
         + _overlaps(options, bases, reference_bases - learned)
         + _novel_bases(options, bases + learned)
         + _qualities(options, size)
@@ -29,6 +32,12 @@ def while_coding(options: DnaOptions) -> int:
     """A chunk grows past `chunk_size` to hold one long record."""
     trimming = _TRIMMING * options.loose_lines * options.chunk_size
     return _APART * max(LONGEST_RECORD - options.chunk_size, 0) + trimming
+
+
+def _vector_coding(options: DnaOptions, size: int) -> int:
+    models = 1 + (QUALITY_COPIES if size > options.split_after else 1)  # of bases, and of scores
+    wide = models * _WIDE * min(size, _WIDE_RUN) if 0 < options.wide_from <= size else 0
+    return wide + (_COLUMNS if 0 < options.columns_from <= size else 0)
 
 
 def _overlaps(options: DnaOptions, bases: int, reference_bases: int) -> int:

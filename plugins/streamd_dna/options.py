@@ -53,6 +53,8 @@ class DnaOptions(Options, frozen=True):
     relative: bool
     learned_bases: Annotated[int, Meta(ge=0, le=1 << 30)]
     loose_lines: bool = False
+    wide_from: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
+    columns_from: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
 
     def __post_init__(self) -> None:
         contexts = _contexts(self)

@@ -47,6 +47,8 @@ _FASTQ: dict[Level, DnaOptions] = {
         patience=4,
         base_units=0,
         quality_units=0,
+        wide_from=1 << 15,
+        columns_from=1024,
     ),
     "default": _DEFAULT,
     "max": msgspec.structs.replace(

@@ -171,6 +171,44 @@ def test_any_names_come_back(names, paired):
     chunks_round_trip([b"".join(record(name) * (1 + paired) for name in names)], "fast")
 
 
+@settings(max_examples=300)
+@given(st.lists(st.tuples(names, st.lists(names, min_size=1, max_size=3), names), max_size=4), st.booleans())
+def test_any_names_come_back_from_columns(forms, paired):
+    chunks = [
+        b"".join(record(before + each + after) * (1 + paired) for each in middles * 3)
+        for before, middles, after in forms
+    ]
+    chunks_round_trip(chunks, "fast", columns_from=1, wide_from=1)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize("form", samples.NAME_FORMS)
+def test_many_names_of_one_form_come_back(form, paired):
+    rng = random.Random(0)
+    names = [samples.NAME_FORMS[form](rng, i) for i in range(12_000)]
+    reads = [record(name) + paired * record(name.replace(b" 1:", b" 2:")) for name in names]
+    chunks_round_trip([b"".join(reads[:1100]), b"".join(reads[1100:1105]), b"".join(reads[1105:])], "fast")
+
+
+def test_more_words_and_forms_than_the_columns_remember_come_back():
+    chunks = [
+        samples.named(
+            *(b":" * (chunk % 30) + b"%d w%dx" % (i * i % 977, chunk * 900 + i // 3) for i in range(2700))
+        ).translate(bytes.maketrans(b"13579", b"abcde" if chunk % 4 else b"13579"))
+        for chunk in range(40)
+    ]
+    chunks_round_trip(chunks, "fast")
+
+
+@pytest.mark.parametrize("level", ["fast", "default"])
+def test_the_codec_conforms_on_the_vector_coder(level):
+    names = samples.named(
+        *(form(random.Random(i), i) for form in samples.NAME_FORMS.values() for i in range(9))
+    )
+    texts = [b"".join(samples.pair(40)), samples.long_reads(2, 0.1), names]
+    check_codec(DNA, texts, level=level, options={"wide_from": 1, "columns_from": 1})
+
+
 @settings(max_examples=120)
 @given(st.integers(0, 2**32), any_level, st.sampled_from([10, 14, 20]))
 @example(0, "default", 10)
@@ -194,9 +232,10 @@ def test_quality_levels_may_turn_up_late(level):
     rng = random.Random(0)
     chunks = [
         record(bases=b"A" * 3000, scores=bytes(rng.choices(samples.ALL_SCORES[-count:], k=3000)))
-        for count in (1, 2, 4, 5, 8, 9, 33, 94)
+        for count in (1, 2, 4, 5, 8, 9, 33, 48, 49, 64, 65, 94)
     ]
     chunks_round_trip(chunks, level)
+    chunks_round_trip(chunks, level, wide_from=1)
 
 
 LOOSE = {

@@ -68,6 +68,18 @@ def test_a_mate_costs_no_name_and_hardly_a_place():
         assert bits("bases", together) < bits("bases", apart) - 4 * len(pairs)
 
 
+def test_a_mate_costs_no_name_in_columns():
+    first, second = samples.pair(5000, 50_000)
+    how = {"level": "fast", "options": {"chunk_size": 4 << 20}}
+    assert bits("names", first + second, **how) < 1.02 * bits("names", first, **how)
+
+
+def test_the_vector_coder_costs_under_one_percent():
+    text = samples.short_reads(6000)
+    narrow = bits("qualities", text, level="fast", options={"wide_from": 0})
+    assert narrow != bits("qualities", text, level="fast") < 1.01 * narrow
+
+
 def test_a_missing_mate_upsets_no_later_pair():
     first, second = (samples.records(text) for text in samples.pair(2000))
     reads = [record(*read) for pair in zip(first, second, strict=True) for read in pair]
@@ -120,10 +132,11 @@ def _dorado(rng, i):
     ],
     ids=["Illumina", "SRA", "PacBio", "MGI", "nanopore", "Dorado"],
 )
-def test_names_cost_little_more_than_what_is_random_in_them(name, entropy):
+@pytest.mark.parametrize("level", ["fast", "default"])
+def test_names_cost_little_more_than_what_is_random_in_them(name, entropy, level):
     rng, count = random.Random(0), 6000
     text = samples.named(*(name(rng, i).encode() for i in range(count)))
-    assert bits("names", text) / count < 1.15 * entropy + 1
+    assert bits("names", text, level=level) / count < 1.15 * entropy + 1
 
 
 def test_a_repeated_list_in_a_name_costs_little():

@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import platform
+import random
 
 import pytest
 
@@ -49,6 +50,24 @@ def test_every_cpu_path_writes_and_reads_the_same_archive(cli, make, path, level
     text, env = make(60), {"STREAMD_CPU": path}
     archive = streamd.compress(text, level=level)
     assert cli("compress", "--level", level, input=text, env=env).stdout == archive
+    assert cli("decompress", input=archive, env=env).stdout == text
+
+
+@pytest.mark.parametrize("path", ["baseline", "avx2", "avx512"])
+def test_every_cpu_path_has_the_same_vector_coder(cli, path):
+    if not can_run(path):
+        pytest.skip(f"this CPU has no {path}")
+    rng, env = random.Random(0), {"STREAMD_CPU": path}
+    text = b"".join(
+        samples.named(*(name(rng, i) for i in range(1500))) for name in samples.NAME_FORMS.values()
+    )
+    for levels in (3, 7, 40, 60, 94):
+        scores = bytes(rng.choices(samples.ALL_SCORES[:levels], k=50_000))
+        text += samples.record(bases=bytes(rng.choices(b"AGTT", k=len(scores))), scores=scores)
+    options = {"chunk_size": 20_000, "wide_from": 1, "columns_from": 1}
+    archive = streamd.compress(text, codec="dna", level="fast", options=options)
+    words = [word for name, value in options.items() for word in ("-O", f"{name}={value}")]
+    assert cli("compress", "--codec", "dna", "--level", "fast", *words, input=text, env=env).stdout == archive
     assert cli("decompress", input=archive, env=env).stdout == text
 
 

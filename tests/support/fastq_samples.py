@@ -44,6 +44,27 @@ def named(*names):
     return b"".join(record(name) for name in names)
 
 
+def _patterned(rng, i):
+    x, y = (1000 + int(9.04 * rng.randrange(1024)) for _ in "xy")
+    barcode = rng.choice([b"ACGTACGT"] * 30 + [b"ACGTNCGT", b""])
+    return b"A00123:45:HXXXXDSXY:2:%d:%d:%d 1:N:0:%s" % (1101 + i // 2000, x, y, barcode)
+
+
+NAME_FORMS = {
+    "patterned flow cell": _patterned,
+    "counter": lambda rng, i: b"SRR1234567.%d %d length=4" % (i + 1, i + 1),
+    "counter past eight digits": lambda rng, i: b"r%d" % (99_999_000 + i),
+    "padded": lambda rng, i: b"V300012345L1C001R%03d%07d/1" % divmod(i, 999),
+    "padded unevenly": lambda rng, i: b"r:%0*d" % (rng.randrange(4), rng.randrange(30)),
+    "numbers of any size": lambda rng, i: b"%d_%d" % (rng.getrandbits(rng.randrange(27)), i % 2 * 99_999_999),
+    "long literals": lambda rng, i: b"x." * 90 + b"%d" % rng.randrange(99) + b"-y" * 30,
+    "many columns": lambda rng, i: b":".join(b"%d" % rng.randrange(9) for _ in range(11 + i // 500)),
+    "ever new words": lambda rng, i: b"%d umi=%s" % (i, bytes(rng.choices(b"ACGT", k=12))),
+    "now and then another form": lambda rng, i: b"r %d" % i if i % 700 else b"",
+}
+"""Each gives the name of a read, by its number."""
+
+
 def wrap(line, width):
     return b"\n".join(line[at : at + width] for at in range(0, len(line), width))
 

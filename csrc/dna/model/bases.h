@@ -39,12 +39,14 @@ typedef struct {
   Tally tally;
   LaneCoders lanes;
   float *chances;  // if set, gets the chance that each base was given; there is then one lane
-  Buffer side;     // where reads start, or the tally's scratch
+  Buffer starts;   // of reads
+  WideCoder wide;
 } BaseModel;
 
 static void bases_init(BaseModel *model, Pool *pool, const DnaOptions *options, const Reference *reference) {
   model->reference_to_learn = reference;
   model->relative = options->relative;
+  model->wide.wide_from = options->wide_from;
   leads_init(&model->leads, pool);
   model->neural = options->base_units;
   if (!model->neural) return tally_set_alphabet(&model->tally, 4, false);
@@ -154,7 +156,7 @@ INLINE void code_lanes_of_bases(BaseModel *model, uint8_t *novel, const uint8_t 
 // `lead_count` reads start with the `leads` of novel bases given.
 OUTLINE void code_neural_bases(BaseModel *model, Stream stream, Buffer *novel, const uint32_t *leads,
                                uint32_t lead_count) {
-  uint8_t *starts = memset(buffer_resize(stream.pool, &model->side, novel->size), 0, novel->size);
+  uint8_t *starts = memset(buffer_resize(stream.pool, &model->starts, novel->size), 0, novel->size);
   for (uint32_t i = 0, at = 0; i < lead_count; i++) starts[at += leads[i]] = 1;
   lanes_open(&model->lanes, stream.pool, stream, novel->size);
   stream.input ? code_lanes_of_bases(model, novel->data, starts, novel->size, true)
@@ -186,7 +188,7 @@ static void code_bases(BaseModel *model, Reads *reads, Stream stream) {
   if (!decoding) stream_put(stream, &model->lead_stream);
 
   if (!model->neural)
-    return code_plain_bases(&model->tally, &model->lanes, &reads->novel, &model->side, stream);
+    return code_plain_bases(&model->tally, &model->lanes, &reads->novel, &model->wide, stream);
   if (model->reference_to_learn) learn_reference(model, stream.pool);
   model->frozen = model->experts.frozen = model->relative;
   code_neural_bases(model, stream, &reads->novel, (const uint32_t *)reads->leads.data, reads->count);

@@ -1,7 +1,7 @@
 // Codes novel bases without a network: from a tally, or as they are.
 #pragma once
 
-#include "common/tally.h"
+#include "dna/coder/wide_tally.h"
 
 // Whether some triplets are far commoner than others, as in bisulfite reads, by a sample.
 static bool skewed(const Buffer *bases) {
@@ -15,12 +15,12 @@ static bool skewed(const Buffer *bases) {
 }
 
 // The first byte says whether a tally is worth its time. If not, a byte holds a base of each quarter.
-static void code_plain_bases(Tally *tally, LaneCoders *lanes, Buffer *novel, Buffer *scratch, Stream stream) {
+static void code_plain_bases(Tally *tally, LaneCoders *lanes, Buffer *novel, WideCoder *wide, Stream stream) {
   bool decoding = stream.input;
   require(!decoding || stream.input_size--);
   bool tallied =
       decoding ? *stream.input++ : (*(uint8_t *)buffer_extend(stream.pool, stream.output, 1) = skewed(novel));
-  if (tallied) return code_with_tally(tally, lanes, stream, novel->data, novel->size, scratch);
+  if (tallied) return code_with_wide_tally(tally, lanes, stream, novel->data, novel->size, wide);
   size_t quarter = (novel->size + 3) / 4;
   uint8_t *restrict bases = novel->data;
   if (decoding) {

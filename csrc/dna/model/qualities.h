@@ -9,7 +9,7 @@
 #pragma once
 
 #include "common/adaptive.h"
-#include "common/tally.h"
+#include "dna/coder/wide_tally.h"
 #include "quality_network.h"
 #include "residue_experts.h"
 
@@ -33,12 +33,14 @@ typedef struct {
   bool neural, protein;
   uint64_t seen;
   LaneCoders lanes;
-  Buffer alphabet_stream, symbols, scratch;
+  Buffer alphabet_stream, symbols;
+  WideCoder wide;
 } QualityModel;
 
 static void qualities_init(QualityModel *model, Pool *pool, const DnaOptions *options) {
   model->neural = options->quality_units;
   model->protein = options->content == CONTENT_PROTEIN;
+  model->wide.wide_from = options->wide_from;
   if (!model->neural) return;
   if (model->protein) residues_init(&model->residues, pool, options);
   network_init(&model->learned.network, options);
@@ -148,7 +150,7 @@ static void code_qualities(QualityModel *model, Reads *reads, Stream stream) {
              : code_neural_scores(model, reads->bases.data, symbols, false);
     lanes_close(&model->lanes, stream);
   } else {
-    code_with_tally(&model->learned.tally, &model->lanes, stream, symbols, count, &model->scratch);
+    code_with_wide_tally(&model->learned.tally, &model->lanes, stream, symbols, count, &model->wide);
   }
   if (!decoding) return;
   uint8_t letter_of[128] = {0};

@@ -266,15 +266,12 @@ INLINE void code_name(NameModel *model, Coder *coder, Reads *reads, uint32_t rea
   }
 }
 
-static void code_names(NameModel *model, Reads *reads, Stream stream) {
-  Coder coder = coder_open(stream);
-  nodes_expect(model->nodes, reads->count);
-  if (coder.decoding) {
-    reads->names.size = 0;
-    FOR_EACH (i, reads->count) code_name(model, &coder, reads, i, true);
-    reads->name_text = reads->names.data;
+// Codes the names of the reads from `start` to `end`.
+OUTLINE void code_names(NameModel *model, Coder *coder, Reads *reads, uint32_t start, uint32_t end) {
+  nodes_expect(model->nodes, end - start);
+  if (coder->decoding) {
+    for (uint32_t i = start; i < end; i++) code_name(model, coder, reads, i, true);
   } else {
-    FOR_EACH (i, reads->count) code_name(model, &coder, reads, i, false);
+    for (uint32_t i = start; i < end; i++) code_name(model, coder, reads, i, false);
   }
-  coder_close(&coder);
 }
