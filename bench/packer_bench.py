@@ -20,6 +20,7 @@ from harness import Daemon, install_faulty_codec, wait_for
 from report import run_parts
 
 EVERY_FILE = WATCH + 'include = ["*"]\nsettle = "1ms"\n'
+AT_ONCE = '[packer]\nflush_after = "10ms"\n'  # or a file's last few MB would wait for more
 SAMPLES_PER_SECOND = 200
 LARGE = {
     ("dna", "fast"): 4e8,
@@ -69,7 +70,7 @@ def fresh(folder: Path, config: str, **more: object) -> Daemon:
 def sleeping(folder: Path, scale: float) -> str:
     """A codec that sleeps a second a chunk, on 16 threads"""
     config, env = (
-        HTTP + '[packer]\nthreads = 16\nflush_after = "10ms"\n' + route("faulty", "default"),
+        HTTP + AT_ONCE + "threads = 16\n" + route("faulty", "default"),
         install_faulty_codec(folder),
     )
     body, seconds = b"SLEEP".ljust(1 << 15) + b"\n", []
@@ -107,11 +108,14 @@ def gil(folder: Path, scale: float) -> str:
 def eight(folder: Path, scale: float) -> str:
     """8 streams at `default`, against all that two cores can encode and verify"""
     results = []
-    for codec, size in (("sensor", 16e6), ("text", 5e6)):
+    for codec, size in (("sensor", 16e6), ("text", 3e6)):
         data = workloads.content(codec, round(size * scale))
-        with fresh(folder, EVERY_FILE + "[packer]\nthreads = 2\n" + route(codec, "default")) as daemon:
+        with fresh(folder, EVERY_FILE + AT_ONCE + "threads = 2\n" + route(codec, "default")) as daemon:
             seconds, _ = pack_folders(daemon, daemon.store.parent, [data] * 8, 8 * len(data), "a")
-        share = 4 * codec_seconds(data, codec, "default") / seconds
+        with ThreadPoolExecutor(2) as cores:
+            start = time.perf_counter()
+            list(cores.map(codec_seconds, [data] * 8, [codec] * 8, ["default"] * 8))
+        share = (time.perf_counter() - start) / seconds
         results.append(f"`{codec}` {8 * len(data) / 1e6 / seconds:.1f} MB/s, {share:.0%}")
     return "; ".join(results)
 
