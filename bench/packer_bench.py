@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import os
 import shutil
 import socket
 import subprocess
@@ -21,6 +22,7 @@ from report import run_parts
 
 EVERY_FILE = WATCH + 'include = ["*"]\nsettle = "1ms"\n'
 AT_ONCE = '[packer]\nflush_after = "10ms"\n'  # or a file's last few MB would wait for more
+IN_CGROUP = ["sh", "-c", 'echo $$ > "$CGROUP/cgroup.procs" && exec "$@"', "sh"]
 SAMPLES_PER_SECOND = 200
 LARGE = {
     ("dna", "fast"): 4e8,
@@ -61,10 +63,12 @@ def codec_seconds(data: bytes, codec: str, level: str) -> float:
     return time.process_time() - start
 
 
-def fresh(folder: Path, config: str, **more: object) -> Daemon:
+def fresh(folder: Path, config: str, env: dict[str, str] | None = None, wrapper: Sequence[str] = ()) -> Daemon:
     own = Path(tempfile.mkdtemp(dir=folder))
     (own / "run").mkdir()
-    return Daemon(own, config, **more).start()
+    daemon = Daemon(own, config, env=env)
+    daemon.wrapper = list(wrapper)
+    return daemon.start()
 
 
 def sleeping(folder: Path, scale: float) -> str:
@@ -139,9 +143,9 @@ def overhead(folder: Path, scale: float) -> str:
 
 
 def memory(folder: Path, scale: float) -> str:
-    """24 FASTQ streams at once with no config, half as files and half over sockets"""
+    """24 FASTQ streams at once with no config, half as files and half over sockets, in the cgroup $CGROUP if set"""
     data = workloads.content("dna", round(16e6 * scale))
-    with fresh(folder, LISTEN + WATCH) as daemon:
+    with fresh(folder, LISTEN + WATCH, wrapper=IN_CGROUP if "CGROUP" in os.environ else []) as daemon:
 
         def send(number: int) -> None:
             if number % 2:
