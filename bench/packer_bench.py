@@ -22,6 +22,7 @@ from report import run_parts
 
 EVERY_FILE = WATCH + 'include = ["*"]\nsettle = "1ms"\n'
 AT_ONCE = '[packer]\nflush_after = "10ms"\n'  # or a file's last few MB would wait for more
+# Set CGROUP to the folder of a control group with a limit, and `--memory` runs its daemon there.
 IN_CGROUP = ["sh", "-c", 'echo $$ > "$CGROUP/cgroup.procs" && exec "$@"', "sh"]
 SAMPLES_PER_SECOND = 200
 LARGE = {
@@ -63,7 +64,9 @@ def codec_seconds(data: bytes, codec: str, level: str) -> float:
     return time.process_time() - start
 
 
-def fresh(folder: Path, config: str, env: dict[str, str] | None = None, wrapper: Sequence[str] = ()) -> Daemon:
+def fresh(
+    folder: Path, config: str, env: dict[str, str] | None = None, wrapper: Sequence[str] = ()
+) -> Daemon:
     own = Path(tempfile.mkdtemp(dir=folder))
     (own / "run").mkdir()
     daemon = Daemon(own, config, env=env)
@@ -143,7 +146,7 @@ def overhead(folder: Path, scale: float) -> str:
 
 
 def memory(folder: Path, scale: float) -> str:
-    """24 FASTQ streams at once with no config, half as files and half over sockets, in the cgroup $CGROUP if set"""
+    """24 FASTQ streams at once with no config, half as files and half over sockets"""
     data = workloads.content("dna", round(16e6 * scale))
     with fresh(folder, LISTEN + WATCH, wrapper=IN_CGROUP if "CGROUP" in os.environ else []) as daemon:
 

@@ -1,5 +1,6 @@
 """Puts what the start of an input says into the options, since later segments do not see it."""
 
+import codecs
 import re
 
 from msgspec.structs import replace
@@ -104,6 +105,10 @@ def _check_lossy(options: SensorOptions, head: bytes) -> None:
     if containers.is_container(head):
         _check_container(options, containers.samples_in(head))
     if not options.dtype:
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise StreamdError(
+                "`error` cannot be applied to UTF-16; convert it with `iconv -f utf-16 -t utf-8`"
+            )
         refuse_samples(head)
 
 

@@ -25,7 +25,9 @@ def _looks_like(head: bytes, encoding: str) -> bool:
 def is_binary(head: bytes) -> bool:
     """It goes by the end, which is past any header."""
     end = head[-4096:]
-    return len(end.translate(None, bytes(range(9)))) < 0.99 * len(end) and not utf16_of(head)
+    # Small numbers are padded with zeros, and negative ones with 0xFF.
+    text = end.replace(b"\xff\xff", b"").translate(None, bytes(range(9)))
+    return len(text) < 0.99 * len(end) and not utf16_of(head)
 
 
 def utf16_of(head: bytes) -> Encoding:

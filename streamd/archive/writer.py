@@ -33,6 +33,7 @@ from streamd.sdk import (
     Tasks,
 )
 
+_TAR_HEADER_SIZE = 512
 _HASH_INTERVAL = 1 << 20
 
 Review = Callable[[Coded], Coded]
@@ -163,6 +164,8 @@ class Writer:
             sample = sample[:SAMPLE_SIZE]
             chosen, options = self._settings.choose(sample)
             self._choice, self._head_offset = (chosen.codec, options), self._head_offset + chosen.head_offset
+            if b"\0" in sample[:_TAR_HEADER_SIZE]:
+                self._first_change = 0
             if self._settings.may_change_codec:
                 self._watch = ContentWatch(self._settings.level, chosen, sample, self._buffer_offset)
         return self._choice

@@ -1,5 +1,6 @@
 """Compares an archive with the files that it was made of, before they are deleted or passed over."""
 
+import contextlib
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -18,9 +19,11 @@ from streamd.cli.content_output import ContentOutput
 from streamd.cli.failures import warn
 from streamd.cli.streams import open_input
 from streamd.codecs.attachments import Attachments
+from streamd.codecs.registry import Settings
 from streamd.gzip.packings import GZIP_KINDS
 from streamd.gzip.recipes import NOT_PORTABLE, NOT_REPRODUCIBLE
 from streamd.sdk import StreamdError
+from streamd.store.names import as_text
 
 
 class _Decoded:
@@ -87,8 +90,27 @@ def delete_archived(
         _Decoded(archive, sources, limits, attachments, packed=True).delete(sources, NOT_REPRODUCIBLE)
 
 
+def refuse_namesake(archive: Path, source: Source, limits: Limits, attachments: Attachments) -> None:
+    """x and x.gz both become x.smd. Not even -f lets one replace what may be the last copy of the other."""
+    with open_input(str(archive), progress=False) as file:
+        try:
+            packed = [each.name for each in summarize(file.read).files if each.gzip and each.mate < 2]
+        except StreamdError:
+            return
+    origin = archive.with_name(Path(packed[0]).name if packed else archive.stem)
+    if origin.name == as_text(os.fsdecode(source.part.name)) or origin.exists():
+        return
+    with open_input(str(source.input.path), progress=False) as file, contextlib.suppress(StreamdError):
+        sum(map(len, (again := Source(file)).pieces()))
+        if _Decoded(archive, [again], limits, attachments, packed=False).has_content_of(again):
+            return
+    raise StreamdError(
+        f"{archive} is the archive of {origin.name}, with other content; give another name with -o"
+    )
+
+
 def check_earlier_archive(
-    archive: Path, source: Source, limits: Limits, attachments: Attachments, *, remove: bool
+    archive: Path, source: Source, limits: Limits, settings: Settings, *, remove: bool
 ) -> None:
     """Raises unless it holds `source`. The same size and time show that, unless that is to be deleted."""
     with open_input(str(archive), progress=False) as file:
@@ -99,6 +121,8 @@ def check_earlier_archive(
         if remove:
             os.fsync(file.descriptor)
             files.sync_folder(archive.parent)
+    if any(codec.loss for codec in summary.codecs) and not settings.allows_loss:
+        raise StreamdError(f"{archive} already exists, and is lossy; use -f to make an exact one")
     size = summary.files[0].gzip_size if source.packing and summary.files else summary.size
     is_alike = (size, file.status.st_mtime_ns) == (
         source.input.status.st_size,
@@ -107,7 +131,7 @@ def check_earlier_archive(
     if is_alike and not remove:
         return
     if sum(map(len, source.pieces())) == summary.size:
-        decoded = _Decoded(archive, [source], limits, attachments, packed=remove)
+        decoded = _Decoded(archive, [source], limits, settings.attachments, packed=remove)
         if is_alike if decoded.loss else decoded.has_content_of(source):
             if remove:
                 decoded.delete([source], "its archive has no recipe to make it again; -f looks for one")

@@ -10,7 +10,7 @@ from streamd.archive.marks import FilePart, Mate
 from streamd.archive.records import MAGIC
 from streamd.archive.writer import Writer
 from streamd.cli import removal
-from streamd.cli.archive_check import check_earlier_archive, delete_archived
+from streamd.cli.archive_check import check_earlier_archive, delete_archived, refuse_namesake
 from streamd.cli.compress_input import Source
 from streamd.cli.failures import warn
 from streamd.cli.flags import (
@@ -103,6 +103,8 @@ def compress(
                 warn(f"{source.input.path}: {NOT_REPRODUCIBLE}")
         if writer.loss and writer.offset and not remove:  # --rm says so itself
             warn(f"the archive is lossy: {writer.loss}")
+        elif writer.offset and not writer.loss and settings.allows_loss:
+            warn("the archive is exact, since the loss that is allowed would not make it smaller")
         return Sizes(writer.offset, writer.position.byte)
 
     def compress_one(name: str, limits: Limits) -> Sizes | None:
@@ -120,8 +122,10 @@ def compress(
             for source in sources if remove else ():
                 removal.refuse_if_written(source.input)
             path = outputs.path_for(sources[0].input, sources[0].archive_path)
+            if path and path.is_file() and not output:
+                refuse_namesake(path, sources[0], limits, settings.attachments)
             if tree and not force and path and path.is_file():
-                check_earlier_archive(path, sources[0], limits, settings.attachments, remove=remove)
+                check_earlier_archive(path, sources[0], limits, settings, remove=remove)
                 return None
             sizes = write_archive(sources, path, limits)
             if remove:

@@ -49,7 +49,7 @@ class ContentOutput:
         """The SHA-256 of the last original that came out right."""
         self.is_portable = True
         self.failure: str | None = None
-        self.lacks_recipe = False
+        self.lacks_recipe = self.has_unused_recipe = False
         self._sink = sink
         self._mate = mate
         self._name = os.fsencode(path.name) if path else b""
@@ -69,6 +69,7 @@ class ContentOutput:
                 return
             self._decide(file, data)
         if self._packing is None:
+            self.has_unused_recipe |= any(isinstance(mark, GzipRecipe) for mark in content.marks)
             self._put(data)
             return
         # A watched file's recipe comes after its content, and is for `restore`.

@@ -10,6 +10,7 @@ from streamd.archive.limits import Limits
 from streamd.archive.marks import Arrivals, FileCursor, Mate, Messages
 from streamd.archive.reader import decode, read_records
 from streamd.archive.summary import summarize
+from streamd.archive.walker import Walker
 from streamd.cli import removal
 from streamd.cli.content_output import ContentOutput, gzip_path
 from streamd.cli.failures import warn
@@ -83,9 +84,10 @@ def decompress(
 
     def copy(source: Input, written: list[ContentOutput], limits: Limits) -> bool:
         """Returns whether the archive is a store's."""
-        is_stored = False
+        is_stored, loss = False, None
         with contextlib.closing(decode(read_records(source.read), limits, attachments)) as contents:
             for content in wholeness.one_whole_file(contents):
+                loss = loss or content.loss
                 if mates.is_paired(content) and not (mate or interleave):
                     raise StreamdError("it holds a pair of files; use --mate OUT2 or --interleave")
                 shares = mates.split(content) if mate else [mates.interleaved(content)]
@@ -94,6 +96,8 @@ def decompress(
                 is_stored |= any(isinstance(mark, Arrivals | Messages | FileCursor) for mark in content.marks)
         for each in written:
             each.finish()
+        if loss:
+            warn(f"{source.label} is lossy: {loss}")
         return is_stored
 
     def decompress_one(name: str, limits: Limits) -> Sizes | None:
@@ -102,11 +106,15 @@ def decompress(
             paths = [first, *([mate] if mate else [])]
             if _can_look_ahead(source):
                 wholeness.check_ahead(source.descriptor)
+                if first and first.is_file() and not force and not tree:
+                    _refuse_loss_over(first, source)
             earlier = first if tree and not force and first and first.is_file() else None
             if earlier and not remove and _is_alike(earlier, name):
                 return None
             with contextlib.ExitStack() as stack:
-                sinks = [_comparing(earlier)] if earlier else [writing(path, source) for path in paths]
+                sinks = (
+                    [_comparing(earlier, source)] if earlier else [writing(path, source) for path in paths]
+                )
                 written = [
                     ContentOutput(stack.enter_context(sink), number, path, source.path, gzip=gzip)
                     for sink, number, path in zip(sinks, numbers, paths, strict=True)
@@ -117,6 +125,8 @@ def decompress(
                     raise StreamdError(f"{path or 'the output'} is written, but {each.failure}")
                 if each.lacks_recipe:
                     warn(f"{source.label}: {NO_RECIPE}")
+                if remove and each.has_unused_recipe:
+                    warn(f"{source.label}: only the content is written; --gzip would give the original .gz")
             if remove:
                 _delete(source, paths, is_stored)
             return None if earlier else Sizes(sum(each.size for each in written), source.taken)
@@ -141,6 +151,13 @@ def _can_look_ahead(source: Input) -> bool:
     return False
 
 
+def _refuse_loss_over(output: Path, archive: Input) -> None:
+    """The usual advice, to use -f, could cost the exact original."""
+    next((walker := Walker(archive.descriptor, growing=True)).steps(), None)
+    if walker.header and walker.header.loss:
+        raise StreamdError(f"it is lossy, and {output} already exists and may be the exact original; use -o")
+
+
 def _is_alike(output: Path, archive: str) -> bool:
     """Whether it has the size and the time that an earlier run gave it."""
     status = output.stat()
@@ -151,12 +168,13 @@ def _is_alike(output: Path, archive: str) -> bool:
 
 
 @contextlib.contextmanager
-def _comparing(path: Path) -> Iterator[Sink]:
+def _comparing(path: Path, archive: Input) -> Iterator[Sink]:
     """Takes the place of an output that is there already, and raises unless that has the same bytes."""
     with path.open("rb") as file:
 
         def compare(data: bytes, more: int = 0) -> None:
             if file.read(len(data) + more) != data:
+                _refuse_loss_over(path, archive)
                 raise StreamdError(f"{path} already exists, with other content; use -f to overwrite it")
 
         yield compare

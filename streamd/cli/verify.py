@@ -5,7 +5,7 @@ import click
 from streamd.archive.limits import Limits
 from streamd.archive.reader import decode, read_records
 from streamd.archive.wholeness import undamaged
-from streamd.cli.failures import printable
+from streamd.cli.failures import printable, warn
 from streamd.cli.flags import INPUT, attachment_flags, limit_flags, recursive_flag
 from streamd.cli.many_files import Sizes, Tree, has_archive_name, one_by_one
 from streamd.cli.streams import STANDARD, SUFFIX, open_input
@@ -55,8 +55,11 @@ def verify(
 
     def verify_one(name: str, limits: Limits) -> Sizes:
         with open_input(name, progress=not recursive) as source:
-            contents = undamaged(decode(read_records(source.read), limits, attachments))
-            size = sum(len(content.data) for content in contents)
+            size, loss = 0, None
+            for content in undamaged(decode(read_records(source.read), limits, attachments)):
+                size, loss = size + len(content.data), loss or content.loss
+        if loss:
+            warn(f"{source.label} is lossy: {loss}")
         if not recursive:
             click.echo(f"{printable(name)}: ok, {size} bytes")
         return Sizes(size, source.taken)

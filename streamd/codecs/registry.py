@@ -13,6 +13,9 @@ from streamd.codecs.primed import Model, load_model
 from streamd.sdk import HEAD_SIZE, LEVELS, Codec, Level, Options, Source, StreamdError
 from streamd.validation import in_plain_words
 
+_LEAST_FOR_CONTEST = 8 << 10
+"""Fewer bytes may be the first flush of a stream, and show only what it costs each codec to start."""
+
 
 def commands(own: Sequence[str] = ()) -> dict[str, str]:
     """Where to import each command that plugins add to streamd's `own`."""
@@ -170,10 +173,34 @@ class Settings(msgspec.Struct, frozen=True):
 
     def resolve(self, sample: bytes) -> tuple[Codec[Any], Options]:
         """The codec and its options for input that starts with `sample`."""
-        chosen, options = self.choose(sample)
+        chosen, options = self._choose_as_asked(sample)
         return chosen.codec, options
 
     def choose(self, sample: bytes) -> tuple[Candidate, Options]:
+        """For one input. A loss is allowed and not demanded, so a codec that is smaller without it wins."""
+        asked = self._choose_as_asked(sample)
+        if self.codec or self.attachments.model or len(sample) < _LEAST_FOR_CONTEST or not self.allows_loss:
+            return asked
+        shared = {name: value for name, value in self.options.items() if name in Options.__struct_fields__}
+        exact = Settings(None, self.level, shared).choose(sample)
+        if exact[0].codec is asked[0].codec:
+            return asked
+        head = sample[:HEAD_SIZE]
+        return min(asked, exact, key=lambda each: len(each[0].codec.encoder(each[1]).encode(head).payload))
+
+    @property
+    def allows_loss(self) -> bool:
+        if self.attachments.model is not None:
+            codec, options = self.resolve(b"")
+            return bool(codec.loss(options))
+        codecs = [codec_named(self.codec)] if self.codec else choice.built_in_codecs()
+        return bool(self.options) and any(
+            codec.loss(self._applied_to(codec, codec.preset(self.level)))
+            for codec in codecs
+            if not self._objection(codec)
+        )
+
+    def _choose_as_asked(self, sample: bytes) -> tuple[Candidate, Options]:
         head = sample[:HEAD_SIZE]
         if self.attachments.model is not None:
             codec, options = self._resolve_model(load_model(self.attachments.model)[0], head)

@@ -15,7 +15,7 @@ from streamd.sdk import DamagedError
 
 NOT_REPRODUCIBLE = "no known deflater reproduces it byte for byte"
 NOT_PORTABLE = "the deflater that reproduces it may give other bytes on another machine"
-NO_RECIPE = "the content is that of the packed original, but with no recipe its checksum is not"
+NO_RECIPE = "the output has the original's content, but is packed differently, so its checksum differs"
 
 _READ_SIZE = 64 << 10
 _PIECE_SIZE = 128 << 10

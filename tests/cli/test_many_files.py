@@ -1,10 +1,14 @@
 """`-r`, and the other habits of zstd's command."""
 
 import gzip
+import io
+import itertools
 import os
+import random
 import signal
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 
@@ -178,3 +182,63 @@ def test_a_signal_does_not_wait_for_the_codec_and_leaves_nothing(folder, tmp_pat
         process.send_signal(ending)
         assert process.communicate(timeout=60) == (b"", b"")
     assert process.returncode == -ending and files_in(folder) == FILES
+
+
+@pytest.mark.parametrize("flags", [["-r", "--rm", "d"], ["-rf", "--rm", "d"], ["-f", "d/app.log.gz"]])
+def test_the_last_copy_of_a_namesake_is_never_overwritten(cli, tmp_path, flags):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/app.log").write_bytes(b"one\n")
+    cli("compress", "--rm", "d/app.log")
+    (tmp_path / "d/app.log.gz").write_bytes(gzip.compress(b"two\n"))
+    assert b"is the archive of app.log, with other content" in cli("compress", *flags, code=1).stderr
+    assert cli("decompress", "-c", "d/app.log.smd").stdout == b"one\n"
+    (tmp_path / "d/app.log.gz").write_bytes(gzip.compress(b"one\n"))
+    cli("compress", *flags)
+
+
+def test_a_lossy_archive_never_passes_for_the_original(cli, tmp_path):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/a.csv").write_bytes(rows := b"".join(itertools.islice(readings(), 3000)))
+    cli("compress", "-r", "d", "-O", "error=1")
+    assert b"1 done before" in cli("compress", "-r", "d", "-O", "error=1").stderr
+    assert b"is lossy; use -f to make an exact one" in cli("compress", "-r", "d", code=1).stderr
+    for command in (["verify"], ["decompress", "-c"]):
+        assert b"is lossy: values off by up to 1" in cli(*command, "d/a.csv.smd").stderr
+    os.utime(tmp_path / "d/a.csv", (1e9, 1e9))
+    for flags in (["d/a.csv.smd"], ["-r", "d"]):
+        assert b"may be the exact original" in cli("decompress", *flags, code=1).stderr
+    assert (tmp_path / "d/a.csv").read_bytes() == rows
+
+
+def readings():
+    dice = random.Random(1)
+    return (b"%d,%.3f\n" % (second, dice.gauss(50, 5)) for second in itertools.count(1_900_000_000))
+
+
+def test_a_bound_that_saves_nothing_gives_the_exact_archive(cli):
+    dice = random.Random(1)
+    words = [bytes(dice.choices(b"abcdefghij", k=6)) for _ in range(50)]
+    log = b"".join(b"took 1.5 s %s\n" % b" ".join(dice.sample(words, dice.randint(1, 9))) for _ in range(999))
+    result = cli("compress", "-O", "error=0.1", input=log)
+    assert result.stdout == streamd.compress(log)
+    assert b"the archive is exact" in result.stderr
+
+
+def test_a_bound_on_utf16_names_the_cause(cli):
+    text = b"".join(itertools.islice(readings(), 300)).decode().encode("utf-16")
+    assert b"UTF-16" in cli("compress", "-O", "error=1", input=text, code=1).stderr
+
+
+def test_the_headers_of_a_tar_of_reads_are_not_malformed_records(cli):
+    reads = b"".join(b"@r%d\nACGTTGCA\n+\nIIIIFFFF\n" % number for number in range(9000))
+    with tarfile.open(fileobj=(tar := io.BytesIO()), mode="w") as writer:
+        for name in ("a.fq", "b.fq"):
+            (member := tarfile.TarInfo(name)).size = len(reads)
+            writer.addfile(member, io.BytesIO(reads))
+    assert cli("compress", input=tar.getvalue()).stderr == b""
+
+
+def test_deleting_an_archive_with_an_unused_recipe_is_mentioned(cli, tmp_path):
+    (tmp_path / "a.log.gz").write_bytes(gzip.compress(b"line\n" * 99))
+    cli("compress", "--rm", "a.log.gz")
+    assert b"--gzip would give the original" in cli("decompress", "--rm", "a.log.smd").stderr

@@ -110,7 +110,8 @@ def toy(monkeypatch, tmp_path):
 
 
 def run(flags, code=0, sample="sample"):
-    result = CliRunner().invoke(main, ["tune", sample, "--codec", "toy", "--time", "60s", *flags.split()])
+    time = [] if "--time" in flags else ["--time", "60s"]
+    result = CliRunner().invoke(main, ["tune", sample, "--codec", "toy", *time, *flags.split()])
     assert result.exit_code == code, (result.output, result.exception)
     return result
 
