@@ -14,7 +14,7 @@ import warnings
 
 import pytest
 
-from daemon_probes import HTTP, append, flip, journal, waiting, watching
+from daemon_probes import HTTP, append, flip, journal, watching
 from harness import Daemon, wait_for
 from streamd.cli import main
 from streamd.store import layout
@@ -85,16 +85,17 @@ class World:
         assert self.daemon.post("a", body) == 200
         self.posted += body
 
-    def write(self, name="app.log"):
+    def write(self, name="app.log", then=lambda: None):
         append(self.run / name, lines := self.lines())
         self.written += lines
-        self.await_sighting(name, lines)
-
-    def await_sighting(self, name, lines):
-        """Of what the daemon has not seen, no reader can know."""
+        written_at = (self.run / name).stat().st_mtime_ns
+        then()
 
         def is_seen():
-            is_waiting = any(path.startswith(f"run/{name}") for path in waiting(self.daemon))
+            """Of what the daemon has not seen, no reader can know."""
+            with journal(self.daemon) as database:
+                query = "SELECT 1 FROM unstored WHERE size AND mtime_ns >= ?"
+                is_waiting = database.execute(query, [written_at]).fetchall()
             return is_waiting or lines.splitlines()[-1] in self.command("cat", "run*")[1]
 
         wait_for(is_seen)
@@ -103,13 +104,11 @@ class World:
         self.write(f"sub/{next(self.numbers)}.log")
 
     def rotate(self):
-        append(self.run / "app.log", lines := self.lines())
-        self.written += lines
         how = self.dice.choice(["create", "copytruncate"])
         (self.folder / "rotate.conf").write_text(f"{self.run}/app.log {{\nrotate 99\ncompress\n{how}\n}}\n")
         (self.folder / "rotate.conf").chmod(0o644)
-        subprocess.run([self.logrotate, "-f", "-s", "state", "rotate.conf"], cwd=self.folder, check=True)
-        self.await_sighting("app.log", lines)
+        command = [self.logrotate, "-f", "-s", "state", "rotate.conf"]
+        self.write(then=lambda: subprocess.run(command, cwd=self.folder, check=True))
 
     def kill(self):
         self.daemon.kill()

@@ -16,7 +16,7 @@ from streamd.store.query import NoMatchError, Query
 from streamd.store.verification import Finding, Verdict, Verifier, entries_under, place_of
 
 _MEANINGS: dict[Verdict, str] = {
-    "same content": "restored as another .gz; set exact_gzip = true, or accept that with --same-content",
+    "same content": "no recipe packs them the same on every machine; --same-content accepts that",
     "absent": "not in the store",
     "skipped": "left out by the watch, as links or for their names",
     "waiting": "seen by the daemon and not packed yet",
@@ -42,7 +42,7 @@ def verify_store(
             if glob:
                 raise
             query = Query(store, None)
-        verifier = Verifier(query, shortfalls)
+        verifier = Verifier(query, shortfalls, minds_cut_files=not folder)
         with progress_bar(verifier.size + sum(status.st_size for _, status in entries)) as verifier.advance:
             verifier.decode()
             findings = verifier.compare(folder, place, entries) if folder and place else []

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from streamd import files
+from streamd.archive.limits import Limits
 from streamd.archive.marks import Damaged
 from streamd.sdk import StreamdError
 from streamd.store import layout
@@ -18,14 +19,16 @@ from streamd.store.gaps import missing_archives
 from streamd.store.journal_file import JournalReader, StreamRow
 from streamd.store.layout import OWN_FOLDER
 from streamd.store.own_files import claimed, raise_version
+from streamd.store.query import Query
+from streamd.store.reader import StoreReader
+from streamd.store.shortfalls import Shortfalls
 from streamd.store.store_files import StoreFiles
 from streamd.store.stream_copy import StreamCopy, copy_start
+from streamd.store.verification import Verifier
 
 _OWN_FILES = ("id", "token", "senders/*", "attachments/[!.]*/*", "received/*/[!.]*/*")
 _INDEX_SUFFIX = ".smdi"
 _TEMPORARY = ".streamd-"
-_MARKER = "backup"
-"""Holds the stamp of its store's history, and one of its own."""
 _RESTORED = "restored"
 """Holds the stamp of the backup that a store came from, and that of the history which began there."""
 
@@ -43,11 +46,11 @@ def back_up(store: Path, target: Path, warn: Callable[[str], object] = lambda _:
     """
     if not layout.journal_path(store).is_file():
         raise StreamdError(f"there is no store at {store}")
-    layout.check_version(store)
+    version = layout.check_version(store) or layout.VERSION
     _check_target(store, target)
     with claimed(target):
-        _stamp(target / OWN_FOLDER / _MARKER, after=_stamps(store / OWN_FOLDER / _RESTORED))
-        raise_version(target)
+        _stamp(layout.backup_stamp_path(target), after=_stamps(store / OWN_FOLDER / _RESTORED))
+        raise_version(target, version)  # the release that wrote the store can read its backup
         snapshot = target / OWN_FOLDER / "snapshot.db"
         rows, problems = _take_snapshot(layout.journal_path(store), snapshot)
         for pattern in _OWN_FILES:
@@ -57,7 +60,11 @@ def back_up(store: Path, target: Path, warn: Callable[[str], object] = lambda _:
                     problems += _copy_own_file(path, target / path.relative_to(store))
         with StoreFiles(store) as source, StoreFiles(target) as earlier:
             for row in rows:
-                problems += StreamCopy(source, earlier, row).run()
+                flaws = StreamCopy(source, earlier, row).run()
+                if flaws and row.watched and _is_made_good(store, row.name):
+                    warn(f"{flaws[0]}; all of its files have been stored again")
+                else:
+                    problems += flaws
         # Last, because archives that are ahead of their journal are a store too, and the reverse is not.
         for suffix in ("-wal", "-shm"):
             Path(f"{layout.journal_path(target)}{suffix}").unlink(missing_ok=True)
@@ -66,6 +73,8 @@ def back_up(store: Path, target: Path, warn: Callable[[str], object] = lambda _:
         with StoreFiles(store) as source, StoreFiles(target) as copy:
             for row in rows:
                 lacking = missing_archives(copy, row.name)
+                if lacking and row.watched and _is_made_good(target, row.name):
+                    continue
                 problems += [f"{row.name}: {gap.loss}" for gap in lacking]
                 for gap in () if lacking else missing_archives(source, row.name):
                     warn(f"the store lacks {row.name}/{gap.first}, which the backup has")
@@ -78,9 +87,17 @@ def back_up(store: Path, target: Path, warn: Callable[[str], object] = lambda _:
     return len(rows)
 
 
+def _is_made_good(store: Path, stream: str) -> bool:
+    """Whether all of a folder's files come back whole, in spite of what its archives have lost."""
+    with StoreReader(store, Limits()) as reader:
+        shortfalls = Shortfalls(reader, lambda _: None, lambda _: None)
+        Verifier(Query(reader, stream, prefer_exact=True), shortfalls, minds_cut_files=False).decode()
+    return not shortfalls.failures
+
+
 def adopt(store: Path) -> None:
     """Once a daemon has run on a backup, it has data of its own, and no later backup may go over it."""
-    if (marker := store / OWN_FOLDER / _MARKER).exists():
+    if (marker := layout.backup_stamp_path(store)).exists():
         _stamp(store / OWN_FOLDER / _RESTORED, after=_stamps(marker))
         marker.unlink()
         files.sync_folder(marker.parent)
@@ -98,13 +115,12 @@ def _stamp(path: Path, after: list[bytes]) -> None:
 def _check_target(store: Path, target: Path) -> None:
     if target.resolve().is_relative_to(store.resolve()):
         raise StreamdError("a backup cannot be inside its store")
-    own = target / OWN_FOLDER
-    if (own / _MARKER).exists():
+    if (marker := layout.backup_stamp_path(target)).exists():
         if (id_file := layout.id_path(target)).exists() and id_file.read_bytes() != layout.id_path(
             store
         ).read_bytes():
             raise StreamdError(f"{target} is the backup of another store")
-        if set(_stamps(own / _MARKER)).isdisjoint(_stamps(store / OWN_FOLDER / _RESTORED)):
+        if set(_stamps(marker)).isdisjoint(_stamps(store / OWN_FOLDER / _RESTORED)):
             raise StreamdError(f"the store was restored from another backup than {target}; use a new folder")
     elif target.exists() and any(path.name != "lost+found" for path in target.iterdir()):
         raise StreamdError(f"{target} is neither empty nor a backup that no daemon has run on")
@@ -116,7 +132,12 @@ def _take_snapshot(journal: Path, snapshot: Path) -> tuple[list[StreamRow], list
     files.create(snapshot, 0o600).close()
     with contextlib.closing(JournalReader(journal)) as reader:
         reader.has_tables()
-        reader.query("VACUUM INTO ?", [str(snapshot)])
+        try:
+            reader.query("VACUUM INTO ?", [str(snapshot)])
+        except OSError as error:
+            raise StreamdError(
+                f"the journal cannot be copied to {snapshot.parent}: {error.__cause__}"
+            ) from error
     with files.opened(snapshot, os.O_RDONLY) as descriptor:
         os.fsync(descriptor)
     with contextlib.closing(JournalReader(snapshot)) as reader:

@@ -68,6 +68,16 @@ def token_path(store: Path) -> Path:
     return store / OWN_FOLDER / "token"
 
 
+def backup_stamp_path(store: Path) -> Path:
+    """Only a backup has it. It holds the stamp of its store's history, and one of its own."""
+    return store / OWN_FOLDER / "backup"
+
+
+def unrecorded_path(store: Path) -> Path:
+    """An empty file, which needs no free block. It says that the journal could not note a watched file."""
+    return store / OWN_FOLDER / "unrecorded"
+
+
 def senders_path(store: Path) -> Path:
     """Has a file for each site that forwards here, with the id of that site's store."""
     return store / OWN_FOLDER / "senders"

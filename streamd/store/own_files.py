@@ -35,11 +35,11 @@ def claimed(store: Path) -> Iterator[None]:
         yield
 
 
-def raise_version(store: Path) -> None:
+def raise_version(store: Path, version: int = VERSION) -> None:
     """With the store claimed, and before anything is written that an earlier release would misread."""
-    if check_version(store) != VERSION:
+    if (check_version(store) or 0) < version:
         with files.whole_file(version_path(store), overwrite=True, mode=0o600, sync=True) as file:
-            file.write(b"%d\n" % VERSION)
+            file.write(b"%d\n" % version)
 
 
 def kept_secret(path: Path) -> str:

@@ -13,6 +13,7 @@ from streamd.archive.catalog import StoredFile
 from streamd.archive.walker import Loss
 from streamd.files import natural_order
 from streamd.sdk import StreamdError
+from streamd.store import layout
 from streamd.store.contents import Contents, file_path, first_arrival, holds_files
 from streamd.store.cursor import StreamCursor
 from streamd.store.groups import Group, group_of
@@ -110,6 +111,8 @@ class Query:
             raise NoMatchError(
                 store.journal_damage or f"no stream, topic or file in {store.path} matches {text!r}"
             )
+        if text is None and not (self.matches or layout.journal_path(store.path).exists()):
+            raise NoMatchError(store.journal_damage or f"there is no store at {store.path}")
 
     def skipped(self) -> Tally:
         """The files in the chosen folders that their watch leaves out."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from streamd.archive.catalog import StoredFile
 from streamd.archive.walker import Loss
+from streamd.store import layout
 from streamd.store.contents import Contents, file_path, first_arrival, latest_versions
 from streamd.store.gaps import is_expired
 from streamd.store.query import Match, Query
@@ -52,6 +53,8 @@ class Shortfalls:
         vanished = [note for note in query.vanished if note.time * 1e6 >= self._times.since]
         for message in _shortened([f"{note.subject}: {note.kind}" for note in vanished], "files vanished"):
             self.fail(message)
+        if layout.unrecorded_path(self._store.path).exists():
+            self.fail("watched files may be missing: the daemon has seen some, and cannot write its journal")
         if self._store.journal_damage:
             self.fail(self._store.journal_damage)
 
@@ -70,13 +73,14 @@ class Shortfalls:
             else:
                 self.of_loss(stream, loss)
 
-    def of_files(self, match: Match) -> None:
+    def of_files(self, match: Match, *, minds_cut_files: bool = True) -> None:
         """Files that are not whole. In a stream, expiry may take the start of one."""
         has_expired = bool(match.contents and match.contents.expired and not match.is_by_name)
         for file in latest_versions(match.files):
             if flaw := flaw_of(file, may_lack_start=has_expired):
                 path = os.fsdecode(file_path(match.stream, file.cursor))
-                self.fail(f"the store has only a part of {path}: {flaw}")
+                say = self.warn if file.cursor.status == "cut" and not minds_cut_files else self.fail
+                say(f"the store has only a part of {path}: {flaw}")
 
     def of_loss(self, stream: str, loss: Loss) -> None:
         may_be_older = not loss.start and self._times.since > -math.inf
@@ -95,6 +99,7 @@ class Shortfalls:
         def on_loss(loss: Loss) -> None:
             if (contents := match.contents) is None:
                 return self.of_loss(match.stream, loss)
+            loss = next((whole for whole in contents.expired if whole.start == loss.start), loss)
             end = math.inf if loss.end is None else loss.end
             is_known = any(
                 known.start <= loss.start and end <= (known.end or math.inf) for known in contents.losses

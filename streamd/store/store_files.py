@@ -1,6 +1,8 @@
 """Opens a store for reading, whether or not a daemon is writing to it, and knows where its archives lie."""
 
+import contextlib
 import os
+import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self, TypeVar
@@ -14,6 +16,12 @@ from streamd.store.layout import ArchiveName, ExpiredRange
 from streamd.store.loose_archives import loose_streams
 
 T = TypeVar("T")
+
+
+def ask_for_audit(archive: Path) -> None:
+    """A daemon looks again at each archive whose ctime is new."""
+    with contextlib.suppress(OSError):
+        archive.chmod(stat.S_IMODE(archive.stat().st_mode))
 
 
 class StoreFiles:
@@ -41,6 +49,8 @@ class StoreFiles:
         self._loose = {} if (path / layout.OWN_FOLDER).exists() else loose_streams(path)
         for stream in [stream for stream in self._loose if layout.archives_in(path / stream)]:
             self._adopt(stream)
+        if layout.backup_stamp_path(path).exists() and not layout.journal_path(path).exists():
+            self.journal_damage = f"{path} is a backup that was never finished"
         if with_journal:
             self.open_journal()
 

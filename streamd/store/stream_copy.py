@@ -17,7 +17,7 @@ from streamd.store import layout
 from streamd.store.gaps import end_of, is_expired, split_gap
 from streamd.store.journal_file import Entry, StreamRow
 from streamd.store.layout import ArchiveName, ExpiredRange
-from streamd.store.store_files import StoreFiles
+from streamd.store.store_files import StoreFiles, ask_for_audit
 
 _PIECE_SIZE = 4 << 20
 
@@ -57,6 +57,8 @@ class StreamCopy:
         self._row = row
         self._folder = backup.path / row.name
         journal = layout.journal_path(backup.path)
+        self._is_held_back = False
+        """The backup keeps its open archive, and so cannot follow the new journal."""
         self._copied_at = journal.stat().st_ctime_ns if journal.exists() else 0
 
     def run(self) -> list[str]:
@@ -80,12 +82,15 @@ class StreamCopy:
             if held == name and not name.is_open and self._is_unchanged(status, target.stat()):
                 return None
             intact, damage = _check(source, self._row.archived if name.is_open else None)
+            if damage:
+                ask_for_audit(shown)
             if held is not None:
                 with (self._folder / str(held)).open("rb") as kept:
                     size = _check(kept, 1 << 62 if held.is_open else None).intact.byte
                     if intact.byte < size + bool(damage) or not _start_alike(source, kept, size):
                         flaw = f"is damaged ({damage})" if damage else "has changed"
                         os.utime(kept.fileno())  # so that the next backup looks at both again
+                        self._is_held_back |= held.is_open
                         return f"{shown} {flaw}; its backup is kept"
             copy_start(source, status.st_size if damage else intact.byte, target, is_sound=not damage)
         if held is not None and held != name:
@@ -103,11 +108,13 @@ class StreamCopy:
         for name in names:
             if name.is_open and name.closed() in names:
                 (self._folder / str(name)).unlink()
-        if before and before.archive_number < self._row.archive_number:
+        has_moved_on = before and before.archive_number < self._row.archive_number
+        if before and (has_moved_on or (self._is_held_back and before.archived < self._row.archived)):
             last = ArchiveName(before.archive_number, before.archive_offset, is_open=True)
             if last.closed() not in names:
+                end = self._row.archive_offset if has_moved_on else self._row.archived
                 later = [name.offset for name in names if name.number > last.number]
-                self._close(last, before, until=min(later, default=self._row.archive_offset))
+                self._close(last, before, until=min(later, default=end))
         expired = self._store.expired(stream)
         end, stop = before.archive_offset if before else 0, max((last for _, last in expired), default=0)
         for name in (

@@ -23,6 +23,7 @@ from streamd.store.query import Match, Query
 from streamd.store.reader import StoreReader
 from streamd.store.selection import EVERYTHING
 from streamd.store.shortfalls import Shortfalls
+from streamd.store.store_files import ask_for_audit
 
 Verdict = Literal[
     "identical",
@@ -82,9 +83,13 @@ def place_of(store: StoreReader, folder: Path, hint: str | None) -> Place:
 
 
 class Verifier:
-    """`advance` hears of each piece of work, in bytes, of which there are `size`."""
+    """`advance` hears of each piece of work, in bytes, of which there are `size`.
 
-    def __init__(self, query: Query, shortfalls: Shortfalls) -> None:
+    A .gz that came cut is a failure only with `minds_cut_files`, as it says nothing of the files beside it.
+    """
+
+    def __init__(self, query: Query, shortfalls: Shortfalls, *, minds_cut_files: bool = True) -> None:
+        self._minds_cut_files = minds_cut_files
         self.advance: Callable[[int], object] = lambda _: None
         self._query = query
         self._store = store = query.store
@@ -106,8 +111,7 @@ class Verifier:
             list(pool.map(self._decode, largest_first))
         store.limits = limits
         for path in store.damaged:
-            with contextlib.suppress(OSError):  # a daemon looks again at each archive whose ctime is new
-                path.chmod(stat.S_IMODE(path.stat().st_mode))
+            ask_for_audit(path)
 
     def _decode(self, match: Match) -> None:
         def contents() -> Iterator[Content]:
@@ -121,7 +125,7 @@ class Verifier:
             fill(decoded.values(), contents())
         except (StreamdError, OSError) as error:
             self._shortfalls.fail(f"{match.stream}: {error}")
-        self._shortfalls.of_files(match)
+        self._shortfalls.of_files(match, minds_cut_files=self._minds_cut_files)
         for file in latest_versions(match.files):
             path = file_path(match.stream, file.cursor)
             self._decoded[path] = copy = decoded[file.cursor.version]

@@ -1,14 +1,18 @@
 """Green means that the data is whole."""
 
+import contextlib
 import gzip
 import json
 import os
 import random
+import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
-from daemon_probes import EAGER, HTTP, ZSTD, append, flip, health, stored, waiting, watching
+from daemon_probes import EAGER, HTTP, ZSTD, append, archived, flip, health, stored, waiting, watching
 from harness import Daemon, wait_for
 
 
@@ -144,3 +148,59 @@ def test_the_daemon_starts_and_expires_on_a_full_disk(small_disk, tmp_path):
         daemon.start()
         wait_for(lambda: daemon.post("a", b"x") == 200)
         assert not losses(daemon)
+
+
+def test_a_file_that_comes_and_goes_on_a_full_disk_is_not_forgotten(small_disk, tmp_path, run, reads, cli):
+    with Daemon(tmp_path, watching() + HTTP).start() as daemon:
+        (small_disk / ".streamd" / "reserve").unlink()
+        subprocess.run(["dd", "if=/dev/zero", f"of={small_disk}/other", "bs=4k"], capture_output=True)
+        append(run / "a.fastq", reads(50))
+        wait_for((small_disk / ".streamd" / "unrecorded").exists)
+        assert b"watched files may be missing" in cli("verify", "--store", "store", code=1).stderr
+        daemon.kill()
+        (run / "a.fastq").unlink()
+        (small_disk / "other").unlink()
+        assert losses(daemon.start()) == [("watched files may be missing", "journal")]
+        cli("status", "--store", "store", "--dismiss")
+        cli("verify", "--store", "store")
+
+
+@contextlib.contextmanager
+def paused(daemon):
+    daemon.process.send_signal(signal.SIGSTOP)
+    wait_for(lambda: "State:\tT" in Path(f"/proc/{daemon.pid}/status").read_text())
+    yield
+    daemon.process.send_signal(signal.SIGCONT)
+
+
+def test_what_leaves_between_two_looks_is_a_loss_and_what_only_moves_is_not(serve, run, reads, tmp_path):
+    append(run / "known" / "first.fastq", first := reads(5))
+    daemon = serve(watching() + HTTP)
+    stored(daemon, first, "run/known")
+    with paused(daemon):
+        for name in ("deleted", "known/inside", "known/new/deep", "renamed", "moved", "packed", "dir/a"):
+            append(run / f"{name}.fastq", reads(5))
+        append(run / "notes.txt", b"not included")
+        (run / "empty.fastq").touch()
+        (run / "scratch").mkdir()
+        (run / "scratch").rmdir()
+        for name in ("deleted.fastq", "notes.txt", "empty.fastq"):
+            (run / name).unlink()
+        (run / "known").rename(tmp_path / "outside")
+        (run / "renamed.fastq").rename(run / "final.fastq")
+        (run / "dir").rename(run / "other")
+        (run / "moved.fastq").rename(run / "other" / "moved.fastq")
+        subprocess.run(["gzip", run / "packed.fastq"], check=True)
+    wait_for(lambda: "run/other" in daemon.streams())
+    gone = ["run/deleted.fastq", "run/known/inside.fastq", "run/known/new"]
+    assert sorted(losses(daemon)) == [("file vanished before it was stored", path) for path in gone]
+
+
+@pytest.mark.parametrize("harm", [flip, Path.unlink])
+def test_harm_to_an_open_archive_is_found_while_it_is_idle(serve, harm):
+    daemon = serve(EAGER + ZSTD)
+    daemon.post("a", body := random.Random(0).randbytes(5000) + b"\n")
+    archived(daemon, len(body))
+    time.sleep(0.02)  # a file's ctime may be that coarse
+    harm(daemon.archives("*.part")[0])
+    assert wait_for(lambda: losses(daemon)) == [("archive damaged", "a/00000000-0.smd")]

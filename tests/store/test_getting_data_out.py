@@ -106,7 +106,7 @@ def test_deleted_files_come_back_to_their_manifest(serve, cli, run, tmp_path, pr
     from_archive = cli("info", "--manifest", *daemon.archives("barcode02/*")).stdout.splitlines()
     assert sorted(from_archive) == sorted(line for line in manifest if b"barcode02" in line)
     [warning] = cli("restore", *STORE, "-o", "out").stderr.splitlines()
-    assert b"out/run/odd.fq.gz: the content" in warning
+    assert b"out/run/odd.fq.gz: the output has" in warning
     restored = subprocess.check_output(["md5sum", *names], cwd=tmp_path / "out").splitlines()
     assert sorted(listed) == sorted(restored)
     assert [line[34:] for line in restored if line not in manifest] == [b"run/odd.fq.gz"]
@@ -128,7 +128,7 @@ def test_a_gz_with_no_recipe_comes_back_with_a_warning(cli, tmp_path):
     (tmp_path / "a.gz").write_bytes(gzip.compress(b"text\n"))
     for flags in ([], ["--exact-gzip"]):
         cli("compress", "-f", "a.gz", *flags)
-        assert (b"no recipe" in cli("decompress", "--gzip", "-c", "a.smd").stderr) == (not flags)
+        assert (b"packed differently" in cli("decompress", "--gzip", "-c", "a.smd").stderr) == (not flags)
 
 
 def test_a_received_stream_is_restored_under_its_site(serve, cli, run, tmp_path):

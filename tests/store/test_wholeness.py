@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 import streamd
-from daemon_probes import HTTP, ZSTD, append, flip, waiting, watching
+from daemon_probes import HTTP, ZSTD, append, archived, flip, waiting, watching
 from harness import broker, publish, wait_for
 from streamd.store.backup import back_up
 
@@ -267,3 +267,54 @@ def test_a_url_is_no_folder(three_archives, cli, tmp_path):
     (tmp_path / "url.toml").write_text('store = "s3://b/x"')
     assert b"not a URL" in cli("serve", "--config", "url.toml", code=1).stderr
     assert not (tmp_path / "s3:").exists()
+
+
+def test_a_backup_that_cannot_follow_a_damaged_open_archive_keeps_its_journals_bytes(serve, cli, tmp_path):
+    daemon, bodies = serve(HTTP + '[packer]\nflush_after = "10ms"\n' + ZSTD), [b"one\n" * 999, b"two\n" * 999]
+    daemon.post("a", bodies[0])
+    archived(daemon, len(bodies[0]))
+    daemon.configure(HTTP + '[packer]\nflush_after = "1h"\n' + ZSTD)
+    daemon.reload()
+    daemon.post("a", bodies[1])
+    cli("backup", *STORE, "copy")
+    daemon.configure(HTTP + '[packer]\nflush_after = "10ms"\n' + ZSTD)
+    daemon.reload()
+    archived(daemon, sum(map(len, bodies)))
+    daemon.kill()
+    flip(daemon.archives("*.part")[0], 0.3)
+    for _ in range(2):
+        assert b"its backup is kept" in cli("backup", *STORE, "copy", code=1).stderr
+        assert cli("cat", "--store", "copy", "a").stdout == b"".join(bodies)
+
+
+def test_a_backup_passes_once_a_damaged_archives_files_are_stored_again(three_archives, cli):
+    daemon, _ = three_archives
+    flip(daemon.archives("run/*")[1])
+    daemon.start().wait_event("file stored again")
+    daemon.stop()
+    assert b"stored again" in cli("backup", *STORE, "copy").stderr
+
+
+def test_what_is_no_store_does_not_pass(three_archives, cli, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for command in (["verify"], ["ls"]):
+        assert b"there is no store" in cli(*command, "--store", "empty", code=1).stderr
+    cli("backup", *STORE, "copy")
+    (tmp_path / "copy/.streamd/journal.db").unlink()
+    assert b"never finished" in cli("verify", "--store", "copy", code=1).stderr
+
+
+def test_a_cut_file_keeps_its_folder_only_while_it_is_there(serve, run, reads, cli):
+    append(run / "a.fq", reads(50))
+    append(run / "b.fq.gz", gzip.compress(reads(300))[:-500])
+    serve(watching()).stop()
+    assert b"damaged: run/b.fq.gz" in cli("verify", *STORE, "--against", "run", code=1).stdout
+    (run / "b.fq.gz").unlink()
+    assert b"only a part of run/b.fq.gz" in cli("verify", *STORE, "--against", "run").stderr
+    cli("verify", *STORE, code=1)
+
+
+def test_the_backup_of_an_older_store_keeps_its_version(three_archives, cli, tmp_path):
+    (tmp_path / "store/.streamd/version").write_text("1\n")
+    cli("backup", *STORE, "copy")
+    assert (tmp_path / "copy/.streamd/version").read_text() == "1\n"

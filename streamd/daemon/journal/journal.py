@@ -117,6 +117,7 @@ class Journal(StreamTable):
         self._refused = 0
         """The size of the last append that the disk had no room for, until it has."""
         self._may_shrink = True
+        self._lacks_sightings = layout.unrecorded_path(store).exists()
         self._thread = anyio.CapacityLimiter(1)  # its own, so that no other work can delay an ack
 
     def forget_cursor(self, owner: str) -> None:
@@ -326,7 +327,11 @@ class Journal(StreamTable):
             self._changes = changes.then(self._changes)
             self._health.report(UNWRITABLE, "journal", error)
             batch.failure = f"the {UNWRITABLE}"
+            self._note_failure()
         else:
+            if self._lacks_sightings:
+                layout.unrecorded_path(self._store).unlink(missing_ok=True)
+                self._lacks_sightings = False
             self._health.clear(UNWRITABLE, "journal")
             self._account(stored)
             self._unsaved = {stream for stream in self._unsaved if stream.id in self._changes.streams}
@@ -335,6 +340,15 @@ class Journal(StreamTable):
             self._committing = self.busy_since = None
             batch.done.set()
         return batch.failure is None
+
+    def _note_failure(self) -> None:
+        """Readers must not take the store for whole while it cannot say which files wait."""
+        if any(self._changes.unstored.values()):
+            with contextlib.suppress(OSError):
+                if disk_room.is_full(self._store):
+                    disk_room.give_up_reserve(self._store)
+                layout.unrecorded_path(self._store).touch(0o600)
+                self._lacks_sightings = True
 
     def _write(self, appends: list[Append], changes: Changes) -> list[tuple[Append, EntryPlace, int | None]]:
         """Offsets are given out here, so that a commit that fails leaves nothing to undo."""

@@ -27,6 +27,9 @@ class OpenArchive:
         self.opened_at = 0.0
         self.synced = self.name, 0
         """The name and the synced size as one value, which another thread may read at any time."""
+        self._ctime_ns = 0
+        """As the last append left it."""
+        self._was_touched = False
 
     @property
     def is_open(self) -> bool:
@@ -48,18 +51,30 @@ class OpenArchive:
         except FileNotFoundError:
             return False
 
+    def take_touch(self) -> bool:
+        """Whether something else may have changed the file since the last call. Any thread may ask."""
+        was_touched, self._was_touched = self._was_touched, False
+        try:
+            before, self._ctime_ns = self._ctime_ns, self.path.stat().st_ctime_ns
+        except FileNotFoundError:
+            return self.is_open
+        return was_touched or before not in (0, self._ctime_ns)
+
     def append(self, records: Iterable[bytes], position: Position) -> None:
         """Write and sync `records`, which lead to `position`. After an `OSError`, none of them counts."""
         if not self.is_open:
             files.make_private_folders(self.folder)
             self.opened_at = time.monotonic()
         with files.opened(self.path, os.O_RDWR | (0 if self.is_open else os.O_CREAT)) as descriptor:
+            self._was_touched |= self.is_open and self._ctime_ns not in (0, os.fstat(descriptor).st_ctime_ns)
+            self._ctime_ns = 0
             os.ftruncate(descriptor, self.position.byte)
             try:
                 with os.fdopen(descriptor, "wb", closefd=False) as file:
                     file.seek(self.position.byte)
                     file.writelines(records)
                 os.fsync(descriptor)
+                self._ctime_ns = os.fstat(descriptor).st_ctime_ns
                 if not self.is_open:
                     self.sync_folders()
             except OSError:

@@ -32,6 +32,9 @@ def recover(store: Path, database: Database, journal: JournalReader, health: Hea
     if database.lacks_commits:
         cause = "its last commits are missing, as when it or its log was damaged or removed"
         health.lose("acknowledged data may be lost", "journal", cause)
+    if layout.unrecorded_path(store).exists():
+        cause = "it could not be written when they were seen; any that are still there will be stored"
+        health.lose("watched files may be missing", "journal", cause)
     rows = {row.id: row for row in journal.streams()}
     streams = {row.id: Stream.from_row(store, row) for row in rows.values()}
     try:

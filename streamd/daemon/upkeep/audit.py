@@ -1,15 +1,18 @@
-"""Finds closed archives that are missing or damaged, so that their files are stored again in time."""
+"""Finds archives that are missing or damaged, so that their files are stored again in time."""
 
 import contextlib
 import functools
+import os
 import time
 from typing import NamedTuple
 
 import anyio
 
+from streamd import files
 from streamd.archive.catalog import walked_catalog
 from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Cursor
+from streamd.daemon.journal.open_archive import OpenArchive
 from streamd.daemon.journal.recovery import DAMAGED
 from streamd.daemon.upkeep.rounds import run_round
 from streamd.sdk import StreamdError
@@ -32,8 +35,19 @@ class _Finding(NamedTuple):
     """None for an archive that is sound."""
 
 
+def _is_damaged(archive: OpenArchive) -> bool:
+    with contextlib.suppress(OSError, StreamdError):
+        if archive.is_open and archive.take_touch():
+            if not archive.is_intact():
+                return True
+            with files.opened(archive.path, os.O_RDONLY) as descriptor:
+                end, (catalog, losses) = archive.position.offset, walked_catalog(descriptor, growing=True)
+            return bool(losses) or catalog.end < end
+    return False
+
+
 class Audit:
-    """It checks an archive's checksums once it is closed, and again whenever its ctime has changed."""
+    """It checks an archive's checksums once it is closed, and whenever another has changed its ctime."""
 
     def __init__(self, inlet: Inlet, stopping: anyio.Event) -> None:
         self._inlet = inlet
@@ -44,13 +58,24 @@ class Audit:
     async def run(self) -> None:
         while not self._stopping.is_set():
             started = time.time_ns() - _CLOCK_TICK_NS
-            pause = await self.look(walks=True)
+            pause = max(await self._close_damaged(), await self.look(walks=True))
             if not self._stopping.is_set() and (UNCHECKED, "store") not in self._inlet.health.warnings:
                 self._checked_to = started
                 if self._has_walked:
                     self._inlet.journal.note_cursor(Cursor(_CHECKED, b"%d" % started))
             with anyio.move_on_after(pause):
                 await self._stopping.wait()
+
+    async def _close_damaged(self) -> float:
+        """Open archives, which `look` then comes to like any other. Returns how long to pause."""
+        journal = self._inlet.journal
+        streams = [stream for stream in journal.live if not journal.is_received(stream.name)]
+        damaged, pause = await run_round(
+            lambda: [stream for stream in streams if _is_damaged(stream.archive)]
+        )
+        for stream in damaged:
+            journal.on_end(stream)
+        return pause
 
     async def look(self, *, walks: bool) -> float:
         """Returns how long to pause. Without `walks`, it only finds what is missing, which is quick."""

@@ -17,7 +17,8 @@ from inotify_simple import INotify, flags
 from streamd.daemon.journal.file_states import Signature
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.sources.folders.allowance import HeldFile, hold
-from streamd.daemon.sources.folders.folder import Folder, Listing, Parts, Tree
+from streamd.daemon.sources.folders.escapes import Escapes
+from streamd.daemon.sources.folders.folder import Folder, Listing, Parts, Tree, repacked_from, rotated_from
 
 # MinKNOW's is in the run's folder, and BCL Convert's in Logs below it.
 _END_OF_RUN = re.compile(rb"final_summary.*\.txt|(FastqComplete\.txt)")
@@ -48,6 +49,8 @@ class News:
     """By name and inode, the included files that were not there before."""
     ended_runs: list[Parts] = field(default_factory=list)
     new_modes: list[Parts] = field(default_factory=list)
+    escaped: list[Parts] = field(default_factory=list)
+    """Files and folders that left before they could be opened."""
 
 
 class Scanner:
@@ -59,6 +62,7 @@ class Scanner:
         self._store = store
         self._watched: dict[int, Parts] = {}
         self._news = News()
+        self._escapes = Escapes()
         self._is_first = True
         self._has_warned = False
         try:
@@ -75,10 +79,12 @@ class Scanner:
         return news
 
     def scan_all(self) -> None:
+        self.read_notices()
         self._scan((), None, is_deep=True)
 
     def scan_folders(self) -> None:
         """Finds files that have come or gone, and not those that have grown."""
+        self.read_notices()
         for parts, known in list(self.known.items()):
             folder = Folder(self._tree, parts)
             with contextlib.suppress(OSError):
@@ -89,13 +95,28 @@ class Scanner:
         named: dict[Parts, set[bytes]] = defaultdict(set)
         for notice in self.notices.read(timeout=0) if self.notices else ():
             if notice.mask & flags.Q_OVERFLOW:
-                self.scan_all()
+                self._escapes = Escapes()
+                self._scan((), None, is_deep=True)
                 return
-            if (parts := self._watched.get(notice.wd)) is not None:
-                named[parts] |= {os.fsencode(notice.name)} - {b""}
+            if notice.mask & flags.IGNORED:
+                self._watched.pop(notice.wd, None)
+            elif (parts := self._watched.get(notice.wd)) is not None:
+                folder, name = Folder(self._tree, parts), os.fsencode(notice.name)
+                named[parts] |= {name} - {b""}
+                if name and (not notice.mask & flags.CREATE or self._is_wanted(folder, name, notice.mask)):
+                    self._escapes.hear(notice, (*parts, name))
         for parts, names in named.items():
             if parts in self.known:
                 self._scan(parts, names)
+        self._news.escaped += [path for path in self._escapes.take() if not self._lives_on(path)]
+
+    def _is_wanted(self, folder: Folder, name: bytes, mask: int) -> bool:
+        return not folder.excludes(name) and bool(mask & flags.ISDIR or folder.includes(name))
+
+    def _lives_on(self, path: Parts) -> bool:
+        """As a file does that has been packed or rotated."""
+        names = self.known[path[:-1]].files if path[:-1] in self.known else {}
+        return any(name in names for name in [*repacked_from(path[-1]), *rotated_from(path[-1])])
 
     def _scan(self, top: Parts, names: set[bytes] | None, is_deep: bool = False) -> None:
         """None stands for all of a folder's names. New folders below it are scanned too."""
@@ -129,6 +150,7 @@ class Scanner:
         if (known := self.known.get(parts)) is None or known.inode != status.st_ino:
             self._forget(parts)
             known, names = self.known.setdefault(parts, Known(status.st_ino)), None
+            self._escapes.see(parts)
         if names is None:
             self._ask_for_notices(folder, known)
             names = known.names | {*map(os.fsencode, os.listdir(opened))}
@@ -146,6 +168,8 @@ class Scanner:
             if kind == stat.S_IFDIR:
                 known.folders.add(name)
                 inner = self.known.get((*parts, name))
+                if inner is None:
+                    self._escapes.expect((*parts, name), is_folder=True)
                 below += [name] * (is_deep or not (inner and found and inner.inode == found.st_ino))
             elif name in known.folders:
                 known.folders.remove(name)
@@ -174,6 +198,7 @@ class Scanner:
             self._news.arrived[name, found.inode] = parts
         if is_new and not self._is_first and folder.includes(name):
             held += filter(None, [hold(opened, name, is_fresh=True)])
+            self._escapes.see((*parts, name))
 
     def _forget(self, top: Parts) -> None:
         queue = [top]
@@ -185,8 +210,7 @@ class Scanner:
             for name in known.files.keys() | known.links:
                 self._news.changed[parts].setdefault(name, [])
             if self.notices and known.watch is not None and self._watched.get(known.watch) == parts:
-                del self._watched[known.watch]
-                with contextlib.suppress(OSError):  # the kernel drops that of a deleted folder
+                with contextlib.suppress(OSError):  # its last notices still come, up to `IGNORED`
                     self.notices.rm_watch(known.watch)
 
     def _ask_for_notices(self, folder: Folder, known: Known) -> None:
@@ -197,6 +221,8 @@ class Scanner:
                     folder.shown(), _NOTICES | flags.ONLYDIR | flags.EXCL_UNLINK
                 )
                 self._watched[known.watch] = folder.parts
+            except FileNotFoundError:  # it has just left, and the folder above has a notice of that
+                pass
             except OSError as error:
                 self._warn(error)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from streamd.daemon.sources.folders.folder_feed import FolderFeed
 from streamd.daemon.sources.folders.moves import Move, Moves
 from streamd.daemon.sources.folders.scanner import News, Scanner
 from streamd.daemon.sources.folders.skipped import Skipped
-from streamd.store.journal_file import MOVES
+from streamd.store.journal_file import MOVES, VANISHED
 from streamd.store.names import is_under
 
 UNREADABLE = "folder cannot be read"
@@ -125,6 +126,15 @@ class Watcher(Source):
         for parts, names in news.changed.items():
             for name, held in names.items():
                 self._unseen[parts].setdefault(name, []).extend(held)
+        for path in news.escaped:
+            folder, name, cause = (
+                Folder(self._tree, path[:-1]),
+                path[-1],
+                "it left within moments of its making",
+            )
+            self.inlet.health.lose(
+                VANISHED, os.fsdecode(folder.path_of(name)), cause, file=folder.shown(name)
+            )
         self._uncounted |= news.changed.keys()
         self._reconsider_lost_moves(news)
         self._arrived += [
