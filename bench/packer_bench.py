@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -107,7 +108,7 @@ def gil(folder: Path, scale: float) -> str:
             (daemon.store.parent / "run" / "final_summary_1.txt").touch()
             _, cpu = pack_folders(daemon, daemon.store.parent, [*map(packed.get, plain)], size, "a.fastq.gz")
             daemon.kill()
-    held = sum(int(line.rpartition(" ")[2]) for line in (folder / "samples").read_text().splitlines())
+    held = sum(map(int, re.findall(rb" (\d+)$", (folder / "samples").read_bytes(), re.MULTILINE)))
     share = held / SAMPLES_PER_SECOND / cpu
     return f"{size / 1e6:.0f} MB: the GIL is held for {share:.1%} of {cpu:.0f} CPU seconds"
 

@@ -1,7 +1,6 @@
 """Unpacks gzip files as they arrive, and packs content again."""
 
 import hashlib
-import re
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,7 +14,7 @@ _MAGIC = b"\x1f\x8b"
 _WITH_GZIP_FRAME = 31
 PIECE_SIZE = 1 << 20
 _FEED_SIZE = 64 << 10  # what follows a member is copied, and BGZF's members are small
-_CONTROL_BYTES = re.compile(rb"[\x00-\x06\x0e-\x19]")
+_CONTROL_BYTES = bytes([*range(0x07), *range(0x0E, 0x1A)])
 
 # From RFC 1952.
 _FIXED_HEADER_SIZE = 10
@@ -76,7 +75,8 @@ def is_text(pieces: Iterator[bytes]) -> bool:
         if len(text) >= _FEED_SIZE:
             break
     # A stray byte in text does not make it binary, which has far more of them.
-    return len(_CONTROL_BYTES.findall(text, 0, _FEED_SIZE)) <= min(len(text), _FEED_SIZE) // 1000
+    start = text[:_FEED_SIZE]
+    return len(start) - len(start.translate(None, _CONTROL_BYTES)) <= len(start) // 1000
 
 
 class Unpacker:

@@ -1,5 +1,6 @@
 """Calls C kernels that are built on the headers in `csrc/common`."""
 
+import ctypes
 import functools
 import os
 from collections.abc import Callable
@@ -12,6 +13,11 @@ C_FLAGS = ("-std=gnu11", "-fno-fast-math", "-ffp-contract=off", "-fno-strict-ali
 """With these, the headers give the same bits under gcc and clang, on every CPU."""
 
 _DAMAGED, _NO_MEMORY = 1, 2
+_LARGE_COPY = 256 << 10
+# Given NULL, it makes bytes for its caller to fill.
+_new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
 
 
 def get_include() -> str:
@@ -60,7 +66,12 @@ class Native:
 
     def bytes_of(self, span: Any) -> bytes:
         """A copy of what a `Span` points to."""
-        return bytes(self._ffi.buffer(span.data, span.size))
+        if span.size < _LARGE_COPY:
+            return bytes(self._ffi.buffer(span.data, span.size))
+        # ctypes lets go of the GIL, which a chunk's page faults would hold for milliseconds.
+        copy: bytes = _new_bytes(None, span.size)
+        ctypes.memmove(ctypes.c_char_p(copy), int(self._ffi.cast("uintptr_t", span.data)), span.size)
+        return copy
 
     def bytes_from(self, kernel: Callable[..., int], *args: object) -> bytes:
         """Call a kernel whose last parameter is a `Span *`, and copy what it puts there."""
