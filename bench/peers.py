@@ -29,6 +29,7 @@ _PEERS = [
         _GENERAL[1:],
         "ARCHIVE.zpaq",
     ),
+    Peer("bsc", "bsc e IN ARCHIVE -T", "bsc d ARCHIVE OUT -T", ("text",)),
     Peer("kanzi TPAQX", "kanzi -c -j 1 -l 9 -i IN -o ARCHIVE", "kanzi -d -j 1 -i ARCHIVE -o OUT", ("text",)),
     Peer("GeCo3 -l 5", "GeCo3 -l 5 IN", "GeDe3 IN.co", ("bare",), "IN.co", "IN.de"),
     Peer("JARVIS3 -l 31", "JARVIS3 -l 31 IN", "JARVIS3 -d IN.jc", ("bare",), "IN.jc", "IN.jc.jd"),

@@ -16,6 +16,7 @@
 enum { ALWAYS_FIELDS = 1000, FAR_BEHIND = 140 };  // percentages
 enum { STRETCH = 16 << 10, LONGEST_REST = 127 };
 enum { LEAST_CONTESTED = 64 << 10 };  // a shorter text is not worth the memory of a second model
+enum { LEAST_HURRIED = 512 << 10 };   // and in one shorter than this, speed is not worth any size
 enum { PRICE_UNIT = 256, PHRASE_END_PRICE = 3 * PRICE_UNIT, LEAD_IN = 64 };
 
 typedef struct {
@@ -112,7 +113,8 @@ static void end_stretch(Contest *contest) {
   } else {
     contest->fields_price += (contest->trial.at - contest->discarded.data) * 8 * PRICE_UNIT;
     uint64_t percentage = 100 * contest->fields_price / (contest->bytes_price + 1);
-    contest->fields_lead = !mostly_spelled && percentage < contest->percentage;
+    uint32_t limit = contest->size < LEAST_HURRIED ? MIN(contest->percentage, 100) : contest->percentage;
+    contest->fields_lead = !mostly_spelled && percentage < limit;
     if (!contest->fields_lead && (mostly_spelled || percentage > FAR_BEHIND)) {
       contest->rest = contest->next_rest;
       contest->next_rest = MIN(2 * contest->rest + 1, LONGEST_REST);

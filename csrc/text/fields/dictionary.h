@@ -56,9 +56,9 @@ OUTLINE Token dictionary_add(Dictionary *dictionary, const uint8_t *text, uint32
                 length << LENGTH_SHIFT | kind;
   memcpy(dictionary->bytes + dictionary->size, text, length);
   dictionary->size = (dictionary->size + length) % DICTIONARY_SIZE;
+  table_reserve(&dictionary->index, ++dictionary->count * (size_t)4 * sizeof(Token));
   Token *ways = table_entry(&dictionary->index, hash, DICTIONARY_WAYS * sizeof(Token));
   memmove(ways + 1, ways, (DICTIONARY_WAYS - 1) * sizeof(Token));
-  table_reserve(&dictionary->index, ++dictionary->count * (size_t)4 * sizeof(Token));
   return ways[0] = token;
 }
 

@@ -16,7 +16,7 @@ enum {
   HINT_SPEAKERS_COPY,  // the speaker's last at the source
   HINT_STEP,           // the last number, changed as it was the last two times
 };
-enum { HINT_COUNT = 1 << 16, CONFIDENCE_MASK = 3, SURE_STREAK = 16, LEAST_TRUST = FULL_TRUST * 5 / 32 };
+enum { HINT_COUNT = 1 << 16, CONFIDENCE_MASK = 3, SURE_STREAK = 10, LEAST_TRUST = FULL_TRUST * 5 / 32 };
 
 // A mark stands for a token where guesses are compared with each other. Its low bits hold a confidence: 1
 // plus the times in a row that the token has come again.
@@ -121,6 +121,8 @@ INLINE Token code_guesses(const Hints *hints, Odds *odds, Coder *coder, const Li
     ByHint agrees = (hints->marks == hints->marks[best % HINTS]) & (hints->confidences != 0);
     uint32_t agreeing = hint_bits(agrees), turn = MIN(*tries, 2), here = place->hash + turn;
     rival = hints_highest(ranks &= ~agrees);
+    // For all places: how the guess and its rival are trusted. For this one: which hints agree, the
+    // situation, and which guesses have missed lately.
     uint32_t contexts[FLAG_CONTEXTS] = {
         hash_pair(best >> 11 << 8 | rival >> 12 << 4 | turn,
                   (best & 24) << 16 | __builtin_popcount(agreeing) << 24 | is_phrase(guess) << 28),

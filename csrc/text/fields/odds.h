@@ -7,19 +7,23 @@
 
 #include "text/logistic.h"
 
-enum { ERROR_BITS = 12, MOST_ERROR = (1 << ERROR_BITS) - 1, WEIGHT_UNIT = 1 << 26 };
+enum { ERROR_BITS = 12, MOST_ERROR = (1 << ERROR_BITS) - 1, WEIGHT_BITS = 26 };
 // An error of 1 adds ERROR_UNIT to the sum, and moves a weight by RATE bits over the sum plus FIRST_ERRORS.
 enum { ERROR_UNIT = 64, RATE = 50, FIRST_ERRORS = 48, SETTLED_FLAG = 800, SETTLED_STEP = 2000 };
-enum { WEIGHT_RATE = RATE * (WEIGHT_UNIT >> ERROR_BITS) };
+enum { GRADE_BITS = 6, MOST_GRADE = 16 << GRADE_BITS };  // log-odds, in 64ths of a bit
+enum { WEIGHT_RATE = RATE << (WEIGHT_BITS - ERROR_BITS) };
 enum { FLAG_CONTEXTS = 4, STEP_CONTEXTS = 3, STEP_BITS = 4, STEPS = 1 << 14, FLAGS = 1 << 15 };
 
 typedef struct {
   Lanes steps[STEPS];  // each has a check of its context, then the weights of its 15 decisions
   int32_t flags[FLAGS];
-  Lanes paths[2 << STEP_BITS];  // by where a path ends in a step: 1 or -1 at its decisions
+  uint16_t chances[2 * MOST_GRADE];  // by grade of log-odds
+  Lanes paths[2 << STEP_BITS];       // by where a path ends in a step: 1 or -1 at its decisions
 } Odds;
 
 static void odds_init(Odds *odds) {
+  FOR_EACH (i, 2 * MOST_GRADE)
+    odds->chances[i] = (int)(squash((Quad){(i - MOST_GRADE + 0.5f) / (1 << GRADE_BITS)})[0] * 65534.f) + 1;
   FOR_EACH (end, 2 << STEP_BITS)
     for (int spot = end; spot > 1; spot /= 2) odds->paths[end].real[spot / 2] = spot % 2 ? 1 : -1;
 }
@@ -31,13 +35,14 @@ INLINE bool code_by_odds(Odds *odds, Coder *coder, const uint32_t *contexts, boo
     sum += *at[i] >> 2;
   }
   IntQuad weights = {*at[0], *at[1], *at[2], *at[3]}, errors = weights & MOST_ERROR;
-  float chance = squash(quad_within((Quad){0} + sum * (4.f / WEIGHT_UNIT), MOST_ODDS))[0];
-  bit = code_with_float(coder, chance, bit);
-  float error = bit - chance;
+  int grade = sum >> (WEIGHT_BITS - 2 - GRADE_BITS),
+      chance = odds->chances[MAX(MIN(grade, MOST_GRADE - 1), -MOST_GRADE) + MOST_GRADE];
+  bit = code_with_chance(coder, chance, bit);
+  float error = ((bit << 16) - chance) * (1.f / 65536);
   Quad change = error * (float)WEIGHT_RATE / (__builtin_convertvector(errors, Quad) + (float)FIRST_ERRORS);
   weights += __builtin_convertvector(change, IntQuad) * (1 << ERROR_BITS) +
              ((int)(error * error * ERROR_UNIT + 0.5f) & (errors < SETTLED_FLAG));
-  _Pragma("GCC unroll 4") FOR_EACH (i, FLAG_CONTEXTS) * at[i] = weights[i];
+  _Pragma("GCC unroll 4") FOR_EACH (i, FLAG_CONTEXTS) { *at[i] = weights[i]; }
   return bit;
 }
 

@@ -50,6 +50,7 @@ typedef struct {
   Token token;  // 0 for a text that is not in the dictionary
 } Field;
 
+// Places with the same phrase before them share a list, except near the start of a line.
 INLINE List *field_list(Surprises *surprises, const Line *line) {
   return &surprises->lists[hash_pair(line->phrases[0], line->tokens < 12 ? line->tokens : line->tokens & 1) %
                            LISTS];
@@ -140,11 +141,12 @@ INLINE Token code_surprise(Surprises *surprises, Odds *odds, Coder *coder, Place
   const Line *line = &places->line;
   Token token = field.token;
   // A plain number can be predicted in more ways than a difference, so it may be three bits longer.
-  int nearest = INT16_MAX - hints_highest(INT16_MAX - ((place->costs & -HINTS) | HINT_INDEX));
+  int nearest = -hints_highest(-((place->costs & -HINTS) | HINT_INDEX));  // its cost, above its index
   bool is_plain = nearest + 3 * 64 >= place->plain_cost;
   int64_t base = is_plain ? 0 : hint_base(hints, place, nearest % HINTS), change = number_value(token) - base;
   uint32_t here = place->hash + (is_plain ? HINTS : nearest % HINTS);
   uint32_t contexts[] = {here, hash_pair(here, line->situation), hash_pair(here + 1, line->magnitude)};
+  // The first is shared by all places with the same kind of token, so that a new one starts well.
   uint32_t broad[] = {
       is_number(place->last) + 2 * is_phrase(place->last) + 4 * !place->last + 8 * (line->tokens & 1), here,
       contexts[1]};
@@ -183,9 +185,10 @@ INLINE Token code_surprise(Surprises *surprises, Odds *odds, Coder *coder, Place
   }
 
   if (is_number(token)) learn_costs(place, hints, number_value(token), base, *rank);
+  // A place that has no good source yet tries the one where this token was last seen.
   uint16_t own = place - places->all,
            before = sightings_add(&surprises->sightings, token, own, way >= BY_DIGITS);
   bool copies = MAX(place->trust[0][HINT_COPY], place->trust[0][HINT_SPEAKERS_COPY]) >= FULL_TRUST * 5 / 8;
-  place->source = (before != own) & !copies ? before : place->source;
+  place->source = ((before != own) & !copies) ? before : place->source;
   return token;
 }

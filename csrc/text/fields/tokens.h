@@ -82,7 +82,7 @@ OUTLINE uint32_t hex_id_length(const uint8_t *text) {
   return length >= SHORTEST_HEX && (letters || length > 32) && !is_letter(text[length]) ? length : 0;
 }
 
-// `text` starts with a digit.
+// `text` starts with a digit. A colon joins only minutes and seconds, and a second point makes an id.
 INLINE Cut cut_variable(const uint8_t *text) {
   const uint8_t *at = text;
   uint64_t value = 0;
