@@ -24,14 +24,15 @@ def digests(archive, attachments):
     return {"content": hashlib.sha256(content).hexdigest(), "new": hashlib.sha256(new).hexdigest()}
 
 
-def main(folder):
+def main(folders):
     warnings.simplefilter("ignore", streamd.InputWarning)
     found = {}
-    for name, entry in json.loads((folder / "archives.json").read_text()).items():
-        attachments = {kind: folder / entry[kind] for kind in ("reference", "model") if kind in entry}
-        found[name] = digests(folder / name, attachments)
+    for folder in folders:
+        for name, entry in json.loads((folder / "archives.json").read_text()).items():
+            attachments = {kind: folder / entry[kind] for kind in ("reference", "model") if kind in entry}
+            found[name] = digests(folder / name, attachments)
     print(json.dumps(found))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(map(Path, sys.argv[1:]))

@@ -1,6 +1,6 @@
 """Archives of every released format open in every build, and all builds write the same bits.
 
-The files in format1 are never regenerated. If one stops decoding, so have users' archives.
+The files in format1 and text_fields are never regenerated. If one stops decoding, so have users' archives.
 """
 
 import functools
@@ -22,6 +22,8 @@ from streamd_dna import kernels
 HERE = Path(__file__).parent
 FORMAT1 = HERE / "format1"
 ARCHIVES = json.loads((FORMAT1 / "archives.json").read_text())
+TEXT_FIELDS = HERE / "text_fields"
+ALL_ARCHIVES = ARCHIVES | json.loads((TEXT_FIELDS / "archives.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def digests(run, copy):
-    return lambda **build: json.loads(run(HERE / "digests.py", copy, **build))
+    return lambda **build: json.loads(run(HERE / "digests.py", copy, TEXT_FIELDS, **build))
 
 
 @pytest.fixture(scope="module")
@@ -82,9 +84,9 @@ def test_there_is_an_archive_for_every_codec_and_level():
     }
 
 
-@pytest.mark.parametrize("name", ARCHIVES)
+@pytest.mark.parametrize("name", ALL_ARCHIVES)
 def test_an_archive_gives_its_content(baseline, name):
-    assert baseline[name]["content"] == ARCHIVES[name]["sha256"]
+    assert baseline[name]["content"] == ALL_ARCHIVES[name]["sha256"]
 
 
 @pytest.mark.parametrize("path", ["avx2", "avx512"])
