@@ -83,7 +83,7 @@ INLINE void share_add(uint8_t *share, bool yes, int shift) {
 // steady.
 INLINE void place_learn(Place *place, Line *line, Token token, bool missed) {
   int64_t step =
-      (is_number(token) & is_number(place->last)) ? number_value(token) - number_value(place->last) : 0;
+      is_number(token) && is_number(place->last) ? number_value(token) - number_value(place->last) : 0;
   place->is_steady = (step != 0) & (step == place->step);
   place->step = step;
   share_add(&place->changed, token != place->last, 5);
