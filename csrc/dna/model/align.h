@@ -64,7 +64,7 @@ INLINE void walk_to(Aligner *aligner, uint32_t sites) {
     }
     const Site *sites = span_at(aligner->contigs, aligner->next);
     uint32_t span = span_size(sites, aligner->next);
-    span_bases(sites, aligner->next & 1, to);
+    span_bases(sites, aligner->next & 1, to, 0);
     walked->size += span;
     aligner->next = successor(aligner->contigs, moved(aligner->next, span - 1));
   }

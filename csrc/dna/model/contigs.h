@@ -55,11 +55,11 @@ INLINE Site *site_at(const Contigs *contigs, Cursor cursor) {
   return &contigs->sites[cursor / 2];
 }
 
-INLINE Site end_flag(Cursor cursor) { return cursor & 1 ? SITE_FIRST : SITE_LAST; }
+INLINE Site end_flag(Cursor cursor) { return SITE_LAST << (cursor & 1); }
 INLINE Cursor moved(Cursor cursor, uint32_t steps) {
-  return cursor & 1 ? cursor - 2 * steps : cursor + 2 * steps;
+  return cursor + 2 * steps * (1 - 2 * (cursor & 1));
 }
-INLINE Site *link_of(Site *end, Cursor cursor) { return cursor & 1 ? end - LINK_SITES : end + 1; }
+INLINE Site *link_of(Site *end, Cursor cursor) { return end + 1 - (cursor & 1) * (LINK_SITES + 1); }
 
 // The cursor after this one, or NOWHERE at the end of a contig.
 INLINE Cursor successor(const Contigs *contigs, Cursor cursor) {
@@ -110,7 +110,9 @@ INLINE uint32_t sites_before(const Site *span, bool reverse, Site flags) {
     Shorts sites = (Shorts)load_bytes(span + i * VECTOR_SITES);
     found |= byte_bits((Bytes)((sites & (int16_t)flags) != 0)) << i * VECTOR_BYTES;
   }
-  return found ? (reverse ? __builtin_clzll(found) : __builtin_ctzll(found)) / 2 : SPAN_SITES;
+  // With no branch on the strand, which nothing predicts.
+  uint32_t forwards = found ? __builtin_ctzll(found) : 64, backwards = __builtin_clzll(found | 1) + !found;
+  return (forwards ^ ((forwards ^ backwards) & -reverse)) / 2;
 }
 
 // How many sites of its span lie in the piece of `cursor`.
@@ -119,12 +121,16 @@ INLINE uint32_t span_size(const Site *span, Cursor cursor) {
   return before_end + (before_end < SPAN_SITES);
 }
 
-// Writes a span's bases as the walk meets them.
-INLINE void span_bases(const Site *span, bool reverse, uint8_t *bases) {
+// One vector of a span's bases, as the walk meets them.
+INLINE Shorts bases_met(const Site *span, bool reverse, int vector) {
+  Shorts sites = (Shorts)load_bytes(span + (reverse ? SPAN_VECTORS - 1 - vector : vector) * VECTOR_SITES);
+  return (Shorts)choose(ints(-reverse), (Ints)~shorts_reversed(sites), (Ints)sites) & SITE_BASE;
+}
+
+// Writes all of a span's bases, with `marks`.
+INLINE void span_bases(const Site *span, bool reverse, uint8_t *bases, uint8_t marks) {
   FOR_EACH (i, SPAN_VECTORS) {
-    Shorts sites = (Shorts)load_bytes(span + (reverse ? SPAN_VECTORS - 1 - i : i) * VECTOR_SITES);
-    HalfBytes codes =
-        __builtin_convertvector((reverse ? ~shorts_reversed(sites) : sites) & SITE_BASE, HalfBytes);
+    HalfBytes codes = __builtin_convertvector(bases_met(span, reverse, i), HalfBytes) | marks;
     memcpy(bases + i * VECTOR_SITES, &codes, sizeof codes);
   }
 }

@@ -74,21 +74,22 @@ INLINE Site site_after_edit(Site site, Cursor cursor, int edit) {
          history << SITE_HISTORY_SHIFT | edit << SITE_EDIT_SHIFT | (cursor & 1) << SITE_STRAND_SHIFT;
 }
 
-// How many of `count` bases, up to SPAN_SITES, are as expected before one is not.
-INLINE uint32_t agreeing(const uint8_t *bases, const uint8_t *expected, uint32_t count) {
-  uint64_t differences = 1ull << count;
-  for (int i = 0; i < SPAN_SITES; i += VECTOR_BYTES) {
-    differences |= byte_bits((Bytes)(load_bytes(bases + i) != load_bytes(expected + i))) << i;
+// How many of `count` bases, up to SPAN_SITES, agree with a span before one does not.
+INLINE uint32_t agreeing(const uint8_t *bases, const Site *span, bool reverse, uint32_t count) {
+  uint64_t differences = 0;
+  FOR_EACH (i, SPAN_VECTORS) {
+    HalfBytes own;
+    memcpy(&own, bases + i * VECTOR_SITES, sizeof own);
+    differences |= byte_bits((Bytes)(__builtin_convertvector(own, Shorts) != bases_met(span, reverse, i))) << i * VECTOR_BYTES;
   }
-  return __builtin_ctzll(differences);
+  return MIN(differences ? __builtin_ctzll(differences) / 2u : SPAN_SITES, count);
 }
 
-// Takes over `count` expected bases, and leaves the bytes after them as they are.
-INLINE void copy_bases(uint8_t *bases, const uint8_t *expected, uint32_t count) {
-  for (int i = 0; i < SPAN_SITES; i += VECTOR_BYTES) {
-    Bytes taken = (Bytes)((Bytes)(LANE_INDEX.u[i / VECTOR_BYTES] * 0x04040404 + 0x03020100) < (uint8_t)count);
-    store_bytes(bases + i,
-                ((load_bytes(expected + i) | BASE_COPIED) & taken) | (load_bytes(bases + i) & ~taken));
+// An encoder marks a walk's bases at its end, so that it does not read what it has just written.
+INLINE void mark_copied(uint8_t *bases, uint32_t count) {
+  for (uint32_t at = 0; at < count; at += VECTOR_BYTES) {
+    Bytes within = (Bytes)((Bytes)(LANE_INDEX.u[0] * 0x04040404 + 0x03020100) < (uint8_t)MIN(count - at, VECTOR_BYTES));
+    store_bytes(bases + at, load_bytes(bases + at) | (within & BASE_COPIED));
   }
 }
 
@@ -106,9 +107,8 @@ INLINE bool code_run(EditModel *model, Coder *coder, Contigs *contigs, ContigWal
     size = MIN(MIN(size, quiet), walk->limit - walk->done);
     flag = &model->run_edited[state][first >> SITE_VISITS_SHIFT & 3][size < 3 ? size - 1 : (size + 11) / 5];
   }
-  uint8_t expected[MAX(VECTOR_BYTES, SPAN_SITES)] = {0}, *bases = walk->bases + walk->done;
-  span_bases(span, reverse, expected);
-  uint32_t count = decoding ? 0 : agreeing(bases, expected, MIN(size, planned));
+  uint8_t *bases = walk->bases + walk->done;
+  uint32_t count = decoding ? 0 : agreeing(bases, span, reverse, MIN(size, planned));
   bool edited = code_flag(coder, flag, count < size);
   if (!edited) {
     count = size;
@@ -120,7 +120,7 @@ INLINE bool code_run(EditModel *model, Coder *coder, Contigs *contigs, ContigWal
   }
   if (!count) return true;
 
-  copy_bases(bases, expected, count);
+  if (decoding) span_bases(span, reverse, bases, BASE_COPIED);  // what is too much is overwritten later
   if (walk->recent & 1 && walk->last_edit == EDIT_DELETE) *bases |= BASE_DIFFERS;
   if (!walk->foreign) confirm_sites(span, reverse, count);
   walk->done += count;
@@ -166,6 +166,7 @@ INLINE uint32_t code_walk(EditModel *model, Coder *coder, Contigs *contigs, Refe
   ContigWalk walk = {
       .here = *cursor, .last = *cursor, .bases = bases, .limit = limit, .foreign = match->foreign};
   uint32_t indels = 0;
+  FOR_EACH (line, 3) __builtin_prefetch(contigs->sites + moved(walk.here, (line + 1) * SPAN_SITES) / 2);
   uint64_t edits = 0;
   while (walk.done < limit && walk.here != NOWHERE) {
     const Indel *indel = indels < match->alignment.indels ? &match->indels[indels] : NULL;
@@ -181,6 +182,7 @@ INLINE uint32_t code_walk(EditModel *model, Coder *coder, Contigs *contigs, Refe
     require(++edits <= (MAX_PATIENCE + 1) * (walk.done + 1ull));  // deletions could go round a loop for ever
   }
   require(walk.done);
+  if (!decoding) mark_copied(bases, walk.done);
   *cursor = walk.last;
   return walk.done;
 }

@@ -198,6 +198,7 @@ static void code_overlaps(OverlapModel *model, Reads *reads, Stream stream) {
   table_fills(contigs->sites, MIN(contigs->size + reads->bases.size, contigs->capacity) * sizeof(Site));
   if (coder.decoding) {
     code_reads(model, stream.pool, &coder, reads, true);
+    buffer_resize(&reads->pool, &reads->bases, reads->bases.size);  // a walk may have written past the end
   } else {
     buffer_resize(&reads->pool, &reads->leads, reads->count * sizeof(uint32_t));
     buffer_reserve(&reads->pool, &reads->novel, reads->bases.size);
