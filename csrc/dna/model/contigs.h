@@ -56,9 +56,7 @@ INLINE Site *site_at(const Contigs *contigs, Cursor cursor) {
 }
 
 INLINE Site end_flag(Cursor cursor) { return SITE_LAST << (cursor & 1); }
-INLINE Cursor moved(Cursor cursor, uint32_t steps) {
-  return cursor + 2 * steps * (1 - 2 * (cursor & 1));
-}
+INLINE Cursor moved(Cursor cursor, uint32_t steps) { return cursor + 2 * steps * (1 - 2 * (cursor & 1)); }
 INLINE Site *link_of(Site *end, Cursor cursor) { return end + 1 - (cursor & 1) * (LINK_SITES + 1); }
 
 // The cursor after this one, or NOWHERE at the end of a contig.

@@ -140,7 +140,8 @@ INLINE void start_experts(const CopyExperts *model, ExpertLanes *lanes, int p, I
   FOR_EACH (e, model->count) {
     Expert *expert = &lanes->experts[e];
     Ints heading = expert->direction.i[p], record = expert->hit_rate.i[p] & (heading != 0);
-    wanted &= ((heading ^ lead.direction) | (Ints)((expert->position.u[p] ^ lead.position) & model->position_mask)) != 0;
+    wanted &= ((heading ^ lead.direction) |
+               (Ints)((expert->position.u[p] ^ lead.position) & model->position_mask)) != 0;
     weakest = choose(record < lowest, ints(e), weakest);
     lowest = ints_min(record, lowest);
   }
@@ -162,13 +163,15 @@ INLINE Ints differing(Words a, Words b) { return (Ints)(((a ^ b) | (a ^ b) >> 1)
 INLINE Ints highest_base(Ints bits) { return (((Ints)to_floats(bits) >> 23) - 127) >> 1; }
 INLINE Ints lowest_base(Ints bits) { return highest_base(bits & -bits); }
 
-INLINE void verify_candidates(const CopyExperts *model, ExpertLanes *lanes, int p, Ints found, Words candidate) {
+INLINE void verify_candidates(const CopyExperts *model, ExpertLanes *lanes, int p, Ints found,
+                              Words candidate) {
   Ints back = -(Ints)(candidate & 1);
   // Two steps have passed. Idle lanes look at one place, which stays in the cache.
   Ints position = (Ints)(candidate / 2) + choose(back, ints(-model->seed_size - 3), ints(2));
   Lead lead = {.position = (Words)choose(found, position, ints(2 * WORD_BASES)), .direction = back | 1};
   Surroundings around = bases_around(history_of(model), lead.position, lead.direction);
-  Ints earlier = differing(around.earlier, lanes->earlier.u[p]), latest = differing(around.latest, lanes->latest.u[p]);
+  Ints earlier = differing(around.earlier, lanes->earlier.u[p]),
+       latest = differing(around.latest, lanes->latest.u[p]);
   Ints misses = earlier + latest;
   misses = (misses & 0x33333333) + (misses >> 2 & 0x33333333);
   misses = ((misses & 0x0F0F0F0F) + (misses >> 4 & 0x0F0F0F0F)) * 0x01010101 >> 24;
@@ -194,16 +197,21 @@ INLINE void recover(const CopyExperts *model, ExpertLanes *lanes, int p, Ints wh
     lead.direction |= chosen & lanes->experts[e].direction.i[p];
     lead.hit_rate += floats_if(chosen, lanes->experts[e].hit_rate.f[p]);
   }
-  Surroundings around = bases_around(history_of(model), (Words)(from + REACH * lead.direction), lead.direction);
+  Surroundings around =
+      bases_around(history_of(model), (Words)(from + REACH * lead.direction), lead.direction);
   // For each shift, a bit that is set if one of the bases differs there.
   Words wrong_further = {0}, wrong_back = {0};
   _Pragma("GCC unroll 8") FOR_EACH (i, PROOF_BASES) {
-    Words base = lanes->latest.u[p] >> 2 * i & 3, everywhere = (-(base & 1) & 0x55555555) | (-(base >> 1) & 0xAAAAAAAA);
+    Words base = lanes->latest.u[p] >> 2 * i & 3,
+          everywhere = (-(base & 1) & 0x55555555) | (-(base >> 1) & 0xAAAAAAAA);
     int shift = 2 * (REACH + 1 + i);
     wrong_further |= (around.latest >> 2 * i | around.earlier << 1 << (31 - 2 * i)) ^ everywhere;
-    wrong_back |= (shift < 32 ? around.latest >> shift % 32 | around.earlier << -shift % 32u : around.earlier >> shift % 32) ^ everywhere;
+    wrong_back |= (shift < 32 ? around.latest >> shift % 32 | around.earlier << -shift % 32u
+                              : around.earlier >> shift % 32) ^
+                  everywhere;
   }
-  Ints further = ~differing(wrong_further, (Words){0}) & SHIFTS, back = ~differing(wrong_back, (Words){0}) & SHIFTS;
+  Ints further = ~differing(wrong_further, (Words){0}) & SHIFTS,
+       back = ~differing(wrong_back, (Words){0}) & SHIFTS;
   lost &= (further | back) != 0;
   if (LIKELY(!element_bits(lost))) return;
   Ints on = choose(further != 0, REACH - highest_base(further), ints(REACH + 1));
@@ -241,7 +249,8 @@ INLINE void judge_experts(CopyExperts *model, ExpertLanes *lanes, const Lanes *b
         Words ahead = bases_around(history_of(model), position, expert->direction.i[p]).ahead;
         expert->ahead.i[p] = choose(stale, (Ints)ahead, expert->ahead.i[p]);
       }
-      lost.i[p] |= live & (expert->hit_rate.f[p] - expert->recent_hit_rate.f[p] > 0.15f) & (expert->recent_hit_rate.f[p] < 0.55f) & 1 << e;
+      lost.i[p] |= live & (expert->hit_rate.f[p] - expert->recent_hit_rate.f[p] > 0.15f) &
+                   (expert->recent_hit_rate.f[p] < 0.55f) & 1 << e;
     }
     FOR_SET_BITS (lane, learns ? judged : 0) {
       float *chance = &model->right[expert->state.word[lane]];
@@ -250,7 +259,8 @@ INLINE void judge_experts(CopyExperts *model, ExpertLanes *lanes, const Lanes *b
   }
   if (model->count == 1) return;  // no room for a second guess
   FOR_PARTS (p)
-    for (Ints left = lost.i[p]; element_bits(left != 0); left &= left - 1) recover(model, lanes, p, left & -left);
+    for (Ints left = lost.i[p]; element_bits(left != 0); left &= left - 1)
+      recover(model, lanes, p, left & -left);
 }
 
 INLINE void find_repeats(CopyExperts *model, ExpertLanes *lanes, const LaneCoders *coders,

@@ -80,7 +80,8 @@ INLINE uint32_t agreeing(const uint8_t *bases, const Site *span, bool reverse, u
   FOR_EACH (i, SPAN_VECTORS) {
     HalfBytes own;
     memcpy(&own, bases + i * VECTOR_SITES, sizeof own);
-    differences |= byte_bits((Bytes)(__builtin_convertvector(own, Shorts) != bases_met(span, reverse, i))) << i * VECTOR_BYTES;
+    differences |= byte_bits((Bytes)(__builtin_convertvector(own, Shorts) != bases_met(span, reverse, i)))
+                   << i * VECTOR_BYTES;
   }
   return MIN(differences ? __builtin_ctzll(differences) / 2u : SPAN_SITES, count);
 }
@@ -88,7 +89,8 @@ INLINE uint32_t agreeing(const uint8_t *bases, const Site *span, bool reverse, u
 // An encoder marks a walk's bases at its end, so that it does not read what it has just written.
 INLINE void mark_copied(uint8_t *bases, uint32_t count) {
   for (uint32_t at = 0; at < count; at += VECTOR_BYTES) {
-    Bytes within = (Bytes)((Bytes)(LANE_INDEX.u[0] * 0x04040404 + 0x03020100) < (uint8_t)MIN(count - at, VECTOR_BYTES));
+    Bytes within =
+        (Bytes)((Bytes)(LANE_INDEX.u[0] * 0x04040404 + 0x03020100) < (uint8_t)MIN(count - at, VECTOR_BYTES));
     store_bytes(bases + at, load_bytes(bases + at) | (within & BASE_COPIED));
   }
 }

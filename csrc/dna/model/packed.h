@@ -70,8 +70,8 @@ INLINE Words other_strand(Words bases) {
   return (bases >> 2 & 0x33333333) | (bases & 0x33333333) << 2;
 }
 
-// In each lane, the 32 bases that a walk met before it came to a position, and the 16 from there on. The first
-// of each 16 is at the top.
+// In each lane, the 32 bases that a walk met before it came to a position, and the 16 from there on. The
+// first of each 16 is at the top.
 typedef struct {
   Words earlier, latest, ahead;
 } Surroundings;
