@@ -21,7 +21,7 @@ from streamd.sdk import LEVELS, Level
 SHAPES: dict[str, dict[str, object]] = {
     "Mixed": {},
     "Without the network": {"units": 0},
-    "Network alone": {"model": "network"},
+    "Network alone": {"model": "network", "fields": 0},
 }
 PEERS: dict[Level, tuple[str, ...]] = {
     "fast": ("xz -9e",),
