@@ -23,7 +23,7 @@ struct Model {
   Buffer payload;
   union {
     LayoutModel layout;
-    NameColumns names;
+    Names names;
     BaseModel bases;
     OverlapModel overlaps;
     QualityModel qualities;
@@ -39,7 +39,7 @@ static void init_model(Model **result, int stream, const DnaOptions *options, co
     case STREAM_LAYOUT:
       return layout_init(&model->layout, &model->pool);
     case STREAM_NAMES:
-      return name_columns_init(&model->names, &model->pool, options);
+      return name_stream_init(&model->names, &model->pool, options);
     case STREAM_BASES:
       return bases_init(&model->bases, &model->pool, options, learned ? reference : NULL);
     case STREAM_OVERLAPS:
@@ -58,7 +58,7 @@ OUTLINE void code_stream(Model *model, Reads *reads, Span payload) {
     case STREAM_LAYOUT:
       return code_layout(&model->layout, reads, stream);
     case STREAM_NAMES:
-      return code_name_columns(&model->names, reads, stream);
+      return code_name_stream(&model->names, reads, stream);
     case STREAM_BASES:
       return code_bases(&model->bases, reads, stream);
     case STREAM_OVERLAPS:

@@ -33,8 +33,7 @@ enum {
 };
 
 typedef struct {
-  NameModel by_name;
-  uint32_t columns_from;
+  NameModel *by_name;
   NodeTable nodes;
   NumberTrust trust[FORM_NUMBERS], byte_trust;
   ColumnModel columns[COLUMN_MODELS];
@@ -49,10 +48,19 @@ typedef struct {
   Buffer rest;  // an encoder's: all but the vector coder's parts
 } NameColumns;
 
-static void name_columns_init(NameColumns *model, Pool *pool, const DnaOptions *options) {
+// The model of the stream of names.
+typedef struct {
+  NameModel by_name;
+  NameColumns *columns;  // NULL if unused, since it is large
+  uint32_t columns_from;
+} Names;
+
+static void name_stream_init(Names *model, Pool *pool, const DnaOptions *options) {
   names_init(&model->by_name, pool);
-  model->nodes = node_table(pool, 11);
-  model->columns_from = options->columns_from;
+  if (!(model->columns_from = options->columns_from)) return;
+  model->columns = pool_table(pool, sizeof *model->columns);
+  model->columns->by_name = &model->by_name;
+  model->columns->nodes = node_table(pool, 11);
 }
 
 static uint32_t code_form_number(NameColumns *model, Coder *coder, int what, uint32_t context, uint32_t value,
@@ -279,7 +287,7 @@ static void code_batch(NameColumns *model, Coder *coder, Pool *pool, Reads *read
     code_columns(model, coder, reads);
   } else {
     dictionary_clear(dictionary);  // it may be full
-    code_names(&model->by_name, coder, reads, start, end);
+    code_names(model->by_name, coder, reads, start, end);
   }
 }
 
@@ -299,11 +307,11 @@ static void code_batches(NameColumns *model, Reads *reads, Stream stream) {
   if (!stream.input) buffer_append(stream.pool, stream.output, model->rest.data, model->rest.size);
 }
 
-static void code_name_columns(NameColumns *model, Reads *reads, Stream stream) {
+static void code_name_stream(Names *model, Reads *reads, Stream stream) {
   bool decoding = stream.input;
   if (decoding) reads->names.size = 0;
-  if (model->columns_from && reads->count >= model->columns_from) {
-    code_batches(model, reads, stream);
+  if (model->columns && reads->count >= model->columns_from) {
+    code_batches(model->columns, reads, stream);
   } else {
     Coder coder = coder_open(stream);
     code_names(&model->by_name, &coder, reads, 0, reads->count);
