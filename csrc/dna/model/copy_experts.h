@@ -44,7 +44,7 @@ typedef struct {
   Lanes best_ahead, best_hit_rate;  // of the expert with the best record
   Lanes miss_rate;                  // how often that expert was wrong, over hundreds of bases
   Lanes slot, strand;
-  Lanes candidates[MAX_WAYS];
+  uint32_t candidates[LANES][MAX_WAYS];
   uint32_t hashed, looked_up;  // a bit for each lane
   uint32_t steps;
 } ExpertLanes;
@@ -127,111 +127,73 @@ INLINE void experts_predict(const CopyExperts *model, ExpertLanes *lanes, Lanes 
   }
 }
 
-// What an expert starts from, in the lanes of one part.
-typedef struct {
-  Words position, ahead;
-  Ints direction, run;
-  Floats hit_rate, recent_hit_rate;
-} Lead;
-
-// In the lanes `wanted`, the expert with the worst record gives way, if that is worse than the lead's.
-INLINE void start_experts(const CopyExperts *model, ExpertLanes *lanes, int p, Ints wanted, Lead lead) {
-  Ints weakest = ints(-1), lowest = (Ints)lead.hit_rate;  // positive floats are in the order of their bits
-  FOR_EACH (e, model->count) {
-    Expert *expert = &lanes->experts[e];
-    Ints heading = expert->direction.i[p], record = expert->hit_rate.i[p] & (heading != 0);
-    wanted &= ((heading ^ lead.direction) |
-               (Ints)((expert->position.u[p] ^ lead.position) & model->position_mask)) != 0;
-    weakest = choose(record < lowest, ints(e), weakest);
-    lowest = ints_min(record, lowest);
-  }
-  weakest |= ~wanted;
-  if (!element_bits(~weakest)) return;
-  FOR_EACH (e, model->count) {
-    Expert *expert = &lanes->experts[e];
-    Ints replaced = weakest == e;
-#define TAKE(member) expert->member.i[p] = choose(replaced, (Ints)lead.member, expert->member.i[p])
-    TAKE(position), TAKE(ahead), TAKE(direction), TAKE(run), TAKE(hit_rate), TAKE(recent_hit_rate);
-#undef TAKE
-  }
+INLINE void follow(const CopyExperts *model, Expert *expert, int lane, uint32_t position, int direction) {
+  expert->position.word[lane] = position;
+  expert->direction.lane[lane] = direction;
+  expert->ahead.word[lane] = bases_along(history_of(model), position, direction);
 }
 
-// The low bit of each base's two, set where they differ.
-INLINE Ints differing(Words a, Words b) { return (Ints)(((a ^ b) | (a ^ b) >> 1) & 0x55555555); }
+// The expert with the worst record gives way, if that is worse than `hit_rate`.
+INLINE void start_expert(const CopyExperts *model, ExpertLanes *lanes, int lane, uint32_t position,
+                         int direction, float hit_rate, float recent_hit_rate, int run) {
+  Expert *weakest = NULL;
+  float lowest = hit_rate;
+  FOR_EACH (e, model->count) {
+    Expert *expert = &lanes->experts[e];
+    int heading = expert->direction.lane[lane];
+    if (heading == direction && !((expert->position.word[lane] ^ position) & model->position_mask)) return;
+    float record = heading ? expert->hit_rate.real[lane] : 0;
+    if (record < lowest) lowest = record, weakest = expert;
+  }
+  if (!weakest) return;
+  follow(model, weakest, lane, position, direction);
+  weakest->hit_rate.real[lane] = hit_rate;
+  weakest->recent_hit_rate.real[lane] = recent_hit_rate;
+  weakest->run.lane[lane] = run;
+}
 
-// Which base the lowest or the highest such bit is of.
-INLINE Ints highest_base(Ints bits) { return (((Ints)to_floats(bits) >> 23) - 127) >> 1; }
-INLINE Ints lowest_base(Ints bits) { return highest_base(bits & -bits); }
-
-INLINE void verify_candidates(const CopyExperts *model, ExpertLanes *lanes, int p, Ints found,
-                              Words candidate) {
-  Ints back = -(Ints)(candidate & 1);
-  // Two steps have passed. Idle lanes look at one place, which stays in the cache.
-  Ints position = (Ints)(candidate / 2) + choose(back, ints(-model->seed_size - 3), ints(2));
-  Lead lead = {.position = (Words)choose(found, position, ints(2 * WORD_BASES)), .direction = back | 1};
-  Surroundings around = bases_around(history_of(model), lead.position, lead.direction);
-  Ints earlier = differing(around.earlier, lanes->earlier.u[p]),
-       latest = differing(around.latest, lanes->latest.u[p]);
-  Ints misses = earlier + latest;
-  misses = (misses & 0x33333333) + (misses >> 2 & 0x33333333);
-  misses = ((misses & 0x0F0F0F0F) + (misses >> 4 & 0x0F0F0F0F)) * 0x01010101 >> 24;
-  found &= misses <= 13;
-  if (!element_bits(found)) return;
-  lead.ahead = around.ahead;
-  lead.run = choose(latest != 0, lowest_base(latest), WORD_BASES + lowest_base(earlier | 1 << 30));
-  lead.hit_rate = 0.9f - to_floats(misses) * (1.f / 32);
-  lead.recent_hit_rate = 0.99f - to_floats(latest & 1) * 0.25f - to_floats(latest >> 2 & 1) * 0.19f;
-  start_experts(model, lanes, p, found, lead);
+INLINE void verify_candidate(const CopyExperts *model, ExpertLanes *lanes, int lane, uint32_t candidate) {
+  int direction = candidate & 1 ? -1 : 1;
+  uint32_t position = candidate / 2 + (direction > 0 ? 2 : -model->seed_size - 3);  // two steps have passed
+  uint64_t differences = bases_behind(history_of(model), position, direction) ^
+                         ((uint64_t)lanes->earlier.word[lane] << 32 | lanes->latest.word[lane]);
+  differences = (differences | differences >> 1) & 0x5555555555555555;
+  int misses = __builtin_popcountll(differences);
+  if (LIKELY(misses > 13)) return;
+  int run = __builtin_ctzll(differences | 1ull << 62) / 2;
+  float recent_hit_rate = 0.99f - (differences & 1) * 0.25f - (differences >> 2 & 1) * 0.19f;
+  start_expert(model, lanes, lane, position, direction, 0.9f - misses * (1.f / 32), recent_hit_rate, run);
 }
 
 // A good expert that is suddenly wrong may have met an insertion or a deletion. The latest bases
-// then match a little further on or back, and an expert goes on from there. `which` has the bit of
-// that expert in each lane, or 0.
-INLINE void recover(const CopyExperts *model, ExpertLanes *lanes, int p, Ints which) {
-  enum { REACH = 12, PROOF_BASES = 6, SHIFTS = 0x55555555 >> (32 - 2 * REACH) };
-  Lead lead = {0};
-  Ints lost = which != 0, from = ~lost & 4 * WORD_BASES;
-  FOR_EACH (e, model->count) {
-    Ints chosen = which == 1 << e;
-    from |= chosen & lanes->experts[e].position.i[p];
-    lead.direction |= chosen & lanes->experts[e].direction.i[p];
-    lead.hit_rate += floats_if(chosen, lanes->experts[e].hit_rate.f[p]);
-  }
-  Surroundings around =
-      bases_around(history_of(model), (Words)(from + REACH * lead.direction), lead.direction);
+// then match a little further on or back, and an expert goes on from there.
+INLINE void recover(const CopyExperts *model, ExpertLanes *lanes, const Expert *expert, int lane) {
+  enum { REACH = 12, PROOF_BASES = 6 };
+  int direction = expert->direction.lane[lane];
+  uint32_t position = expert->position.word[lane];
+  uint64_t around = bases_behind(history_of(model), position + REACH * direction, direction);
   // For each shift, a bit that is set if one of the bases differs there.
-  Words wrong_further = {0}, wrong_back = {0};
-  _Pragma("GCC unroll 8") FOR_EACH (i, PROOF_BASES) {
-    Words base = lanes->latest.u[p] >> 2 * i & 3,
-          everywhere = (-(base & 1) & 0x55555555) | (-(base >> 1) & 0xAAAAAAAA);
-    int shift = 2 * (REACH + 1 + i);
-    wrong_further |= (around.latest >> 2 * i | around.earlier << 1 << (31 - 2 * i)) ^ everywhere;
-    wrong_back |= (shift < 32 ? around.latest >> shift % 32 | around.earlier << -shift % 32u
-                              : around.earlier >> shift % 32) ^
-                  everywhere;
-  }
-  Ints further = ~differing(wrong_further, (Words){0}) & SHIFTS,
-       back = ~differing(wrong_back, (Words){0}) & SHIFTS;
-  lost &= (further | back) != 0;
-  if (LIKELY(!element_bits(lost))) return;
-  Ints on = choose(further != 0, REACH - highest_base(further), ints(REACH + 1));
-  Ints off = 1 + lowest_base(back | 1 << 2 * REACH);
-  lead.position = (Words)(from + choose(on <= off, on, -off) * lead.direction);
-  lead.ahead = bases_around(history_of(model), lead.position, lead.direction).ahead;
-  lead.run = ints(PROOF_BASES);
-  lead.hit_rate = floats_within(lead.hit_rate + 0.16f, 0.95f);
-  lead.recent_hit_rate = floats(0.9f);
-  start_experts(model, lanes, p, lost, lead);
+  uint64_t wrong = 1ull << 2 * REACH;
+  _Pragma("GCC unroll 8") FOR_EACH (i, PROOF_BASES) wrong |=
+      around >> 2 * i ^ (lanes->latest.word[lane] >> 2 * i & 3) * 0x5555555555555555;
+  uint64_t fits = ~(wrong | wrong >> 1) & 0x5555555555555555 >> (62 - 4 * REACH);
+  if (LIKELY(!fits)) return;
+  uint64_t further = fits & ((1ull << 2 * REACH) - 1), back = fits >> 2 * REACH;
+  int on = further ? REACH - bit_length(further) / 2 : REACH + 1;
+  int off = back ? __builtin_ctzll(back) / 2 : REACH + 1;
+  start_expert(model, lanes, lane, position + (on <= off ? on : -off) * direction, direction,
+               MIN(expert->hit_rate.real[lane] + 0.16f, 0.95f), 0.9f, PROOF_BASES);
 }
 
 INLINE void judge_experts(CopyExperts *model, ExpertLanes *lanes, const Lanes *base, const Lanes *restarts,
                           bool learns) {
-  Lanes lost = {0};  // a bit for each expert
+  uint32_t lost[MAX_EXPERTS];
   int due = ++lanes->steps % (WORD_BASES - 2) == 0;
   FOR_EACH (e, model->count) {
     Expert *expert = &lanes->experts[e];
-    uint32_t judged = 0;
+    uint32_t judged = 0, stale = 0;
     Lanes right;
+    lost[e] = 0;
     FOR_PARTS (p) {
       judged |= element_bits(expert->direction.i[p] != 0) << p * WIDTH;
       right.f[p] = floats_if(expert->ahead.u[p] >> 30 == base->u[p], floats(0.999f)) + 0.0005f;
@@ -243,33 +205,29 @@ INLINE void judge_experts(CopyExperts *model, ExpertLanes *lanes, const Lanes *b
       expert->ahead.u[p] <<= 2;
       // In a tandem repeat, what lies ahead was not yet there when it was fetched.
       Ints close = ((lanes->here.u[p] - expert->position.u[p]) & model->position_mask) <= WORD_BASES;
-      Ints stale = live & (close | -due);
-      if (element_bits(stale)) {
-        Words position = (Words)choose(stale, expert->position.i[p], ints(2 * WORD_BASES));
-        Words ahead = bases_around(history_of(model), position, expert->direction.i[p]).ahead;
-        expert->ahead.i[p] = choose(stale, (Ints)ahead, expert->ahead.i[p]);
-      }
-      lost.i[p] |= live & (expert->hit_rate.f[p] - expert->recent_hit_rate.f[p] > 0.15f) &
-                   (expert->recent_hit_rate.f[p] < 0.55f) & 1 << e;
+      stale |= element_bits(live & (close | -due)) << p * WIDTH;
+      lost[e] |= element_bits(live & (expert->hit_rate.f[p] - expert->recent_hit_rate.f[p] > 0.15f) &
+                              (expert->recent_hit_rate.f[p] < 0.55f))
+                 << p * WIDTH;
     }
     FOR_SET_BITS (lane, learns ? judged : 0) {
       float *chance = &model->right[expert->state.word[lane]];
       *chance += (right.real[lane] - *chance) * 0.002f;
     }
+    FOR_SET_BITS (lane, stale)
+      follow(model, expert, lane, expert->position.word[lane], expert->direction.lane[lane]);
   }
   if (model->count == 1) return;  // no room for a second guess
-  FOR_PARTS (p)
-    for (Ints left = lost.i[p]; element_bits(left != 0); left &= left - 1)
-      recover(model, lanes, p, left & -left);
+  FOR_EACH (e, model->count)
+    FOR_SET_BITS (lane, lost[e]) recover(model, lanes, &lanes->experts[e], lane);
 }
 
 INLINE void find_repeats(CopyExperts *model, ExpertLanes *lanes, const LaneCoders *coders,
                          const Lanes *reverse) {
   int ways = model->ways;
-  FOR_PARTS (p) {
-    Ints found = (ints(lanes->looked_up) & ints(1) << LANE_INDEX.i[p]) != 0;
-    for (int way = 0; way < ways && element_bits(found &= lanes->candidates[way].u[p] > 1); way++)
-      verify_candidates(model, lanes, p, found, lanes->candidates[way].u[p]);
+  FOR_SET_BITS (lane, lanes->looked_up) {
+    for (int way = 0; way < ways && lanes->candidates[lane][way] > 1; way++)
+      verify_candidate(model, lanes, lane, lanes->candidates[lane][way]);
   }
   lanes->looked_up = lanes->hashed;
   FOR_SET_BITS (lane, lanes->hashed) {
@@ -278,7 +236,7 @@ INLINE void find_repeats(CopyExperts *model, ExpertLanes *lanes, const LaneCoder
     FOR_EACH (way, ways) {
       uint32_t found = bucket[way];
       if (!model->frozen) bucket[way] = newer;
-      lanes->candidates[way].word[lane] = (newer = found) ^ strand;
+      lanes->candidates[lane][way] = (newer = found) ^ strand;
       __builtin_prefetch(packed_word(history_of(model), found / 2));
     }
   }

@@ -54,7 +54,8 @@ INLINE KmerBucket *kmer_bucket(const Reference *reference, uint64_t hash) {
 INLINE Locus confirm_kmer(const Reference *reference, uint32_t start, Kmer kmer) {
   if (start < REFERENCE_MARGIN || (uint64_t)start + KMER_SIZE > REFERENCE_MARGIN + reference->size)
     return NOWHERE;
-  uint64_t found = bases_behind(packed_bases(reference), start + KMER_SIZE) & ((1ull << 2 * KMER_SIZE) - 1);
+  uint64_t found =
+      bases_behind(packed_bases(reference), start + KMER_SIZE, 1) & ((1ull << 2 * KMER_SIZE) - 1);
   return found == kmer.forward   ? reference_locus(start, false)
          : found == kmer.reverse ? reference_locus(start + KMER_SIZE - 1, true)
                                  : NOWHERE;
