@@ -40,7 +40,7 @@ class BoundedProtocol(HttpToolsProtocol, admission.Occupant):
         self._timer.cancel()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._unset_keepalive_if_required()
         self._unparsed += len(data)  # the parser holds a header back until it ends
         try:
@@ -51,7 +51,7 @@ class BoundedProtocol(HttpToolsProtocol, admission.Occupant):
         if max(self._head_size, self._unparsed) > _MAX_HEAD:
             self._refuse("431 Request Header Fields Too Large", f"headers can have at most {_MAX_HEAD} bytes")
 
-    def _parse(self, data: bytes) -> None:
+    def _parse(self, data: bytes | memoryview) -> None:
         """The parser skips the body of a request for an upgrade, so it gets that request again without."""
         while True:
             try:
