@@ -125,7 +125,7 @@ class Messages(_Mark, frozen=True, tag=8):
     span: Count
     """Microseconds from the lowest time to the highest."""
     by_topic: bool
-    """Each message is one line, and the codec was given them sorted by topic."""
+    """The codec was given the messages sorted by topic."""
     table: bytes
     added: Annotated[int, msgspec.Meta(ge=0, le=MAX_CHUNK)] = 0
     """The bytes that keys add, if the codec was given each line as a JSON object with a key for its topic."""

@@ -4,6 +4,7 @@ A sensor keeps its beat, so rows are sorted by topic and a time costs only its j
 then follows from the times.
 """
 
+import bisect
 import functools
 import itertools
 import re
@@ -18,7 +19,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from streamd.archive.marks import MAX_MARKS_SIZE, MAX_MESSAGES, LabelledPiece, Messages
-from streamd.sdk import MAX_CHUNK, DamagedError, Event, pack_varint, unpack_varint
+from streamd.sdk import MAX_CHUNK, DamagedError, Event, MessageBatch, pack_varint, unpack_varint
 from streamd.untrusted_data import unframed, unpacked
 
 Column = NDArray[np.int64]
@@ -78,7 +79,7 @@ def pack(
     packer = zstandard.ZstdCompressor(compression_params=_PACKING).compressobj(sum(map(len, blocks)))
     # Each block of a frame has its own Huffman code.
     table = [packer.compress(block) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for block in blocks]
-    by_topic = (shared or len(names) > 1) and chunk.count(b"\n") == len(sizes)
+    by_topic = shared or len(names) > 1
     span = int(sorted_times.max()) - earliest
     return Messages(at, earliest, span, by_topic, b"".join([*table, packer.flush()]))
 
@@ -103,17 +104,29 @@ def _inverse(order: Column) -> Column:
     return inverse
 
 
-def arrange(mark: Messages, chunk: bytes, *, may_add_keys: bool) -> tuple[Messages, bytes]:
-    """What a codec is given of a chunk that goes by topic, and the mark that says so.
+def arrange(mark: Messages, chunk: bytes, *, is_exact: bool) -> tuple[Messages, bytes]:
+    """What a codec is given of a chunk of messages, and the mark that says so.
 
     Numbers and JSON get a key for their topic, by which a codec for telemetry keeps a model for each.
     """
     table = Table(mark)
-    lines, probe = table.lines(chunk, _inverse(table.order)), chunk[:_PROBE_SIZE]
+    are_lines = chunk.count(b"\n") == len(table.sizes)
+    # A loss may change the messages' sizes, and only line feeds can then tell them apart.
+    if not mark.by_topic or not (are_lines or is_exact):
+        batch = MessageBatch(
+            chunk, (table.ends[table.order] - mark.at).tolist(), table.topics_of(table.order)
+        )
+        return msgspec.structs.replace(mark, by_topic=False), batch
+    ends, probe = table.ends - mark.at, chunk[:_PROBE_SIZE]
+    lines = [
+        chunk[start:end] for start, end in zip((ends - table.sizes).tolist(), ends.tolist(), strict=True)
+    ]
     added = len(lines) * (_OPENING_SIZE + 1)
-    are_values = 2 * len(_VALUE_LINE.findall(probe)) > probe.count(b"\n")
-    if not (may_add_keys and are_values and len(chunk) + added <= MAX_CHUNK):
-        return mark, b"".join(lines)
+    are_values = are_lines and 2 * len(_VALUE_LINE.findall(probe)) > probe.count(b"\n")
+    # Keys would change the names that a loss is bounded by.
+    if not (is_exact and are_values and len(chunk) + added <= MAX_CHUNK):
+        topics = table.topics_of(np.arange(len(lines)))
+        return mark, MessageBatch(b"".join(lines), np.cumsum(table.sizes).tolist(), topics)
     runs = []
     for topic, first, count in zip(table.topics, table.firsts.tolist(), table.counts.tolist(), strict=True):
         opening = b'{"%s":' % _key(topic)
@@ -133,6 +146,8 @@ def placed_events(mark: Messages, given: bytes, events: Sequence[Event]) -> Iter
             min(row + given.count(b"\n", counted, event.offset), len(table.sizes) - 1),
             event.offset,
         )
+        if isinstance(given, MessageBatch):  # it may have more line feeds than rows
+            row = min(bisect.bisect_right(given.ends, event.offset), len(table.sizes) - 1)
         key = _key(table.topics_of(np.array([row]))[0]).decode()
         if mark.added or event.kind != "anomaly":
             start = int(table.ends[row] - table.sizes[row]) - mark.at
@@ -246,8 +261,10 @@ class Table:
         return [self.topics[number - 1] for number in np.searchsorted(self.firsts, rows, "right").tolist()]
 
     def lines(self, data: bytes, numbers: Column) -> list[bytes]:
-        """Those lines of data that has one for each row, without their keys."""
+        """Those rows of data that goes by topic, without their keys."""
         bounds = np.flatnonzero(np.frombuffer(b"\n" + data, np.uint8) == ord("\n"))
+        if len(bounds) > len(self.times) + 1:  # the messages hold line feeds of their own
+            bounds = np.cumsum(np.append(0, self.sizes))
         if len(bounds) != len(self.times) + 1 or bounds[-1] != len(data):
             raise self._damaged()
         starts, ends = bounds[numbers].tolist(), bounds[numbers + 1].tolist()

@@ -4,6 +4,7 @@ A format that announces itself is trusted. Otherwise each plausible codec codes 
 sample at `fast`, and the smallest wins. Nothing is timed, so a sample gives the same choice everywhere.
 """
 
+import bisect
 import math
 import re
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import zstandard
 
 from streamd.codecs import discovery
-from streamd.sdk import HEAD_SIZE, Codec, Level, Options, StreamdError
+from streamd.sdk import HEAD_SIZE, Codec, Level, MessageBatch, Options, StreamdError
 
 SAMPLE_SIZE = 1 << 20
 """A choice looks no further. A shorter sample will do, but cannot see past a long odd start."""
@@ -173,7 +174,11 @@ def _spans(sample: bytes) -> list[_Span]:
     # In binary data, a line feed is an accident that is not worth going far for.
     reach = _LONGEST_LINE if _is_text(sample) else 256
 
+    ends = sample.ends if isinstance(sample, MessageBatch) else ()
+
     def line_end(at: int) -> int:
+        if (next_end := bisect.bisect_right(ends, at)) < len(ends) and ends[next_end] - at < _LONGEST_LINE:
+            return ends[next_end]
         return sample.find(newline, at, at + reach) + 1 or at
 
     def lines_end(start: int, size: int, lines: int) -> int:

@@ -13,6 +13,7 @@ from streamd.sdk.codec import (
     Decoder,
     Encoder,
     Event,
+    FieldValue,
     Lesson,
     Level,
     Options,
@@ -22,6 +23,7 @@ from streamd.sdk.codec import (
 )
 from streamd.sdk.errors import DamagedError, InputWarning, StreamdError
 from streamd.sdk.hooks import API_VERSION, hookimpl
+from streamd.sdk.message_batch import MessageBatch
 from streamd.sdk.native import C_FLAGS, Native, get_include
 from streamd.sdk.source import Inlet, Source, SourceOptions
 from streamd.sdk.tasks import Tasks
@@ -52,10 +54,12 @@ __all__ = [
     "Decoder",
     "Encoder",
     "Event",
+    "FieldValue",
     "Inlet",
     "InputWarning",
     "Lesson",
     "Level",
+    "MessageBatch",
     "Native",
     "Odds",
     "Options",

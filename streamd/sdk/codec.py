@@ -15,6 +15,8 @@ from streamd.sdk.tasks import Tasks
 Level = Literal["fast", "default", "max"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 
+FieldValue = int | float | bool | str | bytes | None
+
 MAX_CHUNK = 64 << 20
 """No chunk holds more content. A longer record reaches the codec in pieces."""
 
@@ -202,6 +204,10 @@ class Codec(ABC, Generic[OptionsT]):
     def record_ends(self, data: bytes) -> Sequence[int]:
         """Where each whole record in `data` ends. Unless a codec knows better, a record is a line."""
         return [match.end() for match in re.finditer(b"\n", data)]
+
+    def message_fields(self, message: bytes) -> dict[str, FieldValue] | None:
+        """The values in one binary message by their names, or None if its format is not known."""
+        return None
 
     def can_interleave(self, data: bytes) -> bool:
         """Whether `data` is nothing but sound records, so that they can be paired off by their count."""

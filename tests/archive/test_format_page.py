@@ -141,6 +141,9 @@ def in_order(chunk, marks, pieces):
             pieces += [rows[row] for row in order]
             if mark.by_topic:
                 lines = [line[7:-1] if mark.added else line for line in chunk.split(b"\n")]
+                if len(lines) > len(rows) + 1:
+                    ends = itertools.accumulate((size for _, _, size in rows), initial=0)
+                    lines = [chunk[start : end - 1] for start, end in itertools.pairwise(ends)]
                 content = b"".join(lines[row] + b"\n" for row in order)
                 assert len(chunk) == len(content) + mark.added
                 return content
@@ -203,7 +206,7 @@ def test_watched_files():
 
 @pytest.mark.parametrize(
     ("payload", "by_topic", "has_keys"),
-    [(b"%d\n", True, True), (b"state %d\n", True, False), (b"a\n%d\n", False, False)],
+    [(b"%d\n", True, True), (b"state %d\n", True, False), (b"a\n%d\n", True, False)],
 )
 def test_messages(payload, by_topic, has_keys):
     rows = samples.messages(payload)

@@ -37,14 +37,14 @@ class JournalFeed(Feed):
 
     def take(self, cutter: Cutter, flush: bool) -> None:
         tail = _Tail(self._stream, self._journal, self._health)
-        if group_of(self._stream.name):
+        if tail.has_messages():
             cutter.choose_by(tail.by_topic)
         while cutter.has_room and (
             size := cutter.next_size(
                 tail.buffer, tail.fill, lambda: flush or tail.is_limited, shared=tail.has_messages()
             )
         ):
-            cutter.put(tail.cut(size))
+            cutter.put(tail.cut(tail.in_whole_messages(size)))
         # An archive may end here, and if it expires, the next must not start with half a message.
         while tail.offset > self._stream.archived and (size := tail.rest_of_message()):
             cutter.put(tail.cut(min(size, MAX_CHUNK)))
@@ -94,8 +94,13 @@ class _Tail:
         if not pieces or pieces[0][0] != self.offset:
             return bytes(self.buffer[:size])
         data = bytes(self.buffer[: pieces[-1][1] - self.offset])
-        table = _table(self.offset, data, pieces, shared=True)
-        return message_table.arrange(table, data, may_add_keys=True)[1] if table.by_topic else data
+        table = _table(self.offset, data, pieces, self._is_shared)
+        return message_table.arrange(table, data, is_exact=True)[1]
+
+    def in_whole_messages(self, size: int) -> int:
+        """That size, less any part of a message at its end. A codec cannot see where binary ones end."""
+        count = bisect.bisect_right(self._pieces, self.offset + size, key=lambda piece: piece[1])
+        return self._pieces[count - 1][1] - self.offset if count and self._pieces[count - 1][3] else size
 
     def rest_of_message(self) -> int:
         """The bytes that are left of a message that has been cut."""

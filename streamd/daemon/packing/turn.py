@@ -167,7 +167,8 @@ class Turn:
             if better := shared.chooser.better_codec(stream, live, sample):
                 stream.codec, live = better, None
         self.codec_name = name or stream.codec or FALLBACK
-        model = shared.chooser.choose(stream, self.codec_name, live, bytes(buffer[:HEAD_SIZE]), self._steps)
+        head = self._sample(HEAD_SIZE) if self._sample and not live else bytes(buffer[:HEAD_SIZE])
+        model = shared.chooser.choose(stream, self.codec_name, live, head, self._steps)
         self.codec_name = model.codec.name
         self._most = shared.governor.turn_size(model.codec.name, model.used.level)
         # A codec with stages keeps threads busy by itself, and a group's topics are sorted within a chunk.
