@@ -33,6 +33,19 @@ typedef struct {
   size_t size;
 } Span;
 
+// One read, for statistics. `at` is where its record starts in the chunk.
+typedef struct {
+  uint32_t at, length, scores, score_sum, high_scores;
+} ReadRow;
+
+enum { EXACT_LENGTHS = 512, LENGTH_BUCKETS = 2048 };
+
+// `reads` counts those of each of `lengths`.
+typedef struct {
+  uint64_t bases, scores, score_sum, high_scores;
+  uint32_t length_count, lengths[LENGTH_BUCKETS], reads[LENGTH_BUCKETS];
+} ReadTotals;
+
 enum { REFERENCE_MARGIN = 128, REFERENCE_BUCKET_SIZE = 64 };
 
 // `words` has `size` packed bases between two margins. One k-mer in 2^spacing_bits is in the buckets.
@@ -68,6 +81,12 @@ typedef struct {
 
   // `reads` points into `text` afterwards. `escaped` is the part of it that no stream codes.
   int (*parse)(Reads *reads, Span text, Flaw *flaw, Span *escaped);
+  // Just after `parse`: a ReadRow for each read. `reads` holds them.
+  int (*read_rows)(Reads *reads, Span *rows);
+  // Adds up the rows from the place `start` to `end`. `totals` starts as zeros.
+  void (*sum_rows)(Span rows, size_t start, size_t end, ReadTotals *totals);
+  // The text with each score of its records put through `table`, which has 256 letters. `reads` holds it.
+  int (*map_scores)(Reads *reads, Span text, Span table, Span *mapped);
   // The model holds the payload until its next use.
   int (*encode)(Model *model, Reads *reads, Span *payload);
 

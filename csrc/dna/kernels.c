@@ -16,6 +16,7 @@
 #include "parse/assemble.h"
 #include "parse/fasta.h"
 #include "parse/fastq.h"
+#include "parse/read_counts.h"
 
 struct Model {
   Pool pool;
@@ -83,6 +84,12 @@ static int parse(Reads *reads, Span text, Flaw *flaw, Span *escaped) {
                    *escaped = span_of(&reads->escaped));
 }
 
+static int read_rows(Reads *reads, Span *rows) { RETURN_STATUS_OF(*rows = list_reads(reads)); }
+
+static int map_scores(Reads *reads, Span text, Span table, Span *mapped) {
+  RETURN_STATUS_OF(*mapped = with_mapped_scores(reads, text, table.data));
+}
+
 static int encode(Model *model, Reads *reads, Span *payload) {
   RETURN_STATUS_OF(code_stream(model, reads, (Span){0}); *payload = span_of(&model->payload));
 }
@@ -129,7 +136,7 @@ static int decode_text(TextModel *model, Span payload, size_t size, Span *text) 
 }
 
 const DnaKernels FOR_THIS_PATH(dna_kernels) = {
-    new_reads,      new_model,   object_free, record_ends,    parse,           encode,
-    decode,         assemble,    profile,     copy_qualities, titles,          set_titles,
-    new_text_model, encode_text, decode_text, pack_reference, index_reference,
+    new_reads,  new_model,      object_free, record_ends, parse,          read_rows,       sum_rows,
+    map_scores, encode,         decode,      assemble,    profile,        copy_qualities,  titles,
+    set_titles, new_text_model, encode_text, decode_text, pack_reference, index_reference,
 };

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
-from streamd_dna import kernels, loose_lines, memory, payloads, sniffing
+from streamd_dna import kernels, loose_lines, memory, payloads, quality_bins, sniffing
 from streamd_dna.options import LONGEST_RECORD, DnaOptions
 from streamd_dna.presets import PRESETS, choices, preset_for
 from streamd_dna.reference import Reference, load_reference
@@ -36,6 +36,17 @@ class Dna(Codec[DnaOptions]):
 
     def preset_for(self, level: Level, head: bytes) -> DnaOptions:
         return preset_for(level, head)
+
+    def fitted(self, options: DnaOptions, head: bytes) -> DnaOptions:
+        if options.quality_bins:
+            quality_bins.check(options, head)
+        return options
+
+    def refitted(self, options: DnaOptions, trained: DnaOptions, head: bytes) -> DnaOptions:
+        return self.fitted(options, head)
+
+    def loss(self, options: DnaOptions) -> str | None:
+        return quality_bins.loss(options.quality_bins) if options.quality_bins else None
 
     def tunable(self, options: DnaOptions) -> Mapping[str, Sequence[object]]:
         return choices(options.content)

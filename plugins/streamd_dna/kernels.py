@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from streamd.sdk import Native
+from streamd.sdk import Native, ReadCounts
 from streamd_dna._dna import ffi, lib
 from streamd_dna.options import CONTENTS, Content, DnaOptions, c_fields
 
@@ -35,6 +35,14 @@ def record_ends(text: bytes | memoryview) -> Sequence[int]:
     return array("I", native.bytes_from(native.kernels.record_ends, reads.handle, native.span(text)))
 
 
+def count_reads(rows: bytes, start: int, end: int) -> ReadCounts:
+    totals = ffi.new("ReadTotals *")
+    native.kernels.sum_rows(native.span(rows), start, end, totals)
+    lengths, reads = (ffi.unpack(each + 0, totals.length_count) for each in (totals.lengths, totals.reads))
+    by_length = dict(zip(lengths, reads, strict=True))
+    return ReadCounts(by_length, totals.bases, totals.scores, totals.score_sum, totals.high_scores)
+
+
 class Reads:
     """One chunk, taken apart."""
 
@@ -48,6 +56,16 @@ class Reads:
         flaw = ffi.new("Flaw *")
         escaped = native.bytes_from(native.kernels.parse, self.handle, native.span(text), flaw)
         return escaped, (flaw.offset, _FLAWS[flaw.kind]) if flaw.kind else None
+
+    def rows(self) -> bytes:
+        """Just after `parse`: what `count_reads` needs of each read."""
+        return native.bytes_from(native.kernels.read_rows, self.handle)
+
+    def map_scores(self, text: bytes, table: bytes) -> bytes:
+        """`text` with each score of its sound records replaced, as by `bytes.translate`."""
+        return native.bytes_from(
+            native.kernels.map_scores, self.handle, native.span(text), native.span(table)
+        )
 
     def titles(self) -> bytes:
         return native.bytes_from(native.kernels.titles, self.handle)

@@ -4,11 +4,12 @@ The models get each line trimmed and with a line feed. What it really ended in i
 to nothing once compressed, since it is mostly the same in every record.
 """
 
+import bisect
 import io
 import itertools
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from streamd.sdk import DamagedError
@@ -44,6 +45,14 @@ class Trimmed(NamedTuple):
         counts = (self.text.count(b"\n", *span) for span in itertools.pairwise([0, *line_starts]))
         lines = itertools.accumulate(counts) if self.endings else itertools.repeat(0)
         return [start + removed[line] for start, line in zip(line_starts, lines, strict=False)]
+
+    def offsets_in_text(self) -> Callable[[int], int]:
+        """Gives for a place in the original where its line, or else the next, starts in `text`."""
+        if not self.endings:
+            return lambda offset: offset
+        starts = [0, *(found.end() for found in re.finditer(b"\n", self.text)), len(self.text)]
+        originals = self.original_offsets(starts)
+        return lambda offset: starts[bisect.bisect_left(originals, offset)]
 
 
 def trim(text: bytes) -> Trimmed:

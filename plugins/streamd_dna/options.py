@@ -55,6 +55,7 @@ class DnaOptions(Options, frozen=True):
     loose_lines: bool = False
     wide_from: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
     columns_from: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
+    quality_bins: Literal[0, 4, 8] = 0
 
     def __post_init__(self) -> None:
         contexts = _contexts(self)
@@ -75,7 +76,7 @@ def numbers(text: str) -> list[int]:
 def c_fields(options: DnaOptions) -> dict[str, object]:
     """The members of `DnaOptions` in csrc/dna/api.h."""
     fields = msgspec.structs.asdict(options)
-    for name in ("chunk_size", "segment_size", "split_after", "title_bits", "loose_lines"):
+    for name in ("chunk_size", "segment_size", "split_after", "title_bits", "loose_lines", "quality_bins"):
         del fields[name]
     orders, frames = numbers(options.orders), numbers(options.frames)
     contexts = [[FEATURES.index(name) + 1 for name in context] for context in _contexts(options)]

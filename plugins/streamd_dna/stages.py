@@ -7,10 +7,12 @@ decode:  layout -> names, bases;  bases -> overlaps -> qualities;  all -> assemb
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from streamd.sdk import Coded, Event, Lesson, StagedDecoder, StagedEncoder, StreamdError, Tasks
-from streamd_dna import loose_lines, payloads
+import msgspec
+
+from streamd.sdk import Coded, Event, Lesson, ReadCounts, StagedDecoder, StagedEncoder, StreamdError, Tasks
+from streamd_dna import kernels, loose_lines, payloads, quality_bins
 from streamd_dna.kernels import Model, Reads, Stream
 from streamd_dna.loose_lines import Trimmed
 from streamd_dna.options import QUALITY_COPIES, DnaOptions
@@ -65,10 +67,37 @@ class _Stages:
             self._spare.append(reads)
 
 
+class _Parsed(NamedTuple):
+    escaped: bytes
+    endings: bytes | None
+    coded: Coded
+    """All but its payload."""
+
+
 class DnaEncoder(StagedEncoder):
     def __init__(self, options: DnaOptions, reference: Reference | None) -> None:
         self._stages = _Stages(options, reference)
         self._is_loose = options.loose_lines
+        self._has_reads = options.content == "fastq"
+        self._bins = quality_bins.table(options.quality_bins) if options.quality_bins else None
+
+    def _parse(self, reads: Reads, chunk: bytes) -> _Parsed:
+        trimmed = loose_lines.trim(chunk) if self._is_loose else Trimmed(chunk, b"")
+        text = reads.map_scores(trimmed.text, self._bins) if self._bins else trimmed.text
+        escaped, flaw = reads.parse(text)
+        rows = reads.rows() if self._has_reads else b""
+        in_text = trimmed.offsets_in_text()
+
+        def count_reads(start: int, end: int) -> ReadCounts:
+            return kernels.count_reads(rows, in_text(start), in_text(end))
+
+        coded = Coded(
+            b"",
+            [_malformed(chunk, trimmed.original_offsets(flaw[:1])[0], flaw[1])] if flaw else [],
+            loose_lines.restore(text, trimmed.endings) if self._bins else None,
+            count_reads=count_reads if self._has_reads else None,
+        )
+        return _Parsed(escaped, trimmed.endings if self._is_loose else None, coded)
 
     def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
         reads = self._stages.begin_chunk(tasks, len(chunk))
@@ -76,18 +105,12 @@ class DnaEncoder(StagedEncoder):
         def encode(stream: Stream, after: Future[Any]) -> Future[bytes]:
             return self._stages.run(tasks, stream, lambda model: model.encode(reads), after)
 
-        def parse() -> tuple[bytes, bytes | None, list[Event]]:
-            trimmed = loose_lines.trim(chunk) if self._is_loose else Trimmed(chunk, b"")
-            escaped, flaw = reads.parse(trimmed.text)
-            events = [_malformed(chunk, trimmed.original_offsets(flaw[:1])[0], flaw[1])] if flaw else []
-            return escaped, trimmed.endings if self._is_loose else None, events
-
-        def finish(parsed: tuple[bytes, bytes | None, list[Event]], *streams: bytes) -> Coded:
+        def finish(parsed: _Parsed, *streams: bytes) -> Coded:
             self._stages.end_chunk(reads, len(chunk))
-            escaped, endings, events = parsed
-            return Coded(payloads.join(streams, escaped, endings), events)
+            payload = payloads.join(streams, parsed.escaped, parsed.endings)
+            return msgspec.structs.replace(parsed.coded, payload=payload)
 
-        parsed = tasks.run(parse)
+        parsed = tasks.run(self._parse, reads, chunk)
         overlaps = encode(Stream.OVERLAPS, parsed)
         qualities, bases = encode(Stream.QUALITIES, overlaps), encode(Stream.BASES, overlaps)
         layout, names = encode(Stream.LAYOUT, parsed), encode(Stream.NAMES, parsed)

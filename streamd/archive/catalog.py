@@ -16,8 +16,10 @@ from streamd.archive.marks import (
     GzipOriginal,
     GzipRecipe,
     Messages,
+    Reads,
     Time,
 )
+from streamd.archive.read_figures import merged
 from streamd.archive.records import Index, last_index
 from streamd.archive.walker import Loss, Step, Walker, salvage
 from streamd.untrusted_data import unframed, unpacked
@@ -41,6 +43,7 @@ class StoredFile(msgspec.Struct, array_like=True):
     is_lossy: bool
     original: GzipOriginal | None = None
     has_recipe: bool = False
+    reads: Reads | None = None
 
     @property
     def is_whole(self) -> bool:
@@ -58,6 +61,8 @@ class Catalog(msgspec.Struct, array_like=True):
     """By version, in the order in which they were last heard of."""
     topics: dict[str, tuple[Count, Count]] = {}
     """Each one's messages, and their bytes."""
+    reads: Reads | None = None
+    """Those that are in no file."""
 
     def add_step(self, step: Step, stored: int = 0, loss: str | None = None) -> None:
         self.end, self.size, self.loss = step.offset + step.size, self.size + step.size, self.loss or loss
@@ -73,6 +78,10 @@ class Catalog(msgspec.Struct, array_like=True):
                     file.original, file.has_recipe = mark, False
             elif isinstance(mark, GzipRecipe) and file:
                 file.has_recipe = True
+            elif isinstance(mark, Reads):
+                owner = self if mark.version is None else self.files.get(mark.version)
+                if owner is not None:
+                    owner.reads = merged(owner.reads, mark)
             elif isinstance(mark, Messages):
                 self._add_times(mark.earliest, mark.earliest + mark.span)
                 for topic, count, size in table_of(mark).totals():
@@ -85,6 +94,7 @@ class Catalog(msgspec.Struct, array_like=True):
 
     def extend(self, later: "Catalog") -> None:
         self.end, self.size, self.loss = later.end, self.size + later.size, self.loss or later.loss
+        self.reads = merged(self.reads, later.reads)
         if later.times:
             self._add_times(*later.times)
         for file in later.files.values():
@@ -106,6 +116,7 @@ class Catalog(msgspec.Struct, array_like=True):
             file.data_end = file.data_end if file.size else before.data_end
             file.first, file.is_lossy = before.first, before.is_lossy or file.is_lossy
             file.size, file.stored = before.size + file.size, before.stored + file.stored
+            file.reads = merged(before.reads, file.reads)
         self.files[file.cursor.version] = file
         return file
 

@@ -185,8 +185,22 @@ class LineCounts(_Mark, frozen=True, tag=6):
     """The line feeds from the chunk's start to the first of `inner_places`, and from each to the next."""
 
 
+class Reads(_Mark, frozen=True, tag=20):
+    """Counts the sequencing reads in `size` bytes of one file, or of no file, that lie before `at`."""
+
+    size: Count
+    lengths: bytes
+    bases: Count
+    scores: Count
+    score_sum: Count
+    high_scores: Count
+    version: int | None = None
+    """That of the watched file."""
+    mate: Mate = 0
+
+
 Mark: TypeAlias = (
-    FilePart | GzipOriginal | GzipRecipe | Arrivals | Messages | FileCursor | Damaged | LineCounts
+    FilePart | GzipOriginal | GzipRecipe | Arrivals | Messages | FileCursor | Damaged | LineCounts | Reads
 )
 
 

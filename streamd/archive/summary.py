@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from streamd.archive.marks import FilePart, GzipOriginal, GzipRecipe, Packing
+from streamd.archive.marks import FilePart, GzipOriginal, GzipRecipe, Packing, Reads
+from streamd.archive.read_figures import ReadFigures, figures_of
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header, Marks
 from streamd.codecs.registry import codec_to_decode, name_options
@@ -25,6 +26,7 @@ class FileSummary(msgspec.Struct, omit_defaults=True):
     gzip_md5: str | None = None
     gzip_recipe: str | None = None
     """What reproduces the original, if that was recorded."""
+    reads: ReadFigures | None = None
 
 
 class CodecSummary(msgspec.Struct):
@@ -44,6 +46,7 @@ class Summary(msgspec.Struct):
     codecs: list[CodecSummary] = []
     costs: dict[str, int] = {}
     files: list[FileSummary] = []
+    reads: ReadFigures | None = None
 
 
 def _installed_codec(header: Header) -> Codec[Any] | None:
@@ -75,6 +78,7 @@ def summarize(read: Callable[[int], bytes]) -> Summary:
     codecs: dict[str, CodecSummary] = {}
     files: dict[tuple[bytes, int], FileSummary] = {}
     recipes: dict[tuple[bytes, int], str] = {}
+    counted: list[Reads] = []
     part: FilePart | None = None
     offset = 0
 
@@ -115,8 +119,13 @@ def summarize(read: Callable[[int], bytes]) -> Summary:
                     )
                 elif isinstance(mark, GzipRecipe):
                     recipes[mark.name, mark.mate] = mark.describe()
+                elif isinstance(mark, Reads):
+                    counted.append(mark)
     end_part(offset)
     for key, file in files.items():
         file.gzip_recipe = recipes.get(key)
+        if file.mate and sum(other.mate == file.mate for other in files.values()) == 1:
+            file.reads = figures_of([mark for mark in counted if mark.mate == file.mate], file.size)
+    summary.reads = figures_of(counted, summary.size)
     summary.codecs, summary.costs, summary.files = list(codecs.values()), dict(costs), list(files.values())
     return summary

@@ -17,6 +17,7 @@ from streamd.archive.content_watch import ContentWatch
 from streamd.archive.cutting import full_chunk
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, LineCounts, Mark
+from streamd.archive.read_figures import ReadCounter
 from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
 from streamd.codecs.choice import SAMPLE_SIZE
 from streamd.codecs.registry import Settings, distribution_of, header_values
@@ -140,6 +141,7 @@ class Writer:
         self._queue: deque[Record | _Pending] = deque()
         self._hash = xxhash.xxh3_64()
         self._unhashed = 0
+        self._reads = ReadCounter()
         if self.position.in_segment:
             self._queue.append(End(last=False))
 
@@ -356,7 +358,8 @@ class Writer:
         return due
 
     def _queue_last_marks(self) -> None:
-        if marks := self._take_marks(before=self.offset + 1):
+        self._emit(window=0)  # the last chunks' reads are not counted before that
+        if marks := [*self._take_marks(before=self.offset + 1), *self._reads.take_marks(self.offset)]:
             self._queue.append(Marks(marks))
 
     def _emit(self, window: int) -> None:
@@ -386,6 +389,7 @@ class Writer:
         coded = pending.review(coded) if pending.review else coded
         for event in coded.events:
             self._report(event, start + event.offset, pending.files)
+        self._reads.add(coded, start, len(chunk), [*pending.files, *marks])
         if coded.by_lines and marks:
             marks = [_line_counts(chunk, start, marks), *marks]
         if marks:

@@ -58,6 +58,7 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
         {"framing": summary.stored - sum(summary.costs.values())} if summary.costs else {}
     )
     rows += [(f"  {part}", f"{cost:,} bytes, {cost / summary.stored:.1%}") for part, cost in costs.items()]
+    rows += [("holds", str(summary.reads))] if summary.reads else []
     rows += [("segments", f"{summary.segments:,}"), ("chunks", f"{summary.chunks:,}")]
     for codec in summary.codecs:
         options = " ".join(f"{key}={value}" for key, value in codec.options.items())
@@ -74,5 +75,6 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
         rows.append(
             (f"mate {file.mate}" if file.mate else "file", f"{file.name}, {file.size:,} bytes{original}")
         )
+        rows += [("  holds", str(file.reads))] if file.reads else []
         rows += [("  exact by", file.gzip_recipe)] if file.gzip_recipe else []
     return rows

@@ -6,11 +6,12 @@ import msgspec
 
 from streamd.api.store import utc_time
 from streamd.archive.catalog import StoredFile
+from streamd.archive.read_figures import ReadFigures, figures_of
 from streamd.cli.failures import printable
 from streamd.cli.manifest import Manifest, manifest_flags
 from streamd.cli.store_flags import GivenStore, store_flags
 from streamd.files import natural_order
-from streamd.store.contents import Contents, file_path, latest_versions
+from streamd.store.contents import Contents, file_path, latest_versions, reads_of
 from streamd.store.groups import group_of
 from streamd.store.names import as_text
 from streamd.store.query import Match, Query
@@ -32,6 +33,7 @@ class _Row(msgspec.Struct, omit_defaults=True):
     last: datetime | None = None
     messages: int | None = None
     gzip_size: int | None = None
+    reads: ReadFigures | None = None
     files: list["_Row"] = []
     topics: list["_Row"] = []
 
@@ -53,7 +55,7 @@ def ls(pattern: str | None, as_json: bool, manifest: bool, algorithm: str, given
             shortfalls.of_contents(match.stream, contents)
             files = sorted(match.files, key=lambda file: natural_order(file.cursor.name))
             if not manifest:
-                rows.append(_stream_row(match, contents, files))
+                rows.append(_stream_row(match, contents, files, with_reads=as_json))
             elif files:
                 _add_checksums(checksums, store, shortfalls, match._replace(files=latest_versions(files)))
         if as_json:
@@ -75,7 +77,7 @@ def _ratio(size: int, stored: int) -> float | None:
     return round(size / stored, 2) if size and stored else None
 
 
-def _stream_row(match: Match, contents: Contents, files: list[StoredFile]) -> _Row:
+def _stream_row(match: Match, contents: Contents, files: list[StoredFile], *, with_reads: bool) -> _Row:
     catalog, group = contents.catalog, group_of(match.stream)
     row = _Row(match.stream, contents.archived, contents.stored, _ratio(contents.archived, contents.stored))
     row.waiting, row.expired, row.lost = contents.waiting, contents.expired_size, contents.lost_size
@@ -84,6 +86,10 @@ def _stream_row(match: Match, contents: Contents, files: list[StoredFile]) -> _R
         row.first, row.last = map(utc_time, catalog.times)
     latest = {file.cursor.version for file in latest_versions(files)}
     row.files = [_file_row(match.stream, file, file.cursor.version in latest) for file in files]
+    if with_reads:
+        row.reads = reads_of(catalog, files)
+        for file_row, file in zip(row.files, files, strict=True):
+            file_row.reads = figures_of([file.reads], file.size)
     for topic, (count, size) in sorted(catalog.topics.items()):
         if group and (match.topics is None or match.topics(topic)):
             share = contents.stored * size // max(catalog.size, 1)

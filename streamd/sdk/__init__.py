@@ -25,6 +25,7 @@ from streamd.sdk.errors import DamagedError, InputWarning, StreamdError
 from streamd.sdk.hooks import API_VERSION, hookimpl
 from streamd.sdk.message_batch import MessageBatch
 from streamd.sdk.native import C_FLAGS, Native, get_include
+from streamd.sdk.read_counts import ReadCounts
 from streamd.sdk.source import Inlet, Source, SourceOptions
 from streamd.sdk.tasks import Tasks
 from streamd.sdk.varint import pack_varint, unpack_varint
@@ -64,6 +65,7 @@ __all__ = [
     "Odds",
     "Options",
     "RangeCoder",
+    "ReadCounts",
     "Source",
     "SourceOptions",
     "StagedDecoder",

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeV
 import msgspec
 
 from streamd.sdk.errors import StreamdError
+from streamd.sdk.read_counts import ReadCounts
 from streamd.sdk.tasks import Tasks
 
 Level = Literal["fast", "default", "max"]
@@ -59,6 +60,8 @@ class Coded(msgspec.Struct, frozen=True):
     """In a lossy mode: what the decoder will return."""
     by_lines: bool = False
     """`restored` has as many line feeds as the chunk, but lines of other lengths. If not, no byte moves."""
+    count_reads: Callable[[int, int], ReadCounts] | None = None
+    """For sequencing data: counts the reads that start between two offsets in the chunk."""
 
 
 class Lesson(NamedTuple):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from streamd.archive.arrivals import first_time
 from streamd.archive.catalog import Catalog, StoredFile, catalog_of, indexed_catalog
 from streamd.archive.marks import FileCursor
+from streamd.archive.read_figures import ReadFigures, figures_of
 from streamd.archive.walker import Loss, Step, Walker
 from streamd.sdk import DamagedError
 from streamd.store import layout
@@ -173,3 +174,11 @@ def file_path(stream: str, cursor: FileCursor) -> bytes:
 
 def latest_versions(files: list[StoredFile]) -> list[StoredFile]:
     return list({file.cursor.name: file for file in files}.values())
+
+
+def reads_of(catalog: Catalog, files: list[StoredFile]) -> ReadFigures | None:
+    """Of a stream. A folder's are those of its files that hold reads, each in its latest version."""
+    if not catalog.files:
+        return figures_of([catalog.reads], catalog.size)
+    counted = [file for file in latest_versions(files) if file.reads]
+    return figures_of([file.reads for file in counted], sum(file.size for file in counted))

@@ -237,12 +237,12 @@ def test_the_index_is_found_from_the_end():
     frame = archive[-14 - length : -14]
     assert [data[:-4] for kind, data in records(archive) if kind == INDEX] == [frame]
     index, size = (
-        named("end size times loss files topics", unpack(zstandard.decompress(frame))),
+        named("end size times loss files topics reads", unpack(zstandard.decompress(frame))),
         len(samples.TEXT),
     )
     assert (index.end, index.size, index.times, index.loss) == (size, size, [samples.TIME] * 2, None)
     assert index.topics == {"a": [1, size]}
-    file = named("cursor first end size stored is_lossy original has_recipe", index.files[1])
+    file = named("cursor first end size stored is_lossy original has_recipe reads", index.files[1])
     assert [mark_of(file.cursor)] == of_kind(read(archive), "file cursor")
     assert (file.first, file.end, file.size, file.original) == (0, size, size, None)
 

@@ -122,6 +122,17 @@ static Span find_record_ends(Reads *reads, Span text) {
   return span_of(&reads->extras);
 }
 
+static Span with_mapped_scores(Reads *reads, Span text, const uint8_t *table) {
+  uint32_t count = find_records(reads, text, &(Flaw){0});
+  const Record *records = (const Record *)reads->scratch.data;
+  uint8_t *mapped = memcpy(buffer_resize(&reads->pool, &reads->text, text.size), text.data, text.size);
+  FOR_EACH (i, count) {
+    for (uint32_t at = records[i].scores_at, end = records[i].end; at < end; at++)
+      mapped[at] = table[mapped[at]];
+  }
+  return span_of(&reads->text);
+}
+
 // Whether the first words of two names are the same, but for a 1 where the second has 2, 3 or 4.
 static bool named_as_mates(Span text, const Read *first, const Read *second) {
   const uint8_t *a = text.data + first->name_at, *b = text.data + second->name_at;
