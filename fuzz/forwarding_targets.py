@@ -11,6 +11,7 @@ from targets import Target
 
 import archive_samples
 from streamd import files
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.walker import Walker
 from streamd.codecs.attachments import Need
 from streamd.daemon.forwarding.receiver import _Site
@@ -40,7 +41,7 @@ def _receive(store: Path, shipment: Shipment) -> None:
         return
     for path in store.glob("site/a/*"):
         with files.opened(path, os.O_RDONLY) as descriptor:
-            list(Walker(descriptor, growing=True).steps())
+            list(Walker(LocalFile(descriptor), growing=True).steps())
 
 
 def receive(scratch: Path) -> Target:

@@ -1,12 +1,11 @@
 """What an archive of a store holds. A closed one says so in its last record, and any other is walked."""
 
 import contextlib
-import functools
-import os
 
 import msgspec
 import zstandard
 
+from streamd.archive.archive_file import ArchiveFile
 from streamd.archive.arrivals import table_of
 from streamd.archive.marks import (
     MAX_MARKS_SIZE,
@@ -20,7 +19,7 @@ from streamd.archive.marks import (
     Time,
 )
 from streamd.archive.read_figures import merged
-from streamd.archive.records import Index, last_index
+from streamd.archive.records import Index
 from streamd.archive.walker import Loss, Step, Walker, salvage
 from streamd.untrusted_data import unframed, unpacked
 
@@ -121,9 +120,9 @@ class Catalog(msgspec.Struct, array_like=True):
         return file
 
 
-def walked_catalog(descriptor: int, *, growing: bool) -> tuple[Catalog, list[Loss]]:
+def walked_catalog(file: ArchiveFile, *, growing: bool) -> tuple[Catalog, list[Loss]]:
     catalog, losses, counted = Catalog(), list[Loss](), 0
-    walker = Walker(descriptor, growing=growing)
+    walker = Walker(file, growing=growing)
 
     def note(step: Step) -> bool:
         nonlocal counted
@@ -135,24 +134,24 @@ def walked_catalog(descriptor: int, *, growing: bool) -> tuple[Catalog, list[Los
     return catalog, losses
 
 
-def indexed_catalog(descriptor: int) -> Catalog | None:
-    index = last_index(functools.partial(os.pread, descriptor), os.fstat(descriptor).st_size)
+def indexed_catalog(file: ArchiveFile) -> Catalog | None:
+    index = file.last_index()
     with contextlib.suppress(ValueError):
         return unpacked(unframed(index.data, MAX_MARKS_SIZE), Catalog) if index else None
     return None
 
 
-def catalog_of(descriptor: int, *, growing: bool) -> tuple[Catalog, list[Loss]]:
+def catalog_of(file: ArchiveFile, *, growing: bool) -> tuple[Catalog, list[Loss]]:
     """With the damage that was met on the way, which with an index is none."""
-    indexed = indexed_catalog(descriptor)
-    return (indexed, []) if indexed else walked_catalog(descriptor, growing=growing)
+    indexed = indexed_catalog(file)
+    return (indexed, []) if indexed else walked_catalog(file, growing=growing)
 
 
-def index_for(descriptor: int) -> Index | None:
+def index_for(file: ArchiveFile) -> Index | None:
     """The record to put before an open archive's end. A small archive is quick to walk, and gets none."""
-    if os.fstat(descriptor).st_size < _MIN_INDEXED_SIZE:
+    if file.size < _MIN_INDEXED_SIZE:
         return None
-    catalog, losses = walked_catalog(descriptor, growing=True)
+    catalog, losses = walked_catalog(file, growing=True)
     return None if losses else index_of(catalog)
 
 

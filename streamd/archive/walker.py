@@ -1,11 +1,10 @@
 """Walks an archive file that may be growing or damaged, and decodes only the chunks that are asked for."""
 
 import copy
-import mmap
-import os
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
+from streamd.archive.archive_file import ArchiveFile
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Mark
@@ -44,7 +43,7 @@ class Walker:
 
     def __init__(
         self,
-        descriptor: int,
+        file: ArchiveFile,
         *,
         growing: bool,
         limits: Limits | None = None,
@@ -53,7 +52,7 @@ class Walker:
         self.position = Position()
         """After the last chunk, hash or end. Marks and a header count only once one of those follows."""
         self.header: Header | None = None
-        self._descriptor = descriptor
+        self._file = file
         self._growing = growing
         self._attachments = attachments
         self._limits = limits
@@ -103,18 +102,15 @@ class Walker:
         """After an error, move to the next intact segment. Returns whether there is one."""
         self.close()
         last = self.position
-        if not os.fstat(self._descriptor).st_size:
-            return False
-        with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as data:
-            at = max(last.byte, self._segment.byte + 1)
-            budget = max(_MOST_PASSES * len(data), _LEAST_BUDGET)
-            while (at := data.find(MAGIC, at)) >= 0 and self._read_in_long_records < budget:
-                header = self._intact_header(at)
-                if header is not None and _may_follow(header, last, at, data):
-                    self.position = Position(at, header.offset, header.index)
-                    self._segment = copy.copy(self.position)
-                    return True
-                at += 1
+        at = max(last.byte, self._segment.byte + 1)
+        budget = max(_MOST_PASSES * self._file.size, _LEAST_BUDGET)
+        while (at := self._file.find(MAGIC, at)) >= 0 and self._read_in_long_records < budget:
+            header = self._intact_header(at)
+            if header is not None and _may_follow(header, last, at, self._file):
+                self.position = Position(at, header.offset, header.index)
+                self._segment = copy.copy(self.position)
+                return True
+            at += 1
         return False
 
     def close(self) -> None:
@@ -142,7 +138,7 @@ class Walker:
 
     def _records(self, parser: Parser, read_size: int = READ_SIZE) -> Iterator[Record]:
         at = parser.position.byte
-        while data := os.pread(self._descriptor, read_size, at):
+        while data := self._file.read(read_size, at):
             if at - parser.position.byte >= read_size:
                 self._read_in_long_records += len(data)
             at += len(data)
@@ -156,12 +152,12 @@ class Walker:
         return record if isinstance(record, Header) else None
 
 
-def _may_follow(header: Header, last: Position, at: int, data: mmap.mmap) -> bool:
+def _may_follow(header: Header, last: Position, at: int, file: ArchiveFile) -> bool:
     """Content may itself be an archive, stored as it is, whose segments must not be taken for ours."""
     if header.index:
         return header.index >= last.segments and header.offset >= last.offset
     end = at - len(ARCHIVE_END)
-    return end <= last.byte or data[end : end + _END_HEAD_SIZE] == ARCHIVE_END[:_END_HEAD_SIZE]
+    return end <= last.byte or file.read(_END_HEAD_SIZE, end) == ARCHIVE_END[:_END_HEAD_SIZE]
 
 
 class Loss(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.content import Content
 from streamd.archive.marks import Damaged, FileCursor, Mark
 from streamd.archive.walker import Loss, Walker
@@ -72,7 +73,7 @@ def one_whole_file(contents: Iterable[Content]) -> Iterator[Content]:
 def check_ahead(descriptor: int) -> None:
     """For a watched folder's archive, raises without decoding what `one_whole_file` would come to."""
     files = WatchedFiles()
-    for step in Walker(descriptor, growing=True).steps():
+    for step in Walker(LocalFile(descriptor), growing=True).steps():
         if step.size and not any(isinstance(mark, FileCursor) for mark in step.marks):
             files.check(at_end=False)
             return

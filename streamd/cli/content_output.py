@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.content import Content
 from streamd.archive.marks import FileCursor, FilePart, GzipOriginal, GzipRecipe, Mark, Mate, Packing
 from streamd.archive.walker import Walker
@@ -17,7 +18,11 @@ from streamd.gzip.recipes import Reproducer, is_portable
 
 def gzip_path(archive: Input, plain: Path) -> Path:
     """The original may have ended in .bgz or .GZ, or in neither, and a manifest has it by that name."""
-    steps = itertools.islice(Walker(archive.descriptor, growing=True).steps(), 1) if archive.is_file else ()
+    steps = (
+        itertools.islice(Walker(LocalFile(archive.descriptor), growing=True).steps(), 1)
+        if archive.is_file
+        else ()
+    )
     for mark in (mark for step in steps for mark in step.marks):
         if isinstance(mark, FilePart) and mark.gzip in GZIP_KINDS:
             if mark.name == os.fsencode(plain.name):

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from streamd.archive import mates, wholeness
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Arrivals, FileCursor, Mate, Messages
 from streamd.archive.reader import decode, read_records
@@ -153,7 +154,7 @@ def _can_look_ahead(source: Input) -> bool:
 
 def _refuse_loss_over(output: Path, archive: Input) -> None:
     """The usual advice, to use -f, could cost the exact original."""
-    next((walker := Walker(archive.descriptor, growing=True)).steps(), None)
+    next((walker := Walker(LocalFile(archive.descriptor), growing=True)).steps(), None)
     if walker.header and walker.header.loss:
         raise StreamdError(f"it is lossy, and {output} already exists and may be the exact original; use -o")
 

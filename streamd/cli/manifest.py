@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.catalog import StoredFile, walked_catalog
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
@@ -75,7 +76,7 @@ class Manifest:
             is_lossy |= isinstance(record, Header) and bool(record.loss)
             marks += filter(None, map(_about_file, record.marks)) if isinstance(record, Marks) else ()
         if any(isinstance(mark, FileCursor) for mark in marks):
-            files = walked_catalog(source.descriptor, growing=False)[0].files.values()
+            files = walked_catalog(LocalFile(source.descriptor), growing=False)[0].files.values()
             self.add_watched(
                 {file.cursor.name: file for file in files}, decode(records(), limits, attachments)
             )

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from streamd.archive import mates, wholeness
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Mate
 from streamd.archive.walker import Loss, Walker, salvage
@@ -49,7 +50,7 @@ def recover(
             if not source.is_file:
                 raise StreamdError("recovery needs a regular file")
             walker = Walker(
-                source.descriptor,
+                LocalFile(source.descriptor),
                 growing=False,
                 limits=Limits(threads, max_memory),
                 attachments=Attachments(reference, model),

@@ -7,6 +7,7 @@ import contextlib
 import filecmp
 import os
 import secrets
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,12 +24,14 @@ from streamd.store.query import Query
 from streamd.store.reader import StoreReader
 from streamd.store.shortfalls import Shortfalls
 from streamd.store.store_files import StoreFiles
-from streamd.store.stream_copy import StreamCopy, copy_start
+from streamd.store.stream_copy import StreamCopy
 from streamd.store.verification import Verifier
 
 _OWN_FILES = ("id", "token", "senders/*", "attachments/[!.]*/*", "received/*/[!.]*/*")
 _INDEX_SUFFIX = ".smdi"
 _TEMPORARY = ".streamd-"
+_DOUBTED = "doubted"
+"""Lists the streams that had flaws, whose archives the next backup compares again."""
 _RESTORED = "restored"
 """Holds the stamp of the backup that a store came from, and that of the history which began there."""
 
@@ -59,12 +62,18 @@ def back_up(store: Path, target: Path, warn: Callable[[str], object] = lambda _:
                 if path.suffix != _INDEX_SUFFIX and not path.name.startswith(_TEMPORARY):
                     problems += _copy_own_file(path, target / path.relative_to(store))
         with StoreFiles(store) as source, StoreFiles(target) as earlier:
+            journal, doubted = layout.journal_path(target), target / OWN_FOLDER / _DOUBTED
+            copied_at = journal.stat().st_ctime_ns if journal.exists() else 0
+            flawed, earlier_flawed = [], doubted.read_text().splitlines() if doubted.exists() else []
             for row in rows:
-                flaws = StreamCopy(source, earlier, row).run()
+                flaws = StreamCopy(source, earlier, row, 0 if row.name in earlier_flawed else copied_at).run()
+                flawed += [row.name] * bool(flaws)
                 if flaws and row.watched and _is_made_good(store, row.name):
                     warn(f"{flaws[0]}; all of its files have been stored again")
                 else:
                     problems += flaws
+        with files.whole_file(doubted, overwrite=True, mode=0o600, sync=True) as file:
+            file.write("\n".join(flawed).encode())
         # Last, because archives that are ahead of their journal are a store too, and the reverse is not.
         for suffix in ("-wal", "-shm"):
             Path(f"{layout.journal_path(target)}{suffix}").unlink(missing_ok=True)
@@ -156,6 +165,8 @@ def _copy_own_file(source: Path, target: Path) -> list[str]:
         return []
     if target.exists() and source.parent.name not in (OWN_FOLDER, "senders"):
         return [f"{source} differs from its backup, which is kept"]
-    with source.open("rb") as file:
-        copy_start(file, os.fstat(file.fileno()).st_size, target)
+    files.make_private_folders(target.parent)
+    with source.open("rb") as file, files.whole_file(target, overwrite=True, mode=0o600, sync=True) as copy:
+        shutil.copyfileobj(file, copy)
+    shutil.copystat(source, target)
     return []

@@ -5,6 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterator
 
+from streamd.archive.archive_file import ArchiveFile
 from streamd.archive.arrivals import first_time
 from streamd.archive.catalog import Catalog, StoredFile, catalog_of, indexed_catalog
 from streamd.archive.marks import FileCursor
@@ -32,15 +33,15 @@ class Contents:
         """The bytes that are missing or damaged, as far as that shows without decoding."""
         # Asked first: what leaves the journal meanwhile is then in the archives.
         tail, row = store.ask_journal(lambda journal: _journal_steps(journal, name)) or [], store.row(name)
-        start = end = store.start_of(name)
+        start = end = store.storage.start_of(name)
         holes = []
-        for archive, descriptor in _archives(store, name):
-            catalog, losses = catalog_of(descriptor, growing=archive.is_open)
+        for archive, opened in _archives(store, name):
+            catalog, losses = catalog_of(opened, growing=archive.is_open)
             holes.append((end, archive.offset))
             end = max(catalog.end, archive.offset)
             self.catalog.extend(catalog)
-            self.stored += os.fstat(descriptor).st_size
-            place = f"{store.path_of(name, archive)}: "
+            self.stored += opened.size
+            place = f"{store.storage.place_of(name, archive)}: "
             self.losses += [loss._replace(cause=place + loss.cause) for loss in losses if not archive.is_open]
         holes.append((end, row.archived if row else end))
         ranges = store.expired(name)
@@ -120,11 +121,11 @@ def _journal_steps(journal: JournalReader, name: str) -> list[Step]:
     return [Step(place.offset, place.size, marks.get(place.offset, [])) for place in places]
 
 
-def _archives(store: StoreFiles, name: str) -> Iterator[tuple[ArchiveName, int]]:
+def _archives(store: StoreFiles, name: str) -> Iterator[tuple[ArchiveName, ArchiveFile]]:
     for archive in store.archives(name):
-        with opened_archive(store, name, archive) as descriptor:
-            if descriptor is not None:
-                yield archive, descriptor
+        with opened_archive(store, name, archive) as opened:
+            if opened is not None:
+                yield archive, opened
 
 
 def first_arrival(store: StoreFiles, name: str, topics: Callable[[str], bool] | None = None) -> int | None:
@@ -141,10 +142,10 @@ def _archive_steps(
     store: StoreFiles, name: str, topics: Callable[[str], bool] | None = None
 ) -> Iterator[Step]:
     """It passes over damage, and over archives whose index has none of the topics."""
-    for _, descriptor in _archives(store, name):
-        if topics and (catalog := indexed_catalog(descriptor)) and not any(map(topics, catalog.topics)):
+    for _, opened in _archives(store, name):
+        if topics and (catalog := indexed_catalog(opened)) and not any(map(topics, catalog.topics)):
             continue
-        walker = Walker(descriptor, growing=True)
+        walker = Walker(opened, growing=True)
         while True:
             try:
                 yield from walker.steps()
@@ -157,8 +158,8 @@ def _archive_steps(
 def holds_files(store: StoreFiles, name: str) -> bool:
     if (row := store.row(name)) and not (layout.senders_path(store.path) / name.partition("/")[0]).exists():
         return bool(row.watched)
-    for _, descriptor in itertools.islice(_archives(store, name), 1):
-        if catalog := indexed_catalog(descriptor):
+    for _, opened in itertools.islice(_archives(store, name), 1):
+        if catalog := indexed_catalog(opened):
             return bool(catalog.files)
     first = next(_archive_steps(store, name), None)
     return first is not None and any(isinstance(mark, FileCursor) for mark in first.marks)

@@ -1,9 +1,9 @@
 """One reader's way through a stream: its closed archives, the open one, and the journal."""
 
-import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from streamd.archive.archive_file import ArchiveFile
 from streamd.archive.catalog import indexed_catalog
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
@@ -44,10 +44,10 @@ class StreamCursor:
         self.name = name
         self._selection = selection
         self._on_loss = on_loss
-        self._offset = max(selection.start, store.start_of(name))
+        self._offset = max(selection.start, store.storage.start_of(name))
         self._number = 0  # archives with lower numbers have been read
         self._walker: Walker | None = None
-        self._descriptor = -1
+        self._file: ArchiveFile | None = None
         self._last_entry = 0
         self._tail_damage: str | None = None
         self._begun: list[bytes] = []
@@ -129,8 +129,9 @@ class StreamCursor:
     def close(self) -> None:
         if self._walker is not None:
             self._walker.close()
-            os.close(self._descriptor)
-        self._walker = None
+        if self._file is not None:
+            self._file.close()
+        self._walker = self._file = None
 
     @property
     def _done(self) -> bool:
@@ -152,7 +153,8 @@ class StreamCursor:
         def report(loss: Loss) -> None:
             end = following.offset if loss.end is None and following else loss.end
             if end is None or end >= self._offset:
-                self._store.damaged.add(path := self._store.path_of(self.name, name))
+                self._store.damaged.add((self.name, name))
+                path = self._store.storage.place_of(self.name, name)
                 self._on_loss(Loss(loss.start, end, f"{path}: {loss.cause}"))
                 self._offset = end or self._offset
 
@@ -177,7 +179,7 @@ class StreamCursor:
 
     def _passes_over(self, name: ArchiveName) -> bool:
         """Moves past the archive if its index shows that it has nothing from the chosen time."""
-        catalog = indexed_catalog(self._descriptor) if self._selection.is_timed else None
+        catalog = indexed_catalog(self._file) if self._file and self._selection.is_timed else None
         if catalog is None or catalog.times is None or self._selection.overlaps(*catalog.times):
             return False
         self._offset = max(self._offset, catalog.end)
@@ -196,21 +198,21 @@ class StreamCursor:
                         return
                     content = walker.content(step) if self._is_selected(step) else None
                 except DamagedError as error:
-                    self._tail_damage = f"{self._store.path_of(self.name, name)}: {error}"
+                    self._tail_damage = f"{self._store.storage.place_of(self.name, name)}: {error}"
                     self.close()
                     break
                 if self._wanted(step) and content:
                     yield self._span(content)
 
     def _open(self, name: ArchiveName) -> Walker | None:
-        if (descriptor := self._store.open_archive(self.name, name)) is None:
+        if (file := self._store.storage.open(self.name, name)) is None:
             return None
         limits = self._store.limits
         threads = limits.threads if self._selection.is_bulk else 1
-        self._descriptor, self._walker = (
-            descriptor,
+        self._file, self._walker = (
+            file,
             Walker(
-                descriptor,
+                file,
                 growing=name.is_open,
                 limits=Limits(threads, limits.max_memory),
                 attachments=self._store.attachments(self.name),

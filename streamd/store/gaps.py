@@ -1,10 +1,10 @@
 """Finds the archives that a stream lacks, and tells those that expired from those that are lost."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from streamd.archive.archive_file import ArchiveFile
 from streamd.archive.catalog import catalog_of
 from streamd.archive.walker import Loss
 from streamd.store.layout import ArchiveName, ExpiredRange
@@ -35,24 +35,16 @@ def split_gap(start: int, end: int, expired: list[ExpiredRange], cause: str = MI
         yield Loss(start, end, cause)
 
 
-@contextlib.contextmanager
-def opened_archive(store: StoreFiles, stream: str, name: ArchiveName) -> Iterator[int | None]:
-    descriptor = store.open_archive(stream, name)
-    try:
-        yield descriptor
-    finally:
-        if descriptor is not None:
-            os.close(descriptor)
+def opened_archive(
+    store: StoreFiles, stream: str, name: ArchiveName
+) -> contextlib.AbstractContextManager[ArchiveFile | None]:
+    return store.storage.open(stream, name) or contextlib.nullcontext()
 
 
 def end_of(store: StoreFiles, stream: str, name: ArchiveName) -> int:
     """The stream offset after an archive's content, as far as that can be read."""
-    with opened_archive(store, stream, name) as descriptor:
-        return (
-            name.offset
-            if descriptor is None
-            else max(catalog_of(descriptor, growing=True)[0].end, name.offset)
-        )
+    with opened_archive(store, stream, name) as file:
+        return name.offset if file is None else max(catalog_of(file, growing=True)[0].end, name.offset)
 
 
 def missing_archives(store: StoreFiles, stream: str) -> list[Gap]:

@@ -1,12 +1,10 @@
 """Where things are in a store."""
 
-import contextlib
 import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from streamd import files
 from streamd.sdk import StreamdError
 
 OWN_FOLDER = ".streamd"
@@ -38,6 +36,9 @@ class ExpiredRange(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.start}-{self.end}.expired"
+
+    def supersedes(self, other: "ExpiredRange") -> bool:
+        return other != self and self.start <= other.start and other.end <= self.end
 
 
 def version_path(store: Path) -> Path:
@@ -108,29 +109,11 @@ def expired_in(folder: Path) -> list[ExpiredRange]:
     return sorted(ExpiredRange(int(found[1]), int(found[2])) for found in _named(folder, _EXPIRED))
 
 
-def note_expired(folder: Path, expired: ExpiredRange) -> None:
-    """It takes the place of the ranges within it, and needs no free block."""
-    files.make_private_folders(folder)
-    (folder / str(expired)).touch(0o600)
-    files.sync_folder(folder)
-    for other in expired_in(folder):
-        if other != expired and expired.start <= other.start and other.end <= expired.end:
-            (folder / str(other)).unlink(missing_ok=True)
-
-
 def _named(folder: Path, pattern: re.Pattern[str]) -> list[re.Match[str]]:
     try:
         return [*filter(None, map(pattern.fullmatch, os.listdir(folder)))]  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
         return []
-
-
-def open_archive(folder: Path, name: ArchiveName) -> int | None:
-    """A descriptor, unless it is gone. It may have been closed since it was listed."""
-    for candidate in (name, name.closed()):
-        with contextlib.suppress(FileNotFoundError):
-            return os.open(folder / str(candidate), os.O_RDONLY)
-    return None
 
 
 def archived_streams(store: Path) -> list[str]:

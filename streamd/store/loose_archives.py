@@ -6,10 +6,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from streamd import files
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.catalog import Catalog, catalog_of
 from streamd.archive.walker import Walker
 from streamd.sdk import DamagedError, StreamdError
+from streamd.store.folder_storage import FolderStorage
 from streamd.store.groups import Group
 from streamd.store.layout import ArchiveName, is_archive_name
 from streamd.store.names import escape
@@ -24,7 +25,32 @@ class _Found(NamedTuple):
     path: Path
 
 
-def loose_streams(path: Path) -> LooseStreams:
+class LooseStorage(FolderStorage):
+    """One archive, or a folder in which any may have lost its place or its name."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._loose = _loose_streams(path)
+        for stream, found in self._loose.items():
+            if kept := {name: path / stream / str(name) for name in super().archives(stream)}:
+                both = sorted([*kept.items(), *found.items()], key=lambda item: item[0].offset)
+                self._loose[stream] = {name._replace(number=at): path for at, (name, path) in enumerate(both)}
+
+    def path_of(self, stream: str, name: ArchiveName) -> Path:
+        return self._loose.get(stream, {}).get(name) or super().path_of(stream, name)
+
+    def streams(self) -> list[str]:
+        return [*(super().streams() if self.path.is_dir() else ()), *self._loose]
+
+    def archives(self, stream: str) -> list[ArchiveName]:
+        return list(self._loose.get(stream) or super().archives(stream))
+
+    def start_of(self, stream: str) -> int:
+        """Archives that were taken out of their store stand for themselves."""
+        return next(iter(self._loose[stream])).offset if stream in self._loose else 0
+
+
+def _loose_streams(path: Path) -> LooseStreams:
     """Of one archive, or of those under a folder that have lost their place or their name."""
     paths = (
         [path]
@@ -48,11 +74,11 @@ def loose_streams(path: Path) -> LooseStreams:
 
 
 def _identify(path: Path) -> _Found | None:
-    with files.opened(path, os.O_RDONLY) as descriptor:
-        catalog, losses = catalog_of(descriptor, growing=path.suffix == ".part")
+    with LocalFile(os.open(path, os.O_RDONLY)) as file:
+        catalog, losses = catalog_of(file, growing=path.suffix == ".part")
         start = max(catalog.end - catalog.size, 0)
         with contextlib.suppress(DamagedError, StopIteration):
-            start = next(Walker(descriptor, growing=True).steps()).offset
+            start = next(Walker(file, growing=True).steps()).offset
     is_from_store = catalog.files or catalog.times
     if is_from_store and not losses and catalog.end - start != catalog.size:
         raise StreamdError(f"{path} is several archives joined, and a store's can be read only one by one")

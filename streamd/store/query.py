@@ -109,10 +109,10 @@ class Query:
         ]
         if text is not None and not (self.matches or self.waiting or self.vanished):
             raise NoMatchError(
-                store.journal_damage or f"no stream, topic or file in {store.path} matches {text!r}"
+                store.journal_damage or f"no stream, topic or file in {store.shown} matches {text!r}"
             )
         if text is None and not (self.matches or layout.journal_path(store.path).exists()):
-            raise NoMatchError(store.journal_damage or f"there is no store at {store.path}")
+            raise NoMatchError(store.journal_damage or f"there is no store at {store.shown}")
 
     def skipped(self) -> Tally:
         """The files in the chosen folders that their watch leaves out."""

@@ -1,23 +1,23 @@
 """Brings one stream's backup up to date, without ever giving up a byte that the backup holds."""
 
 import copy
-import os
-import shutil
-from pathlib import Path
-from typing import BinaryIO, NamedTuple
+import itertools
+import tempfile
+import time
+from typing import NamedTuple
 
-from streamd import files
+from streamd.archive.archive_file import ArchiveFile, LocalFile
 from streamd.archive.marks import Arrivals, Damaged
-from streamd.archive.reader import READ_SIZE
 from streamd.archive.records import End, Hash, Parser, Position
 from streamd.archive.writer import Writer
 from streamd.codecs.registry import Settings
 from streamd.sdk import DamagedError
 from streamd.store import layout
-from streamd.store.gaps import end_of, is_expired, split_gap
+from streamd.store.gaps import end_of, is_expired, opened_archive, split_gap
 from streamd.store.journal_file import Entry, StreamRow
 from streamd.store.layout import ArchiveName, ExpiredRange
-from streamd.store.store_files import StoreFiles, ask_for_audit
+from streamd.store.storage import Status
+from streamd.store.store_files import StoreFiles
 
 _PIECE_SIZE = 4 << 20
 
@@ -28,12 +28,11 @@ class _Checked(NamedTuple):
     damage: str | None
 
 
-def _check(archive: BinaryIO, up_to: int | None = None) -> _Checked:
+def _check(archive: ArchiveFile, up_to: int | None = None) -> _Checked:
     """A closed archive, or an open one `up_to` a stream offset."""
     parser, intact = Parser(), Position()
-    archive.seek(0)
     try:
-        while data := archive.read(READ_SIZE):
+        for data in archive.pieces():
             for record in parser.feed(data):
                 if up_to is not None and parser.position.offset > up_to:
                     break
@@ -49,17 +48,18 @@ def _check(archive: BinaryIO, up_to: int | None = None) -> _Checked:
 
 
 class StreamCopy:
-    """`row` is the stream as of the new snapshot, and `backup` still has the journal of the one before."""
+    """`row` is the stream as of the new snapshot, and `backup` still has the journal of the one before.
 
-    def __init__(self, store: StoreFiles, backup: StoreFiles, row: StreamRow) -> None:
+    An archive and its copy are compared only if either has changed since `trusted_to_ns`.
+    """
+
+    def __init__(self, store: StoreFiles, backup: StoreFiles, row: StreamRow, trusted_to_ns: int) -> None:
         self._store = store
         self._backup = backup
         self._row = row
-        self._folder = backup.path / row.name
-        journal = layout.journal_path(backup.path)
+        self._trusted_to_ns = trusted_to_ns
         self._is_held_back = False
         """The backup keeps its open archive, and so cannot follow the new journal."""
-        self._copied_at = journal.stat().st_ctime_ns if journal.exists() else 0
 
     def run(self) -> list[str]:
         """Returns what is wrong with the stream's archives."""
@@ -74,32 +74,33 @@ class StreamCopy:
         return [*filter(None, problems)]
 
     def _copy(self, name: ArchiveName, held: ArchiveName | None) -> str | None:
-        stream, target = self._row.name, self._folder / str(name)
-        if (descriptor := self._store.open_archive(stream, name)) is None:  # it has just expired
-            return None
-        with os.fdopen(descriptor, "rb") as source:
-            status, shown = os.fstat(descriptor), self._store.path_of(stream, name)
-            if held == name and not name.is_open and self._is_unchanged(status, target.stat()):
+        stream, origin, target = self._row.name, self._store.storage, self._backup.storage
+        with opened_archive(self._store, stream, name) as source:
+            status = origin.status(stream, name) or origin.status(stream, name.closed())
+            if source is None or status is None:  # it has just expired
                 return None
+            if held == name and not name.is_open and self._is_unchanged(status, target.status(stream, name)):
+                return None
+            shown = origin.place_of(stream, name)
             intact, damage = _check(source, self._row.archived if name.is_open else None)
             if damage:
-                ask_for_audit(shown)
-            if held is not None:
-                with (self._folder / str(held)).open("rb") as kept:
+                origin.doubt(stream, name)
+            if held is not None and (kept := target.open(stream, held)):
+                with kept:
                     size = _check(kept, 1 << 62 if held.is_open else None).intact.byte
-                    if intact.byte < size + bool(damage) or not _start_alike(source, kept, size):
+                    if intact.byte < size + bool(damage) or source.digest(size) != kept.digest(size):
                         flaw = f"is damaged ({damage})" if damage else "has changed"
-                        os.utime(kept.fileno())  # so that the next backup looks at both again
                         self._is_held_back |= held.is_open
                         return f"{shown} {flaw}; its backup is kept"
-            copy_start(source, status.st_size if damage else intact.byte, target, is_sound=not damage)
+            target.put(stream, name, source.pieces(source.size if damage else intact.byte), status.closed_ns)
         if held is not None and held != name:
-            (self._folder / str(held)).unlink()
+            target.delete(stream, held)
         return damage and f"{shown} is damaged ({damage}), and is copied as it is"
 
-    def _is_unchanged(self, source: os.stat_result, held: os.stat_result) -> bool:
-        is_alike = (source.st_size, source.st_mtime_ns) == (held.st_size, held.st_mtime_ns)
-        return is_alike and max(source.st_ctime_ns, held.st_ctime_ns) <= self._copied_at
+    def _is_unchanged(self, source: Status, held: Status | None) -> bool:
+        if held is None or held.size != source.size:
+            return False
+        return max(source.changed_ns, held.changed_ns) <= self._trusted_to_ns
 
     def _keep_what_has_left(self) -> None:
         """Since the last backup, archives may have been closed and have expired."""
@@ -107,7 +108,7 @@ class StreamCopy:
         names = self._backup.archives(stream)
         for name in names:
             if name.is_open and name.closed() in names:
-                (self._folder / str(name)).unlink()
+                self._backup.storage.delete(stream, name)
         has_moved_on = before and before.archive_number < self._row.archive_number
         if before and (has_moved_on or (self._is_held_back and before.archived < self._row.archived)):
             last = ArchiveName(before.archive_number, before.archive_offset, is_open=True)
@@ -121,7 +122,7 @@ class StreamCopy:
             [*self._backup.archives(stream), ArchiveName(0, self._row.archived, True)] if end < stop else ()
         ):
             for loss in filter(is_expired, split_gap(end, name.offset, expired)):
-                layout.note_expired(self._folder, ExpiredRange(loss.start, loss.end or 0))
+                self._backup.storage.note_expired(stream, ExpiredRange(loss.start, loss.end or 0))
             if end <= name.offset < stop:
                 end = end_of(self._backup, stream, name)
             elif name.offset >= stop:
@@ -129,24 +130,26 @@ class StreamCopy:
 
     def _close(self, name: ArchiveName, before: StreamRow, until: int) -> None:
         """With the bytes that only the earlier journal has, which is about to be replaced."""
-        path, journal = self._folder / str(name), self._backup.journal
-        places = journal.places(before.id, 0)[0] if journal else []
-        if not (path.exists() or any(place.offset + place.size > before.archived for place in places)):
+        stream, target, journal = before.name, self._backup.storage, self._backup.journal
+        places, status = journal.places(before.id, 0)[0] if journal else [], target.status(stream, name)
+        if not (status or any(place.offset + place.size > before.archived for place in places)):
             return
-        files.make_private_folders(self._folder)
-        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
-            position = _check(file, 1 << 62).intact
+        with (
+            opened_archive(self._backup, stream, name) as kept,
+            tempfile.TemporaryFile(dir=self._backup.path / layout.OWN_FOLDER) as rest,
+        ):
+            position = _check(kept, 1 << 62).intact if kept else Position()
             position.offset = max(position.offset, name.offset)
+            size = kept.size if kept else 0
             if position.offset >= before.archived:  # else it was damaged, and stays as it is
-                file.seek(position.byte)
-                with Writer(file.write, Settings("zstd"), position=position) as writer:
+                size = position.byte
+                with Writer(rest.write, Settings("zstd"), position=position) as writer:
                     for entry in journal.entries(before.id, iter(places)) if journal else ():
                         _write_entry(writer, entry, until)
-                file.truncate()
-                file.flush()
-                os.fsync(file.fileno())
-        path.rename(self._folder / str(name.closed()))
-        files.sync_folder(self._folder)
+                rest.flush()
+            pieces = itertools.chain(kept.pieces(size) if kept else (), LocalFile(rest.fileno()).pieces())
+            target.put(stream, name.closed(), pieces, time.time_ns())
+        target.delete(stream, name)
 
 
 def _write_entry(writer: Writer, entry: Entry, until: int) -> None:
@@ -164,25 +167,8 @@ def _write_entry(writer: Writer, entry: Entry, until: int) -> None:
             if isinstance(mark, Arrivals)
             else []
         )
-        for start, stop, time, topic, _ in pieces:
-            writer.mark(Arrivals(start, [stop - start], [time], topic))
+        for start, stop, arrived, topic, _ in pieces:
+            writer.mark(Arrivals(start, [stop - start], [arrived], topic))
         if not isinstance(mark, Arrivals):
             writer.mark(Damaged(writer.offset, end - writer.offset))
         writer.write_chunk(entry.data[writer.offset - entry.offset : end - entry.offset])
-
-
-def _start_alike(one: BinaryIO, other: BinaryIO, size: int) -> bool:
-    pieces = ((min(READ_SIZE, size - at), at) for at in range(0, size, READ_SIZE))
-    return all(os.pread(one.fileno(), *piece) == os.pread(other.fileno(), *piece) for piece in pieces)
-
-
-def copy_start(source: BinaryIO, size: int, target: Path, *, is_sound: bool = True) -> None:
-    """Only a sound copy gets its source's time, so that a damaged one is looked at again."""
-    files.make_private_folders(target.parent)
-    source.seek(0)
-    with files.whole_file(target, overwrite=True, mode=0o600, sync=True) as file:
-        shutil.copyfileobj(source, file)
-        file.truncate(size)
-    if is_sound:
-        found = os.fstat(source.fileno())
-        os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))

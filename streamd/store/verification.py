@@ -23,7 +23,6 @@ from streamd.store.query import Match, Query
 from streamd.store.reader import StoreReader
 from streamd.store.selection import EVERYTHING
 from streamd.store.shortfalls import Shortfalls
-from streamd.store.store_files import ask_for_audit
 
 Verdict = Literal[
     "identical",
@@ -110,8 +109,8 @@ class Verifier:
             largest_first = sorted(matches, key=lambda match: -self._contents[match.stream].archived)
             list(pool.map(self._decode, largest_first))
         store.limits = limits
-        for path in store.damaged:
-            ask_for_audit(path)
+        for stream, name in store.damaged:
+            store.storage.doubt(stream, name)
 
     def _decode(self, match: Match) -> None:
         def contents() -> Iterator[Content]:

@@ -5,6 +5,7 @@ import random
 import pytest
 
 import streamd
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.records import Header, Position, frame
 from streamd.archive.walker import Walker, salvage
 from streamd.sdk import pack_varint
@@ -19,7 +20,10 @@ def compress(content):
 def recovered(path, data):
     path.write_bytes(data)
     losses = []
-    with path.open("rb") as file, contextlib.closing(Walker(file.fileno(), growing=False)) as walker:
+    with (
+        path.open("rb") as file,
+        contextlib.closing(Walker(LocalFile(file.fileno()), growing=False)) as walker,
+    ):
         return [
             (found.offset, found.data) for found in salvage(walker, lambda _: True, losses.append)
         ], losses

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Damaged
 from streamd.archive.reader import read_records
@@ -32,7 +33,7 @@ def test_an_archive_is_decoded_as_it_grows(tmp_path, archive, threads, step):
     pieces = []
     with (
         (tmp_path / "a").open("w+b", buffering=0) as file,
-        contextlib.closing(Walker(file.fileno(), growing=True, limits=Limits(threads))) as walker,
+        contextlib.closing(Walker(LocalFile(file.fileno()), growing=True, limits=Limits(threads))) as walker,
     ):
         for at in range(0, len(archive), step):
             file.write(archive[at : at + step])
@@ -46,7 +47,7 @@ def test_a_wrong_hash_is_found_at_its_segment_while_the_next_is_decoded_ahead(tm
     position, losses = Position(), []
     with (tmp_path / "a").open("w+b", buffering=0) as file:
         file.write(b"".join(frame(record, position) for record in records))
-        with contextlib.closing(Walker(file.fileno(), growing=False, limits=Limits(3))) as walker:
+        with contextlib.closing(Walker(LocalFile(file.fileno()), growing=False, limits=Limits(3))) as walker:
             assert b"".join(each.data for each in salvage(walker, lambda _: True, losses.append)) == DATA
     assert [(loss.start, loss.end) for loss in losses] == [(2 * CHUNK, 2 * CHUNK)]
 
@@ -60,7 +61,7 @@ def test_marks_that_a_restart_cuts_off_are_not_read_ahead(tmp_path, archive):
     path.touch()
     with (
         path.open("rb") as file,
-        contextlib.closing(Walker(file.fileno(), growing=True, limits=Limits(3))) as walker,
+        contextlib.closing(Walker(LocalFile(file.fileno()), growing=True, limits=Limits(3))) as walker,
     ):
         for tail in (torn, b"".join(frame(record, position) for record in rest)):
             path.write_bytes(start + tail)

@@ -1,10 +1,10 @@
 import hashlib
-import io
 import random
 import shutil
 
 import msgspec
 import pytest
+import xxhash
 
 import fleet_bench
 import streamd
@@ -60,7 +60,7 @@ def test_a_sites_reference_serves_no_other_site_and_is_in_a_backup(serve, port, 
     (tmp_path / ".genome.fa").write_bytes(genome := b"ACGT")
     centre = serve(CENTRE.format(port) + '[[receive]]\nname = "b"\ntoken_file = "../other"', folder="centre")
     need, wrong = Need("reference", ".genome.fa", hashlib.sha256(genome).digest()[:16]), b"TTTT"
-    upload = wire.Upload(need, 0, wrong, wire.digest_of(io.BytesIO(wrong), len(wrong)))
+    upload = wire.Upload(need, 0, wrong, xxhash.xxh3_128_digest(wrong))
     assert ship(centre, token=other, upload=upload) == {}
     route = FAULTY + 'reference = "../.genome.fa"\n'
     gateway = serve(EAGER + route + FORWARD.format(port), folder="gateway", env=faulty)

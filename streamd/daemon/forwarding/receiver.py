@@ -5,13 +5,13 @@ import errno
 import hmac
 import os
 import shutil
-import sys
 import threading
 from pathlib import Path
 
 import anyio
 
 from streamd import files
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.marks import MAX_MARKS_SIZE
 from streamd.archive.records import MAX_BODY, Header, Marks, Parser
 from streamd.codecs.attachments import Need, copy_path
@@ -145,13 +145,13 @@ class _Site:
             archive.path.unlink(missing_ok=True)
             archive = stream.archive = OpenArchive(self._store, stream.name, *archive.name[:2])
         if piece.after != (archive.name.number, archive.position.byte + len(held)):
-            return Elsewhere(Place(archive.name.number, archive.position.byte), _proof(archive))
+            return Elsewhere(Place(archive.name.number, archive.position.byte), _proof(stream))
         if piece.number < piece.after.number:
             raise DamagedError("the piece is out of place")
         if piece.number > piece.after.number:
             log.warning("archives were not forwarded", stream=stream.name, up_to_offset=piece.offset)
             if (end := min(piece.expired_to, piece.offset)) > stream.archived:
-                layout.note_expired(archive.folder, layout.ExpiredRange(stream.archived, end))
+                archive.storage.note_expired(stream.name, layout.ExpiredRange(stream.archived, end))
             archive.close() if end >= piece.offset and archive.is_open else archive.set_aside()
             held = b""
         if not piece.start and (piece.data or piece.number > piece.after.number):
@@ -213,14 +213,15 @@ class _Site:
         return None
 
 
-def _digest(path: Path, size: int = sys.maxsize) -> bytes:
-    with path.open("rb") as file:
-        return wire.digest_of(file, size)
+def _digest(path: Path) -> bytes:
+    with LocalFile(os.open(path, os.O_RDONLY)) as file:
+        return file.digest()
 
 
-def _proof(archive: OpenArchive) -> wire.Proof | None:
-    for name in layout.archives_in(archive.folder)[-1:]:
-        path = archive.folder / str(name)
-        size = archive.position.byte if name.is_open else path.stat().st_size
-        return wire.Proof(name.number, size, _digest(path, size))
+def _proof(stream: Stream) -> wire.Proof | None:
+    archive = stream.archive
+    for name in archive.storage.archives(stream.name)[-1:]:
+        with archive.storage.open_existing(stream.name, name) as file:
+            size = archive.position.byte if name.is_open else file.size
+            return wire.Proof(name.number, size, file.digest(size))
     return None

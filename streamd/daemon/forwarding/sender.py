@@ -12,6 +12,7 @@ import anyio
 import msgspec
 from anyio.to_thread import run_sync as _in_thread
 
+from streamd.archive.archive_file import LocalFile
 from streamd.codecs.attachments import Need, copy_path
 from streamd.daemon.config import Config, Forward
 from streamd.daemon.forwarding import wire
@@ -24,6 +25,7 @@ from streamd.daemon.retry import Retry
 from streamd.protocol import Forwarding
 from streamd.sdk import StreamdError
 from streamd.store import layout
+from streamd.store.folder_storage import FolderStorage
 from streamd.store.journal_file import EXPIRED
 
 if TYPE_CHECKING:
@@ -95,7 +97,7 @@ class Forwarder:
         return int(self._journal.cursor(self._owner(stream)) or 0)
 
     def _expired_to(self, stream: str) -> int:
-        ends = [expired.end for expired in layout.expired_in(self._store / stream)]
+        ends = [expired.end for expired in FolderStorage(self._store).expired(stream)]
         return max([*ends, int(self._journal.cursor(EXPIRED + stream) or 0)])
 
     def _save(self, outgoing: Outgoing) -> None:
@@ -115,7 +117,7 @@ class Forwarder:
             outgoing.synced = archive.synced
         elif self._takes(name):
             place, expired_to = Place(self._delivered(name), 0), functools.partial(self._expired_to, name)
-            outgoing = Outgoing(name, archive.folder, place, archive.synced, expired_to)
+            outgoing = Outgoing(name, archive.storage, place, archive.synced, expired_to)
             if outgoing.place > outgoing.end:  # archives and journal are not of the same age
                 outgoing.place = Place(0, 0)
                 self._save(outgoing)
@@ -250,4 +252,6 @@ def _gather(queue: deque[Outgoing], room: int) -> tuple[dict[Outgoing, Piece], d
 def _read_upload(path: Path, need: Need, start: int, room: int) -> Upload:
     with path.open("rb") as file:
         size, data = os.fstat(file.fileno()).st_size, os.pread(file.fileno(), room, start)
-        return Upload(need, start, data, wire.digest_of(file, size) if start + len(data) >= size else None)
+        return Upload(
+            need, start, data, LocalFile(file.fileno()).digest(size) if start + len(data) >= size else None
+        )

@@ -1,10 +1,9 @@
 """What the two sides send each other, as MessagePack in one POST and its answer."""
 
 import hashlib
-from typing import Annotated, BinaryIO, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
-import xxhash
 
 from streamd.codecs.attachments import Need
 from streamd.sdk import StreamdError
@@ -103,11 +102,3 @@ class Receipt(msgspec.Struct, array_like=True):
 
 def tag_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()[:12]
-
-
-def digest_of(file: BinaryIO, size: int) -> bytes:
-    content = xxhash.xxh3_128()
-    while data := file.read(min(size, 1 << 20)):
-        content.update(data)
-        size -= len(data)
-    return content.digest()

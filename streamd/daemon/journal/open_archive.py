@@ -8,11 +8,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from streamd import files
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.catalog import index_for
 from streamd.archive.records import End, Position, frame
 from streamd.archive.writer import Writer
 from streamd.codecs.registry import Settings
 from streamd.daemon.journal.feed import FALLBACK
+from streamd.store.folder_storage import FolderStorage
 from streamd.store.layout import ArchiveName
 
 
@@ -35,6 +37,10 @@ class OpenArchive:
     def is_open(self) -> bool:
         """Whether there is a file yet."""
         return self.position.byte > 0
+
+    @property
+    def storage(self) -> FolderStorage:
+        return FolderStorage(self.store)
 
     @property
     def folder(self) -> Path:
@@ -96,7 +102,7 @@ class OpenArchive:
         if position.in_segment:
             with files.opened(self.path, os.O_RDWR) as descriptor:
                 os.ftruncate(descriptor, position.byte)
-                records += [frame(index, position)] if (index := index_for(descriptor)) else []
+                records += [frame(index, position)] if (index := index_for(LocalFile(descriptor))) else []
             records.append(frame(End(last=True), position))
         elif position.segments:  # a crash fell between two segments, and only a segment can end an archive
             Writer(records.append, Settings(FALLBACK), position=position).close()

@@ -3,13 +3,11 @@
 import contextlib
 import itertools
 import math
-import os
 import time
 from pathlib import Path
 
 import msgspec
 
-from streamd import files
 from streamd.archive.marks import FileCursor
 from streamd.archive.records import Position
 from streamd.archive.walker import Walker
@@ -20,6 +18,7 @@ from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import Health
 from streamd.sdk import DamagedError
 from streamd.store import layout
+from streamd.store.folder_storage import FolderStorage
 from streamd.store.journal_file import LOSS, JournalReader, LossNote, StreamRow, damaged_journal
 from streamd.store.layout import ArchiveName
 from streamd.store.own_files import senders
@@ -42,7 +41,7 @@ def recover(store: Path, database: Database, journal: JournalReader, health: Hea
             streams[number].files[name] = msgspec.msgpack.decode(state, type=FileState)
     except (KeyError, TypeError, msgspec.DecodeError) as error:
         raise damaged_journal(journal.path, "a file's cursor cannot be read") from error
-    unknown = set(layout.archived_streams(store)) - {row.name for row in rows.values()}
+    unknown = set(FolderStorage(store).streams()) - {row.name for row in rows.values()}
     for number, name in zip(itertools.count(max(rows, default=0) + 1), sorted(unknown)):
         streams[number] = Stream(number, name, False, OpenArchive(store, name))
 
@@ -96,14 +95,14 @@ def _load_entries(streams: dict[int, Stream], journal: JournalReader) -> list[in
 
 def _follow_archives(stream: Stream, row: StreamRow | None, health: Health) -> None:
     """Take in the archives that the journal has not accounted for, and the open one."""
-    store, folder, expected = stream.archive.store, stream.archive.folder, stream.archive.name
-    names = [name for name in layout.archives_in(folder) if name.number >= expected.number]
+    store, storage, expected = stream.archive.store, stream.archive.storage, stream.archive.name
+    names = [name for name in storage.archives(stream.name) if name.number >= expected.number]
     if row is not None and row.archived > row.archive_offset and not names:
         _lose(
             health, stream, expected._replace(offset=row.archive_offset), row.archive_offset, "it is missing"
         )
         stream.archive = OpenArchive(store, stream.name, expected.number + 1, row.archived)
-    elif row is None and not names and (expired := layout.expired_in(folder)):  # no offset is used twice
+    elif row is None and not names and (expired := storage.expired(stream.name)):  # no offset is used twice
         stream.archive = OpenArchive(store, stream.name, 1, expired[-1].end)
     for name in names:
         promised = stream.archived
@@ -117,14 +116,14 @@ def _follow_archives(stream: Stream, row: StreamRow | None, health: Health) -> N
             _lose(health, stream, name, position.offset, damage or "it is cut short")
         archive.position.offset = max(promised, position.offset)
         if damage and (row is None or stream.watched):
-            archive.position.offset = max(archive.position.offset, _last_offset(folder / str(name)))
+            archive.position.offset = max(archive.position.offset, _last_offset(stream, name))
         archive.set_aside()
 
 
 def _follow_received(stream: Stream) -> None:
     """The sender keeps an archive until it is closed here, so whatever is not intact is simply sent again."""
     store, expected = stream.archive.store, stream.archive.name
-    names = [name for name in layout.archives_in(stream.archive.folder) if name.number >= expected.number]
+    names = [name for name in stream.archive.storage.archives(stream.name) if name.number >= expected.number]
     for name in names[-1:]:
         position, _ = _replay(stream, name, promised=math.inf)
         archive = stream.archive = OpenArchive(store, stream.name, name.number, name.offset)
@@ -154,8 +153,8 @@ def _reopen(archive: OpenArchive, position: Position) -> None:
 def _replay(stream: Stream, name: ArchiveName, promised: float) -> tuple[Position, str | None]:
     """Apply the archive's file cursors from `promised` on. Returns how far it is intact, and any damage."""
     damage = None
-    with files.opened(stream.archive.folder / str(name), os.O_RDONLY) as descriptor:
-        walker = Walker(descriptor, growing=name.is_open)
+    with stream.archive.storage.open_existing(stream.name, name) as file:
+        walker = Walker(file, growing=name.is_open)
         try:
             for step in walker.steps():
                 for mark in step.marks:
@@ -182,10 +181,10 @@ def _moved(stream: Stream, cursor: FileCursor, archive_number: int) -> FileChang
     return {old_name: None} | {name: FileState(cursor, before.first_offset, archive_number, before.inode)}
 
 
-def _last_offset(path: Path) -> int:
+def _last_offset(stream: Stream, name: ArchiveName) -> int:
     """The highest offset that a damaged archive shows, so that no offset is used twice."""
-    with files.opened(path, os.O_RDONLY) as descriptor:
-        walker = Walker(descriptor, growing=True)
+    with stream.archive.storage.open_existing(stream.name, name) as file:
+        walker = Walker(file, growing=True)
         while True:
             with contextlib.suppress(DamagedError):
                 for _ in walker.steps():

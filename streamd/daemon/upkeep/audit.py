@@ -9,6 +9,7 @@ from typing import NamedTuple
 import anyio
 
 from streamd import files
+from streamd.archive.archive_file import LocalFile
 from streamd.archive.catalog import walked_catalog
 from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Cursor
@@ -41,7 +42,10 @@ def _is_damaged(archive: OpenArchive) -> bool:
             if not archive.is_intact():
                 return True
             with files.opened(archive.path, os.O_RDONLY) as descriptor:
-                end, (catalog, losses) = archive.position.offset, walked_catalog(descriptor, growing=True)
+                end, (catalog, losses) = (
+                    archive.position.offset,
+                    walked_catalog(LocalFile(descriptor), growing=True),
+                )
             return bool(losses) or catalog.end < end
     return False
 
@@ -113,13 +117,13 @@ class Audit:
         return findings
 
     def _walk(self, store: StoreFiles, stream: str, name: ArchiveName, end: int) -> list[_Finding]:
-        with contextlib.suppress(FileNotFoundError):
-            if min(self._checked_to, time.time_ns()) > store.path_of(stream, name).stat().st_ctime_ns:
+        status = store.storage.status(stream, name)
+        if status is None or status.is_offloaded or min(self._checked_to, time.time_ns()) > status.changed_ns:
+            return []
+        with opened_archive(store, stream, name) as file:
+            if file is None:
                 return []
-        with opened_archive(store, stream, name) as descriptor:
-            if descriptor is None:
-                return []
-            self._has_walked, (_, losses) = True, walked_catalog(descriptor, growing=False)
+            self._has_walked, (_, losses) = True, walked_catalog(file, growing=False)
         if not losses:
             return [_Finding(stream, name)]
         start = max(losses[0].start, name.offset)

@@ -4,14 +4,12 @@ import contextlib
 import errno
 import heapq
 import math
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
-from streamd import files
 from streamd.archive.catalog import catalog_of
 from streamd.daemon.config import Config
 from streamd.daemon.journal.disk_room import RESERVE
@@ -22,11 +20,12 @@ from streamd.daemon.upkeep.rounds import run_round
 from streamd.daemon.upkeep.store_clock import StoreClock
 from streamd.sdk import StreamdError
 from streamd.store import layout
-from streamd.store.gaps import end_of
+from streamd.store.gaps import end_of, opened_archive
 from streamd.store.groups import group_of
 from streamd.store.journal_file import EXPIRED
 from streamd.store.layout import ArchiveName, ExpiredRange
 from streamd.store.own_files import senders
+from streamd.store.storage import Status, Storage
 from streamd.store.store_files import StoreFiles
 
 
@@ -34,7 +33,7 @@ class _Closed(NamedTuple):
     closed_at: float
     size: int
     stream: str
-    path: Path
+    name: ArchiveName
     end: int
     """The stream offset after its content."""
 
@@ -71,52 +70,55 @@ class Expiry:
     def sweep(self, config: Config) -> str | None:
         """Returns what kept it from doing all that it should."""
         own = (path for path in (config.store / layout.OWN_FOLDER).rglob("*") if path.name != RESERVE)
-        size, queues, failures = sum(map(_size, own)), list[list[_Closed]](), list[str]()
+        size, queues = sum(map(_size, own)), list[list[_Closed]]()
         with StoreFiles(config.store) as store:
-            for stream in layout.archived_streams(config.store):
+            for stream in store.storage.streams():
                 closed, stream_size = self._survey(config, store, stream)
                 queues.append(closed)
                 size += stream_size
-        stuck = set()
+            return next(iter(self._expire(config, store, queues, size)), None)
+
+    def _expire(self, config: Config, store: StoreFiles, queues: list[list[_Closed]], size: int) -> list[str]:
+        stuck, failures = set(), []
         for archive in heapq.merge(*queues):
             if archive.stream in stuck:
                 continue
-            is_old = _is_old(config, archive, self._clock.age(archive.closed_at))
+            is_old = _is_old(config, store, archive, self._clock.age(archive.closed_at))
             if not (is_old or size > (config.expiry.max_size or math.inf)):
                 stuck.add(archive.stream)
                 continue
             try:
-                _delete(archive, "max_age" if is_old else "max_size")
+                _delete(store.storage, archive, "max_age" if is_old else "max_size")
                 size -= archive.size
             except OSError as error:
                 stuck.add(archive.stream)
                 failures.append(str(error))
         if size > (config.expiry.max_size or math.inf):
             failures.append("the store is over `max_size` with what is open or waits to be forwarded")
-        return next(iter(failures), None)
+        return failures
 
     def _survey(self, config: Config, store: StoreFiles, stream: str) -> tuple[list[_Closed], int]:
         """The stream's first archives, as far as they may go, and the size of all."""
-        closed, row, statuses = list[_Closed](), store.row(stream), list(_statuses(config.store / stream))
+        closed, row, statuses = list[_Closed](), store.row(stream), list(_statuses(store.storage, stream))
         if not statuses:
             self._remove_folder(store, stream)
         # Recovery reads an archive until the journal has a durable note that it is closed.
         accounted = ArchiveName(row.archive_number, row.archive_offset, True) if row else None
-        names = [name for name, _, _ in statuses]
-        for (name, path, status), following in zip(statuses, [*names[1:], accounted], strict=False):
+        names = [name for name, _ in statuses]
+        for (name, status), following in zip(statuses, [*names[1:], accounted], strict=False):
             if name.is_open or (accounted and name.number >= accounted.number):
                 break
             if not config.expiry.unforwarded and self._is_waiting(stream, name.number):
                 break
             is_adjacent = following is not None and following.number == name.number + 1
             end = following.offset if following and is_adjacent else end_of(store, stream, name)
-            closed.append(_Closed(status.st_mtime, status.st_size, stream, path, end))
-        return closed, sum(status.st_size for _, _, status in statuses)
+            closed.append(_Closed(status.closed_ns / 1e9, status.size, stream, name, end))
+        return closed, sum(status.size for _, status in statuses)
 
     def _remove_folder(self, store: StoreFiles, stream: str) -> None:
         """Each connection leaves one. It goes once the journal has the record of what expired."""
         folder = store.path / stream
-        for expired in layout.expired_in(folder):
+        for expired in store.storage.expired(stream):
             if expired.end > (store.ask_journal(lambda journal: journal.expired_to(stream)) or 0):
                 self._emptied[stream] = expired.end
             elif expired.end:
@@ -139,24 +141,24 @@ def note_earlier_expiry(config: Config) -> None:
             if start and (
                 config.expiry.max_size or (route and route.max_age) or stream.partition("/")[0] in sites
             ):
-                layout.note_expired(config.store / stream, ExpiredRange(0, start))
+                store.storage.note_expired(stream, ExpiredRange(0, start))
 
 
-def _is_old(config: Config, archive: _Closed, age: float) -> bool:
+def _is_old(config: Config, store: StoreFiles, archive: _Closed, age: float) -> bool:
     """Topics that share an archive may have other routes by now, and each of those must agree."""
     outlived = [route for route in config.route if route.max_age and age > route.max_age]
     names = [archive.stream]
     if outlived and (group := group_of(archive.stream)):
-        with files.opened(archive.path, os.O_RDONLY) as descriptor:
-            catalog = catalog_of(descriptor, growing=False)[0]
-        names = list(map(group.name_of, catalog.topics)) or names
+        with opened_archive(store, archive.stream, archive.name) as file:
+            topics = catalog_of(file, growing=False)[0].topics if file else {}
+        names = list(map(group.name_of, topics)) or names
     return all(config.route_for(name) in outlived for name in names)
 
 
-def _statuses(folder: Path) -> Iterator[tuple[layout.ArchiveName, Path, os.stat_result]]:
-    for name in layout.archives_in(folder):
-        with contextlib.suppress(FileNotFoundError):
-            yield name, folder / str(name), (folder / str(name)).stat()
+def _statuses(storage: Storage, stream: str) -> Iterator[tuple[ArchiveName, Status]]:
+    for name in storage.archives(stream):
+        if status := storage.status(stream, name):
+            yield name, status
 
 
 def _size(path: Path) -> int:
@@ -165,17 +167,17 @@ def _size(path: Path) -> int:
     return 0
 
 
-def _delete(archive: _Closed, rule: str) -> None:
+def _delete(storage: Storage, archive: _Closed, rule: str) -> None:
     """The record comes first, or a crash between the two would look like a loss."""
     expired = ExpiredRange(0, archive.end)
     try:
-        layout.note_expired(archive.path.parent, expired)
+        storage.note_expired(archive.stream, expired)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        archive.path.unlink(missing_ok=True)
-        layout.note_expired(archive.path.parent, expired)
-    archive.path.unlink(missing_ok=True)
+        storage.delete(archive.stream, archive.name)
+        storage.note_expired(archive.stream, expired)
+    storage.delete(archive.stream, archive.name)
     log.info(
-        "archive expired", stream=archive.stream, archive=archive.path.name, rule=rule, size=archive.size
+        "archive expired", stream=archive.stream, archive=str(archive.name), rule=rule, size=archive.size
     )

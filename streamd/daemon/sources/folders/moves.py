@@ -20,7 +20,6 @@ from streamd.daemon.sources.folders.batch import Batch
 from streamd.daemon.sources.folders.file_reader import reader_after
 from streamd.daemon.sources.folders.folder import Folder, Parts, Tree
 from streamd.daemon.sources.folders.scanner import Known
-from streamd.store import layout
 
 
 class Move(NamedTuple):
@@ -104,7 +103,7 @@ class Moves:
         ):
             return False
         if folder.path_of(name) != state.cursor.name:
-            archives = layout.archives_in(stream.archive.folder)
+            archives = stream.archive.storage.archives(stream.name)
             if not archives or archives[0].offset > state.first_offset:  # it has expired
                 return False
         if before == found:  # renaming a folder leaves its files' ctime
