@@ -102,20 +102,25 @@ class Client:
         """How many bytes of the stream are durable."""
         return await self._size_after(stream, {})
 
-    async def append(self, stream: str, data: bytes) -> int | None:
+    async def append(self, stream: str, data: bytes, *, ends_line: bool = False) -> int | None:
         """Add `data` to the stream, and return once that is durable. Other senders can append meanwhile.
 
+        With `ends_line`, readers end a line of text after it, although it may lack a line feed.
         The result is the stream's size, or None where that needs the token.
         """
         if not data:
             return None if self._key else await self.size(stream)
         async with self._turns[stream]:
             sender = self._senders.pop(stream, None) or _Sender()  # after a failure, its count is in doubt
+            unsent = len(data)
 
             async def post(body: bytes) -> int | None:
-                numbering = {SENDER_HEADER: sender.id, SEQUENCE_HEADER: sender.count}
-                size = await self._post(stream, body, numbering)
+                nonlocal unsent
+                kind = "text/plain" if ends_line and len(body) == unsent else "application/octet-stream"
+                headers = {SENDER_HEADER: sender.id, SEQUENCE_HEADER: sender.count, "Content-Type": kind}
+                size = await self._post(stream, body, headers)
                 sender.count += 1
+                unsent -= len(body)
                 return size
 
             size = await self._in_bodies(data, LONGEST_APPEND, post)

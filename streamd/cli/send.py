@@ -71,8 +71,8 @@ def send(
             if not append:
                 return f"{await client.send(stream, _pieces(source))} bytes"
             added, size = 0, None
-            async for records in _whole_records(_pieces(source)):
-                added, size = added + len(records), await client.append(stream, records)
+            async for records, ends_line in _whole_records(_pieces(source)):
+                added, size = added + len(records), await client.append(stream, records, ends_line=ends_line)
             if not added:
                 size = await client.append(stream, b"")
             return f"{added} bytes more" if size is None else f"{size} bytes"
@@ -86,8 +86,11 @@ def send(
         raise StreamdError(f"{error}; give it with --token-file STORE/.streamd/token") from error
 
 
-async def _whole_records(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Half a line or FASTQ record waits for its rest, as another sender's could come in between."""
+async def _whole_records(pieces: AsyncIterator[bytes]) -> AsyncIterator[tuple[bytes, bool]]:
+    """Half a line or FASTQ record waits for its rest, as another sender's could come in between.
+
+    With each comes whether it is the input's last line, which lacks a line feed.
+    """
     held, head = bytearray(), b""
     async for piece in pieces:
         held += piece
@@ -98,10 +101,10 @@ async def _whole_records(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         elif end and head.startswith(b"@"):
             end = codec_for(head).boundary(held, end)
         if end:
-            yield bytes(held[:end])
+            yield bytes(held[:end]), False
             del held[:end]
     if held:
-        yield bytes(held)
+        yield bytes(held), True
 
 
 async def _pieces(source: Input) -> AsyncIterator[bytes]:

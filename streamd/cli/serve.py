@@ -17,6 +17,9 @@ _PATH = click.Path(path_type=Path)
 @click.option(
     "--listen", metavar="URL", multiple=True, help="Take raw bytes at tcp://HOST:PORT or unix://PATH."
 )
+@click.option(
+    "--syslog", metavar="URL", multiple=True, help="Take syslog at udp://HOST:PORT or tcp://HOST:PORT."
+)
 @click.option("--http", metavar="HOST:PORT", multiple=True, help="Serve HTTP there, or at unix://PATH.")
 def serve(
     config_path: Path | None,
@@ -25,6 +28,7 @@ def serve(
     include: tuple[str, ...],
     exclude: tuple[str, ...],
     listen: tuple[str, ...],
+    syslog: tuple[str, ...],
     http: tuple[str, ...],
 ) -> None:
     """Compress streams as they arrive. SIGTERM drains and stops; SIGHUP reloads the config."""
@@ -41,6 +45,7 @@ def serve(
     flags: dict[str, Any] = {
         "watch": [{"path": str(path.absolute()), **globs} for path in watch],
         "listen": [{"url": url} for url in listen],
+        "syslog": [{"url": url} for url in syslog],
         "http": [{"url": url} for url in http],
     }
     if store is not None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import anyio
 from anyio.abc import TaskGroup
 
-from streamd.daemon.config import Config, Http, Listen, Mqtt, Nats, SourceConfig, Watch
+from streamd.daemon.config import Config, Listen, Listening, Mqtt, Nats, SourceConfig, Syslog, Watch
 from streamd.daemon.config.addresses import Address, listen_on, stop_listening
 from streamd.daemon.http.services import Services
 from streamd.daemon.journal.inlet import Inlet
@@ -17,7 +17,8 @@ from streamd.daemon.monitoring.health import log
 from streamd.daemon.sources import Source
 from streamd.daemon.sources.folders.watcher import Watcher
 from streamd.daemon.sources.plugin import PluginSource
-from streamd.daemon.sources.sockets import Listener
+from streamd.daemon.sources.sockets import RawListener
+from streamd.daemon.sources.syslog import SyslogDatagrams, SyslogListener
 from streamd.sdk import StreamdError
 
 _STOP_SECONDS = 20
@@ -65,14 +66,14 @@ class Sources:
         self._services.receiver.check(config)
         for address in self._passed.keys() - {*config.listening_on}:
             raise StreamdError(
-                f"the socket unit listens on {address}, but no `listen` or `http` has that `url`"
+                f"the socket unit listens on {address}, but no `listen`, `syslog` or `http` has that `url`"
             )
         kept = [running for running in self._running if running.config in config.sources]
         leaving = [running for running in self._running if running not in kept]
         spare = self._passed | {
             running.config.address: running.listener
             for running in leaving
-            if running.listener and isinstance(running.config, Listen | Http)
+            if running.listener and isinstance(running.config, Listening)
         }
         before, inlet.config = inlet.config, config
         with contextlib.ExitStack() as on_failure:
@@ -100,12 +101,15 @@ class Sources:
         inlet = self._inlet
         if isinstance(entry, Watch):
             return _Running(entry, Watcher(inlet, entry))
-        if isinstance(entry, Listen | Http):
+        if isinstance(entry, Listening):
             if (listener := spare.pop(entry.address, None)) is None:
                 listener = listen_on(entry.address)
                 on_failure.callback(stop_listening, listener)
             if isinstance(entry, Listen):
-                return _Running(entry, Listener(inlet, entry, listener), listener)
+                return _Running(entry, RawListener(inlet, entry, listener), listener)
+            if isinstance(entry, Syslog):
+                kind = SyslogDatagrams if entry.address.is_udp else SyslogListener
+                return _Running(entry, kind(inlet, entry, listener), listener)
             from streamd.daemon.http.listener import HttpSource
 
             return _Running(entry, HttpSource(inlet, self._services, entry, listener), listener)
@@ -124,7 +128,7 @@ class Sources:
             await running.source.run()
         if running.scope.cancelled_caught:
             kind, cause = type(running.source).__name__, "it could not hand over its bytes"
-            if isinstance(running.config, Listen):  # any other source's sender still has them
+            if isinstance(running.config, Listen | Syslog):  # any other source's sender still has them
                 self._inlet.health.lose("source stopped by force", running.config.url, cause, source=kind)
             else:
                 log.error("source stopped by force", source=kind, cause=cause)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from datetime import datetime
 from typing import ClassVar, Generic, Protocol, TypeVar
 
 import msgspec
@@ -21,8 +22,18 @@ class Inlet(Protocol):
     async def append(self, stream: str, data: bytes, cursor: bytes | None = None) -> None:
         """Add bytes to a stream."""
 
-    async def publish(self, stream: str, messages: Sequence[bytes], cursor: bytes | None = None) -> None:
-        """Add messages to a stream, each with its own length and arrival time."""
+    async def publish(
+        self,
+        stream: str,
+        messages: Sequence[bytes],
+        cursor: bytes | None = None,
+        *,
+        times: Sequence[float | datetime] | None = None,
+    ) -> None:
+        """Add messages to a stream. Each call waits for the disk, so give it all that have arrived.
+
+        `times` has one for each message: seconds since 1970, or a `datetime`. By default it is now.
+        """
 
     def cursor(self) -> bytes | None:
         """The last cursor that became durable with some bytes, before a restart too."""

@@ -13,7 +13,7 @@ import msgspec
 from streamd.codecs.attachments import Attachments
 from streamd.codecs.registry import Settings
 from streamd.daemon.config.addresses import Address
-from streamd.daemon.config.local import Http, Listen, Plugged, Watch
+from streamd.daemon.config.local import Http, Listen, Plugged, Syslog, Watch
 from streamd.daemon.config.machine import default_memory, default_threads
 from streamd.daemon.config.remote import Forward, Mqtt, Nats, Receive
 from streamd.daemon.config.section import Count, Seconds, Section, Size
@@ -29,11 +29,13 @@ __all__ = [
     "Forward",
     "Http",
     "Listen",
+    "Listening",
     "Mqtt",
     "Nats",
     "Plugged",
     "Route",
     "SourceConfig",
+    "Syslog",
     "Watch",
     "load",
 ]
@@ -105,13 +107,15 @@ class Expiring(Section, frozen=True):
     unforwarded: bool = False
 
 
-SourceConfig = Watch | Listen | Http | Mqtt | Nats | Plugged
+Listening = Listen | Syslog | Http
+SourceConfig = Watch | Listening | Mqtt | Nats | Plugged
 
 
 class Config(Section, frozen=True):
     store: Path
     watch: tuple[Watch, ...] = ()
     listen: tuple[Listen, ...] = ()
+    syslog: tuple[Syslog, ...] = ()
     http: tuple[Http, ...] = ()
     mqtt: tuple[Mqtt, ...] = ()
     nats: tuple[Nats, ...] = ()
@@ -134,7 +138,7 @@ class Config(Section, frozen=True):
         if len(set(groups)) < len(groups):
             raise ValueError("two routes have the same `group`")
         self._check_forwarded_groups()
-        shared = {entry.name for entry in self.listen}  # only listeners may share their streams
+        shared = self._shared_prefixes
         own = self._own_prefixes
         for prefix, second in itertools.product(own, [*own, *shared]):
             if (
@@ -153,7 +157,7 @@ class Config(Section, frozen=True):
     def _check_forwarded_groups(self) -> None:
         """A glob for grouped topics would match none of their streams."""
         for route in self.route:
-            shards = (Group(name, route.group, 0, route.shards or 1) for name in self._own_prefixes)
+            shards = (Group(name, route.group, 0, route.shards or 1) for name in self.prefixes)
             if not (self.forward and route.group) or any(map(self.forward.takes, map(str, shards))):
                 continue
             if self.forward.takes(route.match) or any(
@@ -165,11 +169,11 @@ class Config(Section, frozen=True):
 
     @property
     def sources(self) -> list[SourceConfig]:
-        return [*self.watch, *self.listen, *self.http, *self.mqtt, *self.nats, *self.source]
+        return [*self.watch, *self.listen, *self.syslog, *self.http, *self.mqtt, *self.nats, *self.source]
 
     @property
     def listening_on(self) -> list[Address]:
-        return [entry.address for entry in self.sources if isinstance(entry, Listen | Http)]
+        return [entry.address for entry in self.sources if isinstance(entry, Listening)]
 
     @property
     def _own_prefixes(self) -> list[str]:
@@ -177,9 +181,14 @@ class Config(Section, frozen=True):
         return [watch.prefix for watch in self.watch] + [entry.name for entry in named]
 
     @property
+    def _shared_prefixes(self) -> list[str]:
+        """Only listeners may share their streams."""
+        return [entry.name for entry in self.sources if isinstance(entry, Listen | Syslog)]
+
+    @property
     def prefixes(self) -> list[str]:
         """The streams under these names are not for HTTP clients to write."""
-        return self._own_prefixes + [entry.name for entry in self.listen]
+        return self._own_prefixes + self._shared_prefixes
 
     def check_secrets(self) -> None:
         if self.forward:

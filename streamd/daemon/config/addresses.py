@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from streamd.sdk import StreamdError
 
 _BACKLOG = 1024
+_DATAGRAM_BUFFER = 16 << 20  # the kernel grants up to net.core.rmem_max
 
 
 class Address(NamedTuple):
@@ -19,11 +20,13 @@ class Address(NamedTuple):
     host: str = ""
     port: int = 0
     path: str = ""
+    is_udp: bool = False
 
     def __str__(self) -> str:
         if self.path:
             return f"unix://{self.path}"
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'udp://' * self.is_udp}{host}:{self.port}"
 
     @property
     def is_local(self) -> bool:
@@ -41,13 +44,13 @@ def parse_address(text: str, scheme: str, default_port: int | None = None) -> Ad
         port = default_port if url.port is None else url.port
         plain = url.path in ("", "/") and url.username is None
         if url.scheme == scheme and url.hostname and port is not None and plain:
-            return Address(url.hostname, port)
+            return Address(url.hostname, port, is_udp=scheme == "udp")
     raise ValueError(f"the url must be {scheme}://HOST:PORT" + ("" if default_port else " or unix://PATH"))
 
 
 def bound_address(listener: socket.socket) -> Address:
-    name = listener.getsockname()
-    return Address(path=name) if isinstance(name, str) else Address(name[0], name[1])
+    name, is_udp = listener.getsockname(), listener.type == socket.SOCK_DGRAM
+    return Address(path=name) if isinstance(name, str) else Address(name[0], name[1], is_udp=is_udp)
 
 
 def listen_on(address: Address) -> socket.socket:
@@ -55,6 +58,8 @@ def listen_on(address: Address) -> socket.socket:
         if address.path:
             return _listen_on_path(Path(address.path))
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        if address.is_udp:
+            return _listen_for_datagrams(address, family)
         listener = socket.create_server((address.host, address.port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise StreamdError(f"cannot listen on {address}: {error.strerror or error}") from error
@@ -66,6 +71,15 @@ def stop_listening(listener: socket.socket) -> None:
     if path := bound_address(listener).path:
         Path(path).unlink(missing_ok=True)
     listener.close()
+
+
+def _listen_for_datagrams(address: Address, family: socket.AddressFamily) -> socket.socket:
+    with contextlib.ExitStack() as on_failure:
+        listener = on_failure.enter_context(socket.socket(family, socket.SOCK_DGRAM))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _DATAGRAM_BUFFER)
+        listener.bind((address.host, address.port))
+        on_failure.pop_all()
+    return listener
 
 
 def _listen_on_path(path: Path) -> socket.socket:

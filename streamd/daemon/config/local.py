@@ -1,5 +1,6 @@
 """The sections for sources on this machine: folders, listeners and plugins."""
 
+import contextlib
 import ssl
 from pathlib import Path
 from typing import Any
@@ -71,23 +72,41 @@ class _Endpoint(Section, frozen=True):
         return context
 
 
-class Listen(_Endpoint, frozen=True):
+class _Socket(_Endpoint, frozen=True):
+    """A listener whose senders have no token."""
+
     name: str = "socket"
-    merge: bool = False
     idle_timeout: Seconds = Seconds(86400)
 
     def _check(self) -> None:
         super()._check()
         check_prefix(self.name)
+        if self.address.is_udp and self.tls_cert:
+            raise ValueError("`tls_cert` needs a `url` with tcp://")
         if not (self.address.is_local or self.tls_client_ca or self.allow_insecure):
+            tls = "" if self.address.is_udp else "`tls_cert` and `tls_client_ca`, or "
             raise ValueError(
-                f"{self.url} is not a loopback address, so it needs `tls_cert` and `tls_client_ca`, "
-                "or `allow_insecure = true`"
+                f"{self.url} is not a loopback address, so it needs {tls}`allow_insecure = true`"
             )
 
     @property
     def address(self) -> Address:
         return parse_address(self.url, "tcp")
+
+
+class Listen(_Socket, frozen=True):
+    merge: bool = False
+
+
+class Syslog(_Socket, frozen=True):
+    name: str = "syslog"
+
+    @property
+    def address(self) -> Address:
+        with contextlib.suppress(ValueError):
+            if (scheme := self.url.partition("://")[0]) in ("udp", "tcp"):
+                return parse_address(self.url, scheme)
+        raise ValueError("the url must be udp://HOST:PORT or tcp://HOST:PORT")
 
 
 class Http(_Endpoint, frozen=True):

@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from streamd.daemon.config import Http
 from streamd.daemon.forwarding import wire
+from streamd.daemon.http import influx
 from streamd.daemon.http.appending import Appending, unauthorized
 from streamd.daemon.http.bodies import Bodies
 from streamd.daemon.http.budget import busy
@@ -37,11 +38,15 @@ _LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
 
 def _token_of(request: Request) -> bytes:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return token.strip().encode() if scheme.lower() == "bearer" else b""
+    if scheme.lower() == "bearer":
+        return token.strip().encode()
+    return influx.influx_token(request) if request.scope["path"] in influx.PATHS else b""
 
 
-async def _as_line(_: Request, error: Exception) -> Response:
+async def _as_answer(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
+    if request.scope["path"] in influx.PATHS:
+        return influx.influx_error(error)
     return PlainTextResponse(f"{error.detail}\n", error.status_code, {**PRIVATE, **(error.headers or {})})
 
 
@@ -61,13 +66,15 @@ class HttpApp:
             Route(STREAMS_PATH + "{name:path}", self._read, methods=["GET"]),
             Route(wire.PATH, self._receive, methods=["POST"]),
             Route("/v1/status", self._status),
+            *influx.Influx(self._appending, self._bodies, services.monitor, self._admit_writer).routes,
             *monitoring_routes(services.monitor, self._may_read),
         ]
-        self._app = Starlette(routes=routes, exception_handlers={HTTPException: _as_line})
+        self._app = Starlette(routes=routes, exception_handlers={HTTPException: _as_answer})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (refusal := self._foreign(scope)) is not None:
-            await PlainTextResponse(refusal + "\n", 403, PRIVATE)(scope, receive, send)
+            answer = await _as_answer(Request(scope), HTTPException(403, refusal))
+            await answer(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
@@ -113,9 +120,12 @@ class HttpApp:
         request.scope[PATIENCE] = min(2 * shipment.interval + _MIN_PATIENCE, _MAX_PATIENCE)
         return Response(msgspec.msgpack.encode(receipt))
 
-    async def _append(self, request: Request) -> Response:
+    def _admit_writer(self, request: Request) -> None:
         self._authorize(request, self._writing_is_open)
         request.scope[ADMIT]()
+
+    async def _append(self, request: Request) -> Response:
+        self._admit_writer(request)
         return await self._appending.append(request, self._may_read(request))
 
     async def _read(self, request: Request) -> Response:

@@ -5,6 +5,9 @@ needs to know what the stream holds, which a client may if it has the token, or 
 """
 
 import asyncio
+import contextlib
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
@@ -28,9 +31,11 @@ from streamd.protocol import (
     SEQUENCE_HEADER,
     SIZE_HEADER,
 )
+from streamd.store.lines import as_whole_lines, is_text
 from streamd.store.names import is_under
 
 _MIN_SECRET_LENGTH = 16
+_TEXT_TYPE = re.compile(r"\A\Z|\Atext/|json|xml|form-urlencoded", re.IGNORECASE)  # the last is curl's default
 
 
 @dataclass(eq=False)
@@ -42,8 +47,14 @@ class _Post:
     crc: int | None
     sender: bytes | None
     number: int
+    may_be_text: bool
     body: bytes = b""
     is_stored: bool = False
+
+    @property
+    def pieces(self) -> list[bytes]:
+        """Without an offset, another sender's body may come next, so a body of text ends a line."""
+        return as_whole_lines(self.body) if self.may_be_text and is_text(self.body) else [self.body]
 
 
 @dataclass
@@ -68,26 +79,35 @@ class Appending:
         self._reading = reading
 
     async def append(self, request: Request, has_token: bool) -> Response:
-        post, journal = _post_in(request, has_token), self._inlet.journal
-        foreign = HTTPException(409, f"the stream {post.name!r} belongs to another source")
-        prefixes = self._inlet.config.prefixes
-        if any(is_under(post.name, prefix) for prefix in prefixes) or journal.is_received(post.name):
+        post = _post_in(request, has_token)
+        with self.refusals(post.name):
+            async with self._bodies.read(request) as post.body:
+                size = await self._store(post)
+        return Response(b"{}\n" if size is None else b'{"size":%d}\n' % size, media_type="application/json")
+
+    async def append_lines(self, name: str, body: bytes) -> None:
+        await self._commit(self._new_append(name, as_whole_lines(body)))
+
+    @contextlib.contextmanager
+    def refusals(self, name: str) -> Iterator[None]:
+        """Answers for a stream that cannot be written, if possible before the body is read."""
+        journal = self._inlet.journal
+        foreign = HTTPException(409, f"the stream {name!r} belongs to another source")
+        if any(is_under(name, prefix) for prefix in self._inlet.config.prefixes) or journal.is_received(name):
             raise foreign
         try:
             journal.check_room()
-            async with self._bodies.read(request) as post.body:
-                size = await self._store(post)
+            yield
         except (UnavailableError, TooManyStreamsError) as error:
             raise busy(error) from error
         except WrongKindError as error:
             raise foreign from error
-        return Response(b"{}\n" if size is None else b'{"size":%d}\n' % size, media_type="application/json")
 
     async def _store(self, post: _Post) -> int | None:
         """Returns the size to answer with, if the client may know it."""
         is_placed = post.offset is not None or post.crc is not None or not post.body
         if not (is_placed or post.sender or post.key):
-            end = await self._commit(self._new_append(post.name, [post.body]))
+            end = await self._commit(self._new_append(post.name, post.pieces))
             return end if post.has_token else None
         if is_placed and not (post.has_token or post.key):
             raise unauthorized(
@@ -117,7 +137,7 @@ class Appending:
                     ledger.note_bytes(other.key, size, len(other.body))
                     size += len(other.body)
                     taken.append(other)
-            append = self._new_append(post.name, [other.body for other in taken])
+            append = self._new_append(post.name, [piece for other in taken for piece in other.pieces])
             append.cursor = ledger.cursor(post.name)
             await self._commit(append)
             for other in taken:
@@ -160,8 +180,8 @@ class Appending:
     def _size(self, name: str) -> int:
         return stream.size if (stream := self._inlet.journal.find(name)) else 0
 
-    def _new_append(self, name: str, bodies: list[bytes]) -> Append:
-        return Append(self._inlet.journal.stream(name), bodies, [now_in_microseconds()] * len(bodies))
+    def _new_append(self, name: str, pieces: list[bytes]) -> Append:
+        return Append(self._inlet.journal.stream(name), pieces, [now_in_microseconds()] * len(pieces))
 
     async def _commit(self, append: Append) -> int | None:
         try:
@@ -189,7 +209,8 @@ def _post_in(request: Request, has_token: bool) -> _Post:
         raise HTTPException(
             400, f"{SENDER_HEADER} and {SEQUENCE_HEADER} go together, and without an offset or a CRC"
         )
-    return _Post(name, has_token, key, offset, crc, sender, number or 0)
+    may_be_text = bool(_TEXT_TYPE.search(request.headers.get("content-type", "")))
+    return _Post(name, has_token, key, offset, crc, sender, number or 0, may_be_text)
 
 
 def _secret(request: Request, header: str) -> bytes | None:

@@ -24,9 +24,14 @@ _PAGE = {
 }
 
 
+def stoppages(monitor: Monitor) -> list[str]:
+    """The kinds of problem that keep data from being stored."""
+    return sorted({found.problem for found in monitor.problems() if found.stops_storing})
+
+
 def monitoring_routes(monitor: Monitor, may_read: Callable[[Request], bool]) -> list[Route]:
     async def health(_: Request) -> Response:
-        problems = sorted({found.problem for found in monitor.problems() if found.stops_storing})
+        problems = stoppages(monitor)
         return PlainTextResponse("\n".join(problems or ["ok"]) + "\n", 503 if problems else 200)
 
     async def metrics(request: Request) -> Response:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
 from streamd.daemon.config import Plugged
 from streamd.daemon.journal.inlet import Inlet
@@ -15,6 +16,7 @@ from streamd.store.names import escape
 FAILING = "source is failing"
 
 _RECOVERY_SECONDS = 30
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class PluginSource(Source):
@@ -35,9 +37,19 @@ class PluginSource(Source):
             await journal.append_when_possible([append])
             self._is_working()
 
-    async def publish(self, stream: str, messages: Sequence[bytes], cursor: bytes | None = None) -> None:
-        arrived = now_in_microseconds()
-        for payload in [bytes(memoryview(message)) for message in messages]:
+    async def publish(
+        self,
+        stream: str,
+        messages: Sequence[bytes],
+        cursor: bytes | None = None,
+        *,
+        times: Sequence[float | datetime] | None = None,
+    ) -> None:
+        payloads = [bytes(memoryview(message)) for message in messages]
+        arrivals = [now_in_microseconds()] * len(payloads) if times is None else [*map(_microseconds, times)]
+        if len(arrivals) != len(payloads):
+            raise ValueError(f"there are {len(payloads)} messages, but {len(arrivals)} times")
+        for payload, arrived in zip(payloads, arrivals, strict=True):
             self._inbox.add(stream, payload, arrived)
         await self._inbox.store(self._as_cursor(cursor))
         self._is_working()
@@ -85,3 +97,12 @@ class PluginSource(Source):
 
     def _stream_name(self, stream: str) -> str:
         return escape(f"{self._name}/{stream}")
+
+
+def _microseconds(moment: float | datetime) -> int:
+    """A `datetime` with no zone is local."""
+    try:
+        placed = moment if isinstance(moment, datetime) else datetime.fromtimestamp(float(moment), UTC)
+        return (placed.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1)
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(f"the time {moment} is not a `datetime` or seconds since 1970") from None

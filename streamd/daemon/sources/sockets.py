@@ -1,4 +1,4 @@
-"""Takes raw bytes from TCP or Unix sockets.
+"""Listens on TCP or Unix sockets, and takes raw bytes from them.
 
 Nothing is acknowledged, but a clean close says that all is durable. Every other end is a reset.
 """
@@ -9,9 +9,10 @@ import secrets
 import socket
 import ssl
 import time
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
 import anyio
 from anyio.abc import ByteStream
@@ -19,7 +20,7 @@ from anyio.streams.tls import TLSStream
 
 from streamd.codecs.registry import codec_for
 from streamd.daemon import admission
-from streamd.daemon.config import Listen
+from streamd.daemon.config import Listen, Syslog
 from streamd.daemon.config.addresses import bound_address
 from streamd.daemon.connection import Connection
 from streamd.daemon.journal.feed import last_record_end
@@ -41,13 +42,16 @@ _LAST_QUIET_SECONDS = 0.2
 _LAST_READ_SECONDS = 2
 
 _BROKEN = (anyio.BrokenResourceError, OSError)
-_CUT = "connection cut while it was still sending"
+CUT = "connection cut while it was still sending"
 _REFUSED = "connection refused"
 
+ConfigT = TypeVar("ConfigT", Listen, Syslog)
 
-class _Peer(admission.Occupant):
-    def __init__(self, connection: Connection) -> None:
+
+class Peer(admission.Occupant):
+    def __init__(self, connection: Connection, host: str) -> None:
         self.stream: ByteStream = connection
+        self.host = host
         self.has_sent = self.has_finished = False
         self.drop_cause: str | None = None
         self.wait = anyio.CancelScope()
@@ -76,19 +80,27 @@ class _Peer(admission.Occupant):
             self._waiting_since = math.inf
 
 
-class Listener(Source):
-    def __init__(self, inlet: Inlet, config: Listen, listener: socket.socket) -> None:
+class Listener(Source, Generic[ConfigT]):
+    """Accepts connections, and ends them. A subclass stores what they send."""
+
+    protocol: ClassVar[str]
+
+    def __init__(self, inlet: Inlet, config: ConfigT, listener: socket.socket) -> None:
         super().__init__(inlet)
-        self._config = config
+        self.config: ConfigT = config
         self._socket = listener
         self._tls = config.tls_context()
         if self._tls:  # a client that closes with a ticket unread resets, and loses what it has queued
             self._tls.num_tickets = 0
-        self._peers: set[_Peer] = set()
+        self._peers: set[Peer] = set()
         self._read_until = math.inf
 
+    @abstractmethod
+    async def take(self, peer: Peer) -> None:
+        """Store all of the peer's `batches`. A `StreamdError` refuses it."""
+
     async def run(self) -> None:
-        log.info("listening", protocol="raw", address=str(bound_address(self._socket)))
+        log.info("listening", protocol=self.protocol, address=str(bound_address(self._socket)))
         self._socket.setblocking(False)
         async with anyio.create_task_group() as connections:
             async with anyio.create_task_group() as accepting:
@@ -104,15 +116,17 @@ class Listener(Source):
         while True:
             await anyio.wait_readable(self._socket)
             try:
-                connections.start_soon(self._serve, Connection(self._socket.accept()[0]))
+                accepted, address = self._socket.accept()
+                host = address[0] if isinstance(address, tuple) else "localhost"
+                connections.start_soon(self._serve, Connection(accepted), host)
             except (BlockingIOError, ConnectionAbortedError):
                 continue
             except OSError as error:
                 log.error("cannot accept a connection", cause=str(error))
                 await anyio.sleep(1)
 
-    async def _serve(self, connection: Connection) -> None:
-        inlet, peer = self.inlet, _Peer(connection)
+    async def _serve(self, connection: Connection, host: str) -> None:
+        inlet, peer = self.inlet, Peer(connection, host)
         admission.enter(inlet, peer)
         self._peers.add(peer)
         async with connection:
@@ -121,10 +135,10 @@ class Listener(Source):
                 if not admission.make_room(inlet, peer):
                     raise StreamdError(admission.crowded(inlet))
                 if await self._secure(peer):
-                    await (self._merge(peer) if self._config.merge else self._store(peer))
+                    await self.take(peer)
                     connection.reset_on_close(not peer.has_finished)
             except StreamdError as error:
-                inlet.health.lose(_REFUSED, self._config.url, error)
+                inlet.health.lose(_REFUSED, self.config.url, error)
                 admission.leave(inlet, peer)
                 await _tell(peer, str(error))
                 await anyio.sleep(_LAST_WORDS_SECONDS)
@@ -132,7 +146,7 @@ class Listener(Source):
                 self._peers.remove(peer)
                 admission.leave(inlet, peer)
 
-    async def _secure(self, peer: _Peer) -> bool:
+    async def _secure(self, peer: Peer) -> bool:
         if self._tls is None:
             return True
         try:
@@ -147,7 +161,7 @@ class Listener(Source):
         log.warning(_REFUSED, cause=f"TLS: {cause}")
         return False
 
-    async def _batches(self, peer: _Peer) -> AsyncIterator[tuple[bytes, int]]:
+    async def batches(self, peer: Peer) -> AsyncIterator[tuple[bytes, int]]:
         """What has arrived and when. While a batch is being synced, the kernel gathers the next."""
         cut: str | None = None
         while not (peer.has_finished or cut):
@@ -155,7 +169,7 @@ class Listener(Source):
             limit = min(_MAX_BATCH, _ALL_BATCHES // max(self.inlet.connections, 1))
             is_stopping = self._read_until < math.inf
             try:
-                with peer.awaited(_LAST_QUIET_SECONDS if is_stopping else self._config.idle_timeout):
+                with peer.awaited(_LAST_QUIET_SECONDS if is_stopping else self.config.idle_timeout):
                     pieces.append(await peer.stream.receive(limit))
                 if not pieces:
                     await self._dismiss(peer)
@@ -171,37 +185,44 @@ class Listener(Source):
                     cut = "the listener is stopping"
                 yield b"".join(pieces), arrived
         if cut and peer.has_sent:
-            self.inlet.health.lose(_CUT, self._config.url, cut)
+            self.inlet.health.lose(CUT, self.config.url, cut)
 
-    async def _dismiss(self, peer: _Peer) -> None:
+    async def _dismiss(self, peer: Peer) -> None:
         """It is quiet, and all that it has sent is stored."""
         if self._read_until == math.inf:
-            cause = peer.drop_cause or f"nothing arrived for {self._config.idle_timeout:g} s"
+            cause = peer.drop_cause or f"nothing arrived for {self.config.idle_timeout:g} s"
             log.warning(_REFUSED, cause=cause)
             await _tell(peer, cause)
 
-    async def _store(self, peer: _Peer) -> None:
+
+class RawListener(Listener[Listen]):
+    protocol = "raw"
+
+    async def take(self, peer: Peer) -> None:
+        await (self._merge(peer) if self.config.merge else self._store(peer))
+
+    async def _store(self, peer: Peer) -> None:
         stream: Stream | None = None
         try:
-            async for data, arrived in self._batches(peer):
-                stream = stream or self._new_stream(self._config.name)
+            async for data, arrived in self.batches(peer):
+                stream = stream or self._new_stream(self.config.name)
                 await self.inlet.journal.append_when_possible([Append(stream, [data], [arrived])])
         finally:
             if stream is not None:
                 self.inlet.journal.on_end(stream)
 
-    async def _merge(self, peer: _Peer) -> None:
+    async def _merge(self, peer: Peer) -> None:
         journal, held, head = self.inlet.journal, bytearray(), b""
         codec: Codec[Any] | None = None
         arrived = 0
         try:
-            async for data, arrived in self._batches(peer):
+            async for data, arrived in self.batches(peer):
                 held += data
                 if codec is None or len(head) < HEAD_SIZE:
                     head += data[:HEAD_SIZE]
                     codec = codec_for(head)
                 if b"\n" in data and (end := last_record_end(codec, held, len(held))):
-                    stream = journal.stream(self._config.name, over_limit=True)
+                    stream = journal.stream(self.config.name, over_limit=True)
                     append = Append(stream, [bytes(held[:end])], [arrived])
                     del held[:end]
                     await journal.append_when_possible([append])
@@ -213,7 +234,7 @@ class Listener(Source):
 
     async def _keep_unfinished(self, data: bytes, arrived: int) -> None:
         """Half a record would spoil the next sender's, so it gets a stream of its own."""
-        stream = self._new_stream(f"{self._config.name}/unfinished", over_limit=True)
+        stream = self._new_stream(f"{self.config.name}/unfinished", over_limit=True)
         await self.inlet.journal.append_when_possible([Append(stream, [data], [arrived])])
         self.inlet.journal.on_end(stream)
         log.warning("connection ended inside a record", stream=stream.name, size=len(data))
@@ -235,6 +256,6 @@ async def _gather(connection: ByteStream, pieces: list[bytes], limit: int) -> No
             return
 
 
-async def _tell(peer: _Peer, cause: str) -> None:
+async def _tell(peer: Peer, cause: str) -> None:
     with contextlib.suppress(*_BROKEN), anyio.move_on_after(1):
         await peer.stream.send(f"streamd: {cause}\n".encode())
