@@ -142,7 +142,7 @@ def _take_snapshot(journal: Path, snapshot: Path) -> tuple[list[StreamRow], list
     with contextlib.closing(JournalReader(journal)) as reader:
         reader.has_tables()
         try:
-            reader.query("VACUUM INTO ?", [str(snapshot)])
+            reader.copy_to(snapshot)
         except OSError as error:
             raise StreamdError(
                 f"the journal cannot be copied to {snapshot.parent}: {error.__cause__}"

@@ -13,6 +13,7 @@ import zstandard
 
 from streamd.archive.marks import Arrivals, Damaged, Mark
 from streamd.sdk import DamagedError, StreamdError
+from streamd.store.entry_files import EntryFiles
 
 VERSION = 2
 """In SQLite's `user_version`, so that a later release can change it and the tables in one transaction."""
@@ -169,6 +170,7 @@ class JournalReader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._entry_files = EntryFiles(path)
         self._database = _connect(path, "mode=ro")
         try:
             self._database.execute("PRAGMA user_version").fetchall()
@@ -253,10 +255,25 @@ class JournalReader:
         """The entries at `places`, without those that have been dropped since."""
         while ids := _next_ids(places):
             statement = (
-                "SELECT offset, size, checksum, arrivals, data FROM entries WHERE id IN ({}) ORDER BY id"
+                "SELECT id, offset, size, checksum, arrivals, data FROM entries WHERE id IN ({}) ORDER BY id"
             )
-            for row in self.query(statement.format(",".join("?" * len(ids))), ids):
-                yield _checked(stream, *row)
+            rows = self.query(statement.format(",".join("?" * len(ids))), ids)
+            for number, offset, size, checksum, arrivals, data in rows:
+                if size and not data:
+                    data = self._entry_files.read(number)
+                    if data is None and not self.query("SELECT 1 FROM entries WHERE id = ?", [number]):
+                        continue
+                yield _checked(stream, offset, size, checksum, arrivals, data)
+
+    def copy_to(self, snapshot: Path) -> None:
+        """As it is at one moment, with the data of all entries in that one file."""
+        with self._entry_files.held():
+            self.query("VACUUM INTO ?", [str(snapshot)])
+            with journal_errors(snapshot), contextlib.closing(_connect(snapshot, "mode=rw")) as copy:
+                copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+                for number in sorted(self._entry_files.ids()):
+                    data = self._entry_files.read(number) or b""
+                    copy.execute("UPDATE entries SET data = ? WHERE id = ?", [data, number])
 
     def close(self) -> None:
         self._database.close()

@@ -13,13 +13,17 @@ import msgspec
 from streamd import files
 from streamd.daemon.journal.file_states import FileState
 from streamd.sdk import StreamdError
+from streamd.store import entry_files
 from streamd.store.journal_file import MIGRATIONS, VERSION, Sighting, StreamRow, check_version, journal_errors
 
 EntryRow = tuple[int, int, int, int, int | None, bytes, bytes, bytes]
 
 # Python gives up the GIL for each statement, and a busy event loop is slow to hand it back.
 _ROWS_PER_STATEMENT = 64
-_SPARE_PAGES = 4
+# A small commit writes two to four pages. Smaller ones would save little, as the disk's blocks are larger.
+_PAGE_SIZE = 2048
+_CHECKPOINT_SIZE = 2 << 20  # acks wait for a checkpoint, so each is kept small
+_MOST_COPIED = 32 << 20
 _IDS_PER_START = 1 << 40
 
 
@@ -56,6 +60,7 @@ class Database:
         with files.opened(path, os.O_RDWR | os.O_CREAT) as descriptor:  # SQLite's other files take its mode
             found = os.fstat(descriptor)
         self._inode = found.st_ino
+        self._entry_files = entry_files.EntryFiles(path)
         with contextlib.ExitStack() as stack:
             self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             stack.callback(self._connection.close)
@@ -66,6 +71,8 @@ class Database:
                     files.opened(path.with_name("acked"), os.O_RDWR | os.O_CREAT)
                 )
                 self._last_id = self._check_last_entry()
+                self._filed = self._entry_files.ids()
+                self._unused_files = {number for number in self._filed if not self._has_entry(number)}
             files.sync_folder(path.parent)
             self._resources = stack.pop_all()
         self.first_id: int = starts * _IDS_PER_START
@@ -74,20 +81,37 @@ class Database:
     def _prepare(self, version: int) -> int:
         execute = self._connection.execute
         for setting in (
-            "page_size = 65536",
-            "journal_mode = WAL",
+            f"page_size = {_PAGE_SIZE}",
             "synchronous = FULL",
             "fullfsync = ON",
             "secure_delete = OFF",
             "temp_store = MEMORY",  # or a statement of several rows copies its pages to /var/tmp
-            "wal_autocheckpoint = 128",  # acks wait for a checkpoint, so each is kept small
             f"journal_size_limit = {128 << 20}",
         ):
             execute(f"PRAGMA {setting}")
+        if self._pragma("page_size") != _PAGE_SIZE and self._is_quick_to_copy():
+            # With a reader or a full disk in the way, an older store keeps its pages until the next start.
+            with contextlib.suppress(sqlite3.OperationalError):
+                self._connection.executescript(
+                    f"PRAGMA journal_mode = DELETE; PRAGMA page_size = {_PAGE_SIZE}; VACUUM"
+                )
+        execute("PRAGMA journal_mode = WAL")
+        execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_SIZE // self._pragma('page_size')}")
         if steps := "".join(MIGRATIONS[version:]):
             self._connection.executescript(f"BEGIN; {steps} PRAGMA user_version = {VERSION}; COMMIT;")
         execute("UPDATE counters SET starts = starts + 1")
         return int(execute("SELECT starts FROM counters").fetchone()[0])
+
+    def _pragma(self, name: str) -> int:
+        [(value,)] = self._connection.execute(f"PRAGMA {name}")
+        return int(value)
+
+    def _is_quick_to_copy(self) -> bool:
+        pages_in_use = self._pragma("page_count") - self._pragma("freelist_count")
+        return pages_in_use * self._pragma("page_size") <= _MOST_COPIED
+
+    def _has_entry(self, number: int) -> bool:
+        return bool(self._connection.execute("SELECT 1 FROM entries WHERE id = ?", [number]).fetchall())
 
     def _check_last_entry(self) -> int:
         """SQLite takes damage in its log for a torn write, and drops all later commits without a word."""
@@ -104,7 +128,7 @@ class Database:
             os.pwrite(self._witness, entry.to_bytes(8), 0)
 
     def commit(self, entries: Sequence[EntryRow], changes: Changes) -> None:
-        """One transaction and one sync."""
+        """One transaction, and one sync unless some entries are large."""
         if not self.path.exists() or self.path.stat().st_ino != self._inode:
             raise StreamdError(f"the journal {self.path} was removed while it was in use")
         states = {
@@ -115,14 +139,16 @@ class Database:
             key: seen and (*seen[:2], seen.inode.to_bytes(8)) for key, seen in changes.unstored.items()
         }
         cursors = {(owner,): None if place is None else (place,) for owner, place in changes.cursors.items()}
-        with journal_errors(self.path), self._connection as connection:
+        large = {row[0]: row[-1] for row in entries if len(row[-1]) >= entry_files.LEAST_SIZE}
+        rows = [(*row[:-1], b"") if row[0] in large else row for row in entries]
+        with self._entry_files.added(large), journal_errors(self.path), self._connection as connection:
             connection.execute("BEGIN IMMEDIATE")
             self._write(
                 "DELETE FROM entries WHERE id IN (VALUES {})", [(number,) for number in changes.dropped]
             )
             if self._last_id in changes.dropped:
                 connection.execute("UPDATE counters SET dropped_to = ?", [self._last_id])
-            self._write("INSERT INTO entries VALUES {}", entries)
+            self._write("INSERT INTO entries VALUES {}", rows)
             self._write("REPLACE INTO streams VALUES {}", list(changes.streams.values()))
             self._update("files", "stream = ? AND name = ?", states)
             self._update("unstored", "stream = ? AND path = ?", unstored)
@@ -133,6 +159,14 @@ class Database:
             self._last_id = entries[-1][0]
         if entries or changes.cursors:
             self._note_acked(self._last_id)
+        self._filed.update(large)
+        self._unused_files |= self._filed.intersection(changes.dropped)
+        self._delete_unused_files()
+
+    def _delete_unused_files(self) -> None:
+        if self._unused_files and self._entry_files.try_delete(self._unused_files):
+            self._filed -= self._unused_files
+            self._unused_files.clear()
 
     def _update(self, table: str, by_key: str, values: Mapping[Any, Sequence[object] | None]) -> None:
         """None deletes a row."""
@@ -149,13 +183,17 @@ class Database:
             places = ",".join([f"({','.join('?' * len(group[0]))})"] * len(group))
             self._connection.execute(statement.format(places), [value for row in group for value in row])
 
-    def shrink(self) -> None:
-        """Give the disk back the pages that are free. That copies the others, so they should be few."""
+    def shrink(self) -> bool:
+        """Give the disk back the pages that are free. That copies the others, so they should be few.
+
+        Returns whether a later call may give more.
+        """
+        self._delete_unused_files()
         with journal_errors(self.path):
-            [(free,)] = self._connection.execute("PRAGMA freelist_count")
-            if free > _SPARE_PAGES:
+            if self._pragma("freelist_count") > self._pragma("page_count") // 8:
                 self._connection.execute("VACUUM")
             self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return bool(self._unused_files)
 
     def close(self) -> None:
         self._resources.close()

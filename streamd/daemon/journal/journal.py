@@ -34,10 +34,11 @@ DISK_FULL = "disk nearly full"
 
 _ENTRY_OVERHEAD = 64
 _RETRY_INTERVAL = 0.25
-_PAGE_SIZE = 64 << 10
+_WORTH_A_COMMIT = 64 << 10
 _ROOM_TO_GO_ON = 4 << 20
 _DROP_ROWS = 2000
 _DROP_BYTES = 32 << 20
+_TOLERATED_GARBAGE = 16 << 20
 
 T = TypeVar("T")
 
@@ -259,6 +260,8 @@ class Journal(StreamTable):
             if self._refused:
                 await self._find_room()
             if self._stopping and (failing or not (self._garbage or self._changes)):
+                if not (failing or self.unarchived):
+                    await self._shrink()
                 return
             if self._stopping or (self._sweeping and not failing):
                 self._wake.set()
@@ -268,12 +271,15 @@ class Journal(StreamTable):
             if stream := next((stream for stream in self.live if stream.entries), None):
                 self.on_waiting(stream)  # the packer then sees the excess
         elif self._may_shrink:
-            self._may_shrink = False
-            with contextlib.suppress(OSError):
-                await anyio.to_thread.run_sync(self._database.shrink, limiter=self._thread)
+            await self._shrink()
         if disk_room.room_for_entries(self._store, self.unarchived) >= min(self._refused, _ROOM_TO_GO_ON):
             self._refused = 0
             self._health.clear(DISK_FULL, "store")
+
+    async def _shrink(self) -> None:
+        self._may_shrink = False
+        with contextlib.suppress(OSError):
+            self._may_shrink = await anyio.to_thread.run_sync(self._database.shrink, limiter=self._thread)
 
     def _gathering_time(self) -> float:
         """Every commit writes whole pages. Bookkeeping waits longer, so that it rides along with appends."""
@@ -286,7 +292,7 @@ class Journal(StreamTable):
             or any(append.is_gathered for append in appends)
         ):
             return 0
-        if self._batch.size >= _PAGE_SIZE:
+        if self._batch.size >= _WORTH_A_COMMIT:
             return 0
         return self._committed_at + interval * (1 if appends else 2) - time.monotonic()
 
@@ -301,11 +307,9 @@ class Journal(StreamTable):
 
     def _sweep(self) -> None:
         """Drop archived entries. Streams share pages, so waiting for more saves rewriting those often."""
-        if (
-            not self._sweeping
-            and self._garbage
-            and (self._stopping or self._refused or self._garbage_cost > self.used // 4)
-        ):
+        tolerated = max(self.used // 4, min(4 * self.used, _TOLERATED_GARBAGE, self.bounds.journal // 4))
+        is_due = self._stopping or self._refused or self._garbage_cost > tolerated
+        if is_due and self._garbage and not self._sweeping:
             self._garbage.sort(reverse=True)
             self._sweeping = True
         dropped, size = self._changes.dropped, 0

@@ -259,7 +259,7 @@ def test_a_torn_log_leaves_a_daemon_that_stores(serve):
     assert daemon.read("a") == b"onetwo"
 
 
-@pytest.mark.parametrize("start", [0, 65536])
+@pytest.mark.parametrize("start", [0, 2048])
 def test_a_ruined_journal_stops_the_daemon_until_it_is_moved_away(serve, cli, start):
     daemon = serve(HTTP)
     daemon.post("a", b"one")
