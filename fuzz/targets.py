@@ -55,5 +55,8 @@ TARGETS = {
     "container-raw": Entry("archive_targets:raw"),
     "model": Entry("archive_targets:model"),
     "gzip": Entry("gzip_targets:unpack", native="streamd.gzip._deflate"),
+    "line-protocol": Entry("collector_targets:line_protocol"),
+    "syslog": Entry("collector_targets:syslog"),
+    "lines": Entry("collector_targets:lines"),
     "forwarding": Entry("forwarding_targets:receive"),
 }

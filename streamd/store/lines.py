@@ -5,11 +5,11 @@ Stored bytes are never changed. A body that ends a line without a line feed is f
 
 import io
 import re
-from collections.abc import Iterable
 
 import msgspec
 
-from streamd.archive.marks import Arrivals, Mark
+from streamd.archive.content import Content
+from streamd.archive.marks import Arrivals
 from streamd.sdk import MAX_CHUNK
 from streamd.store.line_protocol import split_points
 
@@ -54,10 +54,16 @@ def as_whole_lines(body: bytes) -> list[bytes]:
     return [body] if body.endswith(b"\n") else [body, LINE_END]
 
 
-def line_ends_in(marks: Iterable[Mark]) -> list[int]:
-    """The stream offsets of the empty pieces."""
-    bodies = (mark for mark in marks if isinstance(mark, Arrivals) and 0 in mark.sizes)
-    return [end for mark in bodies for start, end, *_ in mark.pieces() if start == end]
+def with_line_ends(content: Content, start: int, stop: int) -> list[bytes]:
+    """A chunk's data between two stream offsets, cut where a `LINE_END` is and nowhere else."""
+    pieces = []
+    for mark in content.marks:
+        if isinstance(mark, Arrivals) and 0 in mark.sizes:
+            for at, end, *_ in mark.pieces():
+                if start < at == end <= stop:
+                    pieces += [content.between(start, at), LINE_END]
+                    start = at
+    return [*pieces, rest] if (rest := content.between(start, stop)) else pieces
 
 
 class LineFeeds:
@@ -69,6 +75,9 @@ class LineFeeds:
 
     def join(self, pieces: list[bytes]) -> bytes:
         self._evidence.note(b"".join([piece[:_PROBE_SIZE] for piece in pieces[:_PROBE_SIZE]]))
+        if pieces and not self._is_due and all(pieces):
+            self._is_open = not pieces[-1].endswith(b"\n")
+            return b"".join(pieces)
         parts = []
         for piece in pieces:
             if piece == LINE_END:

@@ -7,7 +7,7 @@ import time
 from typing import NamedTuple
 
 from streamd.archive.archive_file import ArchiveFile, LocalFile
-from streamd.archive.marks import Arrivals, Damaged
+from streamd.archive.marks import Arrivals, Damaged, differences
 from streamd.archive.records import End, Hash, Parser, Position
 from streamd.archive.writer import Writer
 from streamd.codecs.registry import Settings
@@ -156,11 +156,16 @@ def _write_entry(writer: Writer, entry: Entry, until: int) -> None:
     mark, end = entry.mark, min(entry.offset + len(entry.data), until)
     if not entry.offset <= writer.offset < end:
         return
-    if isinstance(mark, Arrivals) and mark.topic is None:  # a body, of which a part may be archived
+    if isinstance(mark, Arrivals) and mark.topic is None:  # bodies, of which a part may be archived
         while (at := writer.offset) < end:
-            piece = entry.data[at - entry.offset : min(at + _PIECE_SIZE, end) - entry.offset]
-            writer.mark(Arrivals(at, [len(piece)], mark.steps[:1], unfinished=at + len(piece) < end))
-            writer.write_chunk(piece)
+            stop = min(at + _PIECE_SIZE, end)
+            # An empty piece stays with the bytes before it.
+            bodies = [body for body in mark.pieces() if body[1] > at and (body[0] < stop or body[1] == stop)]
+            ends, times = [min(body[1], stop) for body in bodies], [body[2] for body in bodies]
+            writer.mark(
+                Arrivals(at, differences(at, ends), differences(0, times), None, bodies[-1][1] > stop)
+            )
+            writer.write_chunk(entry.data[at - entry.offset : stop - entry.offset])
     else:
         pieces = (
             [piece for piece in mark.pieces() if writer.offset <= piece[0] < end]

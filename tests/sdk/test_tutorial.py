@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import Daemon, wait_for
+import streamd
+from daemon_probes import ZSTD
+from harness import Daemon, free_port, wait_for
 
 PAGE = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
 FILES = dict(re.findall(r"Write `(\S+)`:\n\n```\w+\n(.*?)```", PAGE, re.DOTALL))
@@ -74,14 +77,64 @@ def test_a_plugin_in_c_builds_on_the_installed_headers(tmp_path, cli):
     python("-c", f"{imports}; check_codec(Order1(), [{text[:2000]!r}])", env=installed)
 
 
-def test_the_source_feeds_the_daemon(tmp_path):
+def source_daemon(folder, module, config):
+    (info := folder / "site" / "example-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: example\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[streamd]\nexample = streamd_example\n")
+    info.with_name("streamd_example.py").write_text(module)
+    return Daemon(folder, config + ZSTD, env={"PYTHONPATH": str(info.parent)})
+
+
+def test_the_source_keeps_every_datagram_of_a_burst_that_ends_with_a_stop(tmp_path):
+    if int(Path("/proc/sys/net/core/rmem_max").read_text()) < 2 << 20:
+        pytest.skip("net.core.rmem_max is too low for a burst on a busy machine")
     module, config = re.findall(r"```\w+\n(.*?)```", PAGE.partition("## Sources")[2], re.DOTALL)
-    (info := tmp_path / "site" / "poll-1.dist-info").mkdir(parents=True)
-    (info / "METADATA").write_text("Name: poll\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[streamd]\npoll = streamd_poll\n")
-    info.with_name("streamd_poll.py").write_text(module)
-    (sensor := tmp_path / "temp").write_text("41000\n")
-    config = re.sub(r'"/sys.*"', f'"{sensor}", seconds = 0.05', config)
-    with Daemon(tmp_path, config, env={"PYTHONPATH": str(info.parent)}) as daemon:
+    address, sent = ("127.0.0.1", free_port()), [b"reading %d" % number for number in range(2001)]
+    with (
+        source_daemon(tmp_path, module, config.replace("8125", str(address[1]))) as daemon,
+        socket.socket(type=socket.SOCK_DGRAM) as sender,
+    ):
         daemon.start()
-        wait_for(lambda: daemon.read("cpu/readings").startswith(b"41000\n" * 2))
+        wait_for(lambda: sender.sendto(b"hello", address) and daemon.read("meters/datagrams"))
+        for datagram in sent:
+            sender.sendto(datagram, address)
+        daemon.stop()
+    records = [record for record in streamd.Store(daemon.store).records() if record.payload != b"hello"]
+    assert [record.payload for record in records] == sent
+    assert len({record.time for record in records}) > 1000
+
+
+TIMED_SOURCE = """
+from datetime import datetime
+from streamd.sdk import Source, SourceOptions, hookimpl
+
+class Timed(Source):
+    kind, options = "timed", SourceOptions
+
+    async def run(self, options, inlet):
+        times = [1.7e9 + 0.25, datetime.fromisoformat("2020-01-01T01:00:00.000001+01:00"), 0]
+        await inlet.publish("own", [b"a", b"b", b"c"] * 10, times=times * 10)
+        for wrong in ([1.7e12], [float("nan")], [1, 2]):
+            try:
+                await inlet.publish("own", [b"d"], times=wrong)
+            except ValueError as error:
+                await inlet.publish("errors", [str(error).encode()])
+
+@hookimpl
+def register_sources(register):
+    register(Timed())
+"""
+
+
+def test_a_source_gives_its_messages_own_times(tmp_path):
+    with source_daemon(tmp_path, TIMED_SOURCE, '[[source]]\nkind = "timed"\nname = "t"\n') as daemon:
+        daemon.start()
+        wait_for(lambda: b"1 messages, but 2 times" in daemon.read("t/errors"))
+        daemon.stop()
+    assert daemon.read("t/errors").count(b"is not a `datetime` or seconds since 1970") == 2
+    store = streamd.Store(daemon.store)
+    times = ["2023-11-14T22:13:20.250000", "2020-01-01T00:00:00.000001", "1970-01-01T00:00:00"]
+    assert [record.time.isoformat()[:-6] for record in store.records("t/own")] == times * 10
+    assert [record.payload for record in store.records("t/own", since="2019-01-01", until="2021-01-01")] == [
+        b"b"
+    ] * 10
