@@ -102,6 +102,7 @@ class Journal(StreamTable):
         self.used = sum(_cost(place.size) for stream in self.live for place in stream.entries)
         self.unarchived = sum(place.size for stream in self.live for place in stream.entries)
         self.on_waiting: Callable[[Stream], object] = lambda _: None
+        self.on_stored: Callable[[Sequence[Append]], object] = lambda _: None
         self.on_archived: Callable[[Stream], object] = lambda _: None
         self.on_end: Callable[[Stream], object] = lambda _: None
         """A source calls it with a stream that it expects no more of."""
@@ -338,6 +339,7 @@ class Journal(StreamTable):
                 self._lacks_sightings = False
             self._health.clear(UNWRITABLE, "journal")
             self._account(stored)
+            self.on_stored(batch.appends)
             self._unsaved = {stream for stream in self._unsaved if stream.id in self._changes.streams}
             batch.failure = None
         finally:

@@ -53,6 +53,7 @@ class Packer:
         self._health = health
         self._routes = Routes(config, health)
         rules, governor, events = config.packer, LevelGovernor(), Events()
+        self.events = events
         chooser = ModelChooser(rules, self._routes, faults, governor, events)
         self._shared = turn.Shared(
             chooser, ModelCache(rules), Cores(rules.threads), governor, faults, events, journal.check_disk
