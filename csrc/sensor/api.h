@@ -31,6 +31,11 @@ typedef struct {
   uint64_t first_row;  // samples: how many rows came before
 } Place;
 
+typedef struct {
+  uint32_t end;    // after its line feed
+  uint32_t topic;  // a hash
+} MessageEnd;
+
 enum { TITLE_SIZE = 64 };
 
 typedef struct {
@@ -110,6 +115,12 @@ typedef struct {
   void (*score_row_sizes)(Span head, uint32_t *scores, size_t count);
   void (*split_rows)(Span head, uint32_t row_size, RowSplit splits[ROW_SPLITS]);
   size_t (*find_header_end)(Span head, uint32_t row_size, const RowSplit *split);
+
+  // The next `encode` is of these messages. The span holds a `MessageEnd` for each, and must outlast that
+  // call.
+  void (*set_messages)(Model *model, Span ends);
+  // See messages/formats.h. `size` is the room in `packed`, and then what is needed, even if that is more.
+  int (*read_fields)(Span message, uint8_t *packed, size_t *size);
 } SensorKernels;
 
 const SensorKernels *sensor_kernels(const char *cpu_path);

@@ -1,10 +1,11 @@
 // The entry points of the sensor codec. This file, with all that it includes, is compiled once for each
 // instruction set.
 //
-// A chunk is either binary samples (samples.h) or lines of text (table.h, with the parser in parse/). Both
-// become blocks of channels, each a series of numbers. model/channel_coder.h codes one channel of a block,
-// and is the place to start reading the models. With an error bound, lossy/ first moves the numbers to where
-// they are cheap. anomaly/ watches the numbers, and has no effect on what is decoded.
+// A chunk is either binary samples (samples.h) or lines of text (table.h, with the parser in parse/), where
+// messages/ makes binary messages look like lines. All become blocks of channels, each a series of numbers.
+// model/channel_coder.h codes one channel of a block, and is the place to start reading the models. With an
+// error bound, lossy/ first moves the numbers to where they are cheap. anomaly/ watches the numbers, and has
+// no effect on what is decoded.
 //
 // A function named `code_...` serves both directions: it writes the value that it is given, or reads one and
 // returns it.
@@ -154,7 +155,24 @@ static int judge(Span normal, Span values, float threshold, void *verdicts, size
                                           threshold, verdicts));
 }
 
+static void set_messages(Model *model, Span ends) { model->call.message_ends = ends; }
+
+static int try_to_pack_fields(Pool *pool, Span message, Buffer *out) {
+  RETURN_STATUS_OF(pack_fields(pool, message, out));
+}
+
+static int read_fields(Span message, uint8_t *packed, size_t *size) {
+  Pool pool = {0};
+  Buffer out = {0};
+  int status = try_to_pack_fields(&pool, message, &out);
+  if (out.size && out.size <= *size) memcpy(packed, out.data, out.size);
+  *size = out.size;
+  object_free(&pool);
+  return status;
+}
+
 const SensorKernels FOR_THIS_PATH(sensor_kernels) = {
-    new_model,  release,      set_error,    list_column, set_types,       set_titles, encode,          decode,
-    read_table, free_scratch, role_of_name, judge,       score_row_sizes, split_rows, find_header_end,
+    new_model,       release,    set_error,       list_column,  set_types,    set_titles,
+    encode,          decode,     read_table,      free_scratch, role_of_name, judge,
+    score_row_sizes, split_rows, find_header_end, set_messages, read_fields,
 };

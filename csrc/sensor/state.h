@@ -3,6 +3,7 @@
 
 #include "sensor/anomaly/alerts.h"
 #include "sensor/lossy/plan.h"
+#include "sensor/messages/cells.h"
 #include "sensor/model/channel_coder.h"
 #include "sensor/model/words.h"
 #include "sensor/parse/names.h"
@@ -17,6 +18,7 @@ typedef struct {
   uint32_t key;  // the column that names devices, plus 1
   uint64_t rows, next_key_search;
   Flag new_key;
+  MessageMemory messages;
 } Learned;
 
 struct Model {
@@ -33,6 +35,7 @@ struct Model {
   // These last for one call, in the scratch pool.
   struct {
     Buffer payload, content, anomalies, readings, roles, bound_uses, column_names, column_keys, device_names;
+    Span message_ends;
     bool keeps_readings;
   } call;
 };

@@ -6,6 +6,8 @@
 // A lossy number may be longer than its original, but no cell by more than this.
 enum { MOST_GROWTH = 128 };
 enum { LONGEST_ROW = 2 << 20 };
+// A binary message starts with a cell for its topic, whose letters are not written.
+enum { MOST_CELLS_A_BYTE = 2, MOST_LETTERS_A_BYTE = 1 + TOPIC_LETTERS };
 
 // Settles whether the batch follows devices, and returns its cells in the order that they are coded in.
 static const uint32_t *code_device_use(Model *model, Channel *channel, const TextBlock *block, uint32_t slot,
@@ -55,6 +57,7 @@ static void code_numbers(Model *model, TextBlock *block) {
     if (!coding->decoding && !channel->planner)
       planner_of(model, channel, path_of(vocabulary, &vocabulary->columns[batch.id]));
     const uint32_t *cells = code_device_use(model, channel, block, slot, &batch);
+    coding->float_size = float_size_of(vocabulary->words[block->cells.words[cells[0]]].style);
     uint32_t *rows = TAKE(scratch, uint32_t, batch.count);
     FOR_EACH (i, batch.count) rows[i] = block->cells.rows[cells[i]];
     batch.rows = rows;
@@ -82,6 +85,8 @@ static void code_text_block(Model *model, TextBlock *block, size_t *budget, size
   code_words(coding, vocabulary, &learned->words, &block->cells, budget);
   uint32_t key =
       coding->decoding ? 0 : choose_key(vocabulary, learned->key, learned->rows + block->cells.row_count);
+  if (!key && learned->messages.has_topics && vocabulary->columns[COLUMN_START].word_count < MOST_DEVICES)
+    key = COLUMN_START + 1;
   if (code_decision(coding, &learned->new_key, key != learned->key))
     learned->key = code_at_most(coding, ABOUT_BLOCK, BLOCK_KEY, key, vocabulary->column_count);
   require(!learned->key || vocabulary->columns[learned->key - 1].word_count < MOST_DEVICES);
@@ -113,7 +118,8 @@ static bool notice_numbered_key(Model *model, Cells *cells) {
   learned->next_key_search = 4 * (learned->rows + row);
   ScratchTop top = scratch->top;
   Layout layout = lay_out(scratch, &learned->vocabulary, cells, 0);
-  uint32_t key = row < FEWEST_BLOCK_ROWS ? 0 : find_numbered_key(scratch, cells, &layout);
+  uint32_t key =
+      row < FEWEST_BLOCK_ROWS ? 0 : find_numbered_key(scratch, &learned->vocabulary, cells, &layout);
   scratch->top = top;
   if (key) take_for_labels(model, key - 1);
   return key;
@@ -128,20 +134,29 @@ static uint32_t code_cell_count(Model *model, uint32_t count, size_t most) {
 static void encode_text(Model *model, Span chunk, Place place) {
   Coding *coding = &model->coding;
   Scratch *scratch = &coding->scratch;
-  size_t budget = chunk.size;
-  uint32_t room = MIN(chunk.size, MOST_BLOCK_CELLS);
+  size_t budget = MOST_LETTERS_A_BYTE * chunk.size;
+  uint32_t room = MIN(MOST_CELLS_A_BYTE * chunk.size, MOST_BLOCK_CELLS);
+  Span ends = model->call.message_ends;
+  MessageParser messages = {&model->parser,
+                            &model->learned.messages,
+                            chunk,
+                            (const MessageEnd *)ends.data,
+                            ends.size / sizeof(MessageEnd),
+                            .reader.pool = &scratch->pool,
+                            .scout.pool = &scratch->pool};
   TextBlock block = {.cells = new_cells(scratch, room), .chunk = chunk, .lead = place.lead};
-  block.cells.row_starts = TAKE(scratch, const uint8_t *, MIN(room, BLOCK_VALUES) + 2);
+  block.cells.row_starts = TAKE(scratch, const uint8_t *, MIN(room, BLOCK_VALUES + USUAL_BLOCK_ROWS) + 2);
   for (const uint8_t *at = chunk.data, *end = at + chunk.size; at < end;) {
     model->parser.is_endless |=
         !coding->options.lossy && end - at > LONGEST_ROW && !memchr(at, '\n', LONGEST_ROW);
-    const uint8_t *after = parse_cells(&model->parser, at, end, &block.cells, BLOCK_VALUES, room);
+    const uint8_t *after = ends.size ? parse_messages(&messages, at, &block.cells, BLOCK_VALUES, room)
+                                     : parse_cells(&model->parser, at, end, &block.cells, BLOCK_VALUES, room);
     if (notice_numbered_key(model, &block.cells) && !model->learned.channels.block) {
       start_afresh(model);
       continue;
     }
     ScratchTop top = scratch->top;
-    code_cell_count(model, block.cells.count, chunk.size);
+    code_cell_count(model, block.cells.count, room);
     code_text_block(model, &block, &budget, SIZE_MAX);
     scratch->top = top;
     end_block(model, code_decision(coding, &model->ends_chunk, (at = after) == end));
@@ -150,13 +165,14 @@ static void encode_text(Model *model, Span chunk, Place place) {
 
 static void decode_text(Model *model, size_t size) {
   Coding *coding = &model->coding;
-  size_t budget = size, cells_left = size;
+  size_t budget = MOST_LETTERS_A_BYTE * size, cells_left = MOST_CELLS_A_BYTE * size;
   for (bool ended = false; !ended; end_block(model, ended)) {
     ScratchTop top = coding->scratch.top;
     TextBlock block = {.cells = new_cells(&coding->scratch, code_cell_count(model, 0, cells_left))};
     cells_left -= block.cells.count;
-    code_text_block(model, &block, &budget,
-                    size + (coding->options.lossy ? (size - cells_left) * MOST_GROWTH : 0));
+    code_text_block(
+        model, &block, &budget,
+        size + (coding->options.lossy ? MIN(MOST_CELLS_A_BYTE * size - cells_left, size) * MOST_GROWTH : 0));
     coding->scratch.top = top;
     ended = code_decision(coding, &model->ends_chunk, false);
   }

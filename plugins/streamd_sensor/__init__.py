@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from streamd.sdk import Codec, Decoder, Encoder, Level, hookimpl
-from streamd_sensor import bounds, containers, fitting, layouts, sniffing
+from streamd.sdk import Codec, Decoder, Encoder, FieldValue, Level, hookimpl
+from streamd_sensor import bounds, containers, fitting, kernels, layouts, messages, sniffing
 from streamd_sensor.coders import SensorDecoder, SensorEncoder
 from streamd_sensor.options import (
     LONGEST_RECORD,
@@ -60,6 +60,8 @@ class Sensor(Codec[SensorOptions]):
         return bounds.described(options) if options.is_lossy else None
 
     def suitability(self, head: bytes) -> float:
+        if messages.are_binary(head):
+            return _SUITABILITY["readings"]
         if containers.samples_in(head):
             return 1
         if layouts.layout_of(head):
@@ -79,6 +81,9 @@ class Sensor(Codec[SensorOptions]):
         if (end := super().boundary(data, limit)) or reach < LONGEST_RECORD:
             return end
         return max(data.rfind(mark, reach - 1000, reach) for mark in b",;\t\r") + 1 or reach
+
+    def message_fields(self, message: bytes) -> dict[str, FieldValue] | None:
+        return kernels.message_fields(message)
 
     def tunable(self, options: SensorOptions) -> Mapping[str, Sequence[object]]:
         shape: dict[str, Sequence[object]] = {

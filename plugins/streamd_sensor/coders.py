@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from streamd.sdk import HEAD_SIZE, Coded, Decoder, Encoder, Lesson, StreamdError
-from streamd_sensor import bounds, escapes
+from streamd.sdk import HEAD_SIZE, Coded, Decoder, Encoder, Lesson, MessageBatch, StreamdError
+from streamd_sensor import bounds, escapes, messages
 from streamd_sensor.kernels import Model, Place
 from streamd_sensor.options import SensorOptions
 from streamd_sensor.sniffing import dialect_of
@@ -19,6 +19,8 @@ class SensorEncoder(Encoder):
         self._is_lossy = options.is_lossy
         self._may_escape = escapes.are_allowed(options, version)
         self._row_size = sum(each.size for each in options.types)
+        self._strips_line_feeds = bool(self._row_size) and messages.are_modelled(options, version)
+        self._sample_lead = options.start % max(self._row_size, 1)
         self._offset = 0
         self._may_be_midline = False
         self._titles: list[str] = []
@@ -45,12 +47,23 @@ class SensorEncoder(Encoder):
         self._options, self._offset, self._may_be_midline = kept
 
     def encode(self, chunk: bytes) -> Coded:
-        place = self._advance(chunk)
+        if not (self._strips_line_feeds and isinstance(chunk, MessageBatch) and chunk.ends):
+            return self._encode(chunk, self._advance(chunk))
+        samples = messages.samples_of(chunk)
+        # The stream's offsets count the line feeds, so they say nothing of where a row starts.
+        place = Place(self._sample_lead, len(samples))
+        self._sample_lead = (self._sample_lead - len(samples)) % self._row_size
+        coded = self._encode(samples, place) if samples else Coded(b"")
+        return Coded(messages.with_sizes(coded.payload, chunk), messages.placed(coded.events, chunk))
+
+    def _encode(self, chunk: bytes, place: Place) -> Coded:
         if self._has_escaped and (frame := self._early_escape(chunk, place)):
             self._start_again()
             return Coded(frame)
         payload, restored, events = self.model.encode(chunk, place)
         frame = escapes.better_than(payload, chunk, self._options) if self._may_escape else None
+        if self._strips_line_feeds and messages.has_mark(payload):  # by chance
+            frame = escapes.escaped(chunk, self._options)
         self._has_escaped = frame is not None
         if frame:
             self._start_again()
@@ -104,9 +117,18 @@ class SensorDecoder(Decoder):
     def __init__(self, options: SensorOptions, version: int) -> None:
         self._new_model = functools.partial(Model, options, version)
         self._may_escape = escapes.are_allowed(options, version)
+        self._adds_line_feeds = bool(options.dtype) and messages.are_modelled(options, version)
         self.model = self._new_model()
 
     def decode(self, payload: bytes, size: int) -> bytes:
+        if not (self._adds_line_feeds and messages.has_mark(payload)):
+            return self._decode(payload, size)
+        sizes, payload = messages.split_sizes(payload, size)
+        return messages.with_line_feeds(
+            self._decode(payload, size - len(sizes)) if size > len(sizes) else b"", sizes
+        )
+
+    def _decode(self, payload: bytes, size: int) -> bytes:
         if not (self._may_escape and escapes.is_escape(payload)):
             return self.model.decode(payload, size)
         self.model = self._new_model()

@@ -5,11 +5,15 @@ import re
 
 from msgspec.structs import replace
 
-from streamd.sdk import StreamdError
-from streamd_sensor import bounds, containers, layouts, sniffing
-from streamd_sensor.options import LIVE_STATE, SensorOptions, named_bounds, spelled, state_for
+from streamd.sdk import MessageBatch, StreamdError
+from streamd_sensor import bounds, containers, kernels, layouts, messages, sniffing
+from streamd_sensor.coders import SensorEncoder
+from streamd_sensor.options import LIVE_STATE, VERSION, SensorOptions, named_bounds, spelled, state_for
 
 _JSON_KEY = re.compile(rb'"[^"]{0,64}":')
+_LATER_ELEMENT = re.compile(r"\.(?:1[7-9]|[2-9]\d|\d{3,})\b")
+_MESSAGES_PROBED = 32
+_SHORTEST_STRETCH, _LONGEST_FRAME = 32, 1024
 
 
 def looks_binary(data: bytes | bytearray) -> bool:
@@ -18,6 +22,8 @@ def looks_binary(data: bytes | bytearray) -> bool:
 
 
 def described(preset: SensorOptions, head: bytes) -> SensorOptions:
+    if messages.are_binary(head):
+        return preset
     if samples := containers.samples_in(head):
         return replace(
             preset, dtype=samples.dtype, channels=samples.channels, start=samples.start, end=samples.end
@@ -37,6 +43,8 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
         )
     if options.is_lossy:
         _check_lossy(options, head)
+    if not options.dtype and isinstance(head, MessageBatch) and messages.are_binary(head):
+        return _for_messages(options, head)
     if not options.dtype:
         options = _with_layout(options, head)
     if options.dtype:
@@ -47,6 +55,31 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
     keys = len(set(_JSON_KEY.findall(head))) if dialect.has_keys and dialect.columns < 8 else 0
     options = _with_state(options, dialect.columns, dialect.labels, keys if keys > 8 else 0)
     return bounds.for_text(options, dialect, head) if options.is_lossy else replace(options, error=0)
+
+
+def _for_messages(options: SensorOptions, head: MessageBatch) -> SensorOptions:
+    """Long messages of no known format may be stretches of a signal, which a trial shows."""
+    each = head.messages()
+    probes = each[:: len(each) // _MESSAGES_PROBED + 1]
+    named = [fields for fields in map(kernels.message_fields, probes) if fields]
+    widest = max(map(len, probes), default=0)
+    # The elements of a long array share a channel, and a frame's fields take about two bytes.
+    names = {_LATER_ELEMENT.sub("", name) for fields in named for name in fields}
+    channels = 2 * len(names) + (min(widest, _LONGEST_FRAME) // 2 if len(named) < len(probes) else 8)
+    by_fields = _with_state(options, channels, len(set(head.topics)) + 1)
+    if 2 * len(named) > len(probes) or widest < _SHORTEST_STRETCH:
+        return by_fields
+    samples = messages.samples_of(head)
+    if not (layout := layouts.layout_of(samples)):
+        return by_fields
+    row_size = sum(each.size for each in layout.types)
+    by_rows = replace(layout.applied_to(options), start=layout.start % row_size, anomaly_bits=0)
+    by_rows = _with_state(by_rows, by_rows.channels)
+
+    def size_by(choice: SensorOptions) -> int:
+        return len(SensorEncoder(replace(choice, refit=0, anomaly_bits=0), VERSION).encode(head).payload)
+
+    return min(by_fields, by_rows, key=size_by)
 
 
 def _with_state(options: SensorOptions, *needs: int) -> SensorOptions:

@@ -5,7 +5,10 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from streamd.sdk import Event, Native
+import msgspec
+
+from streamd.sdk import Event, FieldValue, Native
+from streamd_sensor import messages
 from streamd_sensor._sensor import ffi, lib
 from streamd_sensor.options import VERSION, SampleType, SensorOptions, named_bounds
 
@@ -106,6 +109,17 @@ def find_header_end(head: bytes, types: Sequence[SampleType], start: int) -> int
     return int(native.kernels.find_header_end(native.span(head), sum(each.size for each in types), split))
 
 
+def message_fields(message: bytes) -> dict[str, FieldValue] | None:
+    size, room = ffi.new("size_t *", 16 * len(message)), -1
+    while size[0] > room:
+        packed = bytearray(room := size[0])
+        native.check(native.kernels.read_fields(native.span(message), ffi.from_buffer(packed), size))
+    try:
+        return msgspec.msgpack.decode(packed[: size[0]]) if size[0] else None
+    except (msgspec.DecodeError, UnicodeDecodeError):  # its text is no UTF-8
+        return None
+
+
 def _packed(types: Sequence[SampleType]) -> bytes:
     return b"".join(bytes((_FORMS[kind], *rest)) for kind, *rest in types)
 
@@ -141,6 +155,7 @@ class Model:
             if name:
                 key = native.span(name.removesuffix("?").encode())
                 native.check(native.kernels.set_error(self._handle, key, error))
+        self._reads_messages = messages.are_modelled(options, version) and not options.dtype
         self.frames = self.unsent_frames = 0
         self.held = 0
         """The bytes of its state."""
@@ -158,6 +173,8 @@ class Model:
     def encode(self, chunk: bytes, place: Place) -> tuple[bytes, bytes, list[Event]]:
         """The payload, what a lossy decoder will return, and the anomalies."""
         encoded = ffi.new("Encoded *")
+        ends = native.span(messages.ends_for_kernel(chunk) if self._reads_messages else b"")
+        native.kernels.set_messages(self._handle, ends)
         try:
             native.check(native.kernels.encode(self._handle, native.span(chunk), place, encoded))
             self.frames, self.unsent_frames = encoded.frames, encoded.unsent_frames

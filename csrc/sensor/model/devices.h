@@ -91,7 +91,10 @@ INLINE float keyed_gain(float value, float last, float own) {
   return within(log2_of((usual + noise) / (keyed + noise)), -6, 6);
 }
 
-INLINE float rough_value(Number number) { return within(number_value(number, 0), -1e30f, 1e30f); }
+INLINE float rough_value(const Vocabulary *vocabulary, const Cells *cells, uint32_t cell) {
+  int float_size = float_size_of(vocabulary->words[cells->words[cell]].style);
+  return within(number_value(cells->numbers[cell], float_size), -1e30f, 1e30f) + 1e-30f;
+}
 
 // Also notes each device's last value.
 static bool gains_by_key(Heap *heap, Planner *planner, const Vocabulary *vocabulary, const Cells *cells,
@@ -101,7 +104,7 @@ static bool gains_by_key(Heap *heap, Planner *planner, const Vocabulary *vocabul
   FOR_EACH (i, count) {
     uint32_t cell = layout->cells[layout->starts[slot] + i];
     const Word *device = &vocabulary->words[layout->devices[cells->rows[cell]]];
-    float value = rough_value(cells->numbers[cell]) + 1e-30f,
+    float value = rough_value(vocabulary, cells, cell),
           own = values[device->rank] ? values[device->rank] : values[device->similar_rank];
     if (own) gain += keyed_gain(value, planner->last_value, own) - 0.1f;
     if (values[device->rank])
@@ -113,7 +116,8 @@ static bool gains_by_key(Heap *heap, Planner *planner, const Vocabulary *vocabul
 }
 
 // The bits a row that the first channels would save if these whole numbers were labels.
-static float gain_as_key(Scratch *scratch, const Cells *cells, const Layout *layout, uint32_t slot) {
+static float gain_as_key(Scratch *scratch, const Vocabulary *vocabulary, const Cells *cells,
+                         const Layout *layout, uint32_t slot) {
   enum { SLOTS = 1 << 12, MOST_ROWS = 4096, MOST_OTHERS = 8 };
   uint32_t rows = MIN(cells->row_count, MOST_ROWS), turns = 0, last = 0;
   uint16_t *devices = TAKE_ZEROS(scratch, uint16_t, rows);
@@ -121,7 +125,9 @@ static float gain_as_key(Scratch *scratch, const Cells *cells, const Layout *lay
        i < layout->starts[slot + 1] && cells->rows[layout->cells[i]] < rows; i++) {
     Number number = cells->numbers[layout->cells[i]];
     uint32_t device = devices[cells->rows[layout->cells[i]]] = hash_word(0, number.digits) % SLOTS;
-    if (number.exponent || number.negative) return 0;
+    if (number.exponent || number.negative ||
+        float_size_of(vocabulary->words[cells->words[layout->cells[i]]].style))
+      return 0;
     turns += device != last, last = device;
   }
   float total = 0, *values = TAKE(scratch, float, SLOTS);
@@ -130,7 +136,7 @@ static float gain_as_key(Scratch *scratch, const Cells *cells, const Layout *lay
     memset(values, 0, SLOTS * sizeof *values);
     for (uint32_t i = layout->starts[other];
          i < layout->starts[other + 1] && cells->rows[layout->cells[i]] < rows; i++) {
-      float value = rough_value(cells->numbers[layout->cells[i]]) + 1e-30f,
+      float value = rough_value(vocabulary, cells, layout->cells[i]),
             *own = &values[devices[cells->rows[layout->cells[i]]]];
       if (*own) gain += keyed_gain(value, before, *own);
       *own = before = value;
@@ -141,12 +147,13 @@ static float gain_as_key(Scratch *scratch, const Cells *cells, const Layout *lay
 }
 
 // A column of numbers that name devices, plus 1, or 0.
-static uint32_t find_numbered_key(Scratch *scratch, const Cells *cells, const Layout *layout) {
+static uint32_t find_numbered_key(Scratch *scratch, const Vocabulary *vocabulary, const Cells *cells,
+                                  const Layout *layout) {
   uint32_t best = 0;
   float most = 0;
   FOR_EACH (slot, MIN(layout->count, 16)) {
     ScratchTop top = scratch->top;
-    float gain = gain_as_key(scratch, cells, layout, slot);
+    float gain = gain_as_key(scratch, vocabulary, cells, layout, slot);
     if (gain > most) most = gain, best = layout->ids[slot] + 1;
     scratch->top = top;
   }

@@ -74,7 +74,7 @@ OUTLINE uint32_t code_column(Coding *coding, Vocabulary *vocabulary, WordModel *
 
 static void check_style(const Word *word) {
   Style style = word->style;
-  require(style.kind <= CELL_DATE && style.prefix + style.pattern <= (int)text_size(word));
+  require(style.kind <= CELL_FLOAT && style.prefix + style.pattern <= (int)text_size(word));
   require(style.pattern <= MOST_PATTERN && style.exponent_width <= 3);
   require(style.width <= MOST_PLACES && style.decimals <= MOST_PLACES);
 }

@@ -1,11 +1,12 @@
 // Reads bytes as a sample that they may or may not be. A field is read with the 8 bytes from its start.
 #pragma once
 
-#include "sensor/numbers.h"
+#include "wire_numbers.h"
 
 // The field's bytes, at the top of a word, where differences wrap around as the field's would.
 INLINE uint64_t field_at(const uint8_t *at, SampleType type) {
   int spare = 64 - 8 * type.size;
+  if (type.big_endian == ORDER_SWAPPED_WORDS) return in_order(load64(at), 8, ORDER_SWAPPED_WORDS) << spare;
   return type.big_endian ? __builtin_bswap64(load64(at)) >> spare << spare : load64(at) << spare;
 }
 

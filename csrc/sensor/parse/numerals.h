@@ -4,7 +4,13 @@
 #include "common/ascii.h"
 #include "sensor/numbers.h"
 
-enum { CELL_LABEL, CELL_DECIMAL, CELL_DATE };
+enum {
+  CELL_LABEL,
+  CELL_DECIMAL,
+  CELL_DATE,
+  CELL_INTEGER,
+  CELL_FLOAT
+};  // the last two are binary: wire_numbers.h
 enum { STYLE_PLUS = 1, STYLE_MINUS_ZERO = 2, STYLE_EXPONENT_PLUS = 4, STYLE_COMMA = 8, STYLE_CAPITAL = 16 };
 
 // Two more bits of the marks give the minus sign, if it is no leading hyphen: U+2212, 1.5- or (1.5).

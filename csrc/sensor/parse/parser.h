@@ -7,7 +7,7 @@
 #include "json_paths.h"
 #include "line_protocol.h"
 
-enum { MOST_TEXT = 1 << 16, BARE_MARK = '/', FEWEST_BLOCK_ROWS = 64 };
+enum { MOST_TEXT = 1 << 16, BARE_MARK = '/', FEWEST_BLOCK_ROWS = 64, USUAL_BLOCK_ROWS = 512 };
 
 typedef struct {
   Coding *coding;
@@ -159,6 +159,42 @@ static uint32_t bare_owner(Parser *parser) {
   return owner == COLUMN_TEXT ? COLUMN_START : owner;
 }
 
+// For a label, an empty one at the cell's start.
+static Numeral numeral_in(Parser *parser, Cell cell, int decimals, Number *number) {
+  cell.allows_other_minus = reads_other_minus_signs(&parser->coding->options);
+  Numeral numeral;
+  const Column *column = &parser->vocabulary->columns[parser->column];
+  if (find_numeral(parser->vocabulary, column, cell, decimals, &numeral, number)) return numeral;
+  return (Numeral){.start = cell.start, .end = cell.start};
+}
+
+static uint32_t word_of_cell(Parser *parser, Cell cell, const Numeral *numeral) {
+  Vocabulary *vocabulary = parser->vocabulary;
+  Style style = numeral->style;
+  style.prefix = numeral->start - cell.start;
+  Word word = {.column = parser->column,
+               .next = cell.next,
+               .owner = parser->column,
+               .style = style,
+               .unsure = cell.unsure};
+  if (is_bare(&word)) word.owner = bare_owner(parser);
+  word.size = sizeof style + style.prefix + style.pattern + (cell.end - numeral->end);
+  word.fixed = style.kind == CELL_DATE || numeral->start != cell.value || numeral->end != cell.value_end;
+  uint8_t *spelling = reserve_spelling(&parser->coding->heap, vocabulary, word.size);
+  memcpy(spelling, &style, sizeof style);
+  memcpy(spelling += sizeof style, cell.start, style.prefix);
+  memcpy(spelling += style.prefix, numeral->pattern, style.pattern);
+  memcpy(spelling + style.pattern, numeral->end, cell.end - numeral->end);
+
+  uint32_t id = intern_word(parser, word);
+  if (style.kind != CELL_DECIMAL && style.kind != CELL_DATE) return id;
+  Column *column = &vocabulary->columns[parser->column];
+  Style before = vocabulary->words[column->last_number].style;
+  if (style.marks & ~before.marks & STYLE_COMMA || (style.group && !before.group))
+    fix_earlier(vocabulary, column, style);
+  return column->last_number = id;
+}
+
 // `decimals` is what a new run of bare numbers is expected to show, or -1.
 OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_t *end, int decimals,
                             Number *number) {
@@ -180,37 +216,10 @@ OUTLINE uint32_t parse_cell(Parser *parser, const uint8_t **cursor, const uint8_
   } else {
     cell = cut_csv(parser, column, at, end);
   }
-  column = &vocabulary->columns[parser->column];
-  cell.allows_other_minus = reads_other_minus_signs(&parser->coding->options);
-  Numeral numeral;
-  if (find_numeral(vocabulary, column, cell, decimals, &numeral, number)) {
-    numeral.style.prefix = numeral.start - at;
-  } else {
-    numeral = (Numeral){.start = at, .end = at};
-  }
-  Style style = numeral.style;
-  Word word = {.column = parser->column,
-               .next = cell.next,
-               .owner = parser->column,
-               .style = style,
-               .unsure = cell.unsure};
-  if (is_bare(&word)) word.owner = bare_owner(parser);
-  word.size = sizeof style + style.prefix + style.pattern + (cell.end - numeral.end);
-  word.fixed = style.kind == CELL_DATE || numeral.start != cell.value || numeral.end != cell.value_end;
-  uint8_t *spelling = reserve_spelling(&parser->coding->heap, vocabulary, word.size);
-  memcpy(spelling, &style, sizeof style);
-  memcpy(spelling += sizeof style, at, style.prefix);
-  memcpy(spelling += style.prefix, numeral.pattern, style.pattern);
-  memcpy(spelling + style.pattern, numeral.end, cell.end - numeral.end);
-
-  uint32_t id = intern_word(parser, word);
-  column = &vocabulary->columns[parser->column];
-  Style before = vocabulary->words[column->last_number].style;
-  if (style.marks & ~before.marks & STYLE_COMMA || (style.group && !before.group))
-    fix_earlier(vocabulary, column, style);
-  if (style.kind) column->last_number = id;
+  Numeral numeral = numeral_in(parser, cell, decimals, number);
   *cursor = cell.end;
-  return column->guess = id;
+  uint32_t id = word_of_cell(parser, cell, &numeral);
+  return vocabulary->columns[parser->column].guess = id;
 }
 
 INLINE bool starts_with(const uint8_t *at, const uint8_t *end, const uint8_t *letters, uint32_t size) {
@@ -261,9 +270,9 @@ static const uint8_t *parse_cells(Parser *parser, const uint8_t *at, const uint8
     if (column != COLUMN_START) continue;
     parser->is_endless = false;
     cells->row_starts[++rows] = at;
-    if (count >= enough && (rows >= 512 || count + 2 * count / rows >= room)) break;
+    if (count >= enough && (rows >= USUAL_BLOCK_ROWS || count + 2 * count / rows >= room)) break;
   }
   parser->column = column;
-  cells->count = count;
+  cells->count = count, cells->row_count = rows;
   return at;
 }

@@ -6,6 +6,7 @@
 
 #include "dates.h"
 #include "sensor/coding.h"
+#include "wire_numbers.h"
 
 // Every line starts in the first. The others take what cannot be parsed; the last two follow CSV's quotes.
 enum { COLUMN_START, COLUMN_TEXT, COLUMN_UNQUOTED, COLUMN_QUOTED, FIXED_COLUMNS, MOST_COLUMNS = 1 << 16 };
@@ -112,6 +113,11 @@ static void write_cells(const Vocabulary *vocabulary, const Cells *cells, Pool *
     out = copy_letters(out, letters, style.prefix);
     if (style.kind == CELL_DECIMAL) out = write_decimal(out, style, cells->numbers[i]);
     if (style.kind == CELL_DATE) out = write_date(out, letters + style.prefix, style, cells->numbers[i]);
+    if (UNLIKELY(style.kind > CELL_DATE)) out = write_wire_number(out, style, cells->numbers[i]);
+    if (UNLIKELY(!style.kind && style.marks)) {
+      require(out - text->data >= style.group);
+      out = write_fixed(out, modbus_checksum(out - style.group, style.group), 2, ORDER_LITTLE);
+    }
     uint32_t done = style.prefix + style.pattern;
     text->size = copy_letters(out, letters + done, text_size(word) - done) - text->data;
     require(text->size <= limit);
