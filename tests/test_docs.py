@@ -1,10 +1,12 @@
 """The examples in the docs work."""
 
+import inspect
 import re
 from pathlib import Path
 
 import msgspec
 
+from streamd import sdk
 from streamd.codecs.registry import codec_named
 from streamd_dna.options import FEATURES
 
@@ -25,6 +27,14 @@ def test_every_dna_option_and_feature_is_documented():
     page = (DOCS / "sequencing.md").read_text()
     options = msgspec.structs.asdict(codec_named("dna").preset("default"))
     assert [name for name in [*options, *FEATURES] if f"`{name}`" not in page] == []
+
+
+def test_the_sdks_signatures():
+    calls = re.findall(r"`(Codec|Encoder|Decoder)\.(\w+)\((.*?)\)`", (DOCS / "sdk.md").read_text())
+    assert len(calls) > 20
+    for owner, name, parameters in calls:
+        actual = list(inspect.signature(getattr(getattr(sdk, owner), name)).parameters)[1:]
+        assert ", ".join(actual) == parameters, name
 
 
 def anchors(page):

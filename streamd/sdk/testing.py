@@ -4,6 +4,7 @@ It is seeded, and needs no test framework.
 """
 
 import contextlib
+import inspect
 import itertools
 import os
 import pickle
@@ -16,7 +17,18 @@ from typing import Any
 
 import msgspec
 
-from streamd.sdk.codec import HEAD_SIZE, LEVELS, Codec, Coded, Lesson, Level, Options, Subset
+from streamd.sdk.codec import (
+    HEAD_SIZE,
+    LEVELS,
+    Codec,
+    Coded,
+    Decoder,
+    Encoder,
+    Lesson,
+    Level,
+    Options,
+    Subset,
+)
 from streamd.sdk.errors import DamagedError, StreamdError
 from streamd.sdk.tasks import Tasks
 
@@ -138,6 +150,18 @@ class _Trial:
     def whole_sample(self, chunks: Sequence[bytes]) -> None:
         restored = self.segment(chunks)
         _require(not self.is_close or self.is_close(b"".join(chunks), restored), "more is lost than allowed")
+
+
+def _signatures(trial: _Trial) -> None:
+    """Some methods are called only for a rare flag, or in the daemon."""
+    for base in (Codec, Encoder, Decoder):
+        codec, options = trial.codec, trial.options
+        given = codec if base is Codec else (codec.encoder if base is Encoder else codec.decoder)(options)
+        for name, method in inspect.getmembers(base, inspect.isfunction):
+            parameters = list(inspect.signature(method).parameters)[1:]
+            if not name.startswith("_"):
+                with _noted(f"streamd calls {type(given).__name__}.{name}({', '.join(parameters)})"):
+                    inspect.signature(getattr(given, name)).bind(*parameters)
 
 
 def _declarations(trial: _Trial) -> None:
@@ -293,6 +317,7 @@ def _memory(trial: _Trial) -> None:
     sample = max(trial.samples, key=len)
     lessons, declared = trial.lessons(sample), trial.codec.memory(trial.options, len(sample))
     _require(0 < declared <= trial.codec.memory(trial.options, 1 << 40), "`memory` must be above 0, and rise")
+    _require(trial.codec.working_memory(trial.options) >= 0, "`working_memory` must be 0 or more")
     for make in (trial.codec.encoder, trial.codec.decoder):
         tracemalloc.start()
         try:
@@ -325,8 +350,8 @@ def _tunable_options(trial: _Trial) -> None:
 _CHECKS = {
     check.__name__[1:]: check
     for check in (
-        *(_declarations, _records, _round_trips, _cuts, _flushes, _determinism, _threads, _other_process),
-        *(_priming, _damaged_payloads, _memory, _tunable_options),
+        *(_signatures, _declarations, _records, _round_trips, _cuts, _flushes, _determinism, _threads),
+        *(_other_process, _priming, _damaged_payloads, _memory, _tunable_options),
     )
 }
 CHECKS = tuple(_CHECKS)

@@ -12,6 +12,9 @@ def within_one(sample, restored):
 
 # The codec, whether its lossy mode is asked for, the check that must notice, and its message.
 FAULTS = [
+    (broken.WorkingMemoryWithSize, False, "signatures", r"'size'.*calls \w+.working_memory\(options\)"),
+    (broken.WorkingMemoryAsNumber, False, "signatures", "not a callable"),
+    (broken.ForgetsWorkingMemory, False, "memory", "NoneType"),
     (broken.LossyPreset, False, "declarations", "a preset is lossy"),
     (broken.UnstorableOptions, False, "declarations", "Expected `int`"),
     (broken.OwnAncestor, False, "declarations", "lower version"),

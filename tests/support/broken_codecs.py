@@ -110,6 +110,20 @@ class OwnAncestor(Sound):
         return [Sound()]
 
 
+class WorkingMemoryWithSize(Sound):
+    def working_memory(self, options, size):
+        return size
+
+
+class WorkingMemoryAsNumber(Sound):
+    working_memory = 1000
+
+
+class ForgetsWorkingMemory(Sound):
+    def working_memory(self, options):
+        pass
+
+
 class BoundaryPastLimit(Sound):
     def boundary(self, data, limit):
         return data.rfind(b"\n") + 1
