@@ -30,12 +30,14 @@ from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.sources import Source
 from streamd.sdk import HEAD_SIZE, Codec, StreamdError
+from streamd.store.lines import is_text
 
 _MAX_BATCH = 4 << 20
 _ALL_BATCHES = 64 << 20
 _GATHER_SECONDS = 0.001
 _BATCH_SECONDS = 0.02
 _HANDSHAKE_SECONDS = 10
+_LINE_MICROSECONDS = 60 * 10**6  # what goes on for longer is hardly one line
 _LAST_WORDS_SECONDS = 0.2  # for a client to read why it is refused, before the reset
 # A stopping listener reads each connection until it goes quiet, but not for ever.
 _LAST_QUIET_SECONDS = 0.2
@@ -195,6 +197,26 @@ class Listener(Source, Generic[ConfigT]):
             await _tell(peer, cause)
 
 
+class _LineTimes:
+    """Gives the rest of a line the time of its start, so that no range of times has half a line."""
+
+    def __init__(self) -> None:
+        self._begun_at = -_LINE_MICROSECONDS
+
+    def of(self, data: bytes, arrived: int) -> tuple[list[bytes], list[int]]:
+        """The pieces of what has just arrived, and their times."""
+        if not is_text(data):
+            return [data], [arrived]
+        begun_at, cut = self._begun_at, data.find(b"\n") + 1
+        if cut:
+            self._begun_at = -_LINE_MICROSECONDS if data.endswith(b"\n") else arrived
+        if arrived - begun_at >= _LINE_MICROSECONDS:
+            return [data], [arrived]
+        return (
+            ([data[:cut], data[cut:]], [begun_at, arrived]) if 0 < cut < len(data) else ([data], [begun_at])
+        )
+
+
 class RawListener(Listener[Listen]):
     protocol = "raw"
 
@@ -203,10 +225,11 @@ class RawListener(Listener[Listen]):
 
     async def _store(self, peer: Peer) -> None:
         stream: Stream | None = None
+        line_times = _LineTimes()
         try:
             async for data, arrived in self.batches(peer):
                 stream = stream or self._new_stream(self.config.name)
-                await self.inlet.journal.append_when_possible([Append(stream, [data], [arrived])])
+                await self.inlet.journal.append_when_possible([Append(stream, *line_times.of(data, arrived))])
         finally:
             if stream is not None:
                 self.inlet.journal.on_end(stream)
