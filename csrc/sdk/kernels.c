@@ -6,6 +6,7 @@
 #include "common/dispatch.h"
 #include "common/range_coder.h"
 #include "common/span.h"
+#include "survey.h"
 
 enum { MOST_BITS = 24, STRIDE = 16 };
 
@@ -91,4 +92,15 @@ OUTLINE Span close_coder(RangeCoder *coder) {
 
 static int finish(RangeCoder *coder, Span *payload) { RETURN_STATUS_OF(*payload = close_coder(coder)); }
 
-const SdkKernels FOR_THIS_PATH(sdk_kernels) = {new_coder, object_free, code_symbols, code_bits, finish};
+static void read_times(Span cells, const int32_t *bounds, size_t count, int64_t *times, int64_t *swapped,
+                       uint8_t *traits) {
+  for (size_t i = 0; i < count; i++) {
+    Moment moment = time_in_cell((Text){cells.data + bounds[i], cells.data + bounds[i + 1]});
+    times[i] = moment.seconds * BILLION + moment.nanoseconds;
+    swapped[i] = moment.swapped * BILLION + moment.nanoseconds;
+    traits[i] = moment.traits;
+  }
+}
+
+const SdkKernels FOR_THIS_PATH(sdk_kernels) = {new_coder, object_free, code_symbols, code_bits,
+                                               finish,    survey_text, read_times};

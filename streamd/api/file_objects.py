@@ -1,8 +1,10 @@
 """The files that `streamd.open` returns."""
 
+import bisect
 import contextlib
 import functools
 import io
+import itertools
 import sys
 import warnings
 from collections.abc import Callable, Generator
@@ -12,6 +14,8 @@ from typing import IO, TYPE_CHECKING
 from streamd.archive import mates
 from streamd.archive.limits import Limits
 from streamd.archive.reader import decode, read_records
+from streamd.archive.records import Position
+from streamd.archive.stretches import Entrance
 from streamd.archive.wholeness import undamaged
 from streamd.archive.writer import Writer
 from streamd.codecs.attachments import Attachments
@@ -22,9 +26,14 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
 
 
-def content_of(file: IO[bytes], limits: Limits, attachments: Attachments) -> Generator[bytes, None, None]:
+_NEAR = 64 << 10
+
+
+def content_of(
+    file: IO[bytes], limits: Limits, attachments: Attachments, start: Position | None = None
+) -> Generator[bytes, None, None]:
     read = getattr(file, "read1", file.read)  # a pipe's first chunks come without waiting for more
-    with contextlib.closing(decode(read_records(read), limits, attachments)) as contents:
+    with contextlib.closing(decode(read_records(read, start), limits, attachments)) as contents:
         yield from map(mates.interleaved, undamaged(contents))
 
 
@@ -48,7 +57,7 @@ class FirstFlaw:
 
 
 class ArchiveReader(io.RawIOBase):
-    """It seeks as gzip's does: by decoding, from the start if the place lies behind."""
+    """It seeks by decoding, from the start of the segment that has the place."""
 
     def __init__(
         self, file: IO[bytes], attachments: Attachments, limits: Limits, owned: contextlib.ExitStack
@@ -57,12 +66,12 @@ class ArchiveReader(io.RawIOBase):
         self._owned = owned
         self._first_byte = file.tell() if hasattr(file, "seekable") and file.seekable() else None
         self._decode = functools.partial(content_of, file, limits, attachments)
-        self._start()
+        self._start(self._decode(), 0)
 
-    def _start(self) -> None:
-        self._pieces = self._decode()
+    def _start(self, pieces: Generator[bytes, None, None], offset: int) -> None:
+        self._pieces = pieces
         self._piece = memoryview(b"")
-        self._offset = 0
+        self._offset = offset
         self._failure: BaseException | None = None
 
     def readable(self) -> bool:
@@ -92,13 +101,30 @@ class ArchiveReader(io.RawIOBase):
         place = offset if whence == io.SEEK_SET else max(self._offset + offset, 0)
         if place < 0:
             raise ValueError(f"negative seek position {place}")
-        if place < self._offset and self._first_byte is not None:
-            self._pieces.close()
-            self._file.seek(self._first_byte)
-            self._start()
+        if self._first_byte is not None and not 0 <= place - self._offset <= max(len(self._piece), _NEAR):
+            starts, entrances = self._segments
+            segment = bisect.bisect_right(starts, place) - 1
+            if place < self._offset or starts[segment] > self._offset:
+                self._pieces.close()
+                self._file.seek(self._first_byte + entrances[segment].byte)
+                self._start(self._decode(entrances[segment].position()), starts[segment])
         while self._offset < place and self._take(place - self._offset):
             pass
         return self._offset
+
+    @functools.cached_property
+    def _segments(self) -> tuple[list[int], list[Entrance]]:
+        """Where they start in the content, up to the first that is lossy and may have another length."""
+        from streamd.api.shared_file import SharedFile
+        from streamd.archive.catalog import stretches_of
+
+        starts, entrances, size = [0], [Entrance(0, 0, 0)], 0
+        with SharedFile(self._file, self._first_byte or 0) as file:
+            for stretch in itertools.takewhile(lambda each: not each.is_lossy, stretches_of(file) or ()):
+                starts.append(size - stretch.offset + stretch.entrance.offset)
+                entrances.append(stretch.entrance)
+                size += stretch.tally.size
+        return starts, entrances
 
     def _take(self, most: int) -> memoryview:
         while not self._piece and (piece := self._next_piece()) is not None:

@@ -1,4 +1,4 @@
-"""What an archive of a store holds. A closed one says so in its last record, and any other is walked."""
+"""What an archive holds. A closed one says so in its last record, and any other is walked."""
 
 import contextlib
 
@@ -19,11 +19,11 @@ from streamd.archive.marks import (
     Time,
 )
 from streamd.archive.read_figures import merged
-from streamd.archive.records import Index
+from streamd.archive.records import Index, Tally
+from streamd.archive.stretches import LEAST_STORED, Indexer, Stretch
 from streamd.archive.walker import Loss, Step, Walker, salvage
+from streamd.sdk import DamagedError
 from streamd.untrusted_data import unframed, unpacked
-
-_MIN_INDEXED_SIZE = 16 << 10
 
 
 class StoredFile(msgspec.Struct, array_like=True):
@@ -62,6 +62,9 @@ class Catalog(msgspec.Struct, array_like=True):
     """Each one's messages, and their bytes."""
     reads: Reads | None = None
     """Those that are in no file."""
+    stretches: list[Stretch] = []
+    stored: Count = 0
+    """The archive's bytes before its index. In joined archives, the last index lies further on."""
 
     def add_step(self, step: Step, stored: int = 0, loss: str | None = None) -> None:
         self.end, self.size, self.loss = step.offset + step.size, self.size + step.size, self.loss or loss
@@ -120,9 +123,11 @@ class Catalog(msgspec.Struct, array_like=True):
         return file
 
 
-def walked_catalog(file: ArchiveFile, *, growing: bool) -> tuple[Catalog, list[Loss]]:
+def walked_catalog(
+    file: ArchiveFile, *, growing: bool, indexer: Indexer | None = None
+) -> tuple[Catalog, list[Loss]]:
     catalog, losses, counted = Catalog(), list[Loss](), 0
-    walker = Walker(file, growing=growing)
+    walker = Walker(file, growing=growing, indexer=indexer)
 
     def note(step: Step) -> bool:
         nonlocal counted
@@ -135,10 +140,27 @@ def walked_catalog(file: ArchiveFile, *, growing: bool) -> tuple[Catalog, list[L
 
 
 def indexed_catalog(file: ArchiveFile) -> Catalog | None:
-    index = file.last_index()
+    return _catalog_in(file.last_index())
+
+
+def _catalog_in(index: Index | None) -> Catalog | None:
     with contextlib.suppress(ValueError):
         return unpacked(unframed(index.data, MAX_MARKS_SIZE), Catalog) if index else None
     return None
+
+
+def stretches_of(file: ArchiveFile, *, growing: bool = False) -> list[Stretch] | None:
+    """From its index, or else by reading it without decoding. None for a damaged archive."""
+    index = file.last_index()
+    if index and (catalog := _catalog_in(index)) and catalog.stored == index.byte:
+        return catalog.stretches
+    indexer = Indexer()
+    try:
+        for _ in Walker(file, growing=growing, indexer=indexer).steps():
+            pass
+    except DamagedError:
+        return None
+    return indexer.finish()
 
 
 def catalog_of(file: ArchiveFile, *, growing: bool) -> tuple[Catalog, list[Loss]]:
@@ -147,11 +169,12 @@ def catalog_of(file: ArchiveFile, *, growing: bool) -> tuple[Catalog, list[Loss]
     return (indexed, []) if indexed else walked_catalog(file, growing=growing)
 
 
-def index_for(file: ArchiveFile) -> Index | None:
+def index_for(file: ArchiveFile, last_tally: Tally | None) -> Index | None:
     """The record to put before an open archive's end. A small archive is quick to walk, and gets none."""
-    if file.size < _MIN_INDEXED_SIZE:
+    if file.size < LEAST_STORED:
         return None
-    catalog, losses = walked_catalog(file, growing=True)
+    catalog, losses = walked_catalog(file, growing=True, indexer=(indexer := Indexer()))
+    catalog.stretches, catalog.stored = indexer.finish(last_tally), file.size
     return None if losses else index_of(catalog)
 
 

@@ -38,7 +38,7 @@ class _Mate:
         while True:
             data = self.peek(reach)
             if len(data) < reach:
-                return _all_record_ends(codec, data)
+                return all_record_ends(codec, data)
             if (ends := codec.record_ends(data)) or reach >= MAX_CHUNK // 2:
                 return ends or [reach]
             reach = min(2 * reach, MAX_CHUNK // 2)
@@ -55,7 +55,7 @@ class _Mate:
         return data
 
 
-def _all_record_ends(codec: Codec[Any], data: bytes) -> list[int]:
+def all_record_ends(codec: Codec[Any], data: bytes) -> list[int]:
     """The last record may lack its line end, or be followed by blank lines."""
     ends = list(codec.record_ends(data))
     if data[ends[-1] if ends else 0 :].strip() or (data and not ends):
@@ -143,7 +143,7 @@ def _records(codec: Codec[Any], data: bytes) -> list[bytes]:
             f"the {codec.name} codec finds malformed records in the pair, so it cannot be interleaved; "
             "`streamd decompress --mate` gives both files back"
         )
-    records = [data[start:end] for start, end in itertools.pairwise([0, *_all_record_ends(codec, data)])]
+    records = [data[start:end] for start, end in itertools.pairwise([0, *all_record_ends(codec, data)])]
     if records and not records[-1].endswith(b"\n"):
         records[-1] += b"\n"
     return records

@@ -11,7 +11,7 @@ import xxhash
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import FilePart, Mark, messages_among
-from streamd.archive.records import Chunk, End, Hash, Header, Marks, Parser, Record
+from streamd.archive.records import Chunk, End, Hash, Header, Marks, Parser, Position, Record
 from streamd.codecs.attachments import Attachments
 from streamd.codecs.registry import codec_to_decode, name_options, parse_options
 from streamd.sdk import MAX_CHUNK, Codec, DamagedError, Options, StreamdError, Tasks
@@ -22,9 +22,9 @@ READ_SIZE = 256 << 10
 _FLUSHED_SIZE = 256 << 10
 
 
-def read_records(read: Callable[[int], bytes]) -> Iterator[Record]:
-    """The records of a finished archive, or of several joined."""
-    parser = Parser()
+def read_records(read: Callable[[int], bytes], start: Position | None = None) -> Iterator[Record]:
+    """The records of a finished archive, or of several joined. `start` is where `read` begins."""
+    parser = Parser(start)
     while data := read(READ_SIZE):
         yield from parser.feed(data)
     parser.finish()

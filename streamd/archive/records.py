@@ -21,7 +21,7 @@ _SIGNATURE = MAGIC + bytes([FORMAT_VERSION])
 _CHECKSUM_SIZE = 4
 _MAX_HEAD_SIZE = 5
 _LENGTH_SIZE = 4
-_FIRST_SKIPPED_KIND = 128
+_FIRST_SKIPPED_KIND = 129
 
 
 class Header(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -57,10 +57,46 @@ class Hash(msgspec.Struct, frozen=True):
     digest: bytes
 
 
+Range = tuple[int, int]
+"""The lowest and the highest."""
+
+
+def spanning(*ranges: Range | None) -> Range | None:
+    known = [*filter(None, ranges)]
+    return (min(low for low, _ in known), max(high for _, high in known)) if known else None
+
+
+class TextTally(msgspec.Struct, frozen=True, array_like=True):
+    local: Range | None
+    """The seconds since 1970 of all that looks like a time without a zone, as if it were in UTC."""
+    utc: Range | None
+    header: bytes
+    """The last line that looks like the titles of a table, or nothing."""
+    ends_in_line: bool
+
+
+class Tally(msgspec.Struct, frozen=True, array_like=True):
+    """What the last `size` bytes of content hold. None is what the writer did not know."""
+
+    size: Count
+    records: Count | None = None
+    text: TextTally | None = None
+
+
+class OpenTally(msgspec.Struct, frozen=True):
+    """What a writer has summed up since the last tally."""
+
+    tally: Tally | None = None
+    stored: int = 0
+    last_lines: bytes = b""
+
+
 class Index(msgspec.Struct, frozen=True):
     """What the archive holds. It lies just before the archive's end, and can be found from there."""
 
     data: bytes
+    byte: int = 0
+    """Where it was read."""
 
 
 class End(msgspec.Struct, frozen=True):
@@ -69,7 +105,7 @@ class End(msgspec.Struct, frozen=True):
     last: bool
 
 
-Record: TypeAlias = Header | Chunk | Marks | Hash | Index | End
+Record: TypeAlias = Header | Chunk | Marks | Hash | Tally | Index | End
 
 
 class _Kind(enum.IntEnum):
@@ -80,6 +116,7 @@ class _Kind(enum.IntEnum):
     SEGMENT_END = 5
     ARCHIVE_END = 6
     INDEX = 7
+    TALLY = 128
 
 
 class Position(msgspec.Struct):
@@ -92,6 +129,8 @@ class Position(msgspec.Struct):
     """How many segments the current archive has begun. It is 0 before an archive and after one."""
     in_segment: bool = False
     checksum: int = 0
+    open_tally: OpenTally = OpenTally()
+    """Only a writer has it, and can do without."""
 
     def advance(self, record: Record | None, size: int, checksum: int) -> None:
         self.byte += size
@@ -147,7 +186,7 @@ def last_index(read: Callable[[int, int], bytes], size: int) -> Index | None:
     return None
 
 
-def _pack_control(record: Header | Marks | Hash | Index | End) -> tuple[_Kind, bytes]:
+def _pack_control(record: Header | Marks | Hash | Tally | Index | End) -> tuple[_Kind, bytes]:
     match record:
         case Header():
             return _Kind.HEADER, msgspec.msgpack.encode(record)
@@ -159,6 +198,8 @@ def _pack_control(record: Header | Marks | Hash | Index | End) -> tuple[_Kind, b
             return (_Kind.PACKED_MARKS, packed) if len(packed) < len(plain) else (_Kind.MARKS, plain)
         case Hash():
             return _Kind.HASH, record.digest
+        case Tally():
+            return _Kind.TALLY, msgspec.msgpack.encode(record)
         case Index():
             return _Kind.INDEX, record.data + len(record.data).to_bytes(_LENGTH_SIZE, "little")
         case End():
@@ -169,7 +210,7 @@ ARCHIVE_END = frame(End(last=True), Position())
 """An end record, though with another checksum than any real one has."""
 
 
-def _unpack_control(kind: int, data: bytes) -> Record:
+def _unpack_control(kind: int, data: bytes, byte: int) -> Record:
     match kind:
         case _Kind.HEADER:
             return unpacked(data, Header)
@@ -181,8 +222,10 @@ def _unpack_control(kind: int, data: bytes) -> Record:
             return Hash(data)
         case _Kind.SEGMENT_END | _Kind.ARCHIVE_END:
             return End(last=kind == _Kind.ARCHIVE_END)
+        case _Kind.TALLY:
+            return unpacked(data, Tally)
         case _Kind.INDEX:
-            return Index(data[:-_LENGTH_SIZE])
+            return Index(data[:-_LENGTH_SIZE], byte)
     raise ValueError(f"it is of the unknown kind {kind}")
 
 
@@ -247,7 +290,8 @@ class Parser:
 
     def _unpack(self, is_control: bool, body: memoryview) -> Record:
         try:
-            record = _unpack_control(body[0], bytes(body[1:])) if is_control else _unpack_chunk(body)
+            byte = self.position.byte
+            record = _unpack_control(body[0], bytes(body[1:]), byte) if is_control else _unpack_chunk(body)
         except ValueError as error:
             raise DamagedError(
                 f"the record at byte {self.position.byte} is damaged, or needs a newer streamd: {error}"

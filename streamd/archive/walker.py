@@ -1,6 +1,7 @@
 """Walks an archive file that may be growing or damaged, and decodes only the chunks that are asked for."""
 
 import copy
+import math
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from streamd.archive.records import (
     Position,
     Record,
 )
+from streamd.archive.stretches import Entrance, Indexer
 from streamd.codecs.attachments import Attachments
 from streamd.sdk import DamagedError
 
@@ -39,7 +41,10 @@ class Step(NamedTuple):
 
 
 class Walker:
-    """`growing` says that the file may lack its end, and that `steps` may be called again for more."""
+    """`growing` says that the file may lack its end, and that `steps` may be called again for more.
+
+    No chunk from the stream offset `stop` on is decoded ahead. `indexer` is shown every record.
+    """
 
     def __init__(
         self,
@@ -48,6 +53,8 @@ class Walker:
         growing: bool,
         limits: Limits | None = None,
         attachments: Attachments | None = None,
+        stop: float = math.inf,
+        indexer: Indexer | None = None,
     ) -> None:
         self.position = Position()
         """After the last chunk, hash or end. Marks and a header count only once one of those follows."""
@@ -56,15 +63,23 @@ class Walker:
         self._growing = growing
         self._attachments = attachments
         self._limits = limits
+        self._stop = stop
+        self._indexer = indexer
         self._segment = Position()
         self._contents: Generator[Content | End, None, None] | None = None
         self._decoded_to = -1
         self._read_in_long_records = 0
 
+    def enter_at(self, entrance: Entrance) -> None:
+        """Before the first step: pass over all that lies before a segment, without reading it."""
+        self.position = entrance.position()
+
     def steps(self) -> Iterator[Step]:
         parser = Parser(copy.copy(self.position))
         marks: list[Mark] = []
         for record in self._records(parser):
+            if self._indexer:
+                self._indexer.add(record, parser.position)
             if isinstance(record, Header):
                 if self._decoded_to != self.position.offset:  # else threads may be at work on this segment
                     self.close()
@@ -126,6 +141,8 @@ class Walker:
             parser, held = Parser(copy.copy(position)), list[Record]()
             try:
                 for record in self._records(parser):
+                    if position.offset >= self._stop and isinstance(record, Chunk):
+                        return
                     held.append(record)
                     if not isinstance(record, Header | Marks):  # those count only with what follows
                         position = copy.copy(parser.position)

@@ -13,12 +13,14 @@ import msgspec
 import xxhash
 
 from streamd.archive.arrivals import inner_places
+from streamd.archive.content import Content
 from streamd.archive.content_watch import ContentWatch
 from streamd.archive.cutting import full_chunk
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart, LineCounts, Mark
+from streamd.archive.marks import FileCursor, FilePart, LineCounts, Mark
 from streamd.archive.read_figures import ReadCounter
-from streamd.archive.records import Chunk, End, Hash, Header, Marks, Position, Record, frame
+from streamd.archive.records import Chunk, End, Hash, Header, Marks, OpenTally, Position, Record, frame
+from streamd.archive.stretches import LEAST_STORED, Indexer
 from streamd.codecs.choice import SAMPLE_SIZE
 from streamd.codecs.registry import Settings, distribution_of, header_values
 from streamd.sdk import (
@@ -35,7 +37,9 @@ from streamd.sdk import (
 )
 
 _TAR_HEADER_SIZE = 512
-_HASH_INTERVAL = 1 << 20
+_HASH_INTERVAL = _TALLY_INTERVAL = 1 << 20
+# So short an archive is decoded in a moment, and has no use for an index.
+_UNTALLIED_START = 256 << 10
 
 Review = Callable[[Coded], Coded]
 
@@ -48,6 +52,7 @@ class _Pending(NamedTuple):
     marks: list[Mark]
     files: list[FilePart]
     review: Review | None
+    codec: Codec[Any]
 
 
 class _Segment:
@@ -142,6 +147,8 @@ class Writer:
         self._hash = xxhash.xxh3_64()
         self._unhashed = 0
         self._reads = ReadCounter()
+        self._untallied: list[tuple[Content, Codec[Any], Coded, int]] = []
+        self._indexer = None if position else Indexer()  # a store indexes its archives as it closes them
         if self.position.in_segment:
             self._queue.append(End(last=False))
 
@@ -207,6 +214,7 @@ class Writer:
         self._queue_last_marks()
         self._emit(window=0)
         self._emit_hash()
+        self._emit_tally(_TALLY_INTERVAL)
         self.run_on(Tasks(self._limits.cores))
 
     def run_on(self, tasks: Tasks) -> None:
@@ -310,7 +318,8 @@ class Writer:
         marks = self._take_marks(before=self._buffer_offset)
         files += [mark for mark in marks if isinstance(mark, FilePart)]
         given = chunk if given is None else given
-        self._queue.append(_Pending(chunk, given, segment.schedule(self._tasks, given), marks, files, review))
+        coded = segment.schedule(self._tasks, given)
+        self._queue.append(_Pending(chunk, given, coded, marks, files, review, self._chosen()[0]))
         segment.size += len(chunk)
         self._emit(self._window)
 
@@ -371,13 +380,49 @@ class Writer:
                     return
                 self._emit_chunk(item)
             else:
-                if isinstance(item, End) and self._unhashed:
-                    self._emit_hash()
-                self._sink(frame(item, self.position))
+                if isinstance(item, End):
+                    self._before_end(item)
+                self._put(item)
             self._queue.popleft()
 
+    def _put(self, record: Record) -> None:
+        self._sink(frame(record, self.position))
+        if isinstance(record, Marks) and any(isinstance(mark, FileCursor) for mark in record.marks):
+            self._indexer = None  # its index would have to list them
+        if self._indexer:
+            self._indexer.add(record, self.position)
+
+    def _before_end(self, end: End) -> None:
+        if self._unhashed:
+            self._emit_hash()
+        if not end.last:
+            self._emit_tally(least_size=0)
+        elif self._indexer:
+            stretches = self._indexer.finish(self.position.open_tally.tally)
+            if len(stretches) > 1 and not any(stretch.arrivals for stretch in stretches):
+                from streamd.archive.catalog import Catalog, index_of  # a small file needs none of it
+
+                size = self.position.offset
+                if index := index_of(Catalog(size, size, stretches=stretches, stored=self.position.byte)):
+                    self._put(index)
+
+    def _emit_tally(self, least_size: int) -> None:
+        summed = self.position.open_tally
+        if summed.tally and summed.tally.size >= least_size and summed.stored >= LEAST_STORED:
+            self.position.open_tally = OpenTally(last_lines=summed.last_lines)
+            self._put(summed.tally)
+
+    def _tally(self, content: Content, codec: Codec[Any], coded: Coded, stored: int) -> None:
+        self._untallied.append((content, codec, coded, stored))
+        if self._indexer is None or content.end > _UNTALLIED_START:
+            from streamd.archive.tallies import with_chunk
+
+            for chunk in self._untallied:
+                self.position.open_tally = with_chunk(self.position.open_tally, *chunk)
+            self._untallied.clear()
+
     def _emit_hash(self) -> None:
-        self._sink(frame(Hash(self._hash.digest()), self.position))
+        self._put(Hash(self._hash.digest()))
         self._hash.reset()
         self._unhashed = 0
 
@@ -392,10 +437,14 @@ class Writer:
         self._reads.add(coded, start, len(chunk), [*pending.files, *marks])
         if coded.by_lines and marks:
             marks = [_line_counts(chunk, start, marks), *marks]
+        self._emit_tally(_TALLY_INTERVAL)
+        first_byte = self.position.byte
         if marks:
-            self._sink(frame(Marks(marks), self.position))
-        self._sink(frame(Chunk(len(chunk), coded.payload), self.position))
-        self._hash.update(_content(pending.given, coded))
+            self._put(Marks(marks))
+        self._put(Chunk(len(chunk), coded.payload))
+        content = Content(start, len(chunk), _content(pending.given, coded), marks)
+        self._tally(content, pending.codec, coded, self.position.byte - first_byte)
+        self._hash.update(content.decoded)
         self._unhashed += len(chunk)
         if self._unhashed >= _HASH_INTERVAL:
             self._emit_hash()

@@ -1,15 +1,21 @@
 import contextlib
+import math
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 
 import click
 
 from streamd.archive import mates, wholeness
 from streamd.archive.archive_file import LocalFile
+from streamd.archive.catalog import stretches_of
+from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Arrivals, FileCursor, Mate, Messages
 from streamd.archive.reader import decode, read_records
+from streamd.archive.records import Record
+from streamd.archive.slices import RecordRange
 from streamd.archive.summary import summarize
 from streamd.archive.walker import Walker
 from streamd.cli import removal
@@ -34,6 +40,15 @@ from streamd.sdk import StreamdError
 Sink = Callable[[bytes], object]
 
 
+def _record_numbers(text: str) -> tuple[int, float]:
+    """The first record and the one after the last, counted from 0."""
+    if found := re.fullmatch(r"(\d{0,18}):(\d{0,18})", text, re.ASCII):
+        first, last = int(found[1] or 1), int(found[2]) if found[2] else math.inf
+        if 0 < first <= last:
+            return first - 1, last
+    raise ValueError(f"{text!r} is not a range such as 1:1000 or 1001:, which counts from 1")
+
+
 @click.command()
 @click.argument("archives", nargs=-1, type=INPUT, metavar="[ARCHIVE]...")
 @output_flags
@@ -44,6 +59,12 @@ Sink = Callable[[bytes], object]
 @second_output_flag
 @click.option("--interleave", is_flag=True, help="Write a pair as one file, each record before its mate.")
 @click.option("--gzip", is_flag=True, help="Write gzip: the original .gz, if its recipe was recorded.")
+@click.option(
+    "--records",
+    type=_record_numbers,
+    metavar="FIRST:LAST",
+    help="Write only these reads, pairs or lines. They count from 1, and LAST is included.",
+)
 def decompress(
     archives: tuple[str, ...],
     output: Path | None,
@@ -59,6 +80,7 @@ def decompress(
     mate: Path | None,
     interleave: bool,
     gzip: bool,
+    records: tuple[int, float] | None,
 ) -> None:
     """Decompress each FILE.smd to FILE, or standard input to standard output.
 
@@ -71,6 +93,10 @@ def decompress(
         raise click.UsageError("--mate and --interleave exclude each other")
     if remove and keep:
         raise click.UsageError("--rm and -k exclude each other")
+    if records and (remove or recursive):
+        raise click.UsageError("--records writes only a part, so it goes with neither --rm nor -r")
+    if records and not (output or stdout or names == [STANDARD]):
+        raise click.UsageError("--records needs -o or -c, so that a part does not take the whole file's name")
     tree = Tree(names, has_archive_name) if recursive else None
     outputs = Outputs(
         [*names, *(tree.sizes if tree and force else ()), reference, model], output, stdout, force
@@ -86,8 +112,8 @@ def decompress(
     def copy(source: Input, written: list[ContentOutput], limits: Limits) -> bool:
         """Returns whether the archive is a store's."""
         is_stored, loss = False, None
-        with contextlib.closing(decode(read_records(source.read), limits, attachments)) as contents:
-            for content in wholeness.one_whole_file(contents):
+        with contextlib.closing(_contents(source, records, limits, attachments)) as contents:
+            for content in contents:
                 loss = loss or content.loss
                 if mates.is_paired(content) and not (mate or interleave):
                     raise StreamdError("it holds a pair of files; use --mate OUT2 or --interleave")
@@ -137,6 +163,27 @@ def decompress(
         tree.run(decompress_one, limits, "decompressed", in_order=stdout, warm_up=bool(reference))
     else:
         one_by_one(names, decompress_one, limits)
+
+
+def _contents(
+    source: Input, records: tuple[int, float] | None, limits: Limits, attachments: Attachments
+) -> Generator[Content, None, None]:
+    def undamaged(records: Iterable[Record]) -> Generator[Content, None, None]:
+        with contextlib.closing(decode(records, limits, attachments)) as contents:
+            yield from wholeness.undamaged(contents)
+
+    file = LocalFile(source.descriptor)
+    with contextlib.closing(decode(read_records(source.read), limits, attachments)) as contents:
+        if records is None:
+            yield from wholeness.one_whole_file(contents)
+            return
+        wanted = RecordRange(*records)
+        if _can_look_ahead(source) and (stretches := stretches_of(file)):
+            yield from wanted.in_archive(file, stretches, undamaged)
+        else:
+            yield from wanted.in_contents(wholeness.one_whole_file(contents))
+    if wanted.passed <= records[0]:
+        warn(f"{source.label} has only {wanted.passed:,} records, so none is written")
 
 
 def _content_path(archive: Path, source: Input, gzip: bool) -> Path:

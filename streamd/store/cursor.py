@@ -8,6 +8,7 @@ from streamd.archive.catalog import indexed_catalog
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Damaged, LineCounts
+from streamd.archive.stretches import entrance_for
 from streamd.archive.walker import Loss, Step, Walker, salvage
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store.gaps import MISSING, split_gap
@@ -170,20 +171,30 @@ class StreamCursor:
         if (walker := self._open(name)) is None:
             return
         self._skip_to(name.offset)
-        if not self._passes_over(name):
-            for content in salvage(walker, wanted, report, name.offset):
+        if not self._passes_over(name, walker):
+            for content in salvage(walker, wanted, report, max(name.offset, walker.position.offset)):
                 yield self._span(content)
                 if self._done:
                     break
         self.close()
 
-    def _passes_over(self, name: ArchiveName) -> bool:
-        """Moves past the archive if its index shows that it has nothing from the chosen time."""
-        catalog = indexed_catalog(self._file) if self._file and self._selection.is_timed else None
-        if catalog is None or catalog.times is None or self._selection.overlaps(*catalog.times):
+    def _passes_over(self, name: ArchiveName, walker: Walker) -> bool:
+        """Moves past as much as the archive's index shows to be unwanted. Returns whether that is all."""
+        selection = self._selection
+        picks = selection.is_timed or self._offset > name.offset
+        if (catalog := indexed_catalog(self._file) if self._file and picks else None) is None:
             return False
-        self._offset = max(self._offset, catalog.end)
-        return True
+        if catalog.times and not selection.overlaps(*catalog.times):
+            self._offset = max(self._offset, catalog.end)
+            return True
+        for stretch in catalog.stretches:
+            if stretch.arrivals is None or selection.overlaps(*stretch.arrivals):
+                break
+            self._offset = max(self._offset, stretch.end)
+        # Marks that lie at the very offset may be in the segment before.
+        if entrance := entrance_for(catalog.stretches, self._offset - (selection.versions is not None)):
+            walker.enter_at(entrance)
+        return False
 
     def _open_archive(self, name: ArchiveName) -> Iterator[Span]:
         """A torn tail is no loss while the journal has its bytes, and the daemon may cut it at any time."""
@@ -216,6 +227,7 @@ class StreamCursor:
                 growing=name.is_open,
                 limits=Limits(threads, limits.max_memory),
                 attachments=self._store.attachments(self.name),
+                stop=self._selection.stop,
             ),
         )
         return self._walker

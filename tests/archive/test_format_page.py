@@ -237,7 +237,7 @@ def test_the_index_is_found_from_the_end():
     frame = archive[-14 - length : -14]
     assert [data[:-4] for kind, data in records(archive) if kind == INDEX] == [frame]
     index, size = (
-        named("end size times loss files topics reads", unpack(zstandard.decompress(frame))),
+        named("end size times loss files topics reads stretches stored", unpack(zstandard.decompress(frame))),
         len(samples.TEXT),
     )
     assert (index.end, index.size, index.times, index.loss) == (size, size, [samples.TIME] * 2, None)

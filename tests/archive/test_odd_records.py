@@ -44,7 +44,7 @@ def marks(*arrays):
 
 def test_what_a_later_release_may_add_is_passed_over():
     header = b"\1" + msgspec.msgpack.encode([*msgspec.structs.astuple(HEADER), "later"])
-    archive = sealed(header, b"\x80later", marks([5, 0, 1, "later"]), b"\xff", CHUNK, b"\x90")
+    archive = sealed(header, b"\x81later", marks([5, 0, 1, "later"]), b"\xff", CHUNK, b"\x90")
     [content] = decode(read_records(io.BytesIO(archive).read))
     assert (content.data, [mark.size for mark in content.marks]) == (b"text", [1])
 
@@ -54,7 +54,7 @@ def test_what_a_later_release_may_add_is_passed_over():
     [
         ([b"\x7f"], "needs a newer streamd: it is of the unknown kind 127"),
         ([marks([99, 0])], "needs a newer streamd"),
-        ([marks([5, 0, 1]), b"\x80", marks([5, 0, 1])], "out of place"),
+        ([marks([5, 0, 1]), b"\x81", marks([5, 0, 1])], "out of place"),
         ([marks([3, 0, [1, 3], [0]])], "more or fewer times"),
         ([marks([3, 0, [4], [0], []])], "more or fewer times or topics"),
         ([marks([3, 0, [1, 3], [1 << 57, 1 << 57]])], "outside the years"),

@@ -102,7 +102,8 @@ class OpenArchive:
         if position.in_segment:
             with files.opened(self.path, os.O_RDWR) as descriptor:
                 os.ftruncate(descriptor, position.byte)
-                records += [frame(index, position)] if (index := index_for(LocalFile(descriptor))) else []
+                if index := index_for(LocalFile(descriptor), position.open_tally.tally):
+                    records.append(frame(index, position))
             records.append(frame(End(last=True), position))
         elif position.segments:  # a crash fell between two segments, and only a segment can end an archive
             Writer(records.append, Settings(FALLBACK), position=position).close()

@@ -1,0 +1,84 @@
+"""Sums up chunks as they are written: what an index says of them, and only their content can tell."""
+
+import itertools
+from typing import Any
+
+import msgspec
+
+from streamd.archive import own_times
+from streamd.archive.arrivals import pieces_in
+from streamd.archive.content import Content
+from streamd.archive.marks import FilePart, messages_among
+from streamd.archive.records import OpenTally, Tally, TextTally, spanning
+from streamd.sdk import Codec, Coded
+
+_PROBE_SIZE = 4096
+_CONTROLS = bytes(set(range(0x20)) - set(b"\t\n\r\x1b"))
+_LONGEST_LINE = 64 << 10
+
+
+def with_chunk(
+    before: OpenTally, content: Content, codec: Codec[Any], coded: Coded, stored: int
+) -> OpenTally:
+    """`content` is what a decoder will give, and `stored` its size in the archive."""
+    data, last_lines, text, records = content.decoded, b"", None, None
+    if has_own_records(codec):
+        records = _whole_reads(content, codec, coded)
+    elif is_text(data):
+        lines = before.last_lines + _with_line_ends(content)
+        found = own_times.survey(lines)
+        added = len(lines) - len(before.last_lines) - len(data)
+        records = found.lines - before.last_lines.count(b"\n") - added
+        # A header or a line may go on in the next chunk.
+        last_lines = lines[lines.rfind(b"\n", 0, max(lines.rfind(b"\n"), 0)) + 1 :]
+        if not found.is_prose and max(len(last_lines), len(found.header)) <= _LONGEST_LINE:
+            text = TextTally(found.local, found.utc, found.header, not lines.endswith(b"\n"))
+        last_lines = last_lines[-_LONGEST_LINE:]
+    tally = Tally(content.size, records, text)
+    return OpenTally(
+        _joined(before.tally, tally) if before.tally else tally, before.stored + stored, last_lines
+    )
+
+
+def has_own_records(codec: Codec[Any]) -> bool:
+    """Those of any other codec are lines."""
+    return type(codec).record_ends is not Codec.record_ends
+
+
+def _whole_reads(content: Content, codec: Codec[Any], coded: Coded) -> int | None:
+    """A set of mates counts once. Counting again would cost as much as a fast codec does."""
+    data = content.decoded
+    is_malformed = any(event.kind == "malformed" for event in coded.events)
+    if coded.count_reads is None or is_malformed or codec.boundary(data, len(data)) != len(data):
+        return None
+    starts = {mark.at for mark in content.marks if isinstance(mark, FilePart) and mark.mate}
+    return sum(coded.count_reads(0, content.size).lengths.values()) // max(len(starts - {content.end}), 1)
+
+
+def is_text(data: bytes) -> bool:
+    probe = data[:_PROBE_SIZE]
+    # A character may be cut at either end.
+    foreign = len(probe) - len(probe.decode(errors="ignore").encode())
+    return len(probe.translate(None, _CONTROLS)) == len(probe) and foreign <= len(probe) // 1000
+
+
+def _with_line_ends(content: Content) -> bytes:
+    """An empty piece ends a line that has no line feed. Without one, two numbers would run together."""
+    if messages_among(content.marks):
+        return content.decoded
+    ends = [end for start, end, *_ in pieces_in(content.marks) if start == end]
+    spans = itertools.pairwise([content.offset, *ends, content.end])
+    return b"\n".join(itertools.starmap(content.between, spans))
+
+
+def _joined(earlier: Tally, later: Tally) -> Tally:
+    records = None if earlier.records is None or later.records is None else earlier.records + later.records
+    text = None
+    if earlier.text and later.text:
+        text = msgspec.structs.replace(
+            later.text,
+            local=spanning(earlier.text.local, later.text.local),
+            utc=spanning(earlier.text.utc, later.text.utc),
+            header=later.text.header or earlier.text.header,
+        )
+    return Tally(earlier.size + later.size, records, text)
