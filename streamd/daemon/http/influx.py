@@ -28,6 +28,7 @@ _UNITS = {unit: unit for unit in NANOSECONDS} | {"": "ns", "n": "ns", "u": "us"}
 _CREATE = re.compile(r"\s*CREATE\s+DATABASE\s", re.IGNORECASE)
 _SMALL_BODY = 16 << 10
 _QUOTED_BYTES = 200
+_MAX_VALID_RUNS = 100_000
 _ERROR_CODES = {
     401: "unauthorized",
     403: "forbidden",
@@ -148,4 +149,6 @@ def _check(body: bytes, unit: str) -> _Checked:
             number = body.count(b"\n", 0, start) + 1
             line = body[start : start + _QUOTED_BYTES].partition(b"\n")[0].decode(errors="replace")
             fault = f"unable to parse line {number} as line protocol with precision {unit}: {line!r}"
+        elif len(valid) > _MAX_VALID_RUNS:  # picking out more would take long
+            return _Checked(b"", f"{fault}, and very many others")
     return _Checked(b"".join(body[start:end] for start, end in valid) if fault else body, fault)

@@ -83,9 +83,10 @@ def test_version_1_stores_the_valid_lines_and_says_so(daemon):
         ("/api/v2/write?bucket=none&precision=s", b"a v=1 1700000000000", 400, "with precision s"),
         ("/write?db=none", b'{"v": 1}\n', 400, "nothing was stored"),
         ("/api/v2/write?bucket=none", gzip.compress(b"a v=1\n" * 200_000), 413, "at most"),
+        ("/write?db=none", b"a v=1\nx\n" * 101_000, 400, "very many others; nothing was stored"),
         ("/query", b"q=SELECT+1", 400, "no queries"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_refusals_name_their_cause(daemon, path, body, status, cause):
     answer = daemon.request("POST", path, body, {"Content-Encoding": "gzip"} if status == 413 else {})
