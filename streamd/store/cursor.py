@@ -7,13 +7,15 @@ from streamd.archive.archive_file import ArchiveFile
 from streamd.archive.catalog import indexed_catalog
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
-from streamd.archive.marks import Damaged, LineCounts
+from streamd.archive.marks import Damaged, FileCursor, LineCounts
 from streamd.archive.stretches import entrance_for
 from streamd.archive.walker import Loss, Step, Walker, salvage
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store.gaps import MISSING, split_gap
 from streamd.store.journal_file import Entry, JournalReader
 from streamd.store.layout import ArchiveName
+from streamd.store.line_protocol import precision_of
+from streamd.store.lines import LineFeeds, LineSplitter, with_line_ends
 from streamd.store.selection import Selection
 from streamd.store.store_files import StoreFiles
 
@@ -35,6 +37,10 @@ class Message(NamedTuple):
     payload: bytes
 
 
+def _unlabelled(records: list[tuple[int, bytes]]) -> list[Message]:
+    return [Message(None, time, payload) for time, payload in records]
+
+
 class StreamCursor:
     """Each call gives what is new since the last."""
 
@@ -54,17 +60,29 @@ class StreamCursor:
         self._begun: list[bytes] = []
         self._begun_to = 0
         self._line = b""
+        self._line_feeds = LineFeeds()
+        self._lines = LineSplitter(has_points=precision_of(name) is not None)
+        self._last_file: int | None = None
 
     def read(self, *, exact: bool = False) -> Iterator[bytes]:
-        """With `exact`, a lossy chunk is an error."""
+        """The bytes as they were sent. With `exact`, a lossy chunk is an error."""
+        return self._read(b"".join, exact)
+
+    def read_lines(self, *, is_alone: bool) -> Iterator[bytes]:
+        """The same, with a line feed after each body of text that lacks one."""
+        yield from self._read(self._line_feeds.join, exact=False)
+        if last := self._line_feeds.last(is_alone):
+            yield last
+
+    def _read(self, join: Callable[[list[bytes]], bytes], exact: bool) -> Iterator[bytes]:
         selection = self._selection
         for content, fresh in self.spans():
             if exact and content.loss:
                 raise StreamdError(f"the stream {self.name!r} is stored with a loss: {content.loss}")
             if selection.goes_by_marks:
-                data = b"".join([piece[2] for piece in selection.pieces(content, fresh)])
+                data = join([piece[2] for piece in selection.pieces(content, fresh)])
             else:
-                data = content.between(fresh, int(min(content.end, selection.stop)))
+                data = join(with_line_ends(content, fresh, int(min(content.end, selection.stop))))
             if data := self._without_repeat(content, fresh, data):
                 yield data
 
@@ -78,20 +96,36 @@ class StreamCursor:
             return data[len(begun) :] if data.startswith(begun) else b"\n" + data
         return data
 
-    def messages(self) -> Iterator[list[Message]]:
-        """A chunk's at a time."""
+    def messages(self, *, is_followed: bool = False) -> Iterator[list[Message]]:
+        """A chunk's at a time. If `is_followed`, half a line at the end waits for the next call."""
         for content, fresh in self.spans():
-            if fresh > self._begun_to:
+            if has_gap := fresh > self._begun_to:
                 self._begun.clear()  # the rest of it is lost
-            self._begun_to, messages = content.end, []
+            messages = _unlabelled(self._lines.flush()) if self._changes_file(content) or has_gap else []
+            self._begun_to = content.end
             for topic, time, data, is_whole in self._selection.pieces(content, fresh):
                 if not is_whole:
                     self._begun.append(data)
                     continue
                 if self._begun:
                     data, self._begun = b"".join([*self._begun, data]), []
-                messages.append(Message(topic, time, data if topic is None else data[:-1]))
+                if topic is None:
+                    messages += _unlabelled(self._lines.add(time, data))
+                else:
+                    messages.append(Message(topic, time, data[:-1]))
             yield messages
+        if not is_followed and (last := self._lines.flush()):
+            yield _unlabelled(last)
+
+    def _changes_file(self, content: Content) -> bool:
+        """Whether it starts with another watched file than the last ended with. Half a line ends a chunk."""
+        files = [
+            mark.version for mark in content.marks if isinstance(mark, FileCursor) and mark.end > mark.at
+        ]
+        if not files:
+            return False
+        before, self._last_file = self._last_file, files[-1]
+        return before != files[0]
 
     def spans(self) -> Iterator[Span]:
         """All that was stored when the call began."""
