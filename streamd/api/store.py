@@ -15,6 +15,7 @@ from streamd.store.cursor import StreamCursor
 from streamd.store.groups import group_of
 from streamd.store.query import Query
 from streamd.store.readings import readings
+from streamd.store.samples import folder_of
 from streamd.store.selection import Selection
 from streamd.store.shortfalls import Shortfalls
 from streamd.units import parse_moment
@@ -63,7 +64,7 @@ def record_batches(reading: StreamCursor) -> Iterator[list[Record]]:
     group, names = group_of(reading.name), dict[str | None, str]()
     for messages in reading.messages():
         for topic in {message.topic for message in messages} - names.keys():
-            names[topic] = group.name_of(topic) if group and topic is not None else reading.name
+            names[topic] = group.name_of(topic) if group and topic is not None else folder_of(reading.name)
         yield [Record(utc_time(at), names[topic], topic, payload) for topic, at, payload in messages]
 
 

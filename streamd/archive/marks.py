@@ -10,13 +10,14 @@ from streamd.sdk import MAX_CHUNK
 
 GzipKind = Literal["gzip", "bgzf"]
 Packing = Literal[GzipKind, "bzip2", "xz", "zstd"]
-Mate = Literal[0, 1, 2]
+Mate = Literal[0, 1, 2, 3, 4]
 FileStatus = Literal["open", "whole", "cut", "repacked"]
 DeflaterName = Literal["zlib", "pigz", "pigz -p1", "gzip", "libdeflate", "isa-l"]
 
 LabelledPiece = tuple[int, int, int, str | None, bool]
 """A piece's start, end, time and topic, and whether it ends there."""
 
+MATES: tuple[Mate, ...] = (1, 2, 3, 4)
 MAX_DEFLATED_BLOCK = 256 << 20
 MAX_MARKS_SIZE = 64 << 20
 MAX_MESSAGES = 1 << 20
@@ -42,7 +43,7 @@ class FilePart(_Mark, frozen=True, tag=1):
     gzip: Packing | None = None
     """How the file was packed, if the content is its unpacked form."""
     mate: Mate = 0
-    """Which of a pair of files this is, or 0."""
+    """Which of a set of files this is, or 0."""
 
     def offset_of(self, stream_offset: int) -> int:
         return self.offset + stream_offset - self.at
@@ -165,6 +166,8 @@ class FileCursor(_Mark, frozen=True, tag=4):
     """The permissions of the last folders in `name`."""
     replaces: Replaced | None = None
     """The file is stored again, and starts with all that this version had."""
+    sample: str | None = None
+    """If the stream has only the files of this sample."""
 
     @property
     def end(self) -> int:

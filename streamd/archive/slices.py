@@ -95,9 +95,7 @@ class RecordRange:
         passed = self.passed
         while at < len(stretches) - 1 and (self._are_lines or not self._begun):
             records = stretches[at].tally.records
-            if records is None or (
-                passed := passed + records
-            ) >= self._first:
+            if records is None or (passed := passed + records) >= self._first:
                 break
             at += 1
         return at
@@ -115,7 +113,7 @@ class RecordRange:
         self._are_lines = not has_own_records(codec)
         if self._are_lines and not (self.passed or is_text(content.data)):
             raise StreamdError("it is not text or reads, so it has no records to count")
-        if mates.is_paired(content):
+        if mates.set_size(content):
             shares = [(file, data) for file, _, data in file_pieces([content]) if file and data]
             cuts = [
                 (file, self._cut(file.mate, data, mates.all_record_ends(codec, data)))

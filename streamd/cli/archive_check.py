@@ -43,7 +43,7 @@ class _Decoded:
                 if content.loss:
                     self.loss = content.loss
                     return
-                shares = mates.split(content) if len(sources) == 2 else [content.data]
+                shares = mates.split(content, len(sources)) if len(sources) > 1 else [content.data]
                 for source, data in zip(sources, shares, strict=True):
                     self._hashes[source.part.mate].update(data)
                     if packed and source.packing in GZIP_KINDS:
@@ -70,7 +70,7 @@ class _Decoded:
         return None if packed.is_portable else NOT_PORTABLE
 
     def delete(self, sources: list[Source], without_recipe: str) -> None:
-        """Whatever fails does so before any of a pair is deleted."""
+        """Whatever fails does so before any of a set is deleted."""
         unneeded = []
         for source in sources:
             if cause := self.why_needed(source, without_recipe):

@@ -8,6 +8,7 @@ from streamd.archive.limits import Limits
 from streamd.cli import record_formats
 from streamd.cli.store_flags import GivenStore, store_flags
 from streamd.cli.streams import standard_output
+from streamd.store.interleaving import interleaved_pairs
 from streamd.store.query import NoMatchError, Query, followed_readings
 from streamd.store.readings import readings, refuse_mixed_reads
 from streamd.units import parse_moment
@@ -31,6 +32,9 @@ from streamd.units import parse_moment
 @click.option(
     "--mix", is_flag=True, help="Allow failed reads among passed ones, and other files among FASTQ."
 )
+@click.option(
+    "--interleave", is_flag=True, help="Write pairs of FASTQ files as one, each read before its mate."
+)
 @store_flags
 def cat(
     pattern: str,
@@ -39,9 +43,15 @@ def cat(
     until: datetime | None,
     form: str,
     mix: bool,
+    interleave: bool,
     given: GivenStore,
 ) -> None:
     """Write a store's stream to standard output, or the streams, topics and files that match GLOB."""
+    if interleave:
+        if follow or since or until or form != "raw":
+            raise click.UsageError("--interleave goes with none of --follow, --since, --until and --format")
+        _interleave(pattern, given)
+        return
     times = time_range(since, until)
     encode = record_formats.csv_lines if form == "csv" else record_formats.json_lines
     heading = record_formats.CSV_HEADING if form == "csv" else b""
@@ -63,3 +73,11 @@ def cat(
                 for data in reading.read() if form == "raw" else map(encode, record_batches(reading)):
                     output.write(data)
                     output.flush()
+
+
+def _interleave(pattern: str, given: GivenStore) -> None:
+    with given.open() as (store, shortfalls):
+        pairs = interleaved_pairs(Query(store, pattern, prefer_exact=True), shortfalls)
+        with contextlib.closing(pairs), standard_output() as output:
+            for data in pairs:
+                output.write(data)

@@ -6,7 +6,7 @@ import click
 
 from streamd.archive import mates
 from streamd.archive.limits import Limits
-from streamd.archive.marks import FilePart, Mate
+from streamd.archive.marks import MATES, FilePart, Mate
 from streamd.archive.records import MAGIC
 from streamd.archive.writer import Writer
 from streamd.cli import removal
@@ -18,6 +18,7 @@ from streamd.cli.flags import (
     attachment_flags,
     codec_flags,
     limit_flags,
+    mate_flag,
     output_flags,
     recursive_flag,
     removal_flags,
@@ -40,9 +41,7 @@ from streamd.sdk import Event, Level, StreamdError
 @codec_flags
 @attachment_flags
 @limit_flags
-@click.option(
-    "--mate", type=INPUT, metavar="FILE", help="Store FILE's mates, the R2 of an R1, in the same archive."
-)
+@mate_flag(INPUT, "FILE", "Store FILE's mates, the R2 of an R1, in the same archive.")
 @click.option("--flush-every", type=parse_interval, metavar="N|TIME", help="Flush after N records, or 2s.")
 @click.option("--exact-gzip", is_flag=True, help="Record how to make a .gz again, byte for byte.")
 @click.option("-d", "--decompress", "reverse", is_flag=True, help="Decompress instead, as `tar -I` asks.")
@@ -61,7 +60,7 @@ def compress(
     model: Path | None,
     threads: int,
     max_memory: int,
-    mate: str | None,
+    mate: tuple[str, ...],
     flush_every: int | float | None,
     exact_gzip: bool,
     reverse: bool,
@@ -77,10 +76,10 @@ def compress(
         raise click.UsageError("--rm and -k exclude each other")
     if flush_every and (mate or remove):
         raise click.UsageError("--flush-every goes with neither --mate nor --rm")
-    if mate == STANDARD and names == [STANDARD]:
-        raise click.UsageError("only one of a pair can be standard input")
+    if mate and [*names, *mate].count(STANDARD) > 1:
+        raise click.UsageError("only one of a set can be standard input")
     tree = Tree(names, lambda name: not _is_archive(name)) if recursive else None
-    outputs = Outputs([*names, mate, reference, model], output, stdout, force)
+    outputs = Outputs([*names, *mate, reference, model], output, stdout, force)
     settings = Settings(codec, level, options, Attachments(reference, model))
 
     def write_archive(sources: list[Source], path: Path | None, limits: Limits) -> Sizes:
@@ -113,7 +112,7 @@ def compress(
                 raise StreamdError(f"its name ends in {SUFFIX}, but it is no archive; use -o or -c")
             warn(f"{name} is passed over: it is an archive")
             return None
-        members: list[tuple[str, Mate]] = [(name, 1), (mate, 2)] if mate else [(name, 0)]
+        members: list[tuple[str, Mate]] = [*zip([name, *mate], MATES, strict=False)] if mate else [(name, 0)]
         with contextlib.ExitStack() as stack:
             sources = [
                 Source(stack.enter_context(open_input(member, progress=number < 2 and not tree)), number)
@@ -139,14 +138,14 @@ def compress(
         one_by_one(names, compress_one, limits)
 
 
-def _decompress_instead(archives: tuple[str, ...], mate: str | None) -> None:
+def _decompress_instead(archives: tuple[str, ...], mate: tuple[str, ...]) -> None:
     """tar passes the same flags both ways, so those that only say how to compress are let be."""
     from streamd.cli.decompress import decompress
 
     context = click.get_current_context()
     names = {parameter.name for parameter in decompress.params}
     shared = {name: value for name, value in context.params.items() if name in names}
-    context.invoke(decompress, **shared | {"archives": archives, "mate": mate and Path(mate)})
+    context.invoke(decompress, **shared | {"archives": archives, "mate": tuple(map(Path, mate))})
 
 
 def _is_archive(name: str) -> bool:
@@ -173,9 +172,10 @@ def _write(writer: Writer, sources: list[Source], flush_every: int | float | Non
         if source.recipe:
             writer.mark(source.recipe)
     source = sources[0]
-    if len(sources) == 2:
-        if doubt := mates.write_pair(writer, [(mate.part, mate.pieces()) for mate in sources]):
-            warn(f"{source.input.label} and {sources[1].input.label} may not be a pair: {doubt}")
+    if len(sources) > 1:
+        if doubt := mates.write_set(writer, [(mate.part, mate.pieces()) for mate in sources]):
+            labels = " and ".join(each.input.label for each in sources)
+            warn(f"{labels} may not be a {'pair' if len(sources) == 2 else 'set'}: {doubt}")
     else:
         if source.packing:
             writer.mark(source.part)

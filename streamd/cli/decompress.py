@@ -12,7 +12,7 @@ from streamd.archive.archive_file import LocalFile
 from streamd.archive.catalog import stretches_of
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
-from streamd.archive.marks import Arrivals, FileCursor, Mate, Messages
+from streamd.archive.marks import MATES, Arrivals, FileCursor, Mate, Messages
 from streamd.archive.reader import decode, read_records
 from streamd.archive.records import Record
 from streamd.archive.slices import RecordRange
@@ -25,10 +25,10 @@ from streamd.cli.flags import (
     INPUT,
     attachment_flags,
     limit_flags,
+    mate_outputs_flag,
     output_flags,
     recursive_flag,
     removal_flags,
-    second_output_flag,
 )
 from streamd.cli.many_files import Sizes, Tree, has_archive_name, one_by_one
 from streamd.cli.streams import STANDARD, SUFFIX, Input, Outputs, open_input
@@ -56,8 +56,8 @@ def _record_numbers(text: str) -> tuple[int, float]:
 @removal_flags
 @attachment_flags
 @limit_flags
-@second_output_flag
-@click.option("--interleave", is_flag=True, help="Write a pair as one file, each record before its mate.")
+@mate_outputs_flag
+@click.option("--interleave", is_flag=True, help="Write a set as one file, each record before its mates.")
 @click.option("--gzip", is_flag=True, help="Write gzip: the original .gz, if its recipe was recorded.")
 @click.option(
     "--records",
@@ -77,7 +77,7 @@ def decompress(
     model: Path | None,
     threads: int,
     max_memory: int,
-    mate: Path | None,
+    mate: tuple[Path, ...],
     interleave: bool,
     gzip: bool,
     records: tuple[int, float] | None,
@@ -102,7 +102,7 @@ def decompress(
         [*names, *(tree.sizes if tree and force else ()), reference, model], output, stdout, force
     )
     attachments = Attachments(reference, model)
-    numbers: list[Mate | None] = [1, 2] if mate else [None if interleave else 0]
+    numbers: list[Mate | None] = [*MATES[: len(mate) + 1]] if mate else [None if interleave else 0]
 
     @contextlib.contextmanager
     def writing(path: Path | None, source: Input) -> Iterator[Sink]:
@@ -111,18 +111,21 @@ def decompress(
 
     def copy(source: Input, written: list[ContentOutput], limits: Limits) -> bool:
         """Returns whether the archive is a store's."""
-        is_stored, loss = False, None
+        is_stored, loss, group = False, None, 0
         with contextlib.closing(_contents(source, records, limits, attachments)) as contents:
             for content in contents:
-                loss = loss or content.loss
-                if mates.is_paired(content) and not (mate or interleave):
-                    raise StreamdError("it holds a pair of files; use --mate OUT2 or --interleave")
-                shares = mates.split(content) if mate else [mates.interleaved(content)]
+                loss, group = loss or content.loss, max(group, mates.set_size(content))
+                if interleave:
+                    shares = [mates.interleaved(content)]
+                else:
+                    shares = mates.split(content, len(written), " or --interleave")
                 for each, data in zip(written, shares, strict=True):
                     each.write(content, data)
                 is_stored |= any(isinstance(mark, Arrivals | Messages | FileCursor) for mark in content.marks)
         for each in written:
             each.finish()
+        if interleave and group > 2:
+            warn(f"{source.label} is interleaved in groups of {group}, and an aligner expects pairs")
         if loss:
             warn(f"{source.label} is lossy: {loss}")
         return is_stored
@@ -130,7 +133,7 @@ def decompress(
     def decompress_one(name: str, limits: Limits) -> Sizes | None:
         with open_input(name, progress=not tree) as source:
             first = outputs.path_for(source, lambda archive: _content_path(archive, source, gzip))
-            paths = [first, *([mate] if mate else [])]
+            paths = [first, *mate]
             if _can_look_ahead(source):
                 wholeness.check_ahead(source.descriptor)
                 if first and first.is_file() and not force and not tree:

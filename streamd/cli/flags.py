@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from streamd.archive.limits import DEFAULT_MAX_MEMORY
+from streamd.archive.marks import MATES
 from streamd.sdk import LEVELS
 from streamd.units import parse_size
 
@@ -39,9 +40,19 @@ def output_flags(command: F) -> F:
     )(command)
 
 
-def second_output_flag(command: F) -> F:
-    path = click.Path(path_type=Path)
-    return click.option("--mate", type=path, metavar="OUT2", help="Write a pair's second file here.")(command)
+def _few_enough(_context: object, _parameter: object, mates: tuple[object, ...]) -> tuple[object, ...]:
+    if len(mates) >= len(MATES):
+        raise click.BadParameter(f"a set has at most {len(MATES)} files")
+    return mates
+
+
+def mate_flag(kind: click.Path, metavar: str, purpose: str) -> Callable[[F], F]:
+    text = f"{purpose} Repeat it for a third and a fourth file."
+    return click.option("--mate", type=kind, metavar=metavar, multiple=True, callback=_few_enough, help=text)
+
+
+def mate_outputs_flag(command: F) -> F:
+    return mate_flag(click.Path(path_type=Path), "OUT2", "Write a set's second file here.")(command)
 
 
 def recursive_flag(command: F) -> F:

@@ -1,3 +1,4 @@
+import itertools
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -5,7 +6,7 @@ import click
 import msgspec
 
 from streamd.api.store import utc_time
-from streamd.archive.catalog import StoredFile
+from streamd.archive.catalog import Catalog, StoredFile
 from streamd.archive.read_figures import ReadFigures, figures_of
 from streamd.cli.failures import printable
 from streamd.cli.manifest import Manifest, manifest_flags
@@ -16,6 +17,7 @@ from streamd.store.groups import group_of
 from streamd.store.names import as_text
 from streamd.store.query import Match, Query
 from streamd.store.reader import StoreReader
+from streamd.store.samples import folder_of
 from streamd.store.selection import EVERYTHING
 from streamd.store.shortfalls import Shortfalls
 
@@ -50,14 +52,14 @@ def ls(pattern: str | None, as_json: bool, manifest: bool, algorithm: str, given
     checksums, rows = Manifest(algorithm), []
     with given.open() as (store, shortfalls):
         query = Query(store, pattern)
-        for match in query.matches:
-            contents = match.contents or Contents(store, match.stream)
-            shortfalls.of_contents(match.stream, contents)
-            files = sorted(match.files, key=lambda file: natural_order(file.cursor.name))
+        for _, matches in itertools.groupby(query.matches, lambda match: folder_of(match.stream)):
+            parts = [(match, match.contents or Contents(store, match.stream)) for match in matches]
+            for match, contents in parts:
+                shortfalls.of_contents(match.stream, contents)
+                if manifest and (files := latest_versions(_by_name(match.files))):
+                    _add_checksums(checksums, store, shortfalls, match._replace(files=files))
             if not manifest:
-                rows.append(_stream_row(match, contents, files, with_reads=as_json))
-            elif files:
-                _add_checksums(checksums, store, shortfalls, match._replace(files=latest_versions(files)))
+                rows.append(_stream_row(parts, with_reads=as_json))
         if as_json:
             click.echo(msgspec.json.format(msgspec.json.encode(rows)))
         elif not manifest:
@@ -77,10 +79,25 @@ def _ratio(size: int, stored: int) -> float | None:
     return round(size / stored, 2) if size and stored else None
 
 
-def _stream_row(match: Match, contents: Contents, files: list[StoredFile], *, with_reads: bool) -> _Row:
-    catalog, group = contents.catalog, group_of(match.stream)
-    row = _Row(match.stream, contents.archived, contents.stored, _ratio(contents.archived, contents.stored))
-    row.waiting, row.expired, row.lost = contents.waiting, contents.expired_size, contents.lost_size
+def _by_name(files: list[StoredFile]) -> list[StoredFile]:
+    return sorted(files, key=lambda file: natural_order(file.cursor.name))
+
+
+def _stream_row(parts: list[tuple[Match, Contents]], *, with_reads: bool) -> _Row:
+    """A folder has one row, also where its samples have streams of their own."""
+    match, catalog = parts[0][0], Catalog()
+    row, group = _Row(folder_of(match.stream), 0, 0, None), group_of(match.stream)
+    for _, contents in parts:
+        catalog.extend(contents.catalog)
+        row.size += contents.archived
+        row.stored += contents.stored
+        row.waiting += contents.waiting
+        row.expired += contents.expired_size
+        row.lost += contents.lost_size
+    row.ratio, files = (
+        _ratio(row.size, row.stored),
+        _by_name([file for each, _ in parts for file in each.files]),
+    )
     row.notes = [f"lossy: {catalog.loss}"] if catalog.loss else []
     if catalog.times:
         row.first, row.last = map(utc_time, catalog.times)
@@ -92,7 +109,7 @@ def _stream_row(match: Match, contents: Contents, files: list[StoredFile], *, wi
             file_row.reads = figures_of([file.reads], file.size)
     for topic, (count, size) in sorted(catalog.topics.items()):
         if group and (match.topics is None or match.topics(topic)):
-            share = contents.stored * size // max(catalog.size, 1)
+            share = row.stored * size // max(catalog.size, 1)
             row.topics.append(_Row(group.name_of(topic), size, share, row.ratio, messages=count))
     return row
 

@@ -6,12 +6,12 @@ import click
 from streamd.archive import mates, wholeness
 from streamd.archive.archive_file import LocalFile
 from streamd.archive.limits import Limits
-from streamd.archive.marks import Mate
+from streamd.archive.marks import MATES, Mate
 from streamd.archive.walker import Loss, Walker, salvage
 from streamd.cli import interruption
 from streamd.cli.content_output import ContentOutput
 from streamd.cli.failures import for_each, printable
-from streamd.cli.flags import INPUT, attachment_flags, limit_flags, output_flags, second_output_flag
+from streamd.cli.flags import INPUT, attachment_flags, limit_flags, mate_outputs_flag, output_flags
 from streamd.cli.streams import Outputs, open_input
 from streamd.codecs.attachments import Attachments
 from streamd.sdk import StreamdError
@@ -22,7 +22,7 @@ from streamd.sdk import StreamdError
 @output_flags
 @attachment_flags
 @limit_flags
-@second_output_flag
+@mate_outputs_flag
 def recover(
     archive: str,
     output: Path | None,
@@ -32,7 +32,7 @@ def recover(
     model: Path | None,
     threads: int,
     max_memory: int,
-    mate: Path | None,
+    mate: tuple[Path, ...],
 ) -> None:
     """Save the content that can still be read from a damaged ARCHIVE, and name the ranges lost.
 
@@ -57,7 +57,9 @@ def recover(
             )
             stack.enter_context(contextlib.closing(walker))
             first = outputs.path_for(source, Path)
-            targets: list[tuple[Path | None, Mate]] = [(first, 1), (mate, 2)] if mate else [(first, 0)]
+            targets: list[tuple[Path | None, Mate]] = (
+                [*zip([first, *mate], MATES, strict=False)] if mate else [(first, 0)]
+            )
             written = [
                 ContentOutput(
                     stack.enter_context(outputs.open(path, source)).write,
@@ -69,9 +71,7 @@ def recover(
                 for path, number in targets
             ]
             for content in salvage(walker, lambda _: True, losses.append):
-                if mates.is_paired(content) and not mate:
-                    raise StreamdError("it holds a pair of files; use --mate OUT2")
-                for each, data in zip(written, mates.split(content) if mate else [content.data], strict=True):
+                for each, data in zip(written, mates.split(content, len(written)), strict=True):
                     each.write(content, data)
                 saved += len(content.data)
                 watched.add(content.marks)

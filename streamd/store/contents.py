@@ -18,6 +18,7 @@ from streamd.store.groups import group_of
 from streamd.store.journal_file import JournalReader
 from streamd.store.layout import ArchiveName
 from streamd.store.names import escape
+from streamd.store.samples import folder_of
 from streamd.store.selection import Selection
 from streamd.store.store_files import StoreFiles
 
@@ -168,9 +169,8 @@ def holds_files(store: StoreFiles, name: str) -> bool:
 def file_path(stream: str, cursor: FileCursor) -> bytes:
     """Where `restore` puts a file. A stream from another daemon has that one's name in front."""
     folder = "/" + escape(os.fsdecode((cursor.renamed_from or cursor.name).rpartition(b"/")[0]))
-    return (
-        stream.removesuffix(folder).encode() + b"/" + cursor.name if stream.endswith(folder) else cursor.name
-    )
+    name = folder_of(stream)
+    return name.removesuffix(folder).encode() + b"/" + cursor.name if name.endswith(folder) else cursor.name
 
 
 def latest_versions(files: list[StoredFile]) -> list[StoredFile]:

@@ -13,7 +13,8 @@ from streamd.sdk import DamagedError, StreamdError
 from streamd.store.folder_storage import FolderStorage
 from streamd.store.groups import Group
 from streamd.store.layout import ArchiveName, is_archive_name
-from streamd.store.names import escape
+from streamd.store.names import escape, unescape
+from streamd.store.samples import sample_stream
 
 LooseStreams = dict[str, dict[ArchiveName, Path]]
 
@@ -88,6 +89,8 @@ def _identify(path: Path) -> _Found | None:
 def _stream_name(path: Path, catalog: Catalog) -> str:
     """An archive holds the names of its files and topics, but not that of its stream."""
     for file in catalog.files.values():
-        return escape(os.fsdecode((file.cursor.renamed_from or file.cursor.name).rpartition(b"/")[0]))
+        folder = (file.cursor.renamed_from or file.cursor.name).rpartition(b"/")[0]
+        sample = file.cursor.sample and escape(os.fsdecode(unescape(file.cursor.sample)))  # it may be crafted
+        return sample_stream(escape(os.fsdecode(folder)), sample)
     name = escape(path.name.removesuffix(".part").removesuffix(".smd"))
     return str(Group(name, None)) if catalog.topics else name

@@ -20,6 +20,7 @@ from streamd.store.groups import Group, group_of
 from streamd.store.journal_file import LOSS, SKIPPED, VANISHED, JournalReader, LossNote, Sighting, Tally
 from streamd.store.names import check_name, escape, matches
 from streamd.store.reader import StoreReader
+from streamd.store.samples import SEPARATOR, folder_of
 from streamd.store.selection import Selection
 
 MAX_FOLLOWED = 500
@@ -77,9 +78,9 @@ class Pattern:
         return "%" in folder or matches(folder, self._text.rpartition("/")[0] or "*")
 
     def match(self, stream: str) -> Match | None:
-        """By the stream's name alone. A group's own name counts only for a pattern that spells it."""
-        group = group_of(stream)
-        if self.matches(stream) and (group is None or self._start.startswith(group.source + "/%")):
+        """By the stream's name alone. A group's or a sample's counts only for a pattern that spells it."""
+        group, name = group_of(stream), stream if SEPARATOR in self._text else folder_of(stream)
+        if self.matches(name) and (group is None or self._start.startswith(group.source + "/%")):
             return Match(stream)
         if group and (group.may_hold(self._text) if self._exact else self.may_match_under(group.source)):
             return Match(stream, self._topic_filter(group))
@@ -135,7 +136,7 @@ class Query:
         for stream in streams:
             if match := Match(stream) if text is None else pattern.match(stream):
                 (found if match.topics is None else grouped).append(self._with_files(match))
-            elif any(map(pattern.may_match_under, [stream, *moves.get(stream, ())])):
+            elif any(map(pattern.may_match_under, [folder_of(stream), *moves.get(stream, ())])):
                 found += self._by_file_names(stream)
         return found + _in_order_of_arrival(store, grouped)
 
@@ -145,7 +146,7 @@ class Query:
         paths = ((file, os.fsdecode(file_path(stream, file.cursor))) for file in contents.files)
         chosen = [file for file, path in paths if self._pattern.matches(path)]
         # What is lost may have had files of any name in that folder.
-        is_wanted = chosen or (contents.losses and self._pattern.may_match_in(stream))
+        is_wanted = chosen or (contents.losses and self._pattern.may_match_in(folder_of(stream)))
         return [Match(stream, None, contents, chosen, is_by_name=True)] if is_wanted else []
 
     def _with_files(self, match: Match) -> Match:
@@ -168,7 +169,9 @@ class Query:
 
 
 def _sorted_streams(store: StoreReader) -> list[str]:
-    return sorted(store.streams(), key=lambda name: natural_order(name.encode()))
+    return sorted(
+        store.streams(), key=lambda name: [natural_order(part.encode()) for part in name.split(SEPARATOR)]
+    )
 
 
 def _exact_matches(store: StoreReader, streams: list[str], name: str) -> list[Match]:

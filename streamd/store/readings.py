@@ -12,6 +12,7 @@ from streamd.sdk import StreamdError
 from streamd.store.contents import file_path, latest_versions
 from streamd.store.cursor import StreamCursor
 from streamd.store.query import Match, Query
+from streamd.store.samples import sample_of
 from streamd.store.selection import Selection
 from streamd.store.shortfalls import Shortfalls
 
@@ -22,7 +23,7 @@ _VERDICT = re.compile(rb"/(?:fastq|bam)_(pass|fail)/")
 
 def readings(query: Query, times: Selection, shortfalls: Shortfalls) -> Generator[StreamCursor, None, None]:
     """Chosen files come in the order of their names. What is in no archive is named last."""
-    copies = _copies(query.matches)
+    copies = repeated_versions(query.matches)
     for match in query.matches:
         match = match._replace(files=[file for file in match.files if file.cursor.version not in copies])
         on_loss = shortfalls.while_reading(match)
@@ -39,8 +40,9 @@ def readings(query: Query, times: Selection, shortfalls: Shortfalls) -> Generato
 def _passes(match: Match) -> Iterator[Match]:
     """Files that follow each other in the stream as they do by name are read in one go."""
     run: list[StoredFile] = []
-    by_name = sorted(latest_versions(match.files), key=lambda file: natural_order(file.cursor.name))
-    for file in by_name if match.is_by_name else ():
+    chosen = latest_versions(match.files) if match.is_by_name else match.files
+    goes_by_name = match.is_by_name or sample_of(match.stream)  # mates lie in pieces among each other
+    for file in sorted(chosen, key=lambda file: natural_order(file.cursor.name)) if goes_by_name else ():
         if run and file.first < run[-1].data_end:
             yield match._replace(files=run)
             run = []
@@ -49,7 +51,7 @@ def _passes(match: Match) -> Iterator[Match]:
         yield match._replace(files=run) if run else match
 
 
-def _copies(matches: list[Match]) -> set[int]:
+def repeated_versions(matches: list[Match]) -> set[int]:
     """The versions that repeat another: as `gzip -k` leaves one, or as `restore` writes one into a watch."""
     alike: dict[tuple[bytes, bytes], list[tuple[bytes, StoredFile]]] = defaultdict(list)
     for match in matches:

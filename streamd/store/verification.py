@@ -21,6 +21,7 @@ from streamd.store.journal_file import WATCH, WatchNote
 from streamd.store.names import escape, unescape
 from streamd.store.query import Match, Query
 from streamd.store.reader import StoreReader
+from streamd.store.samples import folder_of
 from streamd.store.selection import EVERYTHING
 from streamd.store.shortfalls import Shortfalls
 
@@ -61,7 +62,9 @@ def place_of(store: StoreReader, folder: Path, hint: str | None) -> Place:
     for watch in watches:
         if path.is_relative_to(top := Path(os.fsdecode(watch.path))):
             return Place(os.fsencode(watch.top / path.relative_to(top)) + b"/", watch)
-    known = {name for stream in store.streams() for name in (Path(stream), *Path(stream).parents)}
+    known = {
+        name for stream in map(folder_of, store.streams()) for name in (Path(stream), *Path(stream).parents)
+    }
     named = [hint.rstrip("/")] if hint and Path(hint) in known else []
     for depth in range(1, len(path.parts)) if not named else ():
         tail = Path(escape("/".join(path.parts[depth:]))).parts

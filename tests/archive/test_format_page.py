@@ -24,7 +24,7 @@ MARK_FIELDS = {
     4: (
         "file cursor",
         "version name start size digest status gzip mode mtime_ns renamed_from examined"
-        " folder_modes replaces",
+        " folder_modes replaces sample",
     ),
     5: ("damaged", "size"),
     6: ("line counts", "counts"),

@@ -36,7 +36,7 @@ def test_no_path_is_a_url(name, flag):
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
-        ("compress a --mate b --mate=c", "'b' and 'c'"),
+        ("compress a -o b --output=c", "'b' and 'c'"),
         ("compress a -fox --output y", "'x' and 'y'"),
         ("compress a -O effort=1 -Oeffort=2", "one key twice"),
         ("anomalies a -O dtype=int8 -O dtype=int16", "one key twice"),

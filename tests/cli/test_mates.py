@@ -6,8 +6,9 @@ import pytest
 
 import fastq_samples as samples
 import streamd
+from run_folders import packed, sample_reads, write_files
 from streamd.archive.marks import FilePart
-from streamd.archive.mates import write_pair
+from streamd.archive.mates import write_set
 from streamd.archive.writer import Writer
 from streamd.codecs.registry import Settings
 
@@ -150,5 +151,42 @@ def test_files_that_are_no_pair_get_a_warning_and_are_not_interleaved(cli, store
 def pair_of(*texts):
     files = [(FilePart(0, b"", mate=number), iter([text])) for number, text in enumerate(texts, 1)]
     with Writer((archive := io.BytesIO()).write, Settings("dna", "fast")) as writer:
-        doubt = write_pair(writer, files)
+        doubt = write_set(writer, files)
     return archive.getvalue(), doubt
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_a_set_comes_back_and_its_files_are_deleted(cli, tmp_path, count):
+    reads = dict(list(sample_reads(300).items())[:count])
+    files = {f"{name}.fq.gz": packed(records) for name, records in reads.items()}
+    write_files(tmp_path, files)
+    mates = [part for name in list(files)[1:] for part in ("--mate", name)]
+    assert not cli("compress", "--rm", "R1.fq.gz", *mates, "--level", "fast", *SMALL_PARTS).stderr
+    too_few = cli("decompress", "R1.fq.smd", *mates[:-2], code=1).stderr
+    assert b"a set of %d files; use --mate OUT2 --mate OUT3" % count in too_few
+    assert [path.name for path in tmp_path.iterdir()] == ["R1.fq.smd"]
+    cli("decompress", "--gzip", "R1.fq.smd", *mates)
+    assert {name: (tmp_path / name).read_bytes() for name in files} == files
+    cli("recover", "-f", "R1.fq.smd", "-o", "R1.fq.gz", *mates)
+    assert all(
+        gzip.decompress((tmp_path / f"{name}.fq.gz").read_bytes()) == b"".join(reads[name]) for name in reads
+    )
+    archive = (tmp_path / "R1.fq.smd").read_bytes()
+    in_turn = b"".join(b"".join(group) for group in zip(*reads.values(), strict=True))
+    assert (
+        streamd.decompress(archive + pair_of(FIRST, SECOND)[0] + archive) == in_turn + INTERLEAVED + in_turn
+    )
+
+
+@pytest.mark.parametrize("short", range(4))
+@pytest.mark.parametrize("kept", [0, 7])
+def test_a_set_with_a_short_file_is_not_interleaved(short, kept):
+    texts = [b"".join(each[: kept if at == short else 9]) for at, each in enumerate(sample_reads(9).values())]
+    archive, doubt = pair_of(*texts)
+    assert "different numbers" in doubt
+    with pytest.raises(streamd.StreamdError, match="different numbers"):
+        streamd.decompress(archive)
+
+
+def test_a_set_has_at_most_four_files(cli):
+    assert b"at most 4" in cli("compress", "a", *(f"--mate={name}" for name in "bcde"), code=2).stderr

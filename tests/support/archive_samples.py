@@ -64,7 +64,7 @@ def from_gzip(writer):
 
 
 def pair(writer):
-    mates.write_pair(writer, [(FilePart(0, b"r%d" % n, mate=n), iter([MATES[n - 1]])) for n in (1, 2)])
+    mates.write_set(writer, [(FilePart(0, b"r%d" % n, mate=n), iter([MATES[n - 1]])) for n in (1, 2)])
 
 
 def watched(writer):

@@ -20,6 +20,7 @@ from streamd.daemon.config.section import Count, Seconds, Section, Size
 from streamd.sdk import Level, StreamdError
 from streamd.store.groups import Group, group_of
 from streamd.store.names import is_under
+from streamd.store.samples import folder_of
 from streamd.units import parse_seconds, parse_size
 from streamd.validation import in_plain_words
 
@@ -200,7 +201,7 @@ class Config(Section, frozen=True):
     def route_for(self, stream: str) -> Route | None:
         if group := group_of(stream):  # a glob that fits its name need not fit its topics
             return next((route for route in self.route if group.name and route.group == group.name), None)
-        return next((route for route in self.route if fnmatchcase(stream, route.match)), None)
+        return next((route for route in self.route if fnmatchcase(folder_of(stream), route.match)), None)
 
 
 def _are_nested(one: str, other: str) -> bool:

@@ -12,6 +12,7 @@ import msgspec
 from streamd.daemon.config.addresses import Address, parse_address
 from streamd.daemon.config.section import Seconds, Section, check_prefix
 from streamd.sdk import StreamdError
+from streamd.store.samples import folder_of
 from streamd.tls import accepting_plain_authorities
 
 _MIN_TOKEN_LENGTH = 16
@@ -168,7 +169,7 @@ class Forward(_Remote, frozen=True, kw_only=True):
         return _read_token(self.token_file)
 
     def takes(self, stream: str) -> bool:
-        return any(fnmatchcase(stream, glob) for glob in self.match)
+        return any(fnmatchcase(folder_of(stream), glob) for glob in self.match)
 
 
 class Receive(Section, frozen=True):

@@ -44,6 +44,9 @@ class Cutter(Protocol):
     def choose_by(self, sample: Callable[[int], bytes]) -> None:
         """For content that its codec gets in another order. `sample` gives about so many bytes of that."""
 
+    def choose(self, buffer: bytearray, fill: Callable[[int], object]) -> None:
+        """For a feed that cuts by itself: settles the codec and `chunk_size`, unless `buffer` is empty."""
+
     def next_size(
         self, buffer: bytearray, fill: Callable[[int], object], is_last: Callable[[], bool], *, shared: bool
     ) -> int:
@@ -69,6 +72,8 @@ class Backlog(NamedTuple):
     """A turn has left a partial record."""
     holds_no_line: bool = False
     """That is whole bodies with no line end, whose sender may never write one."""
+    is_bulk: bool = False
+    """Whole files wait that no more will be added to, and that are best packed in one model's life."""
     recheck_at: float = math.inf
     """When a turn is needed although nothing arrives."""
     delete_at: float = math.inf

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from streamd.archive.marks import FileCursor
+from streamd.store.journal_file import Sighting
 
 
 class Signature(NamedTuple):
@@ -19,6 +20,11 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, status: os.stat_result) -> Self:
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    @property
+    def without_ctime(self) -> Sighting:
+        """What a rename or a change of permissions leaves as it is."""
+        return Sighting(self.mtime_ns, self.size, self.inode)
 
 
 class FileState(msgspec.Struct, frozen=True, array_like=True):

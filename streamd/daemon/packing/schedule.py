@@ -288,6 +288,9 @@ class Schedule(Generic[Key]):
         first, preferred = next(iter(due), None), None
         if first is None:
             return None
+        if begun := self._begun_bulk_for(first):
+            self._move(first, Phase.DUE)  # it gives its turn away, and so holds up no others
+            return begun
         if self._is_pressed and first.demand.is_watched and not is_blocked:
             preferred = next((state for state in due if state.is_urgent), None)
         if preferred is None and (is_blocked or not self._has_room(first, now)):
@@ -300,6 +303,14 @@ class Schedule(Generic[Key]):
             self._in_turn_at = now
             return first
         return preferred
+
+    def _begun_bulk_for(self, state: PackState[Key]) -> PackState[Key] | None:
+        """If a run's samples took turns, each would lose its model to the next."""
+        modelled, due = self._room.modelled(), self._in[Phase.DUE]
+        if not state.demand.backlog.is_bulk or state.stream in modelled:
+            return None
+        states = (self.states.get(stream) for stream in modelled)
+        return next((each for each in states if each in due and each and each.demand.backlog.is_bulk), None)
 
     def _job(self, state: PackState[Key], now: float) -> Job[Key] | None:
         backlog = state.demand.backlog
@@ -344,7 +355,7 @@ class Schedule(Generic[Key]):
     def _batch_at(self, state: PackState[Key]) -> float:
         """When waiting bytes are packed even if that costs another stream its model."""
         demand, backlog = state.demand, state.demand.backlog
-        if state.is_ending or state.is_urgent or backlog.size >= self.rules.batch_size:
+        if state.is_ending or state.is_urgent or backlog.is_bulk or backlog.size >= self.rules.batch_size:
             return 0
         return (backlog.since or 0) + (_RISK_SECONDS if backlog.is_at_risk else demand.max_wait)
 

@@ -129,14 +129,17 @@ class Turn:
     def choose_by(self, sample: Callable[[int], bytes]) -> None:
         self._sample = sample
 
+    def choose(self, buffer: bytearray, fill: Callable[[int], object]) -> None:
+        fill(HEAD_SIZE)
+        if buffer and not self._most:
+            self._choose(buffer, fill)
+
     def next_size(
         self, buffer: bytearray, fill: Callable[[int], object], is_last: Callable[[], bool], *, shared: bool
     ) -> int:
-        fill(HEAD_SIZE)
+        self.choose(buffer, fill)
         if not buffer:
             return 0
-        if not self._most:
-            self._choose(buffer, fill)
         codec = self._model.codec
 
         def exceeds(limit: int) -> bool:
@@ -197,6 +200,7 @@ class Turn:
             self._most = 1  # other turns hold the rest of the memory, or the model has outgrown it
         self._marks += cut.marks
         self._put_size += len(cut.data)
+        self._cut_size = max(self._cut_size, self._put_size)
         with self._coding() as writer:
             write_marked_chunk(writer, cut.data, cut.marks)
 

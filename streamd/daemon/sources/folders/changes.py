@@ -49,10 +49,6 @@ class Change:
     """It had settled before, as a log does in each pause."""
 
 
-def sighting_of(found: Signature) -> Sighting:
-    return Sighting(found.mtime_ns, found.size, found.inode)
-
-
 class Changes:
     def __init__(self, stream: Stream, folder: Folder, health: Health) -> None:
         self.listing: Listing = {}
@@ -105,7 +101,7 @@ class Changes:
         for held in sightings:
             if not found or held.inode != found.inode:
                 brief = Signature.of(os.fstat(held.descriptor))
-                self._depart(Change(name, brief, sighting_of(brief), held=held))
+                self._depart(Change(name, brief, brief.without_ctime, held=held))
             elif name in self.pending:
                 self.pending[name].held = held
 
@@ -116,7 +112,7 @@ class Changes:
             self.pending.pop(name, None)
             return
         self._stream.last_arrival, self._first_times[name] = now, min(self._known_since(name), found.mtime_ns)
-        change = self.pending.setdefault(name, Change(name, found, sighting_of(found), waiting_since=None))
+        change = self.pending.setdefault(name, Change(name, found, found.without_ctime, waiting_since=None))
         change.signature, change.changed_at = found, now
         if state and (before := state.settled) and before.inode == found.inode and before.size < found.size:
             change.has_regrown, change.read = True, change.read or before.size
@@ -124,7 +120,7 @@ class Changes:
             # A file that was there at the start has waited since it was written.
             age = 0 if self.has_looked else max(time.time() - found.ctime_ns / 1e9, 0)
             change.waiting_since, change.arrived = now - age, now_in_microseconds()
-            change.sighting = sighting_of(found)
+            change.sighting = found.without_ctime
 
     def note_heir(self, opened: int | None, name: bytes) -> None:
         """It is taken whatever its name, and may have more than its version."""
@@ -135,7 +131,7 @@ class Changes:
             return
         if (change := self.pending.get(name)) is None or not self._folder.includes(name):
             change = self.pending[name] = Change(
-                name, found, sighting_of(found), held=change.held if change else None
+                name, found, found.without_ctime, held=change.held if change else None
             )
             change.changed_at -= max(time.time() - found.ctime_ns / 1e9, 0)
         change.reader, change.read, change.waiting_since = None, 0, change.waiting_since or time.monotonic()
@@ -160,7 +156,7 @@ class Changes:
 
     def _takes(self, name: bytes, found: Signature) -> bool:
         """A rotation written to since its log was first known may have lines that were never seen."""
-        if self._folder.passes_over(name, found):
+        if self._folder.passes_over(name, found) or not self._folder.owns(name):
             return False
         if self._folder.includes(name) or name in self.listing or name in self._stream.files:
             return True

@@ -40,6 +40,9 @@ class FileReader:
         self.buffer = bytearray()
         self.offset = 0
         """How much content has been taken."""
+        self.lines = 0
+        """The line feeds in that, for a sample's file, which has to stay in step with its mates."""
+        self._counts_lines = folder.sample is not None
         self.read = 0
         """How much of the file has been read."""
         self.at_end = False
@@ -87,6 +90,7 @@ class FileReader:
             data = bytes(view[:size])
         del self.buffer[:size]
         self.offset += len(data)
+        self.lines += data.count(b"\n") if self._counts_lines else 0
         self._hash.update(data)
         return data
 

@@ -1,6 +1,7 @@
 """One folder of a watched tree, and the names of its files. No symbolic link is followed."""
 
 import contextlib
+import functools
 import os
 import re
 import stat
@@ -12,8 +13,10 @@ from streamd.archive.marks import FileCursor
 from streamd.daemon.config import Watch
 from streamd.daemon.journal.file_states import Signature
 from streamd.gzip.packings import GZIP_KINDS, packing_named
+from streamd.sdk import StreamdError
 from streamd.store.file_filter import FileFilter
-from streamd.store.names import escape
+from streamd.store.names import check_name, escape
+from streamd.store.samples import sample_named_by, sample_stream
 
 Listing = dict[bytes, Signature]
 Parts = tuple[bytes, ...]
@@ -29,11 +32,20 @@ class Tree:
         self.modes: dict[Parts, int] = {}
         self.passed_over: dict[Parts, Listing] = {}
         """Files that were archived in another folder before they came here."""
+        self.kept: dict[tuple[Parts, bytes], str | None] = {}
+        """The sample of each file that does not go by its name."""
+
+    def parts_of(self, path: bytes) -> Parts:
+        """The folder of a file, from its path in archives."""
+        return tuple(path.removeprefix(os.fsencode(self.watch.top)).split(b"/")[1:-1])
 
 
 class Folder(NamedTuple):
+    """As one stream sees it: the files of one sample, or those of none."""
+
     tree: Tree
     parts: Parts
+    sample: str | None = None
 
     @property
     def watch(self) -> Watch:
@@ -41,7 +53,21 @@ class Folder(NamedTuple):
 
     @property
     def stream_name(self) -> str:
-        return escape(os.fsdecode(self.path_of()))
+        return sample_stream(escape(os.fsdecode(self.path_of())), self.sample)
+
+    def owner_of(self, name: bytes) -> "Folder":
+        """The same folder, as the stream sees it that takes this file."""
+        sample = self.tree.kept.get((self.parts, name), sample_named_by(name))
+        if sample is not None and not _has_room_for(self.path_of(), sample):
+            sample = None
+        return self._replace(sample=sample)
+
+    def owns(self, name: bytes) -> bool:
+        return self.owner_of(name).sample == self.sample
+
+    def keep(self, name: bytes) -> None:
+        if not self.owns(name):
+            self.tree.kept[self.parts, name] = self.sample
 
     @property
     def _prefix(self) -> str:
@@ -90,8 +116,18 @@ class Folder(NamedTuple):
     def listing(self, opened: int | None) -> Listing:
         """Its files, whether they are included or not."""
         names = [] if opened is None else map(os.fsencode, os.listdir(opened))  # noqa: PTH208
-        found = ((name, file_at(opened, name)) for name in names if not self.excludes(name))
+        found = (
+            (name, file_at(opened, name)) for name in names if self.owns(name) and not self.excludes(name)
+        )
         return {name: file for name, file in found if file and not self.passes_over(name, file)}
+
+
+@functools.lru_cache(1024)
+def _has_room_for(path: bytes, sample: str) -> bool:
+    """A stream's name can be only so long."""
+    with contextlib.suppress(StreamdError):
+        return bool(check_name(sample_stream(escape(os.fsdecode(path)), sample)))
+    return False
 
 
 def file_at(opened: int | None, name: bytes) -> Signature | None:

@@ -1,4 +1,4 @@
-"""One folder's files, as one stream."""
+"""One folder's files, or those of one sample in it, as one stream."""
 
 import math
 import time
@@ -15,11 +15,14 @@ from streamd.daemon.sources.folders.changes import Change, Changes
 from streamd.daemon.sources.folders.deletion import Deleter
 from streamd.daemon.sources.folders.folder import Folder
 from streamd.daemon.sources.folders.folder_turn import FolderTurn
+from streamd.daemon.sources.folders.mate_sets import waiting_sets
 from streamd.daemon.sources.folders.moves import Move, record_move
 from streamd.gzip.recipes import RecipeFinder
 from streamd.store.journal_file import Sighting
+from streamd.store.samples import read_file
 
 _RECHECK_RATE = 10e6  # bytes a second, which takes about a hundredth of a core
+_SETTLES_FOR_A_MATE = 60  # how long a set waits for its R1 or R2, which a single-end run never has
 
 
 class FolderFeed(Feed):
@@ -27,6 +30,7 @@ class FolderFeed(Feed):
         self.stream = stream
         self.changes = Changes(stream, folder, health)
         self.has_lost_moved_files = False
+        self.has_run_ended = False
         self._folder = folder
         self._health = health
         self._settle: float = folder.watch.settle
@@ -70,7 +74,10 @@ class FolderFeed(Feed):
         has_notes = changes.missing or self._moves or self._with_old_modes() is not None
         self._noted_at = (self._noted_at or time.monotonic()) if has_notes else None
         waiting = [change for change in changes.pending.values() if change.waiting_since is not None]
-        times = [change.waiting_since or change.changed_at for change in waiting + changes.departed]
+        sets, now = self._waiting_sets(), time.monotonic()
+        later = {change: at for at, mates in sets if at > now for change in mates}
+        due = [change for change in waiting + changes.departed if change not in later]
+        times = [change.waiting_since or change.changed_at for change in due]
         looked = (
             self._quiet_at(change) for change in changes.pending.values() if change.waiting_since is None
         )
@@ -78,7 +85,8 @@ class FolderFeed(Feed):
             size=sum(max(change.signature.size - change.read, 0) for change in waiting + changes.departed),
             since=min(times + [self._noted_at or 0] * bool(has_notes), default=None),
             is_at_risk=bool(changes.departed) or any(change.held is None for change in waiting),
-            recheck_at=min(looked, default=math.inf),
+            is_bulk=bool(sets),
+            recheck_at=min([*looked, *later.values()], default=math.inf),
             delete_at=self._deleter.due_at(),
         )
 
@@ -86,6 +94,16 @@ class FolderFeed(Feed):
         """A file is read again whole when it settles, so a large one that keeps growing waits longer."""
         is_patient = change.has_regrown and not self._is_stopping
         return change.changed_at + max(self._settle, is_patient * change.signature.size / _RECHECK_RATE)
+
+    def _waiting_sets(self) -> list[tuple[float, list[Change]]]:
+        """Each with the time from which it is packed: once all of its files are there and have settled."""
+        sets = []
+        for mates in waiting_sets(self.changes.pending.values()):
+            file, at = read_file(mates[0].name), max(map(self._quiet_at, mates))
+            if file and not (self.has_run_ended or self.changes.listing.keys() >= {*file.pair_names()}):
+                at += (_SETTLES_FOR_A_MATE - 1) * self._settle
+            sets.append((0 if self._is_stopping else at, mates))
+        return sets
 
     def _with_old_modes(self) -> bytes | None:
         """The newest file that is here, if its folders' permissions have changed since its last cursor."""
@@ -99,9 +117,10 @@ class FolderFeed(Feed):
         return None
 
     def take(self, cutter: Cutter, flush: bool) -> None:
-        stream, folder = self.stream, self._folder
+        stream, folder, now = self.stream, self._folder, time.monotonic()
+        sets = {each.name: mates if at <= now else [] for at, mates in self._waiting_sets() for each in mates}
         turn = self._turn = FolderTurn(
-            stream, folder, self._health, self.changes, self._recipes, self._quiet_at, cutter
+            stream, folder, self._health, self.changes, self._recipes, self._quiet_at, cutter, sets
         )
         self._record_notes(turn.batch)
         with folder.open() as opened:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from streamd import files
 from streamd.archive.marks import Replaced
@@ -17,6 +17,7 @@ from streamd.daemon.sources.folders.changes import UNREADABLE, Change, Changes
 from streamd.daemon.sources.folders.file_reader import FileReader, RewrittenError
 from streamd.daemon.sources.folders.folder import Folder, repacked_from, rotated_from
 from streamd.daemon.sources.folders.intake import Intake
+from streamd.daemon.sources.folders.mate_sets import read_in_step
 from streamd.daemon.sources.folders.moves import Move, record_move
 from streamd.daemon.sources.folders.renames import Renames, Version
 from streamd.files import natural_order
@@ -32,7 +33,10 @@ _PIECE_SIZE = 1 << 20
 
 
 class FolderTurn:
-    """`quiet_at` tells when a file will have settled, if it changes no more."""
+    """`quiet_at` tells when a file will have settled, if it changes no more.
+
+    `sets` has the set that each waiting file of reads belongs to, which is empty if that is not due yet.
+    """
 
     def __init__(
         self,
@@ -43,6 +47,7 @@ class FolderTurn:
         recipes: RecipeFinder,
         quiet_at: Callable[[Change], float],
         cutter: Cutter,
+        sets: Mapping[bytes, list[Change]],
     ) -> None:
         self.batch = Batch(stream, cutter.put)
         self._stream = stream
@@ -52,6 +57,7 @@ class FolderTurn:
         self._recipes = recipes
         self._quiet_at = quiet_at
         self._cutter = cutter
+        self._sets = sets
         self._touched: dict[bytes, Change] = {}
         self._departed: list[tuple[Change, FileReader | None]] = []
         """Each with what its reader held before."""
@@ -223,14 +229,40 @@ class FolderTurn:
         return any(source in listing for source in sources)
 
     def _take_file(self, name: bytes) -> None:
-        change = self._changes.pending.get(name)
+        change, mates = self._changes.pending.get(name), self._sets.get(name)
+        if mates == []:
+            return
         if change and (change.waiting_since is not None or time.monotonic() >= self._quiet_at(change)):
             with contextlib.suppress(OSError):  # reading comes to that too
                 for each in [*rotated_from(name), name]:
                     self._changes.look_at(self._opened, each)
             if self._take_departed():
                 self._follow_missing()
+                self._read_set(mates or [])
                 self._read_file(name)
+
+    def _read_set(self, mates: list[Change]) -> None:
+        """Each file is read by itself afterwards, which takes what is left of it and comes to any error."""
+        mates = [change for change in mates if self._changes.pending.get(change.name) is change]
+        if len(mates) < 2 or not self._has_room:
+            return
+        with contextlib.suppress(OSError, RewrittenError), contextlib.ExitStack() as stack:
+            members = []
+            for change in mates:
+                self._touched[change.name] = change
+                descriptor = stack.enter_context(files.regular_file(self._opened, change.name))
+                if intake := self._begin(change, descriptor):
+                    members.append((intake, change))
+                    stack.callback(self._note_progress, change, intake)
+            if len(members) > 1:
+                read_in_step(members, self._cutter)
+
+    def _note_progress(self, change: Change, intake: Intake) -> None:
+        if intake.state:
+            self.batch.changes[change.name] = intake.state
+        elif intake.replaces:  # it is still to be stored again
+            del self.batch.changes[change.name]
+        change.read = intake.reader.read if intake.reader.unpacker else intake.reader.offset
 
     def _read_file(self, name: bytes) -> None:
         changes = self._changes
@@ -250,7 +282,8 @@ class FolderTurn:
             change.reader, change.waiting_since, change.changed_at = None, None, time.monotonic()
             self._health.report(UNREADABLE, self._folder.shown(name), getattr(error, "strerror", error))
 
-    def _read(self, change: Change, descriptor: int) -> None:
+    def _begin(self, change: Change, descriptor: int) -> Intake | None:
+        """None if the file is not for this turn."""
         name, found = change.name, Signature.of(os.fstat(descriptor))
         if found.inode != change.signature.inode or (
             change.reader and not change.reader.continues(descriptor)
@@ -263,17 +296,24 @@ class FolderTurn:
         self._take_heirs()  # the older bytes come first
         if intake.state is None and not settled and self._may_be_heir(change):
             change.waiting_since = None
-            return
+            return None
         if intake.state is None and self._is_copy_of_truncated(change, descriptor):
             self._changes.forget([name])
-            return
+            return None
         change.reader = reader = intake.reader
         fill = functools.partial(reader.fill, descriptor)
         if not self._cutter.suits(reader.buffer, fill, is_new=not reader.offset):
             self._unsuited += 1
             change.waiting_since = change.waiting_since or time.monotonic()
             change.reader = reader if change.share else None
+            return None
+        return intake
+
+    def _read(self, change: Change, descriptor: int) -> None:
+        is_quiet = time.monotonic() >= self._quiet_at(change)
+        if (intake := self._begin(change, descriptor)) is None:
             return
+        name, reader, settled = change.name, intake.reader, intake.reader.settled
         try:
             is_done = intake.read(self._cutter, change.arrived)
             if is_done and settled:

@@ -42,19 +42,23 @@ class Intake:
                 lambda: reader.settled is not None and reader.may_end,
                 shared=True,
             )
-            data = reader.take(size)
-            is_done = not size or (reader.at_end and not reader.buffer)
-            status: FileStatus = "open"
-            if is_done and reader.may_end and not reader.buffer:
-                status = "whole"
-            elif is_done and reader.settled is not None:
-                status = "cut"
-            state = self.state
-            if data or (reader.settled is not None if state is None else state.cursor.status != status):
-                self._add(data, status, arrived, cutter.chunk_size)
-            if is_done:
+            if self.take(size, arrived, cutter.chunk_size):
                 return True
         return False
+
+    def take(self, size: int, arrived: int, chunk_size: int) -> bool:
+        """So much of the reader's buffer. Returns whether that is all that the file has for now."""
+        reader, state = self.reader, self.state
+        data = reader.take(size)
+        is_done = not size or (reader.at_end and not reader.buffer)
+        status: FileStatus = "open"
+        if is_done and reader.may_end and not reader.buffer:
+            status = "whole"
+        elif is_done and reader.settled is not None:
+            status = "cut"
+        if data or (reader.settled is not None if state is None else state.cursor.status != status):
+            self._add(data, status, arrived, chunk_size)
+        return is_done
 
     def _add(self, data: bytes, status: FileStatus, arrived: int, chunk_size: int) -> None:
         batch, name, reader = self.batch, self.name, self.reader
@@ -75,6 +79,7 @@ class Intake:
             found.st_mtime_ns,
             folder_modes=self.folder.modes(),
             replaces=state.cursor.replaces if state else self.replaces,
+            sample=self.folder.sample,
         )
         first_offset = state.first_offset if state else batch.offset
         inode = state.inode if state and kept else found.st_ino

@@ -5,7 +5,6 @@ Should it change, or its name come into use at home, it gets its old path back a
 """
 
 import contextlib
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from streamd.daemon.sources.folders.batch import Batch
 from streamd.daemon.sources.folders.file_reader import reader_after
 from streamd.daemon.sources.folders.folder import Folder, Parts, Tree
 from streamd.daemon.sources.folders.scanner import Known
+from streamd.store.samples import sample_of
 
 
 class Move(NamedTuple):
@@ -52,22 +52,22 @@ class Moves:
 
     def find(
         self, config: Config, streams: Iterable[Stream], arrivals: dict[tuple[bytes, int], Parts]
-    ) -> dict[Parts, dict[bytes, Move]]:
+    ) -> dict[Folder, dict[bytes, Move]]:
         """By the files' homes."""
-        moves: dict[Parts, dict[bytes, Move]] = defaultdict(dict)
+        moves: dict[Folder, dict[bytes, Move]] = defaultdict(dict)
         for stream, name, state, home in self._candidates(streams, {name for name, _ in arrivals}):
             place = self.place_of(state)
-            is_home_in_use = self._listed(home, name) is not None
+            is_home_in_use = self._listed(home.parts, name) is not None
             to = None if is_home_in_use else arrivals.get((name, state.inode))
             if to is not None and self._is_there(config, stream, name, state, to):
                 moves[home][name] = Move(Folder(self._tree, to), self._known[to].files[name])
                 del arrivals[name, state.inode]
-            elif place != home and (is_home_in_use or self._listed(place, name)):
-                moves[home][name] = Move(Folder(self._tree, home), None)
+            elif place != home.parts and (is_home_in_use or self._listed(place, name)):
+                moves[home][name] = Move(home, None)
         return moves
 
     def place_of(self, state: FileState) -> Parts:
-        return self._places.get(state.cursor.version, self.parts_of(state.cursor.name))
+        return self._places.get(state.cursor.version, self._tree.parts_of(state.cursor.name))
 
     def apply(self, name: bytes, state: FileState, move: Move) -> bool:
         """Returns whether the home's stream has to record it."""
@@ -80,14 +80,12 @@ class Moves:
 
     def _candidates(
         self, streams: Iterable[Stream], names: set[bytes]
-    ) -> Iterator[tuple[Stream, bytes, FileState, Parts]]:
+    ) -> Iterator[tuple[Stream, bytes, FileState, Folder]]:
         for stream in streams:
             for name in stream.files.keys() & names:
                 if state := stream.files.get(name):
-                    yield stream, name, state, self.parts_of(state.cursor.renamed_from or state.cursor.name)
-
-    def parts_of(self, path: bytes) -> Parts:
-        return tuple(path.removeprefix(os.fsencode(self._tree.watch.top)).split(b"/")[1:-1])
+                    parts = self._tree.parts_of(state.cursor.renamed_from or state.cursor.name)
+                    yield stream, name, state, Folder(self._tree, parts, sample_of(stream.name))
 
     def _is_there(self, config: Config, stream: Stream, name: bytes, state: FileState, to: Parts) -> bool:
         """Whether it is the archived file, and the other folder's stream would treat it no differently."""

@@ -17,8 +17,9 @@ from streamd.daemon.journal.stream import Stream
 from streamd.daemon.journal.stream_table import WrongKindError
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.sources import Source
+from streamd.daemon.sources.folders import owners
 from streamd.daemon.sources.folders.allowance import HeldFile, raise_descriptor_limit
-from streamd.daemon.sources.folders.folder import Folder, Parts, Tree
+from streamd.daemon.sources.folders.folder import Folder, Listing, Parts, Tree
 from streamd.daemon.sources.folders.folder_feed import FolderFeed
 from streamd.daemon.sources.folders.moves import Move, Moves
 from streamd.daemon.sources.folders.scanner import News, Scanner
@@ -42,12 +43,12 @@ class Watcher(Source):
         watch.check_folder()
         self._watch = watch
         self._tree = Tree(watch)
-        self._feeds: dict[Parts, FolderFeed] = {}
-        self._unseen: dict[Parts, dict[bytes, list[HeldFile]]] = defaultdict(dict)
+        self._feeds: dict[Folder, FolderFeed] = {}
+        self._unseen: dict[Folder, dict[bytes, list[HeldFile]]] = defaultdict(dict)
         """What a feed has yet to look at. It cannot while it is being packed."""
         self._arrived: list[Signature] = []
-        self._moved: dict[Parts, dict[bytes, Move]] = defaultdict(dict)
-        self._ending: set[Parts] = set()
+        self._moved: dict[Folder, dict[bytes, Move]] = defaultdict(dict)
+        self._ending: set[Folder] = set()
         self._uncounted: set[Parts] = set()
         self._count_at = 0.0
         self._refused: dict[Parts, str] = {}
@@ -62,9 +63,10 @@ class Watcher(Source):
         )
         self._moves = Moves(self._tree, self._scanner.known)
         with contextlib.closing(self._scanner) as scanner:
-            for stream in self._streams():  # their folders may be gone
-                for path in list(stream.unstored)[:1]:
-                    self._unseen[self._moves.parts_of(path)] = {}
+            owners.keep_stored(self._tree, self._streams())
+            for folder, stream in owners.folders_of(self._tree, self._streams()):
+                if stream.unstored:  # its folder may be gone
+                    self._unseen[folder] = {}
             polls = {scanner.scan_all: 0.0, scanner.scan_folders: 0.0}
             while not self.stopping.is_set():
                 poll = min(polls, key=polls.__getitem__)
@@ -123,9 +125,11 @@ class Watcher(Source):
 
         news, cost = await anyio.to_thread.run_sync(timed, abandon_on_cancel=True)
         known = self._scanner.known
+        if arrivals := self._arrivals(news):
+            owners.keep_renamed(self._tree, self._streams(), known, arrivals)
         for parts, names in news.changed.items():
             for name, held in names.items():
-                self._unseen[parts].setdefault(name, []).extend(held)
+                self._unseen[Folder(self._tree, parts).owner_of(name)].setdefault(name, []).extend(held)
         for path in news.escaped:
             folder, name, cause = (
                 Folder(self._tree, path[:-1]),
@@ -137,85 +141,90 @@ class Watcher(Source):
             )
         self._uncounted |= news.changed.keys()
         self._reconsider_lost_moves(news)
-        self._arrived += [
-            known[parts].files[name]
-            for (name, _), parts in news.arrived.items()
-            if self._is_there(parts, name)
-        ]
+        self._arrived += [known[parts].files[name] for (name, _), parts in self._arrivals(news).items()]
         await self._follow_moves(news)
         self._add_feeds()
-        for parts in self._feeds if news.ended_runs or news.new_modes else ():
-            if any(parts[: len(top)] == top for top in news.ended_runs):
-                self._ending.add(parts)
-            if any(parts[: len(top)] == top for top in news.ended_runs + news.new_modes):
-                self._unseen.setdefault(parts, {})
+        for folder, feed in self._feeds.items() if news.ended_runs or news.new_modes else ():
+            if any(folder.parts[: len(top)] == top for top in news.ended_runs):
+                self._ending.add(folder)
+                feed.has_run_ended = True
+            if any(folder.parts[: len(top)] == top for top in news.ended_runs + news.new_modes):
+                self._unseen.setdefault(folder, {})
         await self._tell_feeds(waits)
         await self._count_skipped()
         self._report()
         return cost
 
+    def _arrivals(self, news: News) -> dict[tuple[bytes, int], Parts]:
+        return {key: parts for key, parts in news.arrived.items() if self._is_there(parts, key[0])}
+
     def _is_there(self, parts: Parts, name: bytes) -> bool:
         return parts in self._scanner.known and name in self._scanner.known[parts].files
 
     def _add_feeds(self) -> None:
-        for parts in self._unseen.keys() - self._feeds.keys():
-            folder = Folder(self._tree, parts)
+        for folder in self._unseen.keys() - self._feeds.keys():
             stream = self.inlet.journal.find(folder.stream_name)
-            names = [name for name, held in self._unseen[parts].items() if held or self._is_new(folder, name)]
+            names = [
+                name for name, held in self._unseen[folder].items() if held or self._is_new(folder, name)
+            ]
             if names or (stream and stream.watched):
-                self._add_feed(parts)
-            if parts not in self._feeds:
-                del self._unseen[parts]
+                self._add_feed(folder)
+            if folder not in self._feeds:
+                del self._unseen[folder]
 
     def _is_new(self, folder: Folder, name: bytes) -> bool:
         if not (self._is_there(folder.parts, name) and folder.includes(name)):
             return False
         return not folder.passes_over(name, self._scanner.known[folder.parts].files[name])
 
-    def _add_feed(self, parts: Parts) -> None:
-        inlet, folder = self.inlet, Folder(self._tree, parts)
+    def _add_feed(self, folder: Folder) -> None:
+        inlet = self.inlet
         try:
             stream = inlet.journal.stream(folder.stream_name, watched=True)
         except WrongKindError as error:
-            self._refused[parts] = str(error)
+            self._refused[folder.parts] = str(error)
             return
-        self._feeds[parts] = FolderFeed(inlet.config.store, stream, folder, inlet.health)
-        known = self._scanner.known.get(parts)
-        self._unseen[parts] = {name: [] for name in (known.files if known else ())} | self._unseen[parts]
+        self._feeds[folder] = FolderFeed(inlet.config.store, stream, folder, inlet.health)
+        # All of a sample's files are news when its first is, and a folder may have thousands of samples.
+        known = self._scanner.known.get(folder.parts) if folder.sample is None else None
+        self._unseen[folder] = {name: [] for name in (known.files if known else ())} | self._unseen[folder]
 
     async def _tell_feeds(self, waits: bool) -> None:
-        journal, due = self.inlet.journal, list[tuple[Parts, FolderFeed, dict[bytes, list[HeldFile]]]]()
+        journal, due = self.inlet.journal, list[tuple[Folder, FolderFeed, dict[bytes, list[HeldFile]]]]()
 
         def look() -> None:
-            for parts, feed, names in due:
+            for folder, feed, names in due:
                 try:
                     feed.look(names, self._arrived)
                 except OSError as error:
-                    self._scanner.fail(parts, error)
+                    self._scanner.fail(folder.parts, error)
 
         async with contextlib.AsyncExitStack() as locks:
-            for parts in list(self._unseen):
-                feed = self._feeds[parts]
+            for folder in list(self._unseen):
+                feed = self._feeds[folder]
                 if waits or not feed.stream.lock.locked():
                     await locks.enter_async_context(feed.stream.lock)
-                    feed.note_moves(self._moved.pop(parts, {}))
-                    due.append((parts, feed, self._unseen.pop(parts)))
+                    feed.note_moves(self._moved.pop(folder, {}))
+                    due.append((folder, feed, self._unseen.pop(folder)))
             if due:
                 await anyio.to_thread.run_sync(look)
-            for parts, feed, _ in due:
+            for folder, feed, _ in due:
                 feed.stream.feed = feed
                 journal.note_unstored(feed.stream)
-                (journal.on_end if parts in self._ending else journal.on_waiting)(feed.stream)
-                self._ending.discard(parts)
+                (journal.on_end if folder in self._ending else journal.on_waiting)(feed.stream)
+                self._ending.discard(folder)
         if not self._unseen:
             self._arrived = []
 
     async def _count_skipped(self) -> None:
         if time.monotonic() < self._count_at or not (self._uncounted or not self._count_at):
             return
-        for parts in self._uncounted:
-            taken = dict(self._feeds[parts].changes.listing) if parts in self._feeds else {}
-            self._skipped.count(Folder(self._tree, parts), self._scanner.known.get(parts), taken)
+        taken: dict[Parts, Listing] = {parts: {} for parts in self._uncounted}
+        for folder, feed in self._feeds.items():
+            if folder.parts in taken:
+                taken[folder.parts] |= feed.changes.listing
+        for parts, listing in taken.items():
+            self._skipped.count(Folder(self._tree, parts), self._scanner.known.get(parts), listing)
             await anyio.lowlevel.checkpoint()
         self._uncounted = set()
         self._count_at = time.monotonic() + min(_COUNT_SECONDS, 10 * self._watch.poll)
@@ -236,8 +245,7 @@ class Watcher(Source):
 
     async def _follow_moves(self, news: News) -> None:
         journal = self.inlet.journal
-        arrivals = {key: parts for key, parts in news.arrived.items() if self._is_there(parts, key[0])}
-        if not arrivals:
+        if not (arrivals := self._arrivals(news)):
             return
         found = await anyio.to_thread.run_sync(
             self._moves.find, self.inlet.config, self._streams(), arrivals, abandon_on_cancel=True
@@ -247,12 +255,14 @@ class Watcher(Source):
                 self._add_feed(home)
             stream = self._feeds[home].stream
             for name, move in moves.items():
-                other = journal.find(move.to.stream_name)
+                other = journal.find(move.to.owner_of(name).stream_name)
                 is_taken = other is not None and other is not stream and name in other.files
-                taken = Move(Folder(self._tree, home), None) if move.found and is_taken else move
+                taken = Move(home, None) if move.found and is_taken else move
                 if (state := stream.files.get(name)) is None:
                     continue
-                self._unseen[self._moves.place_of(state)].setdefault(name, [])
+                self._unseen[Folder(self._tree, self._moves.place_of(state)).owner_of(name)].setdefault(
+                    name, []
+                )
                 if self._moves.apply(name, state, taken):
                     self._moved[home][name] = taken
                     self._unseen.setdefault(home, {})
