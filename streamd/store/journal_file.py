@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -171,6 +172,8 @@ class JournalReader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._entry_files = EntryFiles(path)
+        # A query that began during another thread's would share its snapshot, and miss later commits.
+        self._lock = threading.Lock()
         self._database = _connect(path, "mode=ro")
         try:
             self._database.execute("PRAGMA user_version").fetchall()
@@ -183,7 +186,7 @@ class JournalReader:
         self._indexed_to = 0
 
     def query(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
-        with journal_errors(self.path):
+        with self._lock, journal_errors(self.path):
             return self._database.execute(statement, values).fetchall()
 
     def has_tables(self) -> bool:

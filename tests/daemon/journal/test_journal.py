@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
@@ -124,6 +125,20 @@ def test_a_small_commit_writes_little_and_a_large_one_goes_past_the_log(tmp_path
         for number, size in enumerate([100] * 100 + [1 << 20]):
             database.commit([(number, 1, 0, size, 0, bytes(8), bytes(40), bytes(size))], Changes())
         assert log.stat().st_size - before < 100 * 3000
+
+
+def test_a_query_sees_the_last_commit_while_another_thread_is_reading(tmp_path):
+    long = "WITH up(n) AS (SELECT 0 UNION SELECT n + 1 FROM up LIMIT 50000) SELECT n FROM up, counters"
+    with (
+        contextlib.closing(Database(path := tmp_path / "journal.db")) as database,
+        contextlib.closing(JournalReader(path)) as reader,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        for number in range(1, 4):
+            reading = pool.submit(reader.query, long)
+            wait_for(lambda reading=reading: reading.running() or reading.done(), pause=0.001)
+            database.commit([(number, 1, 0, 1, 0, b"", b"", b"x")], Changes())
+            assert reader.query("SELECT count(*) FROM entries") == [(number,)]
 
 
 def test_an_older_journal_gets_small_pages_once_no_reader_is_in_the_way(tmp_path):
