@@ -29,6 +29,13 @@ typedef struct {
   int is_prose;  // then only the lines are counted
 } Survey;
 
+// See streamd/archive/message_columns.py.
+typedef struct {
+  size_t topics, rows;
+  int64_t *periods, *counts;       // of each topic
+  int64_t *ticks, *sizes, *moves;  // of each row
+} MessageTable;
+
 typedef struct {
   // It decodes `payload`, which must outlive it, or encodes if that has no data.
   int (*new_coder)(RangeCoder **coder, Span payload);
@@ -37,6 +44,7 @@ typedef struct {
   // A decoder overwrites `symbols` or `values`.
   int (*code_symbols)(RangeCoder *coder, Odds *odds, int64_t *symbols, const int64_t *contexts, size_t count);
   int (*code_bits)(RangeCoder *coder, int64_t *values, const int64_t *widths, size_t count);
+  int (*code_messages)(RangeCoder *coder, MessageTable table);
 
   int (*finish)(RangeCoder *coder, Span *payload);
 

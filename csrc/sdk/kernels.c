@@ -6,6 +6,7 @@
 #include "common/dispatch.h"
 #include "common/range_coder.h"
 #include "common/span.h"
+#include "message_table.h"
 #include "survey.h"
 
 enum { MOST_BITS = 24, STRIDE = 16 };
@@ -85,6 +86,10 @@ static int code_bits(RangeCoder *coder, int64_t *values, const int64_t *widths, 
   RETURN_STATUS_OF(code_all_bits(&coder->coder, values, widths, count));
 }
 
+static int code_messages(RangeCoder *coder, MessageTable table) {
+  RETURN_STATUS_OF(code_message_table(&coder->coder, &table));
+}
+
 OUTLINE Span close_coder(RangeCoder *coder) {
   coder_close(&coder->coder);
   return span_of(&coder->payload);
@@ -102,5 +107,5 @@ static void read_times(Span cells, const int32_t *bounds, size_t count, int64_t 
   }
 }
 
-const SdkKernels FOR_THIS_PATH(sdk_kernels) = {new_coder, object_free, code_symbols, code_bits,
-                                               finish,    survey_text, read_times};
+const SdkKernels FOR_THIS_PATH(sdk_kernels) = {new_coder,     object_free, code_symbols, code_bits,
+                                               code_messages, finish,      survey_text,  read_times};

@@ -11,34 +11,20 @@ import re
 import string
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Annotated
 
 import msgspec
 import numpy as np
-import zstandard
-from numpy.typing import NDArray
 
-from streamd.archive.marks import MAX_MARKS_SIZE, MAX_MESSAGES, LabelledPiece, Messages
-from streamd.sdk import MAX_CHUNK, DamagedError, Event, MessageBatch, pack_varint, unpack_varint
-from streamd.untrusted_data import unframed, unpacked
+from streamd.archive import message_columns
+from streamd.archive.coded_marks import CodedMessages
+from streamd.archive.marks import LabelledPiece, Messages
+from streamd.archive.message_columns import Column, Columns, inverse, ranks_by_time
+from streamd.sdk import MAX_CHUNK, DamagedError, Event, MessageBatch
 
-Column = NDArray[np.int64]
-
-_WORD = 8
 _KEY_LETTERS = 3
 _OPENING_SIZE = len('{"":') + _KEY_LETTERS
 _VALUE_LINE = re.compile(rb"^(?:[-+.\d]+(?:[eE][-+]?\d+)?|[{\[].*[}\]])$", re.MULTILINE)
 _PROBE_SIZE = 4096
-# Jitter is noise, in which short matches cost more than they save.
-_PACKING = zstandard.ZstdCompressionParameters.from_level(5, min_match=6)
-
-
-class _Head(msgspec.Struct, array_like=True):
-    topics: Annotated[list[str], msgspec.Meta(min_length=1, max_length=MAX_MESSAGES)]
-    unit: Annotated[int, msgspec.Meta(ge=1, le=1 << 62)]
-    """Microseconds."""
-    widths: tuple[int, int, int, int, int, int]
-    """The bytes in each column's numbers: counts, periods, first times, jitters, sizes and moves."""
 
 
 def pack(
@@ -55,53 +41,12 @@ def pack(
     numbers = {name: number for number, name in enumerate(names)}
     which = np.array([numbers[topic] for topic in topics])
     places = np.argsort(which, kind="stable")
-    counts, sorted_times = np.bincount(which), np.array(times, np.int64)[places]
-    earliest, firsts = int(sorted_times.min()), np.cumsum(counts) - counts
-    unit = int(np.gcd.reduce(sorted_times - earliest)) or 1
-    ticks = (sorted_times - earliest) // unit
-    steps = np.delete(np.diff(ticks, prepend=0), firsts)
-    periods = _periods(steps, counts - 1)
-    columns = [
-        counts,
-        periods,
-        ticks[firsts],
-        steps - np.repeat(periods, counts - 1),
-        np.array(sizes)[places],
-        _inverse(places[np.argsort(sorted_times, kind="stable")]) - np.arange(len(places)),
-    ]
-    planes = [_planes(column) for column in columns]
-    head = msgspec.msgpack.encode([names, unit, [len(column) for column in planes]])
-    blocks = [
-        pack_varint(len(head)) + head,
-        b"".join(itertools.chain(*planes[:3])),
-        *itertools.chain(*planes[3:]),
-    ]
-    packer = zstandard.ZstdCompressor(compression_params=_PACKING).compressobj(sum(map(len, blocks)))
-    # Each block of a frame has its own Huffman code.
-    table = [packer.compress(block) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) for block in blocks]
-    by_topic = shared or len(names) > 1
-    span = int(sorted_times.max()) - earliest
-    return Messages(at, earliest, span, by_topic, b"".join([*table, packer.flush()]))
-
-
-def _periods(steps: Column, counts: Column) -> Column:
-    """Each topic's median step, to two digits, so that topics with one beat get the same number."""
-    ranked = steps[np.lexsort((steps, np.repeat(np.arange(len(counts)), counts)))]
-    medians = np.append(ranked, 0)[np.where(counts > 0, np.cumsum(counts) - (counts + 1) // 2, -1)]
-    return np.array([round(median, 2 - len(str(abs(median)))) for median in medians.tolist()], np.int64)
-
-
-def _planes(column: Column) -> list[bytes]:
-    """The lowest byte of each number, then the next, as far as any is not 0."""
-    folded = ((column << 1) ^ (column >> 63)).astype("<u8")
-    width = (int(folded.max(initial=0)).bit_length() + 7) // 8
-    return [folded.view(np.uint8)[plane::_WORD].tobytes() for plane in range(width)]
-
-
-def _inverse(order: Column) -> Column:
-    inverse = np.empty_like(order)
-    inverse[order] = np.arange(len(order))
-    return inverse
+    earliest, unit, ticks = message_columns.in_ticks(np.array(times, np.int64)[places])
+    columns = Columns(
+        np.bincount(which), ticks, np.array(sizes, np.int64)[places], places - ranks_by_time(ticks)
+    )
+    table = message_columns.encode(names, unit, columns)
+    return CodedMessages(at, earliest, int(ticks.max()) * unit, shared or len(names) > 1, table)
 
 
 def arrange(mark: Messages, chunk: bytes, *, is_exact: bool) -> tuple[Messages, bytes]:
@@ -163,74 +108,56 @@ def _key(topic: str) -> bytes:
 
 
 class Table:
-    """A column is unpacked only when it is needed."""
+    """Its rows are unpacked only when they are needed."""
 
     def __init__(self, mark: Messages) -> None:
         self._mark = mark
         try:
-            self._data = unframed(mark.table, MAX_MARKS_SIZE)
-            size, start = unpack_varint(self._data)
-            head = unpacked(self._data[start : start + size], _Head)
+            head, self._unpack = message_columns.decode(mark)
         except ValueError:
             raise self._damaged() from None
-        self.topics, self._widths, self._starts = head.topics, head.widths, [start + size]
-        self._unit = head.unit
-        if not all(0 <= width <= _WORD for width in head.widths):
-            raise self._damaged()
-        self.counts = self._column(0, len(self.topics))
-        if not 0 < self.counts.min() <= self.counts.max() <= MAX_MESSAGES >= self.counts.sum():
-            raise self._damaged()
-        topics, rows = len(self.topics), int(self.counts.sum())
-        self._lengths = [topics, topics, topics, rows - topics, rows, rows]
-        for width, length in zip(head.widths, self._lengths, strict=True):
-            self._starts.append(self._starts[-1] + width * length)
-        self.firsts: Column = np.cumsum(self.counts) - self.counts
-        """Each topic's first row."""
+        self.topics, self._unit = head.topics, head.unit
 
     def _damaged(self) -> DamagedError:
         return DamagedError(f"the table of the messages at offset {self._mark.at} is not valid")
 
-    def _column(self, index: int, length: int | None = None) -> Column:
-        length = self._lengths[index] if length is None else length
-        width, start = self._widths[index], self._starts[index]
-        if start + width * length > len(self._data):
+    @functools.cached_property
+    def _columns(self) -> Columns:
+        try:
+            _, ticks, sizes, _ = columns = self._unpack()
+        except ValueError:
+            raise self._damaged() from None
+        if not (
+            0 <= ticks.min() <= ticks.max() <= self._mark.span // self._unit
+            and 0 < sizes.min() <= sizes.max() <= MAX_CHUNK
+        ):
             raise self._damaged()
-        folded = np.zeros(length, "<u8")
-        for plane in range(width):
-            folded.view(np.uint8)[plane::_WORD] = np.frombuffer(
-                self._data, np.uint8, length, start + plane * length
-            )
-        return (folded >> 1).astype(np.int64) ^ -(folded & 1).astype(np.int64)
+        return columns
+
+    @property
+    def counts(self) -> Column:
+        return self._columns.counts
+
+    @property
+    def sizes(self) -> Column:
+        return self._columns.sizes
+
+    @functools.cached_property
+    def firsts(self) -> Column:
+        """Each topic's first row."""
+        return np.cumsum(self.counts) - self.counts
 
     @functools.cached_property
     def times(self) -> Column:
-        steps = np.repeat(self._column(1), self.counts)
-        is_later = np.ones(len(steps), bool)
-        is_later[self.firsts] = False
-        steps[is_later] += self._column(3)
-        sums = np.cumsum(steps)
-        ticks = sums + np.repeat(self._column(2) - sums[self.firsts], self.counts)
-        if not 0 <= ticks.min() <= ticks.max() <= self._mark.span // self._unit:
-            raise self._damaged()
-        return ticks * self._unit + self._mark.earliest
-
-    @functools.cached_property
-    def sizes(self) -> Column:
-        sizes = self._column(4)
-        if not 0 < sizes.min() <= sizes.max() <= MAX_CHUNK:
-            raise self._damaged()
-        return sizes
+        return self._columns.ticks * self._unit + self._mark.earliest
 
     @functools.cached_property
     def order(self) -> Column:
         """The rows, as they follow each other in the stream."""
-        ranks = self._column(5) + np.arange(len(self.times))
-        if (
-            not 0 <= ranks.min() <= ranks.max() < len(ranks)
-            or not np.bincount(ranks, minlength=len(ranks)).all()
-        ):
-            raise self._damaged()
-        return np.argsort(self.times, kind="stable").take(ranks)
+        try:
+            return inverse(ranks_by_time(self._columns.ticks) + self._columns.moves)
+        except ValueError:
+            raise self._damaged() from None
 
     @functools.cached_property
     def ends(self) -> Column:

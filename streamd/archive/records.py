@@ -2,13 +2,14 @@
 
 import enum
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import msgspec
 import zstandard
 
-from streamd.archive.marks import MAX_MARKS_SIZE, Count, Mark, check_marks
+from streamd.archive.coded_marks import CodedArrivals, CodedMessages
+from streamd.archive.marks import MAX_MARKS_SIZE, MAX_MESSAGES, Arrivals, Count, Mark, check_marks
 from streamd.codecs.attachments import Need
 from streamd.sdk import MAX_CHUNK, DamagedError, StreamdError, pack_varint, unpack_varint
 from streamd.untrusted_data import unframed, unpacked
@@ -22,6 +23,7 @@ _CHECKSUM_SIZE = 4
 _MAX_HEAD_SIZE = 5
 _LENGTH_SIZE = 4
 _FIRST_SKIPPED_KIND = 129
+_LEAST_CODED_PIECES = 64
 
 
 class Header(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -191,7 +193,7 @@ def _pack_control(record: Header | Marks | Hash | Tally | Index | End) -> tuple[
         case Header():
             return _Kind.HEADER, msgspec.msgpack.encode(record)
         case Marks():
-            plain = msgspec.msgpack.encode(record.marks)
+            plain = msgspec.msgpack.encode(_with_coded_arrivals(record.marks))
             if len(plain) > MAX_MARKS_SIZE:
                 raise StreamdError(f"a chunk's marks take more than {MAX_MARKS_SIZE} bytes")
             packed = zstandard.compress(plain)
@@ -206,6 +208,34 @@ def _pack_control(record: Header | Marks | Hash | Tally | Index | End) -> tuple[
             return _Kind.ARCHIVE_END if record.last else _Kind.SEGMENT_END, b""
 
 
+def _with_coded_arrivals(marks: list[Mark]) -> Sequence[Mark | CodedArrivals]:
+    for at, mark in enumerate(marks):
+        if (
+            isinstance(mark, Arrivals)
+            and mark.topic is None
+            and _LEAST_CODED_PIECES <= len(mark.sizes) <= MAX_MESSAGES
+        ):
+            from streamd.archive.message_columns import coded_arrivals  # numpy is slow to import
+
+            return [*marks[:at], coded_arrivals(mark), *marks[at + 1 :]]
+    return marks
+
+
+def _unpack_marks(data: bytes) -> list[Mark]:
+    stored = unpacked(data, list[Mark | CodedMessages | CodedArrivals])
+    if sum(isinstance(mark, CodedArrivals) for mark in stored) > 1:
+        raise ValueError("it has two tables of arrivals")
+    marks: list[Mark] = []
+    for mark in stored:
+        if isinstance(mark, CodedArrivals):
+            from streamd.archive.message_columns import plain_arrivals  # numpy is slow to import
+
+            mark = plain_arrivals(mark)
+        marks.append(mark)
+    check_marks(marks)
+    return marks
+
+
 ARCHIVE_END = frame(End(last=True), Position())
 """An end record, though with another checksum than any real one has."""
 
@@ -215,9 +245,7 @@ def _unpack_control(kind: int, data: bytes, byte: int) -> Record:
         case _Kind.HEADER:
             return unpacked(data, Header)
         case _Kind.MARKS | _Kind.PACKED_MARKS:
-            marks = unpacked(data if kind == _Kind.MARKS else unframed(data, MAX_MARKS_SIZE), list[Mark])
-            check_marks(marks)
-            return Marks(marks)
+            return Marks(_unpack_marks(data if kind == _Kind.MARKS else unframed(data, MAX_MARKS_SIZE)))
         case _Kind.HASH:
             return Hash(data)
         case _Kind.SEGMENT_END | _Kind.ARCHIVE_END:

@@ -1,4 +1,4 @@
-"""A reader made from docs/format.md alone. It shares no code with streamd.archive, which writes its input."""
+"""A reader made from docs/format.md alone. Of streamd.archive, it uses only the coder of message tables."""
 
 import hashlib
 import io
@@ -14,6 +14,8 @@ import zstandard
 
 import archive_samples as samples
 import streamd
+from streamd.archive.coded_marks import CodedMessages
+from streamd.archive.message_columns import decode as decode_columns
 
 HEADER, MARKS, PACKED_MARKS, HASH, SEGMENT_END, ARCHIVE_END, INDEX = range(1, 8)
 HEADER_FIELDS = "codec version options offset index needs loss distribution"
@@ -30,6 +32,8 @@ MARK_FIELDS = {
     6: ("line counts", "counts"),
     7: ("gzip recipe", "name runs mate"),
     8: ("messages", "earliest span by_topic table added"),
+    9: ("coded messages", "earliest span by_topic table added"),
+    10: ("coded arrivals", "earliest table unfinished"),
 }
 
 unpack = msgspec.msgpack.decode
@@ -95,6 +99,19 @@ def rows_of(mark):
     return rows, [by_time[place + move] for place, move in enumerate(column(len(rows)))]
 
 
+def coded_rows_of(mark):
+    """The same. The page leaves the coding of the columns to the source, as it does with payloads."""
+    table = io.BytesIO(mark.table)
+    head = table.read(varint(table))
+    topics, unit, count = unpack(zstandard.decompress(head) if head[0] == 0x28 else head)
+    _, columns = decode_columns(CodedMessages(0, 0, 0, False, mark.table))
+    counts, ticks, sizes, moves = (column.tolist() for column in columns())
+    labels = [topic for topic, own in zip(topics, counts, strict=True) for _ in range(own)]
+    rows = list(zip(labels, (mark.earliest + tick * unit for tick in ticks), sizes, strict=True))
+    by_time = sorted(range(count), key=ticks.__getitem__)
+    return rows, sorted(range(count), key=lambda row: by_time.index(row) + moves[row])
+
+
 def read(archive, decoder_for=zstd_decoder):
     found = SimpleNamespace(content=b"", headers=[], marks=[], pieces=[])
     marks, index, offset = [], 0, None
@@ -136,8 +153,10 @@ def in_order(chunk, marks, pieces):
         if mark.kind == "arrivals":
             topics = mark.topic if isinstance(mark.topic, list) else [mark.topic] * len(mark.sizes)
             pieces += zip(topics, itertools.accumulate(mark.steps), mark.sizes, strict=True)
-        elif mark.kind == "messages":
-            rows, order = rows_of(mark)
+        elif mark.kind == "coded arrivals":
+            pieces += [(None, time, size) for _, time, size in coded_rows_of(mark)[0]]
+        elif mark.kind in ("messages", "coded messages"):
+            rows, order = rows_of(mark) if mark.kind == "messages" else coded_rows_of(mark)
             pieces += [rows[row] for row in order]
             if mark.by_topic:
                 lines = [line[7:-1] if mark.added else line for line in chunk.split(b"\n")]
@@ -214,6 +233,18 @@ def test_messages(payload, by_topic, has_keys):
     assert [(mark.by_topic, mark.added > 0) for mark in found.marks] == [(by_topic, has_keys)]
     assert found.content == b"".join(line for _, _, line in rows)
     assert found.pieces == [(topic, time, len(line)) for topic, time, line in rows]
+
+
+def test_messages_in_the_older_table():
+    found = read(samples.written(samples.in_old_table))
+    assert found.content == b"".join(line for _, _, line in samples.messages())
+    assert found.pieces == [(topic, time, len(line)) for topic, time, line in samples.messages()]
+
+
+def test_many_arrivals():
+    found = read(samples.written(samples.many_arrivals))
+    assert [mark.kind for mark in found.marks] == ["coded arrivals"]
+    assert found.pieces[:3] == [(None, samples.TIME + after, 2) for after in (0, 1000, 2001)]
 
 
 def test_arrivals_and_damage():

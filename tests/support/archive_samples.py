@@ -3,8 +3,11 @@
 import gzip
 import hashlib
 import io
+import itertools
 
+import msgspec
 import xxhash
+import zstandard
 
 import fastq_samples
 import sensor_samples
@@ -19,6 +22,8 @@ from streamd.archive.marks import (
     GzipOriginal,
     GzipRecipe,
     GzipRun,
+    Messages,
+    differences,
 )
 from streamd.archive.messages import write_marked_chunk
 from streamd.archive.records import End, frame
@@ -82,6 +87,27 @@ def messages(payload=b"%d\n"):
     return [("plant/" + "abc"[n % 3], TIME + 1000 * (n ^ 5), payload % (n * n)) for n in range(20)]
 
 
+def in_planes(rows):
+    """The mark for these messages, in the form that release 0.1.0 wrote."""
+    topics, earliest = sorted({topic for topic, _, _ in rows}), min(time for _, time, _ in rows)
+    times = [[time - earliest for other, time, _ in rows if other == topic] for topic in topics]
+    by_topic = sorted(range(len(rows)), key=lambda place: rows[place][0])
+    by_time = sorted(by_topic, key=lambda place: rows[place][1])
+    numbers = [[*map(len, times)], [7] * len(times), [own[0] for own in times]]
+    numbers.append([step - 7 for own in times for step in differences(own[0], own[1:])])
+    numbers.append([len(rows[place][2]) for place in by_topic])
+    numbers.append([by_time.index(place) - place for place in range(len(rows))])
+    table = bytes([len(head := msgspec.msgpack.encode([topics, 1, [2] * 6]))]) + head
+    for column, shift in itertools.product(numbers, (0, 8)):
+        table += bytes((2 * n if n >= 0 else -2 * n - 1) >> shift & 255 for n in column)
+    return Messages(0, earliest, max(map(max, times)), True, zstandard.compress(table))
+
+
+def in_old_table(writer):
+    rows = messages()
+    write_marked_chunk(writer, b"".join(line for _, _, line in rows), [in_planes(rows)])
+
+
 def in_table(rows):
     def write(writer):
         topics, times, lines = zip(*rows, strict=True)
@@ -99,6 +125,11 @@ def arrivals(writer):
     writer.mark(Arrivals(5, [2], [TIME - 5], "b"))
     writer.mark(Damaged(5, 2))
     writer.write_chunk(b"5\n")
+
+
+def many_arrivals(writer):
+    writer.mark(Arrivals(0, [2] * 70, [TIME, *(1000 + n % 3 for n in range(69))]))
+    writer.write_chunk(b"1\n" * 70)
 
 
 def lossy(writer):
@@ -126,9 +157,11 @@ def archives():
         "pair": written(pair, Settings("dna", "fast")),
         "watched": written(watched),
         "numbers by topic": written(in_table(messages())),
+        "an older table": written(in_old_table),
         "words by topic": written(in_table(messages(b"state %d\n"))),
         "messages of two lines": written(in_table(messages(b"a\n%d\n"))),
         "arrivals": written(arrivals),
+        "many arrivals": written(many_arrivals),
         "lossy": written(lossy, Settings("sensor", "fast", {"error": 2})),
         "indexed": indexed(),
     }

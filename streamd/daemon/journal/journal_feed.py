@@ -14,7 +14,7 @@ from streamd.sdk import MAX_CHUNK
 from streamd.store.groups import group_of
 from streamd.store.journal_file import Entry, JournalReader, damaged_journal
 
-_MIN_TABLE_MESSAGES = 16
+_MIN_TABLE_MESSAGES = 4
 _TURN_MESSAGES = 100_000  # each takes far more memory than its bytes
 _TOPIC_CHARACTERS = 128  # so many count as a message, which keeps a chunk's marks readable
 

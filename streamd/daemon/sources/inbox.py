@@ -18,13 +18,16 @@ from streamd.store.names import escape
 _BATCH_MESSAGES = 2000
 _GATHERED_MESSAGES = 65_000
 _BATCH_BYTES = 4 << 20
+# Finer digits of an arrival time are the network's noise, and would cost more than most readings.
+_MILLISECOND = 1000
 
 
 class Inbox:
-    """The topics' streams are under `name`."""
+    """The topics' streams are under `name`. Times are kept to `time_step`, unless their route has one."""
 
-    def __init__(self, inlet: Inlet, name: str) -> None:
+    def __init__(self, inlet: Inlet, name: str, time_step: int = _MILLISECOND) -> None:
         self._inlet = inlet
+        self._default_step = time_step
         self._name = name
         self._stream_name = functools.lru_cache(1 << 16)(self._route)
         self._time_step = functools.lru_cache(1 << 16)(self._step_for)
@@ -103,9 +106,11 @@ class Inbox:
                 log.info("group spread", source=self._name, group=name, shards=spread.shards)
                 self._stream_name.cache_clear()
 
-    def _step_for(self, name: str) -> int:
-        route = self._config.route_for(name)
-        return max(round(route.time_step * 1e6), 1) if route and route.time_step else 1
+    def _step_for(self, name: str) -> tuple[int, int]:
+        """With what is added first. By default times go up, so that none is before its message was sent."""
+        if (route := self._config.route_for(name)) and route.time_step:
+            return max(round(route.time_step * 1e6), 1), 0
+        return self._default_step, self._default_step - 1
 
     def _append(self, name: str, messages: list[tuple[str, bytes, int]]) -> Append:
         topics, payloads, times = zip(*messages, strict=True)
@@ -113,8 +118,9 @@ class Inbox:
             [payload + b"\n" for payload in payloads],
             topics[0] if len(set(topics)) == 1 else list(topics),
         )
-        step = self._time_step(name)
-        return Append(self._stream(name), pieces, [at - at % step for at in times], topic, is_gathered=True)
+        step, added = self._time_step(name)
+        rounded = [(at + added) // step * step for at in times]
+        return Append(self._stream(name), pieces, rounded, topic, is_gathered=True)
 
     def _stream(self, name: str) -> Stream:
         """A message cannot be refused, so topics beyond the limit share a stream."""

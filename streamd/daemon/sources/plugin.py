@@ -27,7 +27,7 @@ class PluginSource(Source):
         self._name = config.name
         self._owner = f"source/{config.name}"
         self._source, self._options = config.resolve()
-        self._inbox = Inbox(inlet, config.name)
+        self._inbox = Inbox(inlet, config.name, time_step=1)  # its messages may bring their own times
 
     async def append(self, stream: str, data: bytes, cursor: bytes | None = None) -> None:
         if data := bytes(memoryview(data)):  # the plugin may use its buffer again

@@ -37,7 +37,7 @@ def test_three_daemons_with_kills_store_every_message_once(tmp_path, program):
 def test_payloads_of_any_size_keep_the_time_of_their_publishing(serve, port):
     sent, before = [b"", b"two\nlines", *[bytes([n]) * 1_000_000 for n in range(7)]], time.time()
     publish(port, [("plant.1.a", b"another partition"), *(("plant.0.a", payload) for payload in sent)])
-    after = time.time()
+    after = time.time() + 0.001  # times are rounded up
     daemon = serve(jetstream_config(port, [0]) + ZSTD)
     holds(daemon, *sent)
     with StoreReader(daemon.store) as store:
