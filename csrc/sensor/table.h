@@ -2,12 +2,21 @@
 #pragma once
 
 #include "column_encoder.h"
+#include "sensor/messages/encoded_frames.h"
+#include "sensor/model/bases.h"
 
 // A lossy number may be longer than its original, but no cell by more than this.
 enum { MOST_GROWTH = 128 };
 enum { LONGEST_ROW = 2 << 20 };
 // A binary message starts with a cell for its topic, whose letters are not written.
 enum { MOST_CELLS_A_BYTE = 2, MOST_LETTERS_A_BYTE = 1 + TOPIC_LETTERS };
+
+// Bases and frames in strings change what a column's numbers are, and a bound or a reader needs the true
+// ones.
+INLINE bool relates_cells(const Model *model) {
+  const SensorOptions *options = &model->coding.options;
+  return models_messages(options) && !options->lossy && !model->call.keeps_readings;
+}
 
 // Settles whether the batch follows devices, and returns its cells in the order that they are coded in.
 static const uint32_t *code_device_use(Model *model, Channel *channel, const TextBlock *block, uint32_t slot,
@@ -51,11 +60,14 @@ static void code_numbers(Model *model, TextBlock *block) {
   const Vocabulary *vocabulary = &model->learned.vocabulary;
   const Layout *layout = &block->layout;
   begin_block(coding, channels, layout->count, block->cells.row_count);
+  BaseSearch bases = {vocabulary, &block->cells, .layout = layout};
   FOR_EACH (slot, layout->count) {
     Batch batch = {.id = layout->ids[slot], .count = layout->starts[slot + 1] - layout->starts[slot]};
     Channel *channel = channel_at(coding, channels, batch.id);
     if (!coding->decoding && !channel->planner)
       planner_of(model, channel, path_of(vocabulary, &vocabulary->columns[batch.id]));
+    Base base = relates_cells(model) ? code_base(coding, channels, &bases, slot) : (Base){0};
+    if (base.slot && !coding->decoding) apply_base(&block->cells, layout, slot, base, -1);
     const uint32_t *cells = code_device_use(model, channel, block, slot, &batch);
     coding->float_size = float_size_of(vocabulary->words[block->cells.words[cells[0]]].style);
     uint32_t *rows = TAKE(scratch, uint32_t, batch.count);
@@ -73,6 +85,7 @@ static void code_numbers(Model *model, TextBlock *block) {
     }
     if (coding->decoding || coding->options.lossy)
       FOR_EACH (i, batch.count) block->cells.numbers[cells[i]] = batch.numbers[i];
+    if (base.slot) apply_base(&block->cells, layout, slot, base, 1);
     scratch->top = top;
   }
 }
@@ -85,7 +98,8 @@ static void code_text_block(Model *model, TextBlock *block, size_t *budget, size
   code_words(coding, vocabulary, &learned->words, &block->cells, budget);
   uint32_t key =
       coding->decoding ? 0 : choose_key(vocabulary, learned->key, learned->rows + block->cells.row_count);
-  if (!key && learned->messages.has_topics && vocabulary->columns[COLUMN_START].word_count < MOST_DEVICES)
+  if (!key && learned->messages.formats.count > 1 &&
+      vocabulary->columns[COLUMN_START].word_count < MOST_DEVICES)
     key = COLUMN_START + 1;
   if (code_decision(coding, &learned->new_key, key != learned->key))
     learned->key = code_at_most(coding, ABOUT_BLOCK, BLOCK_KEY, key, vocabulary->column_count);
@@ -119,7 +133,7 @@ static bool notice_numbered_key(Model *model, Cells *cells) {
   ScratchTop top = scratch->top;
   Layout layout = lay_out(scratch, &learned->vocabulary, cells, 0);
   uint32_t key =
-      row < FEWEST_BLOCK_ROWS ? 0 : find_numbered_key(scratch, &learned->vocabulary, cells, &layout);
+      row < FEWEST_BLOCK_ROWS ? 0 : find_numbered_key(&model->coding, &learned->vocabulary, cells, &layout);
   scratch->top = top;
   if (key) take_for_labels(model, key - 1);
   return key;
@@ -144,6 +158,8 @@ static void encode_text(Model *model, Span chunk, Place place) {
                             ends.size / sizeof(MessageEnd),
                             .reader.pool = &scratch->pool,
                             .scout.pool = &scratch->pool};
+  model->parser.parse_frame = relates_cells(model) ? parse_encoded_frame : NULL;
+  model->parser.frame_context = &messages;
   TextBlock block = {.cells = new_cells(scratch, room), .chunk = chunk, .lead = place.lead};
   block.cells.row_starts = TAKE(scratch, const uint8_t *, MIN(room, BLOCK_VALUES + USUAL_BLOCK_ROWS) + 2);
   for (const uint8_t *at = chunk.data, *end = at + chunk.size; at < end;) {

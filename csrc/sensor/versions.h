@@ -10,6 +10,10 @@ INLINE bool reads_other_minus_signs(const SensorOptions *options) { return optio
 // A number far from the rest of its column bypasses the models. See model/outliers.h.
 INLINE bool sets_outliers_aside(const SensorOptions *options) { return options->version >= 2; }
 
+// Channels may have a base (model/bases.h) and strings hold frames (messages/). Keys and palettes are chosen
+// with more care.
+INLINE bool models_messages(const SensorOptions *options) { return options->version >= 2; }
+
 // Under a bound, zeros and signs stay and a channel's errors cancel out. See lossy/bounds.h.
 INLINE bool rounds_without_bias(const SensorOptions *options) { return options->version >= 2; }
 

@@ -1,6 +1,8 @@
 """Binary messages, encoded by other people's libraries."""
 
+import base64
 import itertools
+import json
 import math
 import random
 import struct
@@ -74,6 +76,12 @@ SPELLINGS = {
         name="pump", extension_range=[{"start": a - 1880, "end": 1}, {"start": b - 2000, "end": 2}]
     ).SerializeToString(),
     "protobuf packed": lambda a, b: packed_varints(a, b * 9),
+    "base64 in JSON": lambda a, b: (
+        b'{"frm_payload":"%s","port":1}' % base64.b64encode(struct.pack(">BhHh", 1, a, 7, b))
+    ),
+    "hex in JSON": lambda a, b: (
+        b'{"data":"%s"}' % struct.pack("<Hhf", 0xABCD, a, b / 10).hex().upper().encode()
+    ),
     "little-endian frame": lambda a, b: struct.pack("<BHBf", 10, a, 7, b / 10),
     "Modbus TCP with swapped words": lambda a, b: (
         struct.pack(">HHHBBBH", 1, 0, 9, 1, 3, 6, a)
@@ -93,6 +101,19 @@ def test_a_frame_s_layout_is_learned_from_single_messages():
     columns = walk(), walk(seed=1)
     messages = list(map(SPELLINGS["little-endian frame"], *columns))
     assert size_of(*(batch_of([each]) for each in messages)) < 2 * as_text(*columns) + len(messages)
+
+
+@pytest.mark.parametrize("step", [1, 600])
+@pytest.mark.parametrize("encode", [msgpack.packb, lambda row: json.dumps(row).encode()])
+def test_a_time_that_is_told_again_costs_little(encode, step):
+    dice = random.Random(0)
+    times = list(itertools.accumulate((dice.randrange(1 << 30) for _ in range(600)), initial=1 << 60))
+
+    def size(*delays):
+        messages = [encode([time + delay for delay in delays]) for time in times]
+        return size_of(*(batch_of(messages[at : at + step]) for at in range(0, 600, step)))
+
+    assert size(0, 0, 0, 0) < 1.03 * size(0) + 60
 
 
 def test_each_topic_follows_its_own_values():

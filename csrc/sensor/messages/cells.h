@@ -7,15 +7,14 @@
 #include "formats.h"
 #include "frames.h"
 
-enum { FORMAT_VOTERS = 16, MOST_WIRE_PREFIX = 255, TOPIC_LETTERS = 3 };
+enum { FORMAT_VOTERS = 16, MOST_LEAD = 8, MOST_WIRE_PREFIX = 255, TOPIC_LETTERS = 3, MOST_IMPLIED = 16 };
 
 // What the encoder has learned of messages. It starts zeroed.
 typedef struct {
   Map layout_index;  // by the hash of a path and a size
   FrameLayout *layouts;
   Map unpacked_paths;
-  uint32_t first_topic;
-  bool has_topics;  // more than one
+  Map formats;  // by topic
 } MessageMemory;
 
 // Lasts for a chunk, and starts zeroed.
@@ -33,6 +32,8 @@ typedef struct {
   // A cell's word names the next column, so each field waits for the next.
   Field waiting;
   const uint8_t *cell_start;
+  Span encoded;  // see encoded_frames.h: the text from the current frame on
+  int wire;
 } MessageParser;
 
 static Span message_at(const MessageParser *messages, uint32_t index) {
@@ -40,17 +41,25 @@ static Span message_at(const MessageParser *messages, uint32_t index) {
   return (Span){messages->chunk.data + start, messages->ends[index].end - start - 1};
 }
 
-// One frame may pass for protobuf or for text by chance, so a topic's messages vote.
+// One message may pass for another format by chance, so a topic's messages vote. Each that fits the topic's
+// format adds to its lead, and each other takes from it.
 static void choose_format(MessageParser *messages) {
-  uint32_t first = messages->index, end = first, votes[FORMAT_TEXT + 1] = {0};
-  while (end < messages->count && messages->ends[end].topic == messages->ends[first].topic) end++;
+  uint32_t first = messages->index, end = first, topic = messages->ends[first].topic;
+  while (end < messages->count && messages->ends[end].topic == topic) end++;
+  Map *formats = &messages->memory->formats;
+  const uint64_t *known = map_find(formats, hash_word(0, topic));
+  int format = known ? *known % FORMATS : FORMAT_FRAME, lead = known ? *known / FORMATS : 0;
   uint32_t voters = MIN(end - first, FORMAT_VOTERS);
-  FOR_EACH (i, voters)
-    votes[read_message(&messages->scout,
-                       message_at(messages, first + (uint64_t)i * (end - first) / voters))]++;
-  messages->run_end = end, messages->format = FORMAT_FRAME;
-  FOR_EACH (format, FORMAT_TEXT + 1)
-    if (4 * votes[format] > (format == FORMAT_TEXT ? 3 : 2) * voters) messages->format = format;
+  FOR_EACH (i, voters) {
+    Span message = message_at(messages, first + (uint64_t)i * (end - first) / voters);
+    bool fits =
+        format < FORMAT_FRAME && message.size <= MOST_MESSAGE && read_as(&messages->scout, format, message);
+    int found = fits ? format : read_message(&messages->scout, message);
+    if (!lead) format = found;
+    lead = found == format ? MIN(lead + 1, MOST_LEAD) : lead - 1;
+  }
+  map_put(&messages->parser->coding->heap, formats, hash_word(0, topic), lead * FORMATS + format);
+  messages->run_end = end, messages->format = format;
 }
 
 static bool writes_field(Style style, const Field *field) {
@@ -92,7 +101,7 @@ static void close_cell(MessageParser *messages, const uint8_t *end, uint32_t nex
     memcpy(numeral.pattern, &messages->ends[messages->index].topic, TOPIC_LETTERS);
   } else if (field->kind == FIELD_TEXT && takes_numbers) {
     numeral = numeral_in(parser, cell, -1, number);
-  } else if (field->kind == FIELD_CHECKSUM) {
+  } else if (field->kind == FIELD_DERIVED) {
     numeral = (Numeral){field->style, .start = field->start, .end = field->end};
   } else if (field->kind == FIELD_NUMBER && takes_numbers && field->start - cell.start <= MOST_WIRE_PREFIX) {
     Style style = find_style(field, parser->vocabulary->words[column->guess].style);
@@ -121,9 +130,12 @@ static void add_cell(MessageParser *messages, Field field, Span path) {
   messages->waiting = field;
 }
 
-// Adds like frames from the later messages. That work is kept in proportion to the chunk.
-static uint32_t look_ahead(MessageParser *messages, Span path, uint32_t size, uint8_t *frames,
-                           uint32_t most) {
+// Copies up to `most` frames like the current one from the rest of the chunk, and returns their count. That
+// work is kept in proportion to the chunk.
+typedef uint32_t Gatherer(MessageParser *messages, Span path, uint32_t size, uint8_t *frames, uint32_t most);
+
+static uint32_t gather_binary(MessageParser *messages, Span path, uint32_t size, uint8_t *frames,
+                              uint32_t most) {
   uint32_t count = 0;
   for (uint32_t index = messages->index; index < messages->count && count < most; index++) {
     Span message = message_at(messages, index);
@@ -143,7 +155,7 @@ static uint32_t look_ahead(MessageParser *messages, Span path, uint32_t size, ui
 }
 
 // The layout for this frame, which is reviewed at growing intervals.
-static const FramePart *parts_of(MessageParser *messages, Span frame, Span path) {
+static const FramePart *parts_of(MessageParser *messages, Span frame, Span path, Gatherer *gather) {
   Coding *coding = messages->parser->coding;
   MessageMemory *memory = messages->memory;
   uint64_t hash = hash_word(hash_span(path), frame.size);
@@ -155,9 +167,9 @@ static const FramePart *parts_of(MessageParser *messages, Span frame, Span path)
     ScratchTop top = coding->scratch.top;
     uint32_t most = MAX(MIN(MOST_SAMPLED_BYTES / frame.size, MOST_SAMPLED_FRAMES), KEPT_FRAMES);
     uint32_t count = layout->kept_count;
-    uint8_t *frames = TAKE_ZEROS(&coding->scratch, uint8_t, most *frame.size + WIDEST_FIELD);
+    uint8_t *frames = TAKE_ZEROS(&coding->scratch, uint8_t, WIDEST_FIELD + frame.size * most);
     if (count) memcpy(frames, layout->kept, count * frame.size);
-    count += look_ahead(messages, path, frame.size, frames + count * frame.size, most - count);
+    count += gather(messages, path, frame.size, frames + count * frame.size, most - count);
     if (count >= FEWEST_FRAMES) review_layout(coding, layout, frames, count, frame.size);
     coding->scratch.top = top;
     heap_drop(&coding->heap, layout->kept);
@@ -173,34 +185,31 @@ static const FramePart *parts_of(MessageParser *messages, Span frame, Span path)
 }
 
 // Protobuf packs repeated integers as varints. Bytes are read so until some at their path are none.
-static bool add_packed_cells(MessageParser *messages, Field field, Path *path) {
-  uint64_t hash = hash_span((Span){path->bytes, path->size}), value;
+static bool add_packed_cells(MessageParser *messages, Field field, Span from) {
+  uint64_t hash = hash_span(from), value;
   Map *refuted = &messages->memory->unpacked_paths;
   if (messages->format != FORMAT_PROTOBUF || map_find(refuted, hash)) return false;
   const uint8_t *at = field.start, *end = field.end;
-  uint32_t count = 0, depth = path->size;
+  uint32_t count = 0;
   for (; at && at < end; count++) at = read_varint(at, end, &value);
   if (!at) return map_put(&messages->parser->coding->heap, refuted, hash, true), false;
+  Path *path = &messages->scout.path;
+  memcpy(path->bytes, from.data, from.size);
   field = (Field){.end = field.start};
   FOR_EACH (i, count) {
     field.start = field.end, field.end = read_varint(field.start, end, &value);
     set_integer(&field, WIRE_VARINT, 8, decimal(value, 0));
-    count > LONG_ARRAY ? step_to(path, depth, STEP_SHARED, "", 0)
-                       : step_to_number(path, depth, STEP_INDEX, decimal(i + 1, 0));
+    count > LONG_ARRAY ? step_to(path, from.size, STEP_SHARED, "", 0)
+                       : step_to_number(path, from.size, STEP_INDEX, decimal(i + 1, 0));
     add_cell(messages, field, (Span){path->bytes, path->size});
   }
   return true;
 }
 
 // A part's path ends with its offset, after the frame's size and its own type in a step that has no name.
-static void add_cells_of_bytes(MessageParser *messages, Field field, Span from) {
-  Span frame = {field.start, field.end - field.start};
+static void add_cells_of_parts(MessageParser *messages, Span frame, const FramePart *parts, Span from) {
   Path path;
-  memcpy(path.bytes, from.data, path.size = from.size);
-  if (from.size > MOST_PATH || !frame.size) return add_cell(messages, field, from);
-  if (add_packed_cells(messages, field, &path)) return;
-  const FramePart *parts = frame.size <= LONGEST_SEARCHED_ROW ? parts_of(messages, frame, from) : NULL;
-  if (!parts) return add_cell(messages, field, from);
+  memcpy(path.bytes, from.data, from.size);
   for (uint32_t at = 0; at < frame.size; at += size_of_part(parts[at].kind)) {
     if (parts[at].kind == PART_CONSTANT) continue;
     SampleType type = type_of_part(parts[at]);
@@ -214,17 +223,32 @@ static void add_cells_of_bytes(MessageParser *messages, Field field, Span from) 
   }
 }
 
+static void add_cells_of_bytes(MessageParser *messages, Field field, Span path) {
+  Span frame = {field.start, field.end - field.start};
+  if (path.size > MOST_PATH || !frame.size) return add_cell(messages, field, path);
+  if (add_packed_cells(messages, field, path)) return;
+  const FramePart *parts =
+      frame.size <= LONGEST_SEARCHED_ROW ? parts_of(messages, frame, path, gather_binary) : NULL;
+  parts ? add_cells_of_parts(messages, frame, parts, path) : add_cell(messages, field, path);
+}
+
+// A name is a cell only where many different ones follow a field. Otherwise the word of the field before
+// tells it by the next column.
+static bool is_implied(const MessageParser *messages, const Field *field) {
+  const Parser *parser = messages->parser;
+  return field->kind == FIELD_NAME && field->end - messages->waiting.end < MOST_WIRE_PREFIX / 2 &&
+         parser->column != COLUMN_START &&
+         parser->vocabulary->columns[parser->column].word_count < MOST_IMPLIED;
+}
+
 static void add_row(MessageParser *messages, Span message) {
   Reader *reader = &messages->reader;
-  MessageMemory *memory = messages->memory;
-  uint32_t topic = messages->ends[messages->index].topic | 1u << 31;
-  if (!memory->first_topic) memory->first_topic = topic;
-  memory->has_topics |= topic != memory->first_topic;
   if (!read_as(reader, messages->format, message) && read_message(reader, message) == FORMAT_TEXT)
     read_as(reader, FORMAT_FRAME, message);
   messages->waiting = (Field){.start = message.data, .end = messages->cell_start = message.data};
   FOR_EACH (i, field_count(reader)) {
     const Field *field = field_of(reader, i);
+    if (is_implied(messages, field)) continue;
     (field->kind == FIELD_BYTES ? add_cells_of_bytes : add_cell)(messages, *field, field_path(reader, field));
   }
   close_cell(messages, message.data + message.size + 1, COLUMN_START);

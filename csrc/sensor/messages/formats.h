@@ -6,7 +6,7 @@
 #include "sensor/parse/names.h"
 
 // Those that other bytes are least likely to pass for come first. Any bytes are a frame.
-enum { FORMAT_MODBUS, FORMAT_CBOR, FORMAT_MSGPACK, FORMAT_PROTOBUF, FORMAT_FRAME, FORMAT_TEXT };
+enum { FORMAT_MODBUS, FORMAT_CBOR, FORMAT_MSGPACK, FORMAT_PROTOBUF, FORMAT_FRAME, FORMAT_TEXT, FORMATS };
 
 static void step_to_word(Reader *reader, const char *word) {
   step_to(&reader->path, 1, STEP_KEY, word, strlen(word));
@@ -37,11 +37,11 @@ static bool read_modbus(Reader *reader, Span message) {
     }
     return has_registers;
   }
-  step_to_word(reader, "unit"), add_field(reader, FIELD_NAME, at, at + 2 + has_registers);
+  step_to_word(reader, "unit"), add_field(reader, FIELD_TEXT, at, at + 2 + has_registers);
   step_to_word(reader, "data"), add_field(reader, FIELD_BYTES, at + 2 + has_registers, end);
   if (is_tcp) return true;
   step_to_word(reader, "checksum");
-  add_field(reader, FIELD_CHECKSUM, end, end + 2)->style = (Style){.marks = WIRE_CHECKSUM, .group = end - at};
+  add_field(reader, FIELD_DERIVED, end, end + 2)->style = (Style){.marks = WIRE_CHECKSUM, .group = end - at};
   return true;
 }
 

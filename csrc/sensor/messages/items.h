@@ -3,7 +3,7 @@
 
 #include "reader.h"
 
-enum { ITEM_ARRAY = FIELD_CHECKSUM + 1, ITEM_MAP, ITEM_BREAK, ITEM_INVALID };
+enum { ITEM_ARRAY = FIELD_DERIVED + 1, ITEM_MAP, ITEM_BREAK, ITEM_INVALID };
 #define UNTIL_BREAK UINT64_MAX
 
 // An item, or only the start of one that holds others.

@@ -16,7 +16,7 @@ enum {
   FIELD_FALSE,
   FIELD_TRUE,
   FIELD_NULL,
-  FIELD_CHECKSUM
+  FIELD_DERIVED
 };
 
 typedef struct {

@@ -13,6 +13,12 @@ typedef struct {
   uint32_t known;
 } DeviceState;
 
+// See bases.h.
+typedef struct {
+  uint32_t slot;  // among the block's channels, plus 1. It is 0 for none.
+  int exponent;   // of the unit in which both are whole
+} Base;
+
 typedef struct Planner Planner;
 
 // The bytes that an encoder's channel takes without a model, at most.
@@ -40,9 +46,10 @@ typedef struct {
 typedef struct {
   Channel **all;
   uint32_t count;
+  Base *bases;  // of the first channels, as far as any has had one
   QuickTable *shared;
   bool is_shared_in_use;
-  Flag new_grid[2], new_references[2], new_model[2];
+  Flag new_grid[2], new_references[2], new_model[2], new_base;
   // Of the current block.
   uint64_t block;
   uint32_t *coded, coded_count;  // the channels so far whose values change

@@ -146,12 +146,23 @@ static float gain_as_key(Scratch *scratch, const Vocabulary *vocabulary, const C
   return total;
 }
 
+// Up and down in small steps, as a reading does. Another channel may then follow it as it would a device.
+static bool wanders(const Vocabulary *vocabulary, const Cells *cells, const Layout *layout, uint32_t slot) {
+  ColumnStats stats = {0};
+  FOR_EACH (i, MIN(layout->starts[slot + 1] - layout->starts[slot], 1024))
+    observe(&stats, &(double){rough_value(vocabulary, cells, layout->cells[layout->starts[slot] + i])}, 1);
+  return goes_both_ways(&stats, 2) &&
+         8 * stats.travel < (stats.rises + stats.falls) * (stats.highest - stats.lowest);
+}
+
 // A column of numbers that name devices, plus 1, or 0.
-static uint32_t find_numbered_key(Scratch *scratch, const Vocabulary *vocabulary, const Cells *cells,
+static uint32_t find_numbered_key(Coding *coding, const Vocabulary *vocabulary, const Cells *cells,
                                   const Layout *layout) {
+  Scratch *scratch = &coding->scratch;
   uint32_t best = 0;
   float most = 0;
   FOR_EACH (slot, MIN(layout->count, 16)) {
+    if (models_messages(&coding->options) && wanders(vocabulary, cells, layout, slot)) continue;
     ScratchTop top = scratch->top;
     float gain = gain_as_key(scratch, vocabulary, cells, layout, slot);
     if (gain > most) most = gain, best = layout->ids[slot] + 1;

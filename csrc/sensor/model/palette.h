@@ -4,6 +4,7 @@
 
 #include "series.h"
 
+enum { FAR_BACK = 37 };
 enum { PALETTE_NONE, PALETTE_ALONE, PALETTE_CHAINED };
 enum { PLACE_BITS = 10, MOST_PALETTE = (1 << PLACE_BITS) - 1, FEWEST_FOR_PALETTE = 256, PALETTE_NODES = 512 };
 
@@ -62,18 +63,21 @@ static bool is_cyclic(const uint16_t *places, uint32_t count, int distinct) {
 
 // The signal model is too dear to try, so its cost is guessed from the sizes of the changes, and guessed low.
 static int choose_palette(Scratch *scratch, const int64_t *indices, const Series *series, Palette *palette,
-                          Buffer *trial) {
+                          Buffer *trial, bool minds_memory) {
   uint32_t count = series->count;
   if (!find_palette(indices, count, palette)) return PALETTE_NONE;
-  uint32_t arrivals[MOST_PALETTE] = {0}, moves = 0, step_bits = 0, bend_bits = 0;
+  uint32_t arrivals[MOST_PALETTE] = {0}, moves = 0, step_bits = 0, bend_bits = 0, far_bits = 0;
   for (uint32_t i = 2; i < count; i++) {
     int64_t change = series->changes[i];
     bool moved = indices[i] != indices[i - 1];
     moves += moved, arrivals[palette->places[i]] += moved;
     step_bits += bit_length(absolute(change));
+    far_bits += bit_length(absolute(indices[i] - indices[i - MIN(i, FAR_BACK)]));
     bend_bits += bit_length(absolute(change - series->changes[i - 1]));
   }
   float list_bits = 16 * palette->count, arrival_bits = 0, least = MIN(step_bits, bend_bits);
+  // Values that are no nearer to the last than to an old one cannot be predicted, not even their signs.
+  if (minds_memory && 8ull * step_bits > 7ull * far_bits) least += moves;
   FOR_EACH (i, palette->count) arrival_bits += arrivals[i] * log2_of((moves + 1.f) / (arrivals[i] + 1));
   if (list_bits + arrival_bits >= least || is_cyclic(palette->places, count, palette->count))
     return PALETTE_NONE;
@@ -93,8 +97,9 @@ OUTLINE bool code_by_palette(Coding *coding, int64_t *indices, const Series *ser
   uint32_t count = series->count;
   if (count < FEWEST_FOR_PALETTE || !coding->options.refit || coding->options.credit) return false;
   Palette palette = {.places = TAKE(&coding->scratch, uint16_t, count)};
-  int mode =
-      coding->decoding ? 0 : choose_palette(&coding->scratch, indices, series, &palette, &coding->trial);
+  int mode = coding->decoding ? 0
+                              : choose_palette(&coding->scratch, indices, series, &palette, &coding->trial,
+                                               models_messages(&coding->options));
   if (!code_decision(coding, &coding->has_palette, mode)) return false;
   mode = PALETTE_ALONE + code_bits(coding->coder, mode - PALETTE_ALONE, 1);
   palette.count = code_bits(coding->coder, palette.count, PLACE_BITS);

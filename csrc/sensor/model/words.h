@@ -15,7 +15,7 @@ typedef struct {
   uint32_t last_reach;
   uint8_t regular_lines;  // one bit for each of the last
   bool last_repeated;
-  Flag regular[16], next_is_new[2], next_as_before, owns;
+  Flag regular[16], next_is_new[2], next_as_before, owns, keeps_size;
   uint32_t *followers;
 } WordModel;
 
@@ -93,8 +93,11 @@ OUTLINE void code_new_word(Coding *coding, Vocabulary *vocabulary, WordModel *mo
   uint32_t dropped = code_at_most(coding, ABOUT_WORD, WORD_DROPPED + related,
                                   similar.size - like.head - like.tail, similar.size - like.head);
   like.tail = similar.size - like.head - dropped;
-  uint32_t added = code_at_most(coding, ABOUT_WORD, WORD_ADDED + MIN(dropped, 3),
-                                word.size - like.head - like.tail, 1 << 17);
+  uint32_t added = word.size - like.head - like.tail;
+  bool keeps_size = related && models_messages(&coding->options) &&
+                    code_decision(coding, &model->keeps_size, added == dropped);
+  added =
+      keeps_size ? dropped : code_at_most(coding, ABOUT_WORD, WORD_ADDED + MIN(dropped, 3), added, 1 << 17);
   word.size = like.head + added + like.tail;
   require(word.size >= sizeof(Style) && text_size(&word) <= *budget);
   *budget -= text_size(&word);

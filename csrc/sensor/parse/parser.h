@@ -7,7 +7,13 @@
 #include "json_paths.h"
 #include "line_protocol.h"
 
-enum { MOST_TEXT = 1 << 16, BARE_MARK = '/', FEWEST_BLOCK_ROWS = 64, USUAL_BLOCK_ROWS = 512 };
+enum {
+  MOST_TEXT = 1 << 16,
+  BARE_MARK = '/',
+  FEWEST_BLOCK_ROWS = 64,
+  USUAL_BLOCK_ROWS = 512,
+  MOST_FRAME_CELLS = 260
+};
 
 typedef struct {
   Coding *coding;
@@ -18,6 +24,9 @@ typedef struct {
   bool is_endless;   // the line is too long for a row, so its cells are one signal
   bool spans_lines;  // quoted line breaks are followed. Exact coding does as well without, and survives stray
                      // quotes.
+  // Adds the cells of a frame in a string, and returns their end or NULL. See messages/encoded_frames.h.
+  const uint8_t *(*parse_frame)(void *context, Cells *cells, const uint8_t *at, const uint8_t *end);
+  void *frame_context;
 } Parser;
 
 INLINE Span path_of(const Vocabulary *vocabulary, const Column *column) {
@@ -25,6 +34,19 @@ INLINE Span path_of(const Vocabulary *vocabulary, const Column *column) {
 }
 
 INLINE uint64_t hash_span(Span span) { return hash_bytes(0, span.data, span.size); }
+
+// Other strings that look like base64 or hex are mostly identifiers.
+static bool may_hold_frames(Span path) {
+  static const char *const ENDINGS[] = {"data", "payload", "raw", "hex"};
+  if (!path.size || !path.data[0] || path.data[0] > STEP_SHARED) return false;
+  FOR_EACH (i, sizeof ENDINGS / sizeof *ENDINGS) {
+    size_t size = strlen(ENDINGS[i]);
+    const uint8_t *ending = path.data + path.size - MIN(size, path.size);
+    if (size < path.size && (*ending | 32) == *ENDINGS[i] && !memcmp(ending + 1, ENDINGS[i] + 1, size - 1))
+      return true;
+  }
+  return false;
+}
 
 static uint32_t column_at(Parser *parser, Span path) {
   Vocabulary *vocabulary = parser->vocabulary;
@@ -34,8 +56,10 @@ static uint32_t column_at(Parser *parser, Span path) {
   if (known) return *known;
   if (!has_room_for_column(parser->coding, vocabulary->column_count)) return COLUMN_TEXT;
   uint32_t id = add_column(heap, vocabulary);
-  vocabulary->columns[id] = (Column){
-      .path = vocabulary->path_count, .path_size = path.size, .labels_only = hash == parser->label_path};
+  vocabulary->columns[id] = (Column){.path = vocabulary->path_count,
+                                     .path_size = path.size,
+                                     .labels_only = hash == parser->label_path,
+                                     .frame_wire = may_hold_frames(path) ? WIRE_HEX : 0};
   vocabulary->path_count += path.size;
   FIT(heap, vocabulary->paths, vocabulary->path_count);
   memcpy(vocabulary->paths + vocabulary->columns[id].path, path.data, path.size);
@@ -259,10 +283,18 @@ static const uint8_t *parse_cells(Parser *parser, const uint8_t *at, const uint8
                    (!after || !parser->bare.started || bare_decimals(*number) != parser->bare.decimals) &&
                    starts_bare_run(&parser->bare, vocabulary->words[id].style, at, end);
     if (UNLIKELY(!after || new_run)) {
-      const uint8_t *cursor = at;
       parser->column = column;
-      id = parse_cell(parser, &cursor, end, new_run ? parser->bare.fewest : -1, number);
-      after = cursor;
+      bool seeks_frame = parser->parse_frame && vocabulary->columns[column].frame_wire;
+      cells->count = count;
+      if (seeks_frame && room - count > MIN(end - at, MOST_FRAME_CELLS) &&
+          (after = parser->parse_frame(parser->frame_context, cells, at, end))) {
+        id = cells->words[count = cells->count - 1];
+      } else {
+        const uint8_t *cursor = at;
+        id = parse_cell(parser, &cursor, end, new_run ? parser->bare.fewest : -1, number);
+        after = cursor;
+      }
+      if (seeks_frame && *at == '"') vocabulary->columns[column].guess = 0;
     }
     at = after;
     column = vocabulary->words[id].next;

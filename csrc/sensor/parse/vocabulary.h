@@ -36,6 +36,7 @@ typedef struct {
   uint32_t guess, last_number;               // words: the last parsed, and the last with a number
   uint32_t repeated_labels, similar_labels;  // how many labels had been seen before, or nearly
   bool labels_only;
+  uint8_t frame_wire;  // not 0 if its strings may be frames: how the last was written
 } Column;
 
 typedef struct {
@@ -116,7 +117,7 @@ static void write_cells(const Vocabulary *vocabulary, const Cells *cells, Pool *
     if (UNLIKELY(style.kind > CELL_DATE)) out = write_wire_number(out, style, cells->numbers[i]);
     if (UNLIKELY(!style.kind && style.marks)) {
       require(out - text->data >= style.group);
-      out = write_fixed(out, modbus_checksum(out - style.group, style.group), 2, ORDER_LITTLE);
+      out = write_derived(out, style.group, style.marks);
     }
     uint32_t done = style.prefix + style.pattern;
     text->size = copy_letters(out, letters + done, text_size(word) - done) - text->data;

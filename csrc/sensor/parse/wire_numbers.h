@@ -12,7 +12,12 @@ enum {
   // power of `exponent_width` on. `group` has the habits below.
   WIRE_CBOR,
   WIRE_MSGPACK,
-  WIRE_CHECKSUM,  // a label may have this in a number's place: Modbus's CRC of the `group` bytes before
+  // A label may have one of these in a number's place. They are made from the `group` bytes before, which
+  // Modbus's CRC follows, and which the others replace.
+  WIRE_CHECKSUM,
+  WIRE_HEX,
+  WIRE_CAPITAL_HEX,
+  WIRE_BASE64,
 };
 enum { ORDER_LITTLE, ORDER_BIG, ORDER_SWAPPED_WORDS };
 enum { WHOLE_AS_INTEGER = 1, POSITIVE_AS_SIGNED = 2, HABITS = 4 };
@@ -96,4 +101,23 @@ OUTLINE uint16_t modbus_checksum(const uint8_t *at, size_t size) {
     crc = crc >> 8 ^ byte << 6 ^ byte << 7 ^ (__builtin_parity(byte) ? 0xC001 : 0);
   }
   return crc;
+}
+
+INLINE int letter_bits(int wire) { return wire == WIRE_BASE64 ? 6 : 4; }
+INLINE const char *letters_of(int wire) {
+  return wire == WIRE_BASE64 ? "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+         : wire == WIRE_HEX  ? "0123456789abcdef"
+                             : "0123456789ABCDEF";
+}
+
+// `end` is that of the `size` bytes. The output grows by at most `size` and 3 more.
+OUTLINE uint8_t *write_derived(uint8_t *end, uint8_t size, int wire) {
+  uint8_t bytes[256] = {0}, *start = end - size, *out = start;
+  if (wire == WIRE_CHECKSUM) return write_fixed(end, modbus_checksum(start, size), 2, ORDER_LITTLE);
+  memcpy(bytes, start, size);
+  for (int at = 0, bits = letter_bits(wire); at < 8 * size; at += bits)
+    *out++ = letters_of(
+        wire)[(bytes[at / 8] << 8 | bytes[at / 8 + 1]) >> (16 - bits - at % 8) & ((1 << bits) - 1)];
+  while (wire == WIRE_BASE64 && (out - start) % 4) *out++ = '=';
+  return out;
 }
