@@ -59,7 +59,9 @@ INLINE void widen(int64_t range[2], int64_t low, int64_t high) {
 static bool note_time(Surveyor *surveyor, const uint8_t *at) {
   Text text = {at, surveyor->end};
   Moment moment;
-  if (!take_time(&text, &moment)) return false;
+  if ((at > surveyor->line && is_letter(at[-1])) || !take_time(&text, &moment)) return false;
+  // Digits in a hash are no time.
+  if (is_letter(ahead(&text, 0)) && digits_ahead(&(Text){at, text.end}) == text.at - at) return false;
   Survey *survey = surveyor->survey;
   int64_t low = MIN(moment.seconds, moment.swapped), high = MAX(moment.seconds, moment.swapped);
   if (moment.traits & TIME_WHOLE_DAY) {  // the clock and a zone may be in another column

@@ -1,29 +1,30 @@
 """`streamd.Store`: a store's messages for Python."""
 
 import contextlib
-import math
 import os
-from collections.abc import Iterator
-from datetime import UTC, date, datetime, time, timedelta
+import warnings
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from streamd.archive.limits import DEFAULT_MAX_MEMORY, Limits
-from streamd.sdk import DamagedError
+from streamd.codecs.attachments import Attachments
+from streamd.export import require_pyarrow
+from streamd.export.request import Request, column_names
+from streamd.sdk import DamagedError, InputWarning
 from streamd.store import reader
 from streamd.store.cursor import StreamCursor
 from streamd.store.groups import group_of
+from streamd.store.loose_archives import is_plain_archive
 from streamd.store.query import Query
 from streamd.store.readings import readings
 from streamd.store.samples import folder_of
-from streamd.store.selection import Selection
 from streamd.store.shortfalls import Shortfalls
-from streamd.units import parse_moment
+from streamd.store.time_range import EPOCH, MICROSECOND, Moment, time_range
 
-Moment = datetime | date | str | None
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_MICROSECOND = timedelta(microseconds=1)
+if TYPE_CHECKING:
+    import pyarrow
 
 
 class Record(NamedTuple):
@@ -42,7 +43,9 @@ class Store:
     ) -> None:
         self.path = Path(path)
         self._limits = Limits(threads, max_memory)
-        reader.StoreReader(self.path, with_journal=False)
+        self._is_plain_archive = is_plain_archive(self.path)
+        if not self._is_plain_archive:
+            reader.StoreReader(self.path, with_journal=False)
 
     def records(self, stream: str = "*", *, since: Moment = None, until: Moment = None) -> Iterator[Record]:
         """The messages of a stream, or of all that match a glob. A time with no zone is local."""
@@ -54,6 +57,32 @@ class Store:
                 for reading in found:
                     for batch in record_batches(reading):
                         yield from batch
+
+    def table(
+        self,
+        stream: str = "*",
+        *,
+        since: Moment = None,
+        until: Moment = None,
+        columns: Sequence[str] | None = None,
+        time: str | None = None,
+        time_format: str | None = None,
+    ) -> "pyarrow.Table":
+        """The readings as typed columns. `since` and `until` go by their own time, where they have one."""
+        require_pyarrow()
+        from streamd.export.table import Export
+
+        names = column_names(columns) if isinstance(columns, str) else None if columns is None else [*columns]
+        job = Export(request := Request(stream, time_range(since, until), names, time, time_format))
+        if self._is_plain_archive:
+            table = job.table(job.of_archive(self.path, self._limits, Attachments()))
+        else:
+            with reader.StoreReader(self.path, self._limits) as store:
+                shortfalls = Shortfalls(store, _refuse, lambda _: None, request.arrivals)
+                table = job.table(job.of_store(store, shortfalls))
+        for message in job.report.warnings:
+            warnings.warn(message, InputWarning, stacklevel=2)
+        return table
 
 
 def _refuse(message: str) -> None:
@@ -69,21 +98,4 @@ def record_batches(reading: StreamCursor) -> Iterator[list[Record]]:
 
 
 def utc_time(microseconds: int) -> datetime:
-    return _EPOCH + microseconds * _MICROSECOND
-
-
-def time_range(since: Moment, until: Moment) -> Selection:
-    return Selection(since=_microseconds(since, -math.inf), until=_microseconds(until, math.inf))
-
-
-def _microseconds(moment: Moment, default: float) -> float:
-    if moment is None:
-        return default
-    if isinstance(moment, str):
-        moment = parse_moment(moment)
-    elif not isinstance(moment, datetime):
-        moment = datetime.combine(moment, time())
-    # By datetime's own method, since pandas refuses to place a time that has no zone.
-    return (
-        datetime.astimezone(datetime.combine(moment.date(), moment.timetz()), UTC) - _EPOCH
-    ) // _MICROSECOND
+    return EPOCH + microseconds * MICROSECOND

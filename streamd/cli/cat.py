@@ -3,7 +3,7 @@ from datetime import datetime
 
 import click
 
-from streamd.api.store import record_batches, time_range
+from streamd.api.store import record_batches
 from streamd.archive.limits import Limits
 from streamd.cli import record_formats
 from streamd.cli.store_flags import GivenStore, store_flags
@@ -11,6 +11,7 @@ from streamd.cli.streams import standard_output
 from streamd.store.interleaving import interleaved_pairs
 from streamd.store.query import NoMatchError, Query, followed_readings
 from streamd.store.readings import readings, refuse_mixed_reads
+from streamd.store.time_range import time_range
 from streamd.units import parse_moment
 
 

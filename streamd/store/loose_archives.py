@@ -74,6 +74,11 @@ def _loose_streams(path: Path) -> LooseStreams:
     return dict(streams)
 
 
+def is_plain_archive(path: Path) -> bool:
+    """Whether it is one that no daemon has made."""
+    return path.is_file() and _identify(path) is None
+
+
 def _identify(path: Path) -> _Found | None:
     with LocalFile(os.open(path, os.O_RDONLY)) as file:
         catalog, losses = catalog_of(file, growing=path.suffix == ".part")

@@ -12,6 +12,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from streamd.archive.limits import Limits
+from streamd.daemon.http import tables
 from streamd.daemon.http.budget import Budget, Share
 from streamd.daemon.http.monitoring_routes import PRIVATE
 from streamd.daemon.journal.inlet import Inlet
@@ -53,6 +54,10 @@ class Reading:
 
     async def read(self, request: Request) -> Response:
         name = stream_name(request)
+        if tables.PARAMETERS & request.query_params.keys():
+            headers, limits = dict(PRIVATE), Limits(_THREADS_PER_READER)
+            table = tables.table_pieces(self._inlet.config.store, limits, name, request.query_params, headers)
+            return await self._answer(request, table, 200, headers)
         if (stream := self._inlet.journal.find(name)) is None:
             raise HTTPException(404, f"there is no stream named {name!r}")
         size = stream.size
@@ -65,18 +70,23 @@ class Reading:
         }
         if part:
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
-        status, kind = 206 if part else 200, "application/octet-stream"
+        status, headers["Content-Type"] = 206 if part else 200, "application/octet-stream"
         if request.method == "HEAD" or not size:
-            return Response(b"", status, headers | {"Content-Length": str(stop - start)}, kind)
+            return Response(b"", status, headers | {"Content-Length": str(stop - start)})
+        return await self._answer(request, self._pieces(name, start, stop), status, headers)
+
+    async def _answer(
+        self, request: Request, pieces: Generator[bytes, None, None], status: int, headers: dict[str, str]
+    ) -> Response:
         with contextlib.ExitStack() as stack:
             share = stack.enter_context(self._readers.share(request))
             await self._readers.grow(share, 1)
-            pieces = stack.enter_context(contextlib.closing(self._pieces(name, start, stop)))
+            stack.enter_context(contextlib.closing(pieces))
             try:
                 first = await anyio.to_thread.run_sync(next, pieces, b"")
             except StreamdError as error:
                 raise HTTPException(410, str(error)) from error
-            response = _ClosingResponse(_timed(first, pieces, share), status, headers, kind)
+            response = _ClosingResponse(_timed(first, pieces, share), status, headers)
             response.resources = stack.pop_all()
         return response
 

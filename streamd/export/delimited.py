@@ -1,0 +1,196 @@
+"""CSV and its kin. A line with no separator is one cell, as a bare number or a state is."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from streamd.export import arrays
+from streamd.export.cells import Parsed, check_width, matching, unique_name
+
+VALUE = "value"
+
+_SEPARATORS = "\t;|,"
+# As in csrc/sdk/survey.h, which finds the headers that an index has.
+_NOT_WORDS = r'(^|[,;\t|])[ "+.-]*\d|=|:\d'
+_STARTS_AS_NUMBER = re.compile(r"[ +.-]*\d")
+_QUOTED = re.compile(r'"[^"]*"')
+_HEAD_LINES = 100
+_NULLS = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
+
+
+class Dialect(NamedTuple):
+    separator: str
+    """None of `_SEPARATORS` for lines that are one cell."""
+    titles: list[str]
+    header: str = ""
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line.strip("\r\n")], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return [line]
+    return [cell.strip() for cell in cells]
+
+
+def dialect_of_header(line: str, row: str | None = None) -> Dialect | None:
+    """If the line can be a header, and the row has as many cells, or one more, as when R numbers its rows."""
+    for separator in filter(_QUOTED.sub("", line).__contains__, _SEPARATORS):
+        titles = _cells(line.lstrip("\ufeff").removeprefix("#"), separator)
+        named = [title for title in titles if title]
+        is_varied = (
+            len(set(named)) > max(len(titles) // 2, 1) or len(named) == len(set(named)) == len(titles) - 1 > 0
+        )
+        extra = 0 if row is None else len(_cells(row, separator)) - len(titles)
+        if is_varied and extra in (0, 1):
+            return Dialect(separator, titles, line)
+    return None
+
+
+def _first_header(lines: list[str], is_message: bool) -> tuple[int, Dialect] | None:
+    """Titles, units and notes may lie above the first row. The header has words where that has numbers."""
+
+    def numbers_in(line: str, separator: str) -> list[bool]:
+        return [bool(_STARTS_AS_NUMBER.match(cell)) for cell in _cells(line, separator)]
+
+    # A row from further down shows how many cells there are.
+    row = lines[-1]
+    for at, line in enumerate(lines[:-1]):
+        if dialect := dialect_of_header(line, row):
+            ours, theirs = (numbers_in(each, dialect.separator) for each in (line, row))
+            is_all_words = not any(ours) and not is_message
+            if (
+                is_all_words
+                or (theirs[0] and not ours[0] and any(dialect.titles[0]))
+                or (any(theirs) and not any(ours))
+            ):
+                return at, dialect
+            if any(ours) and ours == theirs:
+                return None
+    are_numbers = [bool(_STARTS_AS_NUMBER.match(line)) for line in lines]
+    is_one_column = not any(separator in line for line in lines for separator in _SEPARATORS)
+    if is_one_column and not is_message and len(lines) > 1 and not are_numbers[0] and all(are_numbers[1:]):
+        return 0, Dialect("\n", [lines[0].strip('"\r\n ')], lines[0])
+    return None
+
+
+def _headerless(lines: list[str]) -> Dialect:
+    for separator in _SEPARATORS:
+        counts = sorted(_QUOTED.sub("", line).count(separator) for line in lines)
+        if (usual := counts[len(counts) // 2]) and counts.count(usual) >= 0.8 * len(counts):
+            return Dialect(separator, [""] * (usual + 1))
+    return Dialect("\n", [VALUE])
+
+
+class DelimitedReader:
+    """For one source, whose header holds until the next."""
+
+    def __init__(self, is_message: bool) -> None:
+        self.dialect: Dialect | None = None
+        self._is_message = is_message
+        self._is_fresh = False  # no row has followed the header yet
+
+    def begin(self, texts: pa.Array) -> int:
+        """Learns the columns from the source's first lines. Returns how many of them lie above the rows."""
+        lines = texts[:_HEAD_LINES].to_pylist()
+        # The last line may be a summary or be cut.
+        found = _first_header(lines, self._is_message) or (
+            len(lines) > 2 and _first_header(lines[:-1], self._is_message)
+        )
+        at, self.dialect = found or (-1, _headerless(lines))
+        self._is_fresh = bool(found)
+        return at + 1
+
+    def read(self, texts: pa.Array) -> Iterator[Parsed | int]:
+        """Gives rows, and the numbers of lines that are no rows on purpose."""
+        start, self.dialect = 0, self.dialect or _headerless(texts[:_HEAD_LINES].to_pylist())
+        for at, dialect in [*self._headers(texts), (len(texts), None)]:
+            assert self.dialect is not None
+            if at > start:
+                yield from _rows(texts[start:at], start, self.dialect)
+            start, self.dialect = at + 1, dialect or self.dialect
+            if dialect:
+                yield at
+        self._is_fresh = False
+
+    def _headers(self, texts: pa.Array) -> Iterator[tuple[int, Dialect]]:
+        """Those that change the columns. A line of words just under a header has its units."""
+        firsts = np.frombuffer(texts.buffers()[2], np.uint8)[arrays.bounds_of(texts)[:-1]]
+        places = np.flatnonzero((firsts < ord("0")) | (firsts > ord("9")))
+        lines = texts.take(arrays.from_numbers(places))
+        words = places[matching(lines, "[,;\t|]") & ~matching(lines, _NOT_WORDS)].tolist()
+        header = self.dialect.header if self.dialect else ""
+        for _, group in itertools.groupby(enumerate(words), lambda pair: pair[1] - pair[0]):
+            run = [at for _, at in group]
+            if len(run) > _HEAD_LINES or (self._is_fresh and not run[0]):
+                continue
+            # At the end of what has come so far, there is no row to judge by.
+            row = texts[run[-1] + 1].as_py() if run[-1] + 1 < len(texts) else None
+            for at in run:
+                if (line := texts[at].as_py()) == header:
+                    break
+                if dialect := dialect_of_header(line, row):
+                    header = line
+                    yield at, dialect
+                    break
+
+
+def _rows(texts: pa.Array, first: int, dialect: Dialect) -> Iterator[Parsed | int]:
+    numbers = np.arange(first, first + len(texts))
+    if dialect.header:
+        is_repeat = arrays.to_mask(pc.starts_with(texts, dialect.header.lstrip("\ufeff")))
+        if is_repeat.any():
+            yield from numbers[is_repeat].tolist()
+            texts, numbers = texts.filter(arrays.from_mask(~is_repeat)), numbers[~is_repeat]
+    if not len(texts):
+        return
+    if dialect.separator not in _SEPARATORS:
+        yield Parsed(numbers, {dialect.titles[0]: pc.utf8_rtrim(texts, "\r\n")}, is_typed=False)
+        return
+    titles = dialect.titles
+    if (columns := _split(texts, dialect.separator, len(titles))) is None:
+        quoted = rf'(^|[{dialect.separator}])"([^"\r]|"")*"'
+        bare = pc.replace_substring_regex(texts, quoted, r"\1")
+        counts = arrays.to_numbers(pc.count_substring(bare, dialect.separator)) + 1
+        if dialect.header and np.count_nonzero(counts == len(titles) + 1) > len(counts) / 2:
+            has_trailing_separator = matching(texts[:1], rf"[{dialect.separator}]\s*$").all()
+            titles = [*titles, ""] if has_trailing_separator else ["row", *titles]
+        fits = (counts == len(titles)) & ~matching(bare, rf'(^|[{dialect.separator}])"|\r[^\n]')
+        numbers = numbers[fits]
+        columns = _split(texts.filter(arrays.from_mask(fits)), dialect.separator, len(titles))
+    if columns:
+        named: dict[str, pa.Array] = {}
+        for place, (title, column) in enumerate(zip(titles, columns, strict=True), 1):
+            if title or not dialect.header or column.null_count < len(column):
+                named[unique_name(title or f"column{place}", named)] = column
+        yield Parsed(numbers, named, is_typed=False)
+
+
+def _split(texts: pa.Array, separator: str, count: int) -> list[pa.Array] | None:
+    """None unless each line is a row of so many cells."""
+    check_width(count)
+    names, data = [*map(str, range(count))], arrays.joined(texts)
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=_NULLS,
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return (
+        [column.chunk(0) for column in table.combine_chunks().columns] if len(table) == len(texts) else None
+    )
