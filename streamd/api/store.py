@@ -14,6 +14,7 @@ from streamd.export import require_pyarrow
 from streamd.export.request import Request, column_names
 from streamd.sdk import DamagedError, InputWarning
 from streamd.store import reader
+from streamd.store.bucket import is_url
 from streamd.store.cursor import StreamCursor
 from streamd.store.groups import group_of
 from streamd.store.loose_archives import is_plain_archive
@@ -36,12 +37,12 @@ class Record(NamedTuple):
 
 
 class Store:
-    """Reads a store, whether or not a daemon is writing to it."""
+    """Reads a store, whether or not a daemon is writing to it. `path` may be s3://BUCKET/PREFIX."""
 
     def __init__(
         self, path: str | os.PathLike[str], *, threads: int = 0, max_memory: int = DEFAULT_MAX_MEMORY
     ) -> None:
-        self.path = Path(path)
+        self.path = str(path) if is_url(path) else Path(path)
         self._limits = Limits(threads, max_memory)
         self._is_plain_archive = is_plain_archive(self.path)
         if not self._is_plain_archive:

@@ -43,7 +43,7 @@ class Step(NamedTuple):
 class Walker:
     """`growing` says that the file may lack its end, and that `steps` may be called again for more.
 
-    No chunk from the stream offset `stop` on is decoded ahead. `indexer` is shown every record.
+    No chunk from the stream offset `stop` on is a step, or is decoded. `indexer` is shown every record.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Walker:
         self._growing = growing
         self._attachments = attachments
         self._limits = limits
-        self._stop = stop
+        self.stop = stop
         self._indexer = indexer
         self._segment = Position()
         self._contents: Generator[Content | End, None, None] | None = None
@@ -87,6 +87,8 @@ class Walker:
                 self._segment = copy.copy(self.position)
             elif isinstance(record, Marks):
                 marks = record.marks
+            elif isinstance(record, Chunk) and self.position.offset >= self.stop:
+                return
             else:
                 self.position = copy.copy(parser.position)
                 size = record.size if isinstance(record, Chunk) else 0
@@ -141,7 +143,7 @@ class Walker:
             parser, held = Parser(copy.copy(position)), list[Record]()
             try:
                 for record in self._records(parser):
-                    if position.offset >= self._stop and isinstance(record, Chunk):
+                    if position.offset >= self.stop and isinstance(record, Chunk):
                         return
                     held.append(record)
                     if not isinstance(record, Header | Marks):  # those count only with what follows

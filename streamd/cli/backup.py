@@ -1,18 +1,17 @@
-from pathlib import Path
-
 import click
 
 from streamd.cli.failures import printable, warn
 from streamd.sdk import StreamdError
 
-_PATH = click.Path(path_type=Path)
-
 
 @click.command()
-@click.option("--store", type=_PATH, required=True, metavar="DIR")
-@click.argument("target", type=_PATH)
-def backup(store: Path, target: Path) -> None:
-    """Copy a store to the folder TARGET, even while its daemon runs. A later run copies what has changed."""
+@click.option("--store", required=True, metavar="DIR")
+@click.argument("target")
+def backup(store: str, target: str) -> None:
+    """Copy a store to TARGET, even while its daemon runs. A later run copies what has changed.
+
+    Each of the two is a folder or s3://BUCKET/PREFIX.
+    """
     from streamd.store.backup import IncompleteBackupError, back_up
 
     try:

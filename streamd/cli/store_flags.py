@@ -9,23 +9,29 @@ from typing import Any, NamedTuple
 import click
 
 from streamd.archive.limits import Limits
+from streamd.cli import interruption
 from streamd.cli.failures import printable, warn
 from streamd.cli.flags import attachment_flags, limit_flags
 from streamd.codecs.attachments import Attachments
 from streamd.store.reader import StoreReader
 from streamd.store.selection import EVERYTHING, Selection
 from streamd.store.shortfalls import Shortfalls
+from streamd.store.store_files import storage_at
 
 
 class GivenStore(NamedTuple):
-    path: Path
+    location: str
     limits: Limits
     attachments: Attachments
 
     @contextlib.contextmanager
     def open(self, times: Selection = EVERYTHING) -> Iterator[tuple[StoreReader, Shortfalls]]:
         """The command exits with 1 if anything has fallen short."""
-        with StoreReader(self.path, self.limits, attachments=self.attachments) as store:
+        storage = storage_at(self.location)
+        with (
+            interruption.on_stop(storage.discard_copies),
+            StoreReader(storage, self.limits, attachments=self.attachments) as store,
+        ):
             shortfalls = Shortfalls(store, _say, warn, times)
             yield store, shortfalls
         if shortfalls.failures:
@@ -42,15 +48,14 @@ def store_flags(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--store",
         required=True,
-        type=click.Path(path_type=Path),
         metavar="DIR",
-        help="A store, or an archive that was taken out of one.",
+        help="A store, an archive that was taken out of one, or s3://BUCKET/PREFIX.",
     )
     @attachment_flags
     @limit_flags
     @functools.wraps(command)
     def run(
-        store: Path, reference: Path | None, model: Path | None, threads: int, max_memory: int, **others: Any
+        store: str, reference: Path | None, model: Path | None, threads: int, max_memory: int, **others: Any
     ) -> None:
         command(given=GivenStore(store, Limits(threads, max_memory), Attachments(reference, model)), **others)
 

@@ -12,14 +12,13 @@ from streamd.cli.streams import STANDARD, SUFFIX, open_input
 from streamd.codecs.attachments import Attachments
 from streamd.sdk import StreamdError
 
-_PATH = click.Path(path_type=Path)
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 @click.command()
 @click.argument("archives", nargs=-1, type=INPUT, metavar="[ARCHIVE]... | [GLOB]")
 @recursive_flag
-@click.option("--store", type=_PATH, metavar="DIR", help="Check this store, or what GLOB matches in it.")
+@click.option("--store", metavar="DIR", help="Check this store, or what GLOB matches in it.")
 @click.option("--against", type=_FOLDER, metavar="FOLDER", help="Exit with 0 only if FOLDER can be deleted.")
 @click.option("--same-content", is_flag=True, help="With --against: accept a .gz that comes back as another.")
 @click.option("--json", "as_json", is_flag=True, help="With --store: print JSON.")
@@ -28,7 +27,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 def verify(
     archives: tuple[str, ...],
     recursive: bool,
-    store: Path | None,
+    store: str | None,
     against: Path | None,
     same_content: bool,
     as_json: bool,

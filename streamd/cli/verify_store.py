@@ -22,6 +22,7 @@ _MEANINGS: dict[Verdict, str] = {
     "waiting": "seen by the daemon and not packed yet",
     "changed": "not as they are in the store",
     "damaged": "not whole in the store",
+    "unchecked": "in a bucket that cannot be reached",
     "lossy": "stored with a loss",
     "open": "still open for writing",
     "unreadable": "cannot be read here",
@@ -51,18 +52,19 @@ def verify_store(
             shortfalls.of_skipped(query)
         accepted = {"identical", "same content"} if same_content else {"identical"}
         is_ok = not shortfalls.failures and all(finding.verdict in accepted for finding in findings)
+        unreachable = list(shortfalls.unreachable)
+        problems = [failure for failure in shortfalls.failures if failure not in unreachable]
         if as_json:
-            click.echo(
-                _as_json(is_ok, len(query.matches), verifier.size, list(shortfalls.failures), findings)
-            )
+            click.echo(_as_json(is_ok, len(query.matches), verifier.size, problems, unreachable, findings))
         else:
             for finding in findings:
                 if finding.verdict not in accepted:
                     click.echo(printable(f"{finding.verdict}: {finding.path}"))
-            count, state = len(query.matches), "NOT WHOLE" if shortfalls.failures else "ok"
+            count = len(query.matches)
+            state = "NOT WHOLE" if problems else "NOT CHECKED" if unreachable else "ok"
             click.echo(
                 printable(
-                    f"{given.path}: {state}, {verifier.size:,} bytes in {count:,} stream{'s' * (count != 1)}"
+                    f"{store.shown}: {state}, {verifier.size:,} bytes in {count:,} stream{'s' * (count != 1)}"
                 )
             )
             if folder:
@@ -82,13 +84,16 @@ def _summary(folder: Path, findings: list[Finding], is_ok: bool) -> list[str]:
     return [f"{folder}: {'can be deleted' if is_ok else 'MUST BE KEPT'}", *lines]
 
 
-def _as_json(is_ok: bool, streams: int, size: int, problems: list[str], findings: list[Finding]) -> bytes:
+def _as_json(
+    is_ok: bool, streams: int, size: int, problems: list[str], unreachable: list[str], findings: list[Finding]
+) -> bytes:
     files = [{"path": as_text(str(path)), "state": verdict, "size": size} for path, verdict, size in findings]
     report = {
         "ok": is_ok,
         "streams": streams,
         "size": size,
         "problems": [*map(as_text, problems)],
+        "unreachable": unreachable,
         "files": files,
     }
     return msgspec.json.format(msgspec.json.encode(report))

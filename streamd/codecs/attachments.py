@@ -59,7 +59,7 @@ class Attachments(msgspec.Struct, frozen=True):
 
     def satisfy(self, codec: Codec[Any], options: Options, needs: list[Need]) -> Coders:
         """The coders for a reader."""
-        paths = {need.kind: self._locate(need) for need in needs}
+        paths = {need.kind: self.locate(need) for need in needs}
         coders, found = Attachments(paths.get("reference"), paths.get("model")).attach(codec, options)
         digests = {need.kind: need.digest.hex() for need in found}
         for need in needs:
@@ -79,7 +79,7 @@ class Attachments(msgspec.Struct, frozen=True):
     def includes(self, path: Path) -> bool:
         return path.exists() and any(map(path.samefile, self._given().values()))
 
-    def _locate(self, need: Need) -> Path:
+    def locate(self, need: Need) -> Path:
         if self.copies is not None and (copy := copy_path(self.copies, need)).is_file():
             return copy
         if need.kind not in self._given():

@@ -20,6 +20,7 @@ from streamd.daemon.sources.plugin import PluginSource
 from streamd.daemon.sources.sockets import RawListener
 from streamd.daemon.sources.syslog import SyslogDatagrams, SyslogListener
 from streamd.sdk import StreamdError
+from streamd.store.bucket import bucket_at
 
 _STOP_SECONDS = 20
 
@@ -37,6 +38,8 @@ def check_extras(config: Config) -> None:
     for key, module in (("mqtt", "paho"), ("nats", "nats")):
         if getattr(config, key) and importlib.util.find_spec(module) is None:
             raise StreamdError(f"`{key}` needs the extra of that name: install streamd-compress[{key}]")
+    if config.offload:
+        bucket_at(config.offload.url)  # it checks the environment too, and sends nothing
 
 
 class Sources:

@@ -29,6 +29,7 @@ from streamd.daemon.running_sources import Sources, check_extras
 from streamd.daemon.status import Monitor, status_socket
 from streamd.daemon.upkeep.audit import Audit
 from streamd.daemon.upkeep.expiry import Expiry, note_earlier_expiry
+from streamd.daemon.upkeep.offloader import Offloader
 from streamd.daemon.upkeep.store_clock import StoreClock
 from streamd.sdk import StreamdError
 from streamd.store import layout
@@ -103,6 +104,7 @@ async def serve(load_config: Callable[[], Config]) -> None:
             async with anyio.create_task_group() as watching:
                 watching.start_soon(systemd.feed_watchdog)
                 watching.start_soon(monitor.run)
+                watching.start_soon(Offloader(inlet, audit).run)
                 if status_listener:
                     watching.start_soon(monitor.answer, status_listener)
                 async with anyio.create_task_group() as forwarding:

@@ -7,7 +7,6 @@ import contextlib
 import filecmp
 import os
 import secrets
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,22 +15,25 @@ from streamd.archive.limits import Limits
 from streamd.archive.marks import Damaged
 from streamd.sdk import StreamdError
 from streamd.store import layout
+from streamd.store.bucket import is_url
+from streamd.store.bucket_storage import BucketStorage
+from streamd.store.folder_storage import FolderStorage
 from streamd.store.gaps import missing_archives
 from streamd.store.journal_file import JournalReader, StreamRow
 from streamd.store.layout import OWN_FOLDER
+from streamd.store.names import is_under
 from streamd.store.own_files import claimed, raise_version
 from streamd.store.query import Query
 from streamd.store.reader import StoreReader
 from streamd.store.shortfalls import Shortfalls
-from streamd.store.store_files import StoreFiles
+from streamd.store.storage import Storage
+from streamd.store.store_files import Location, StoreFiles, storage_at
 from streamd.store.stream_copy import StreamCopy
 from streamd.store.verification import Verifier
 
-_OWN_FILES = ("id", "token", "senders/*", "attachments/[!.]*/*", "received/*/[!.]*/*")
-_INDEX_SUFFIX = ".smdi"
-_TEMPORARY = ".streamd-"
+_JOURNAL = "journal.db"
 _DOUBTED = "doubted"
-"""Lists the streams that had flaws, whose archives the next backup compares again."""
+"""Lists the streams that had flaws, or `OWN_FOLDER`, whose files the next backup compares again."""
 _RESTORED = "restored"
 """Holds the stamp of the backup that a store came from, and that of the history which began there."""
 
@@ -42,61 +44,80 @@ class IncompleteBackupError(StreamdError):
         self.problems = problems
 
 
-def back_up(store: Path, target: Path, warn: Callable[[str], object] = lambda _: None) -> int:
+def back_up(store: Location, target: Location, warn: Callable[[str], object] = lambda _: None) -> int:
     """Returns the number of streams. What an earlier backup in `target` has already is not copied again.
 
     It goes on past what is damaged or missing, and then raises an `IncompleteBackupError`.
     """
-    if not layout.journal_path(store).is_file():
+    origin = storage_at(store)
+    if not layout.journal_path(origin.path).is_file():
         raise StreamdError(f"there is no store at {store}")
-    version = layout.check_version(store) or layout.VERSION
-    _check_target(store, target)
-    with claimed(target):
-        _stamp(layout.backup_stamp_path(target), after=_stamps(store / OWN_FOLDER / _RESTORED))
-        raise_version(target, version)  # the release that wrote the store can read its backup
-        snapshot = target / OWN_FOLDER / "snapshot.db"
-        rows, problems = _take_snapshot(layout.journal_path(store), snapshot)
-        for pattern in _OWN_FILES:
-            for path in (store / OWN_FOLDER).glob(pattern):
-                # An index is built again when it is needed.
-                if path.suffix != _INDEX_SUFFIX and not path.name.startswith(_TEMPORARY):
-                    problems += _copy_own_file(path, target / path.relative_to(store))
-        with StoreFiles(store) as source, StoreFiles(target) as earlier:
-            journal, doubted = layout.journal_path(target), target / OWN_FOLDER / _DOUBTED
-            copied_at = journal.stat().st_ctime_ns if journal.exists() else 0
-            flawed, earlier_flawed = [], doubted.read_text().splitlines() if doubted.exists() else []
-            for row in rows:
-                flaws = StreamCopy(source, earlier, row, 0 if row.name in earlier_flawed else copied_at).run()
-                flawed += [row.name] * bool(flaws)
-                if flaws and row.watched and _is_made_good(store, row.name):
-                    warn(f"{flaws[0]}; all of its files have been stored again")
-                else:
-                    problems += flaws
-        with files.whole_file(doubted, overwrite=True, mode=0o600, sync=True) as file:
-            file.write("\n".join(flawed).encode())
+    version = layout.check_version(origin.path) or layout.VERSION
+    backup = BucketStorage(str(target)) if is_url(target) else FolderStorage(Path(target))
+    _check_target(origin, backup)
+    with claimed(backup.path):
+        _stamp_backup(origin, backup)
+        raise_version(backup.path, version)  # the release that wrote the store can read its backup
+        backup.save_own_file("version", layout.version_path(backup.path))
+        snapshot, journal = backup.path / OWN_FOLDER / "snapshot.db", layout.journal_path(backup.path)
+        rows, problems = _take_snapshot(layout.journal_path(origin.path), snapshot)
+        problems += _copy_files(origin, backup, rows, warn)
         # Last, because archives that are ahead of their journal are a store too, and the reverse is not.
         for suffix in ("-wal", "-shm"):
-            Path(f"{layout.journal_path(target)}{suffix}").unlink(missing_ok=True)
-        snapshot.replace(layout.journal_path(target))
-        files.sync_folder(snapshot.parent)
-        with StoreFiles(store) as source, StoreFiles(target) as copy:
-            for row in rows:
-                lacking = missing_archives(copy, row.name)
-                if lacking and row.watched and _is_made_good(target, row.name):
-                    continue
-                problems += [f"{row.name}: {gap.loss}" for gap in lacking]
-                for gap in () if lacking else missing_archives(source, row.name):
-                    warn(f"the store lacks {row.name}/{gap.first}, which the backup has")
-            if waiting := sum(
-                len(paths) for _, paths in (copy.ask_journal(JournalReader.unstored) or {}).values()
-            ):
-                warn(f"{waiting:,} watched files are not archived yet, and so not in the backup")
+            Path(f"{journal}{suffix}").unlink(missing_ok=True)
+        snapshot.replace(journal)
+        files.sync_folder(journal.parent)
+        backup.save_own_file(_JOURNAL, journal)
+        problems += _lacking(origin, backup, rows, warn)
     if problems:
         raise IncompleteBackupError(problems)
     return len(rows)
 
 
-def _is_made_good(store: Path, stream: str) -> bool:
+def _copy_files(
+    origin: Storage, backup: Storage, rows: list[StreamRow], warn: Callable[[str], object]
+) -> list[str]:
+    """Returns what is wrong with them."""
+    held, doubted = backup.own_files(), backup.own_file(_DOUBTED)
+    were_flawed = doubted.read_bytes().decode().split("\n") if doubted.exists() else []
+
+    def trusted_to_ns(name: str) -> int:
+        return held[_JOURNAL].changed_ns if _JOURNAL in held and name not in were_flawed else 0
+
+    problems = _copy_own_files(origin, backup, trusted_to_ns(OWN_FOLDER))
+    flawed = [OWN_FOLDER] * bool(problems)
+    with StoreFiles(origin) as source, StoreFiles(backup) as earlier:
+        for row in rows:
+            flaws = StreamCopy(source, earlier, row, trusted_to_ns(row.name)).run()
+            flawed += [row.name] * bool(flaws)
+            if flaws and row.watched and _is_made_good(origin, row.name):
+                warn(f"{flaws[0]}; all of its files have been stored again")
+            else:
+                problems += flaws
+    _save(backup, _DOUBTED, "\n".join(flawed).encode())
+    return problems
+
+
+def _lacking(
+    origin: Storage, backup: Storage, rows: list[StreamRow], warn: Callable[[str], object]
+) -> list[str]:
+    problems = []
+    with StoreFiles(origin) as source, StoreFiles(backup) as copy:
+        for row in rows:
+            lacking = missing_archives(copy, row.name)
+            if lacking and row.watched and _is_made_good(backup, row.name):
+                continue
+            problems += [f"{row.name}: {gap.loss}" for gap in lacking]
+            for gap in () if lacking else missing_archives(source, row.name):
+                warn(f"the store lacks {row.name}/{gap.first}, which the backup has")
+        if waiting := sum(
+            len(paths) for _, paths in (copy.ask_journal(JournalReader.unstored) or {}).values()
+        ):
+            warn(f"{waiting:,} watched files are not archived yet, and so not in the backup")
+    return problems
+
+
+def _is_made_good(store: Storage, stream: str) -> bool:
     """Whether all of a folder's files come back whole, in spite of what its archives have lost."""
     with StoreReader(store, Limits()) as reader:
         shortfalls = Shortfalls(reader, lambda _: None, lambda _: None)
@@ -107,7 +128,7 @@ def _is_made_good(store: Path, stream: str) -> bool:
 def adopt(store: Path) -> None:
     """Once a daemon has run on a backup, it has data of its own, and no later backup may go over it."""
     if (marker := layout.backup_stamp_path(store)).exists():
-        _stamp(store / OWN_FOLDER / _RESTORED, after=_stamps(marker))
+        _save(FolderStorage(store), _RESTORED, _stamp_after(marker))
         marker.unlink()
         files.sync_folder(marker.parent)
 
@@ -116,23 +137,49 @@ def _stamps(path: Path) -> list[bytes]:
     return path.read_bytes().split() if path.exists() else [b"first"]
 
 
-def _stamp(path: Path, after: list[bytes]) -> None:
+def _stamp_after(path: Path) -> bytes:
+    return b" ".join([*_stamps(path)[-1:], secrets.token_hex(8).encode()])
+
+
+def _history(store: Path) -> Path:
+    marker = layout.backup_stamp_path(store)
+    return marker if marker.exists() else store / OWN_FOLDER / _RESTORED
+
+
+def _stamp_backup(origin: Storage, backup: Storage) -> None:
+    """The copy of a backup is that same backup, so that a daemon on it can go on where that lies."""
+    history = _history(origin.path)
+    stamp = _stamp_after(history) if history.name == _RESTORED else history.read_bytes()
+    _save(backup, layout.backup_stamp_path(backup.path).name, stamp)
+
+
+def _save(storage: Storage, name: str, content: bytes) -> None:
+    path = storage.path / OWN_FOLDER / name
     with files.whole_file(path, overwrite=True, mode=0o600, sync=True) as file:
-        file.write(b" ".join([*after[-1:], secrets.token_hex(8).encode()]))
+        file.write(content)
+    storage.save_own_file(name, path)
 
 
-def _check_target(store: Path, target: Path) -> None:
-    if target.resolve().is_relative_to(store.resolve()):
+def _check_target(origin: Storage, backup: Storage) -> None:
+    store, target = origin.path, backup.path
+    if target.resolve().is_relative_to(store.resolve()) or (
+        is_url(backup.shown) and is_under(backup.shown, origin.shown)
+    ):
         raise StreamdError("a backup cannot be inside its store")
     if (marker := layout.backup_stamp_path(target)).exists():
         if (id_file := layout.id_path(target)).exists() and id_file.read_bytes() != layout.id_path(
             store
         ).read_bytes():
-            raise StreamdError(f"{target} is the backup of another store")
-        if set(_stamps(marker)).isdisjoint(_stamps(store / OWN_FOLDER / _RESTORED)):
-            raise StreamdError(f"the store was restored from another backup than {target}; use a new folder")
-    elif target.exists() and any(path.name != "lost+found" for path in target.iterdir()):
-        raise StreamdError(f"{target} is neither empty nor a backup that no daemon has run on")
+            raise StreamdError(f"{backup.shown} is the backup of another store")
+        if set(_stamps(marker)).isdisjoint(_stamps(_history(store))):
+            raise StreamdError(
+                f"the store was restored from another backup than {backup.shown}; use a new folder"
+            )
+        backup.streams()  # one listing of a bucket, instead of one for each stream
+    elif target.exists() and (
+        any(path.name != "lost+found" for path in target.iterdir()) or backup.streams()
+    ):
+        raise StreamdError(f"{backup.shown} is neither empty nor a backup that no daemon has run on")
 
 
 def _take_snapshot(journal: Path, snapshot: Path) -> tuple[list[StreamRow], list[str]]:
@@ -159,14 +206,20 @@ def _take_snapshot(journal: Path, snapshot: Path) -> tuple[list[StreamRow], list
         ]
 
 
-def _copy_own_file(source: Path, target: Path) -> list[str]:
+def _copy_own_files(origin: Storage, backup: Storage, trusted_to_ns: int) -> list[str]:
     """References and models never change, so one that has is damaged."""
-    if target.exists() and filecmp.cmp(source, target):
-        return []
-    if target.exists() and source.parent.name not in (OWN_FOLDER, "senders"):
-        return [f"{source} differs from its backup, which is kept"]
-    files.make_private_folders(target.parent)
-    with source.open("rb") as file, files.whole_file(target, overwrite=True, mode=0o600, sync=True) as copy:
-        shutil.copyfileobj(file, copy)
-    shutil.copystat(source, target)
-    return []
+    held, problems = backup.own_files(), []
+    for name, status in origin.own_files().items():
+        # Whoever may read a bucket need not be one who may command the daemon.
+        if not (layout.goes_with_archives(name) or (name == "token" and not is_url(backup.shown))):
+            continue
+        if layout.is_attachment(name) and status.is_copied_by(held.get(name), trusted_to_ns):
+            continue
+        source = origin.own_file(name)
+        if name in held and filecmp.cmp(source, backup.own_file(name), shallow=False):
+            continue
+        if name in held and layout.is_attachment(name):
+            problems.append(f"{origin.shown}/{OWN_FOLDER}/{name} differs from its backup, which is kept")
+        else:
+            backup.save_own_file(name, source)
+    return problems

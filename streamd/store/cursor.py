@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from streamd.archive.archive_file import ArchiveFile
-from streamd.archive.catalog import indexed_catalog
+from streamd.archive.catalog import Catalog, indexed_catalog
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
 from streamd.archive.marks import Damaged, FileCursor, LineCounts
@@ -187,7 +187,9 @@ class StreamCursor:
     def _closed_archive(self, name: ArchiveName, following: ArchiveName | None) -> Iterator[Span]:
         def report(loss: Loss) -> None:
             end = following.offset if loss.end is None and following else loss.end
-            if end is None or end >= self._offset:
+            if not self._store.storage.status(self.name, name):  # an object can expire while it is read
+                self._skip_to(end or (catalog.end if catalog else 0))
+            elif end is None or end >= self._offset:
                 self._store.damaged.add((self.name, name))
                 path = self._store.storage.place_of(self.name, name)
                 self._on_loss(Loss(loss.start, end, f"{path}: {loss.cause}"))
@@ -205,30 +207,33 @@ class StreamCursor:
         if (walker := self._open(name)) is None:
             return
         self._skip_to(name.offset)
-        if not self._passes_over(name, walker):
+        picks = self._selection.is_timed or self._offset > name.offset
+        catalog = indexed_catalog(self._file) if self._file and picks else None
+        if catalog is None or self._narrow(walker, catalog):
             for content in salvage(walker, wanted, report, max(name.offset, walker.position.offset)):
                 yield self._span(content)
                 if self._done:
                     break
+        self._offset = max(self._offset, catalog.end if catalog else 0)
         self.close()
 
-    def _passes_over(self, name: ArchiveName, walker: Walker) -> bool:
-        """Moves past as much as the archive's index shows to be unwanted. Returns whether that is all."""
+    def _narrow(self, walker: Walker, catalog: Catalog) -> bool:
+        """Keeps the walk to what the archive's index shows to be wanted. Returns whether anything is."""
         selection = self._selection
-        picks = selection.is_timed or self._offset > name.offset
-        if (catalog := indexed_catalog(self._file) if self._file and picks else None) is None:
-            return False
         if catalog.times and not selection.overlaps(*catalog.times):
-            self._offset = max(self._offset, catalog.end)
-            return True
-        for stretch in catalog.stretches:
-            if stretch.arrivals is None or selection.overlaps(*stretch.arrivals):
-                break
-            self._offset = max(self._offset, stretch.end)
+            return False
+        wanted = [
+            each for each in catalog.stretches if not each.arrivals or selection.overlaps(*each.arrivals)
+        ]
+        if catalog.stretches and not wanted:
+            return False
+        if wanted and wanted[-1].end < catalog.end:
+            walker.stop = min(walker.stop, wanted[-1].end)
+        self._offset = max(self._offset, wanted[0].offset if wanted else 0)
         # Marks that lie at the very offset may be in the segment before.
         if entrance := entrance_for(catalog.stretches, self._offset - (selection.versions is not None)):
             walker.enter_at(entrance)
-        return False
+        return True
 
     def _open_archive(self, name: ArchiveName) -> Iterator[Span]:
         """A torn tail is no loss while the journal has its bytes, and the daemon may cut it at any time."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,10 @@ VERSION = 2
 """Of the layout and all in `OWN_FOLDER`. It is raised before anything that an earlier release misreads."""
 
 _ARCHIVE = re.compile(r"([0-9]{8,})-([0-9]+)\.smd(\.part)?")
+_POINTER = re.compile(r"([0-9]{8,})-([0-9]+)\.offloaded()")
 _EXPIRED = re.compile(r"([0-9]+)-([0-9]+)\.expired")
+_HIDDEN_FOLDER = re.compile(r"/\.[^/]*/")
+_LISTED_AT_ONCE = 256
 
 
 class ArchiveName(NamedTuple):
@@ -26,6 +30,10 @@ class ArchiveName(NamedTuple):
 
     def closed(self) -> "ArchiveName":
         return self._replace(is_open=False)
+
+    @property
+    def of_pointer(self) -> str:
+        return f"{self.number:08}-{self.offset}.offloaded"
 
 
 class ExpiredRange(NamedTuple):
@@ -79,6 +87,11 @@ def unrecorded_path(store: Path) -> Path:
     return store / OWN_FOLDER / "unrecorded"
 
 
+def pending_path(store: Path) -> Path:
+    """Has the pointers of objects that are being uploaded, or are to be deleted. It stays once it is made."""
+    return store / OWN_FOLDER / "pending"
+
+
 def senders_path(store: Path) -> Path:
     """Has a file for each site that forwards here, with the id of that site's store."""
     return store / OWN_FOLDER / "senders"
@@ -98,20 +111,52 @@ def is_archive_name(name: str) -> bool:
     return _ARCHIVE.fullmatch(name) is not None
 
 
-def archives_in(folder: Path) -> list[ArchiveName]:
-    """A stream's archives, oldest first."""
-    return sorted(
-        ArchiveName(int(found[1]), int(found[2]), bool(found[3])) for found in _named(folder, _ARCHIVE)
+def is_attachment(name: str) -> bool:
+    """`name` is a path in `OWN_FOLDER`."""
+    return name.startswith(("attachments/", "received/"))
+
+
+def goes_with_archives(name: str) -> bool:
+    """Whether this file of `OWN_FOLDER` is copied with them. An index is built again when it is needed."""
+    is_copied = name == "id" or name.startswith("senders/") or is_attachment(name)
+    return (
+        is_copied and "/.streamd-" not in name and not (name.endswith(".smdi") or _HIDDEN_FOLDER.search(name))
     )
 
 
+def marks_a_stream(name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in (_ARCHIVE, _POINTER, _EXPIRED))
+
+
+def archives_among(names: Iterable[str]) -> list[ArchiveName]:
+    """Oldest first. A pointer stands for its archive."""
+    matches = filter(None, (_ARCHIVE.fullmatch(name) or _POINTER.fullmatch(name) for name in names))
+    return sorted({ArchiveName(int(found[1]), int(found[2]), bool(found[3])) for found in matches})
+
+
+def expired_among(names: Iterable[str]) -> list[ExpiredRange]:
+    matches = filter(None, map(_EXPIRED.fullmatch, names))
+    return sorted(ExpiredRange(int(found[1]), int(found[2])) for found in matches)
+
+
+def archives_in(folder: Path) -> list[ArchiveName]:
+    """A long listing is read in parts, and can miss both an archive and the pointer that replaces it."""
+    archives = archives_among(names := _files_in(folder))
+    if len(names) > _LISTED_AT_ONCE:
+        numbers = {name.number for name in archives}
+        archives += [name for name in archives_among(_files_in(folder)) if name.number not in numbers]
+    return sorted(archives)
+
+
 def expired_in(folder: Path) -> list[ExpiredRange]:
-    return sorted(ExpiredRange(int(found[1]), int(found[2])) for found in _named(folder, _EXPIRED))
+    return expired_among(_files_in(folder))
 
 
-def _named(folder: Path, pattern: re.Pattern[str]) -> list[re.Match[str]]:
+def _files_in(folder: Path) -> list[str]:
+    """Another stream's folder may have any of our names but an archive's."""
     try:
-        return [*filter(None, map(pattern.fullmatch, os.listdir(folder)))]  # noqa: PTH208
+        with os.scandir(folder) as entries:
+            return [entry.name for entry in entries if is_archive_name(entry.name) or not entry.is_dir()]
     except (FileNotFoundError, NotADirectoryError):
         return []
 
@@ -121,9 +166,7 @@ def archived_streams(store: Path) -> list[str]:
     names = []
     for folder, folders, found in os.walk(store, onerror=_raise_unless_harmless):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        if folder != str(store) and any(
-            _ARCHIVE.fullmatch(name) or _EXPIRED.fullmatch(name) for name in found
-        ):
+        if folder != str(store) and any(map(marks_a_stream, found)):
             names.append(Path(folder).relative_to(store).as_posix())
     return names
 

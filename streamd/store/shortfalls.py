@@ -7,6 +7,7 @@ from collections.abc import Callable
 from streamd.archive.catalog import StoredFile
 from streamd.archive.walker import Loss
 from streamd.store import layout
+from streamd.store.bucket import UnreachableError, is_url
 from streamd.store.contents import Contents, file_path, first_arrival, latest_versions
 from streamd.store.gaps import is_expired
 from streamd.store.query import Match, Query
@@ -27,6 +28,8 @@ class Shortfalls:
         times: Selection = EVERYTHING,
     ) -> None:
         self.failures: dict[str, None] = {}
+        self.unreachable: dict[str, None] = {}
+        """Those of the failures that say nothing of the data."""
         self._store = store
         self._fail = fail
         self._warn = warn
@@ -37,6 +40,10 @@ class Shortfalls:
         if message not in self.failures:
             self.failures[message] = None
             self._fail(message)
+
+    def of_bucket(self, error: UnreachableError) -> None:
+        self.unreachable[str(error)] = None
+        self.fail(str(error))
 
     def warn(self, message: str) -> None:
         if message not in self._warned:
@@ -57,6 +64,10 @@ class Shortfalls:
             self.fail("watched files may be missing: the daemon has seen some, and cannot write its journal")
         if self._store.journal_damage:
             self.fail(self._store.journal_damage)
+        elif is_url(self._store.shown) and not self._store.journal:
+            self.warn(
+                f"{self._store.shown} has only what was offloaded; the store itself may have later data"
+            )
 
     def of_skipped(self, query: Query) -> None:
         if (skipped := query.skipped()).files:

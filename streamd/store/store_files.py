@@ -1,13 +1,16 @@
 """Opens a store for reading, whether or not a daemon is writing to it."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self, TypeVar
 
 from streamd.archive.limits import Limits
-from streamd.codecs.attachments import Attachments
+from streamd.codecs.attachments import Attachments, Need, copy_path
 from streamd.sdk import DamagedError, StreamdError
 from streamd.store import layout
+from streamd.store.bucket import is_url
+from streamd.store.bucket_storage import BucketStorage
 from streamd.store.folder_storage import FolderStorage
 from streamd.store.journal_file import JournalReader, StreamRow
 from streamd.store.layout import ArchiveName, ExpiredRange
@@ -17,24 +20,44 @@ from streamd.store.storage import Storage
 T = TypeVar("T")
 
 
+Location = str | os.PathLike[str]
+"""A path, or a bucket's URL."""
+
+
+def storage_at(location: Location) -> Storage:
+    if is_url(location):
+        return BucketStorage(str(location))
+    if not (path := Path(location)).exists():
+        raise StreamdError(f"there is no store at {path}")
+    return (FolderStorage if (path / layout.OWN_FOLDER).exists() else LooseStorage)(path)
+
+
+class _StoredAttachments(Attachments, frozen=True, kw_only=True):
+    storage: Storage
+
+    def locate(self, need: Need) -> Path:
+        """One that the user gives need not be fetched from a bucket."""
+        if self.copies and need.kind not in self._given():
+            own = self.storage.path / layout.OWN_FOLDER
+            self.storage.own_file(str(copy_path(self.copies, need).relative_to(own)))
+        return super().locate(need)
+
+
 class StoreFiles:
-    """`path` may also be one archive, or a folder of archives, that were taken out of a store."""
+    """`where` may also be one archive, or a folder of archives, that were taken out of a store."""
 
     def __init__(
         self,
-        path: Path,
+        where: Location | Storage,
         limits: Limits | None = None,
         *,
         with_journal: bool = True,
         attachments: Attachments | None = None,
     ) -> None:
-        if not path.exists():
-            raise StreamdError(f"there is no store at {path}")
+        self.storage = where if isinstance(where, Storage) else storage_at(where)
+        self.path = path = self.storage.path
+        self.shown = self.storage.shown
         layout.check_version(path)
-        self.path = path
-        self.shown = str(path)
-        """What messages call it."""
-        self.storage: Storage = (FolderStorage if (path / layout.OWN_FOLDER).exists() else LooseStorage)(path)
         self.limits = limits or Limits()
         self.journal: JournalReader | None = None
         self.journal_damage: str | None = None
@@ -43,7 +66,7 @@ class StoreFiles:
         """The archives in which reading has met damage."""
         self._attachments = attachments or Attachments()
         if layout.backup_stamp_path(path).exists() and not layout.journal_path(path).exists():
-            self.journal_damage = f"{path} is a backup that was never finished"
+            self.journal_damage = f"{self.shown} is a backup that was never finished"
         if with_journal:
             self.open_journal()
 
@@ -99,4 +122,5 @@ class StoreFiles:
 
     def attachments(self, stream: str) -> Attachments:
         given = self._attachments
-        return Attachments(given.reference, given.model, layout.attachments_path(self.path, stream))
+        copies = layout.attachments_path(self.path, stream)
+        return _StoredAttachments(given.reference, given.model, copies, storage=self.storage)

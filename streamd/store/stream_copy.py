@@ -16,7 +16,6 @@ from streamd.store import layout
 from streamd.store.gaps import end_of, is_expired, opened_archive, split_gap
 from streamd.store.journal_file import Entry, StreamRow
 from streamd.store.layout import ArchiveName, ExpiredRange
-from streamd.store.storage import Status
 from streamd.store.store_files import StoreFiles
 
 _PIECE_SIZE = 4 << 20
@@ -74,12 +73,19 @@ class StreamCopy:
         return [*filter(None, problems)]
 
     def _copy(self, name: ArchiveName, held: ArchiveName | None) -> str | None:
+        try:
+            return self._copy_readable(name, held)
+        except DamagedError as error:
+            return f"{self._store.storage.place_of(self._row.name, name)} cannot be copied: {error}"
+
+    def _copy_readable(self, name: ArchiveName, held: ArchiveName | None) -> str | None:
         stream, origin, target = self._row.name, self._store.storage, self._backup.storage
         with opened_archive(self._store, stream, name) as source:
             status = origin.status(stream, name) or origin.status(stream, name.closed())
             if source is None or status is None:  # it has just expired
                 return None
-            if held == name and not name.is_open and self._is_unchanged(status, target.status(stream, name)):
+            copied = target.status(stream, name) if held == name and not name.is_open else None
+            if status.is_copied_by(copied, self._trusted_to_ns):
                 return None
             shown = origin.place_of(stream, name)
             intact, damage = _check(source, self._row.archived if name.is_open else None)
@@ -96,11 +102,6 @@ class StreamCopy:
         if held is not None and held != name:
             target.delete(stream, held)
         return damage and f"{shown} is damaged ({damage}), and is copied as it is"
-
-    def _is_unchanged(self, source: Status, held: Status | None) -> bool:
-        if held is None or held.size != source.size:
-            return False
-        return max(source.changed_ns, held.changed_ns) <= self._trusted_to_ns
 
     def _keep_what_has_left(self) -> None:
         """Since the last backup, archives may have been closed and have expired."""

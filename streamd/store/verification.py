@@ -14,6 +14,7 @@ from streamd.archive.limits import Limits
 from streamd.gzip.recipes import is_portable
 from streamd.open_writers import is_open_for_writing
 from streamd.sdk import StreamdError
+from streamd.store.bucket import UnreachableError
 from streamd.store.contents import Contents, file_path, latest_versions
 from streamd.store.decoded_files import DecodedFile, Likeness, fill
 from streamd.store.file_filter import FileFilter
@@ -33,6 +34,7 @@ Verdict = Literal[
     "waiting",
     "changed",
     "damaged",
+    "unchecked",
     "lossy",
     "open",
     "unreadable",
@@ -100,6 +102,7 @@ class Verifier:
             match.stream: match.contents or Contents(store, match.stream) for match in query.matches
         }
         self._decoded: dict[bytes, DecodedFile] = {}
+        self._unchecked: set[bytes] = set()
         self.size = sum(contents.archived + contents.waiting for contents in self._contents.values())
 
     def decode(self) -> None:
@@ -125,6 +128,10 @@ class Verifier:
         decoded = {file.cursor.version: DecodedFile(file.cursor, "sha256") for file in match.files}
         try:
             fill(decoded.values(), contents())
+        except UnreachableError as error:
+            self._shortfalls.of_bucket(error)
+            self._unchecked |= {file_path(match.stream, file.cursor) for file in match.files}
+            return
         except (StreamdError, OSError) as error:
             self._shortfalls.fail(f"{match.stream}: {error}")
         self._shortfalls.of_files(match, minds_cut_files=self._minds_cut_files)
@@ -146,6 +153,8 @@ class Verifier:
             verdict: Verdict = "waiting"
             if not stat.S_ISREG(status.st_mode):
                 verdict = "skipped"
+            elif name in self._unchecked:
+                verdict = "unchecked"
             elif name not in waiting:
                 copy = self._decoded.get(name)
                 verdict = (

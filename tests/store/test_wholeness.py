@@ -263,10 +263,10 @@ def test_a_backup_keeps_all_that_it_held_of_an_archive_that_has_since_expired(se
 
 
 def test_a_url_is_no_folder(three_archives, cli, tmp_path):
-    assert b"is a URL" in cli("backup", *STORE, "s3://b/x", code=2).stderr
+    assert b"must have the form s3://" in cli("backup", *STORE, "gs://b/x", code=1).stderr
     (tmp_path / "url.toml").write_text('store = "s3://b/x"')
     assert b"not a URL" in cli("serve", "--config", "url.toml", code=1).stderr
-    assert not (tmp_path / "s3:").exists()
+    assert not list(tmp_path.glob("*:"))
 
 
 def test_a_backup_that_cannot_follow_a_damaged_open_archive_keeps_its_journals_bytes(serve, cli, tmp_path):

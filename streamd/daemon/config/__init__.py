@@ -1,6 +1,7 @@
 """The daemon's settings. docs/config.md describes each key."""
 
 import itertools
+import math
 import os
 import tomllib
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from streamd.codecs.registry import Settings
 from streamd.daemon.config.addresses import Address
 from streamd.daemon.config.local import Http, Listen, Plugged, Syslog, Watch
 from streamd.daemon.config.machine import default_memory, default_threads
+from streamd.daemon.config.offload import Offload
 from streamd.daemon.config.remote import Forward, Mqtt, Nats, Receive
 from streamd.daemon.config.section import Count, Seconds, Section, Size
 from streamd.sdk import Level, StreamdError
@@ -126,6 +128,7 @@ class Config(Section, frozen=True):
     route: tuple[Route, ...] = ()
     packer: Packing = msgspec.field(default_factory=Packing)
     expiry: Expiring = msgspec.field(default_factory=Expiring)
+    offload: Offload | None = None
     limits: Bounds = msgspec.field(default_factory=Bounds)
 
     def _check(self) -> None:
@@ -139,6 +142,8 @@ class Config(Section, frozen=True):
         if len(set(groups)) < len(groups):
             raise ValueError("two routes have the same `group`")
         self._check_forwarded_groups()
+        if self.offload and (self.offload.max_size or 0) >= (self.expiry.max_size or math.inf):
+            raise ValueError("`expiry.max_size` counts the bucket too, and must be over `offload.max_size`")
         shared = self._shared_prefixes
         own = self._own_prefixes
         for prefix, second in itertools.product(own, [*own, *shared]):

@@ -1,1 +1,1 @@
-"""Looks after closed archives: deletes those that expire, and finds those that are lost."""
+"""Looks after closed archives: offloads them, deletes those that expire, and finds those that are lost."""

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import anyio
@@ -27,7 +28,7 @@ _CHECKED = "audited"
 _CLOCK_TICK_NS = 20_000_000  # by which a file's time may lag
 
 
-class _Finding(NamedTuple):
+class Finding(NamedTuple):
     stream: str
     name: ArchiveName
     start: int = 0
@@ -83,13 +84,18 @@ class Audit:
 
     async def look(self, *, walks: bool) -> float:
         """Returns how long to pause. Without `walks`, it only finds what is missing, which is quick."""
-        health, journal = self._inlet.health, self._inlet.journal
+        health = self._inlet.health
         try:
             findings, pause = await run_round(functools.partial(self._survey, walks))
         except (OSError, StreamdError) as error:
             health.warn(UNCHECKED, "store", error)
             return 10
         health.clear(UNCHECKED, "store")
+        await self.report(findings)
+        return pause
+
+    async def report(self, findings: Iterable[Finding]) -> None:
+        health, journal = self._inlet.health, self._inlet.journal
         for name, archive, start, end, cause in findings:
             if cause is None:
                 health.regain(DAMAGED, f"{name}/{archive}")
@@ -98,15 +104,14 @@ class Audit:
                     journal.lose_archive(stream, archive, start, end, cause)
                 if stream.feed:
                     journal.on_waiting(stream)
-        return pause
 
-    def _survey(self, walks: bool) -> list[_Finding]:
-        findings, self._has_walked = list[_Finding](), False
+    def _survey(self, walks: bool) -> list[Finding]:
+        findings, self._has_walked = list[Finding](), False
         with StoreFiles(self._inlet.config.store) as store:
             for row in store.journal.streams() if store.journal else ():
                 for first, loss in missing_archives(store, row.name):
                     if first.number < row.archive_number or not self._inlet.journal.is_received(row.name):
-                        findings.append(_Finding(row.name, first, loss.start, loss.end or 0, "it is missing"))
+                        findings.append(Finding(row.name, first, loss.start, loss.end or 0, "it is missing"))
                 names = store.archives(row.name) if walks else []
                 for name, end in zip(
                     names, [*(name.offset for name in names[1:]), row.archived], strict=False
@@ -116,7 +121,7 @@ class Audit:
                     findings += self._walk(store, row.name, name, end) if not name.is_open else []
         return findings
 
-    def _walk(self, store: StoreFiles, stream: str, name: ArchiveName, end: int) -> list[_Finding]:
+    def _walk(self, store: StoreFiles, stream: str, name: ArchiveName, end: int) -> list[Finding]:
         status = store.storage.status(stream, name)
         if status is None or status.is_offloaded or min(self._checked_to, time.time_ns()) > status.changed_ns:
             return []
@@ -125,6 +130,6 @@ class Audit:
                 return []
             self._has_walked, (_, losses) = True, walked_catalog(file, growing=False)
         if not losses:
-            return [_Finding(stream, name)]
+            return [Finding(stream, name)]
         start = max(losses[0].start, name.offset)
-        return [_Finding(stream, name, start, losses[-1].end or max(end, start), losses[0].cause)]
+        return [Finding(stream, name, start, losses[-1].end or max(end, start), losses[0].cause)]

@@ -19,7 +19,7 @@ from streamd.daemon.monitoring.health import log
 from streamd.daemon.upkeep.rounds import run_round
 from streamd.daemon.upkeep.store_clock import StoreClock
 from streamd.sdk import StreamdError
-from streamd.store import layout
+from streamd.store.folder_storage import FolderStorage
 from streamd.store.gaps import end_of, opened_archive
 from streamd.store.groups import group_of
 from streamd.store.journal_file import EXPIRED
@@ -69,8 +69,7 @@ class Expiry:
 
     def sweep(self, config: Config) -> str | None:
         """Returns what kept it from doing all that it should."""
-        own = (path for path in (config.store / layout.OWN_FOLDER).rglob("*") if path.name != RESERVE)
-        size, queues = sum(map(_size, own)), list[list[_Closed]]()
+        size, queues = own_size(config.store), list[list[_Closed]]()
         with StoreFiles(config.store) as store:
             for stream in store.storage.streams():
                 closed, stream_size = self._survey(config, store, stream)
@@ -161,10 +160,9 @@ def _statuses(storage: Storage, stream: str) -> Iterator[tuple[ArchiveName, Stat
             yield name, status
 
 
-def _size(path: Path) -> int:
-    with contextlib.suppress(FileNotFoundError):
-        return path.stat().st_size if path.is_file() else 0
-    return 0
+def own_size(store: Path) -> int:
+    """Of all but the archives."""
+    return sum(status.size for name, status in FolderStorage(store).own_files().items() if name != RESERVE)
 
 
 def _delete(storage: Storage, archive: _Closed, rule: str) -> None:

@@ -1,0 +1,141 @@
+"""Moves the oldest closed archives to a bucket, by age and by the room that the store takes on its disk."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import anyio
+
+from streamd.daemon.config import Config
+from streamd.daemon.journal.inlet import Inlet
+from streamd.daemon.monitoring.health import log
+from streamd.daemon.retry import Retry
+from streamd.daemon.upkeep.audit import Audit, Finding
+from streamd.daemon.upkeep.expiry import own_size
+from streamd.daemon.upkeep.rounds import run_round
+from streamd.sdk import StreamdError
+from streamd.store import layout
+from streamd.store.bucket import UnreachableError
+from streamd.store.folder_storage import FolderStorage
+from streamd.store.layout import ArchiveName
+from streamd.store.offloading import checked_objects, claim_bucket, delete_objects, offload
+from streamd.store.store_files import StoreFiles
+
+T = TypeVar("T")
+
+BUCKET_FAILS = "cannot use the bucket"
+STAYS = "archive cannot be offloaded"
+
+_CHECK_SECONDS = 6 * 3600
+_STAY_SECONDS = 3600
+
+
+class Due(NamedTuple):
+    closed_ns: int
+    stream: str
+    name: ArchiveName
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.stream}/{self.name}"
+
+
+def due_archives(config: Config, stays: Callable[[Due], bool]) -> list[Due]:
+    """Oldest first."""
+    if (rule := config.offload) is None:
+        return []
+    size, closed, due = own_size(config.store), list[Due](), list[Due]()
+    with StoreFiles(config.store) as store:
+        for stream in store.storage.streams():
+            row = store.row(stream)
+            for name in store.archives(stream):
+                if (status := store.storage.status(stream, name)) and not status.is_offloaded:
+                    size += status.size
+                    # Recovery reads an archive until the journal has a durable note that it is closed.
+                    if row and not name.is_open and name.number < row.archive_number:
+                        closed.append(Due(status.closed_ns, stream, name, status.size))
+    for archive in sorted(closed):
+        is_old = time.time() - archive.closed_ns / 1e9 > (rule.after or math.inf)
+        if (is_old or size > (rule.max_size or math.inf)) and not stays(archive):
+            due.append(archive)
+            size -= archive.size
+    return due
+
+
+def _findings(config: Config) -> list[Finding]:
+    return [
+        Finding(stream, name, loss.start, loss.end or loss.start, loss.cause)
+        if loss
+        else Finding(stream, name)
+        for stream, name, loss in checked_objects(FolderStorage(config.store))
+    ]
+
+
+async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
+    """A stop does not wait for the bucket, as it is safe to be killed at any moment."""
+    return await anyio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True)
+
+
+class Offloader:
+    """It also deletes the objects of archives that have expired, and finds those that are missing."""
+
+    def __init__(self, inlet: Inlet, audit: Audit) -> None:
+        self._inlet = inlet
+        self._audit = audit
+        self._check_at = 0.0
+        self._config = inlet.config
+        self._stays_until: dict[str, float] = {}
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        health, retry = self._inlet.health, Retry(anyio.Event(), longest=60)
+        while True:
+            try:
+                pause = await self._round()
+            except (OSError, StreamdError) as error:
+                health.warn(BUCKET_FAILS, "offload", error)
+                await retry.wait()
+            else:
+                health.clear(BUCKET_FAILS, "offload")
+                retry.reset()
+                await anyio.sleep(pause)
+
+    async def _round(self) -> float:
+        """Returns how long to pause."""
+        if (config := self._inlet.config) is not self._config:
+            self._config, self._check_at = config, 0
+            self._stays_until.clear()
+            self._inlet.health.clear_all(STAYS)
+        if not (config.offload or layout.pending_path(config.store).exists()):
+            return 1
+        now = time.monotonic()
+        due, pause = await run_round(
+            lambda: due_archives(config, lambda archive: self._stays_until.get(str(archive), 0) > now)
+        )
+        with StoreFiles(config.store) as store:
+            if due and config.offload:
+                await self._offload(store, config.offload.url, due)
+            await _in_thread(delete_objects, store)
+        if now >= self._check_at:
+            await self._audit.report(await _in_thread(_findings, config))
+            self._check_at = now + _CHECK_SECONDS
+        return pause
+
+    async def _offload(self, store: StoreFiles, url: str, due: list[Due]) -> None:
+        health, remote = self._inlet.health, await _in_thread(claim_bucket, store, url)
+        for archive in due:
+            if self._inlet.config is not self._config:
+                return
+            try:
+                await _in_thread(offload, store, remote, archive.stream, archive.name)
+            except UnreachableError:
+                raise
+            except (OSError, StreamdError) as error:
+                health.warn(STAYS, str(archive), error)
+                self._stays_until[str(archive)] = time.monotonic() + _STAY_SECONDS
+            else:
+                health.clear(STAYS, str(archive))
+                log.info(
+                    "archive offloaded", stream=archive.stream, archive=str(archive.name), size=archive.size
+                )

@@ -1,0 +1,72 @@
+"""The small file that stays in an archive's place once the archive is in a bucket.
+
+With it, a store is listed and expires without the bucket, and a missing object is noticed.
+"""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+import xxhash
+
+from streamd import files
+from streamd.archive.records import Index
+from streamd.sdk import DamagedError
+from streamd.store.bucket_file import BucketFile
+from streamd.store.layout import ArchiveName, pending_path
+
+DAMAGED_POINTER = "its .offloaded file is damaged; copy the object from the bucket to its place"
+
+
+class Pointer(msgspec.Struct, frozen=True):
+    url: str
+    """Of the store's place in the bucket."""
+    stream: str
+    name: ArchiveName
+    end: int
+    """The stream offset after the archive's content."""
+    size: int
+    closed_ns: int
+    index: Index | None
+
+    @property
+    def key(self) -> str:
+        return f"{self.stream}/{self.name}"
+
+    def open(self) -> BucketFile:
+        return BucketFile(self.url, self.key, self.size, self.index)
+
+    def pending_in(self, store: Path) -> Path:
+        """Where it lies while there may be an object that the store does not count on."""
+        return pending_path(store) / xxhash.xxh3_128_hexdigest(f"{self.url}/{self.key}".encode())
+
+    def write(self, path: Path) -> None:
+        line = msgspec.json.encode(self)
+        files.make_private_folders(path.parent)
+        with files.whole_file(path, overwrite=True, mode=0o600, sync=True) as file:
+            file.write(line + b"\n" + _checksum(line))
+
+
+class DamagedPointer(BucketFile):
+    """What is read in place of an archive whose pointer is damaged."""
+
+    def __init__(self) -> None:
+        super().__init__("", "", 0)
+
+    def last_index(self) -> None:
+        return None
+
+    def read(self, count: int, at: int) -> bytes:
+        raise DamagedError(DAMAGED_POINTER)
+
+
+def read_pointer(path: Path) -> Pointer | None:
+    """None if there is none, or it is damaged."""
+    with contextlib.suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError, msgspec.DecodeError):
+        line, _, checksum = path.read_bytes().partition(b"\n")
+        return msgspec.json.decode(line, type=Pointer) if checksum == _checksum(line) else None
+    return None
+
+
+def _checksum(line: bytes) -> bytes:
+    return xxhash.xxh3_64_hexdigest(line).encode() + b"\n"
