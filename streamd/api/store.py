@@ -44,7 +44,7 @@ class Store:
     ) -> None:
         self.path = str(path) if is_url(path) else Path(path)
         self._limits = Limits(threads, max_memory)
-        self._is_plain_archive = is_plain_archive(self.path)
+        self._is_plain_archive = is_plain_archive(Path(self.path))
         if not self._is_plain_archive:
             reader.StoreReader(self.path, with_journal=False)
 
@@ -76,7 +76,7 @@ class Store:
         names = column_names(columns) if isinstance(columns, str) else None if columns is None else [*columns]
         job = Export(request := Request(stream, time_range(since, until), names, time, time_format))
         if self._is_plain_archive:
-            table = job.table(job.of_archive(self.path, self._limits, Attachments()))
+            table = job.table(job.of_archive(Path(self.path), self._limits, Attachments()))
         else:
             with reader.StoreReader(self.path, self._limits) as store:
                 shortfalls = Shortfalls(store, _refuse, lambda _: None, request.arrivals)

@@ -49,7 +49,7 @@ def export(
     given: GivenStore,
 ) -> None:
     """Write the readings in a store's streams, or in an archive, as a table with typed columns."""
-    outputs = Outputs([given.path], output, stdout=False, force=force)
+    outputs = Outputs([Path(given.location)], output, stdout=False, force=force)
     if (form := form or _ENDINGS.get(output.suffix.lower() if outputs.path else ".csv")) is None:
         raise click.UsageError(
             f"{output} does not end in .parquet, .arrow or .csv; rename it or give --format"
@@ -73,8 +73,8 @@ def export(
         for message in job.report.warnings:
             warn(message)
 
-    if is_plain_archive(given.path):
-        write(job.of_archive(given.path, given.limits, given.attachments))
+    if is_plain_archive(Path(given.location)):
+        write(job.of_archive(Path(given.location), given.limits, given.attachments))
         return
     with given.open(request.arrivals) as (store, shortfalls):
         write(job.of_store(store, shortfalls))
