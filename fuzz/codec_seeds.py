@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import bam_samples
 import fasta_samples
 import fastq_samples
 import sensor_samples
@@ -43,6 +44,10 @@ def dna() -> Iterator[Seed]:
         for data in (reads, first + second, pairs, long, repeats):
             yield Seed(data, small, level)
             yield Seed(data, small, level, with_reference=True)
+    odd = [*bam_samples.ODD_RECORDS.values(), *bam_samples.UNSOUND_RECORDS.values()]
+    for records in (bam_samples.aligned(4), *(b"".join(odd[start::6]) for start in range(6))):
+        yield Seed(bam_samples.header() + records, small)
+    yield Seed(fastq_samples.named(*bam_samples.ODD_TITLES), small)
 
 
 def sensor() -> Iterator[Seed]:

@@ -11,13 +11,15 @@ from pathlib import Path
 import msgspec
 from targets import Target
 
+import bam_samples
 import gzip_samples
 from streamd.archive.marks import Deflation
 from streamd.gzip import deflaters
+from streamd.gzip.bam import BamJoiner
 from streamd.gzip.members import GzipWriter, Unpacker
 from streamd.gzip.packings import GZIP_KINDS, packer_for, packing_begun, unpacker_for
-from streamd.gzip.recipes import RecipeFinder, Reproducer
-from streamd.sdk import DamagedError
+from streamd.gzip.recipes import PipeRecipe, RecipeFinder, Reproducer
+from streamd.sdk import DamagedError, StreamdError
 
 _TEXT = b"@read\nACGTACGTAC\n+\nIIIIIIII#I\n" * 3
 
@@ -104,3 +106,42 @@ def _check(path: Path, case: Pieces) -> None:
 
 def unpack(scratch: Path) -> Target:
     return Target(Pieces, _seeds, functools.partial(_check, scratch / "file.gz"))
+
+
+def _bam_seeds() -> Iterator[Pieces]:
+    yield Pieces([bam_samples.header(), bam_samples.record(), bam_samples.record(b"other")])
+    yield Pieces([bam_samples.header() + bam_samples.record()] * 2)
+    yield Pieces([bam_samples.bgzf(bam_samples.header() + bam_samples.record(), block_size=50)])
+
+
+def _joined(pieces: list[bytes]) -> bytes | None:
+    joiner = BamJoiner()
+    try:
+        content = b"".join(map(joiner.add, pieces))
+    except StreamdError:
+        return None
+    return content if joiner.is_whole else None
+
+
+def _check_bam(case: Pieces) -> None:
+    """The pieces are taken as BAM's content, and then as a piped file."""
+    data = b"".join(case.pieces)
+    assert _joined(case.pieces) == _joined([data])
+    recipe, unpacker, reproducer = PipeRecipe(), unpacker_for("bam"), Reproducer(len, [])
+    parts = []
+    try:
+        for piece in case.pieces:
+            blocks, runs = recipe.take(piece)
+            parts.append((runs, b"".join(unpacker.feed(blocks))))
+        recipe.finish()
+        unpacker.finish()
+    except StreamdError:
+        return
+    for runs, content in parts:
+        reproducer.extend(runs)
+        reproducer.write(content)
+    assert reproducer.finish(hashlib.sha256(data).digest()) is None
+
+
+def bam(_: Path) -> Target:
+    return Target(Pieces, _bam_seeds, _check_bam)

@@ -55,6 +55,7 @@ TARGETS = {
     "container-raw": Entry("archive_targets:raw"),
     "model": Entry("archive_targets:model"),
     "gzip": Entry("gzip_targets:unpack", native="streamd.gzip._deflate"),
+    "bam": Entry("gzip_targets:bam"),
     "line-protocol": Entry("collector_targets:line_protocol"),
     "syslog": Entry("collector_targets:syslog"),
     "lines": Entry("collector_targets:lines"),

@@ -6,10 +6,18 @@ typedef struct Model Model;          // codes one stream of each chunk in a segm
 typedef struct TextModel TextModel;  // codes titles that are in words
 
 // In the order of the payload. Each stream needs some earlier ones: see streamd_dna/stages.py.
-enum { STREAM_LAYOUT, STREAM_NAMES, STREAM_BASES, STREAM_OVERLAPS, STREAM_QUALITIES };
+enum {
+  STREAM_LAYOUT,
+  STREAM_NAMES,
+  STREAM_BASES,
+  STREAM_OVERLAPS,
+  STREAM_QUALITIES,
+  STREAM_ALIGNMENTS,
+  STREAM_TAGS
+};
 
 // A protein's residues take the place of scores, and it has no bases.
-enum { CONTENT_FASTQ, CONTENT_FASTA, CONTENT_PROTEIN };
+enum { CONTENT_FASTQ, CONTENT_FASTA, CONTENT_PROTEIN, CONTENT_BAM };
 
 enum {
   FLAW_NONE,
@@ -20,9 +28,10 @@ enum {
   FLAW_BAD_SCORE,
   FLAW_SCORE_COUNT,
   FLAW_OTHER_TITLE,
+  FLAW_NO_RECORD,
 };
 
-// The first record of a chunk that is not valid FASTQ.
+// The first record of a chunk that is not valid FASTQ or BAM.
 typedef struct {
   int kind;
   size_t offset;
@@ -71,12 +80,13 @@ typedef struct {
 } DnaOptions;
 
 typedef struct {
-  int (*new_reads)(Reads **reads, int content);
+  int (*new_reads)(Reads **reads, int content, int has_title_tags);
   // `reference` may be NULL, and must outlive the model.
   int (*new_model)(Model **model, int stream, const DnaOptions *options, const Reference *reference);
   void (*release)(void *object);
 
-  // Finds where the whole records of `text` end, as uint32_t values that `reads` holds.
+  // Finds where the whole records of `text` end, as uint32_t values that `reads` holds. BAM that starts
+  // with a part of a record gives a single 0.
   int (*record_ends)(Reads *reads, Span text, Span *ends);
 
   // `reads` points into `text` afterwards. `escaped` is the part of it that no stream codes.
@@ -87,6 +97,8 @@ typedef struct {
   void (*sum_rows)(Span rows, size_t start, size_t end, ReadTotals *totals);
   // The text with each score of its records put through `table`, which has 256 letters. `reads` holds it.
   int (*map_scores)(Reads *reads, Span text, Span table, Span *mapped);
+  // After `read_rows`, if `reads` has title tags: moves them out of the names.
+  int (*take_tags)(Reads *reads);
   // The model holds the payload until its next use.
   int (*encode)(Model *model, Reads *reads, Span *payload);
 

@@ -7,16 +7,21 @@
 // The models take their types from the interface.
 #include "common/dispatch.h"
 #include "common/span.h"
+#include "model/alignments.h"
 #include "model/bases.h"
 #include "model/layout.h"
 #include "model/overlaps.h"
 #include "model/qualities.h"
+#include "model/repeated_scores.h"
 #include "names/name_columns.h"
 #include "names/titles.h"
 #include "parse/assemble.h"
+#include "parse/bam.h"
 #include "parse/fasta.h"
 #include "parse/fastq.h"
 #include "parse/read_counts.h"
+#include "parse/title_tags.h"
+#include "tags/tag_model.h"
 
 struct Model {
   Pool pool;
@@ -28,6 +33,9 @@ struct Model {
     BaseModel bases;
     OverlapModel overlaps;
     QualityModel qualities;
+    BamQualities bam_qualities;
+    AlignmentModel alignments;
+    TagModel *tags;  // apart, since it is large
   };
 };
 
@@ -47,6 +55,10 @@ static void init_model(Model **result, int stream, const DnaOptions *options, co
       return overlaps_init(&model->overlaps, &model->pool, options, learned ? NULL : reference);
     case STREAM_QUALITIES:
       return qualities_init(&model->qualities, &model->pool, options);
+    case STREAM_ALIGNMENTS:
+      return alignments_init(&model->alignments, &model->pool);
+    case STREAM_TAGS:
+      return tags_init(model->tags = pool_table(&model->pool, sizeof *model->tags), &model->pool, options);
   }
 }
 
@@ -65,30 +77,41 @@ OUTLINE void code_stream(Model *model, Reads *reads, Span payload) {
     case STREAM_OVERLAPS:
       return code_overlaps(&model->overlaps, reads, stream);
     case STREAM_QUALITIES:
-      return code_qualities(&model->qualities, reads, stream);
+      return reads->bam ? code_bam_qualities(&model->bam_qualities, reads, stream)
+                        : code_qualities(&model->qualities, reads, stream);
+    case STREAM_ALIGNMENTS:
+      return reads->bam ? code_alignments(&model->alignments, reads, stream) : (void)0;
+    case STREAM_TAGS:
+      return code_tags(model->tags, reads, stream);
   }
 }
 
-static int new_reads(Reads **reads, int content) { RETURN_STATUS_OF(*reads = reads_new(content)); }
+static int new_reads(Reads **reads, int content, int has_title_tags) {
+  RETURN_STATUS_OF(*reads = reads_new(content, has_title_tags));
+}
 
 static int new_model(Model **model, int stream, const DnaOptions *options, const Reference *reference) {
   RETURN_STATUS_OF(init_model(model, stream, options, reference));
 }
 
 static int record_ends(Reads *reads, Span text, Span *ends) {
-  RETURN_STATUS_OF(*ends = find_record_ends(reads, text));
+  RETURN_STATUS_OF(*ends = (reads->bam ? find_bam_ends : find_record_ends)(reads, text));
 }
 
 static int parse(Reads *reads, Span text, Flaw *flaw, Span *escaped) {
-  RETURN_STATUS_OF(reads->fasta ? parse_fasta(reads, text) : parse_fastq(reads, text, flaw);
+  RETURN_STATUS_OF(reads->fasta ? parse_fasta(reads, text)
+                                : (reads->bam ? parse_bam : parse_fastq)(reads, text, flaw);
                    *escaped = span_of(&reads->escaped));
 }
 
 static int read_rows(Reads *reads, Span *rows) { RETURN_STATUS_OF(*rows = list_reads(reads)); }
 
 static int map_scores(Reads *reads, Span text, Span table, Span *mapped) {
-  RETURN_STATUS_OF(*mapped = with_mapped_scores(reads, text, table.data));
+  RETURN_STATUS_OF(*mapped =
+                       (reads->bam ? bam_with_mapped_scores : with_mapped_scores)(reads, text, table.data));
 }
+
+static int take_tags(Reads *reads) { RETURN_STATUS_OF(take_title_tags(reads)); }
 
 static int encode(Model *model, Reads *reads, Span *payload) {
   RETURN_STATUS_OF(code_stream(model, reads, (Span){0}); *payload = span_of(&model->payload));
@@ -100,7 +123,9 @@ static int decode(Model *model, Reads *reads, Span payload, size_t size) {
 }
 
 static int assemble(Reads *reads, Span escaped, Span *text) {
-  RETURN_STATUS_OF(assemble_text(reads, escaped); *text = span_of(&reads->text));
+  RETURN_STATUS_OF(if (reads->has_title_tags) return_title_tags(reads);
+                   (reads->bam ? assemble_bam : assemble_text)(reads, escaped);
+                   *text = span_of(&reads->text));
 }
 
 static void profile_bases(Model *model, Reads *reads, Span bases, float *chances) {
@@ -136,7 +161,7 @@ static int decode_text(TextModel *model, Span payload, size_t size, Span *text) 
 }
 
 const DnaKernels FOR_THIS_PATH(dna_kernels) = {
-    new_reads,  new_model,      object_free, record_ends, parse,          read_rows,       sum_rows,
-    map_scores, encode,         decode,      assemble,    profile,        copy_qualities,  titles,
-    set_titles, new_text_model, encode_text, decode_text, pack_reference, index_reference,
+    new_reads,  new_model,  object_free,    record_ends, parse,       read_rows,      sum_rows,
+    map_scores, take_tags,  encode,         decode,      assemble,    profile,        copy_qualities,
+    titles,     set_titles, new_text_model, encode_text, decode_text, pack_reference, index_reference,
 };

@@ -1,4 +1,4 @@
-"""The dna codec, for FASTQ and FASTA."""
+"""The dna codec, for FASTQ, FASTA and BAM."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ _TAIL_SIZE = 4096
 class Dna(Codec[DnaOptions]):
     name = "dna"
     version = 1
-    summary = "FASTQ and FASTA: overlaps, context models and neural networks"
+    summary = "FASTQ, FASTA and BAM: overlaps, context models and neural networks"
     threads = 4
     speeds: ClassVar = {"fast": 300, "default": 30, "max": 10}
     takes_reference = True
@@ -69,6 +69,8 @@ class Dna(Codec[DnaOptions]):
         return 0.5 if sniffing.may_become_fastq(head) else 0
 
     def record_ends(self, data: bytes) -> Sequence[int]:
+        if ends := sniffing.bam_ends(data, len(data)):
+            return ends if ends[0] else ()
         if sniffing.may_hold_fastq(data, len(data)):
             return _fastq_ends(data)
         if data.startswith(b">"):
@@ -83,6 +85,8 @@ class Dna(Codec[DnaOptions]):
 
     def boundary(self, data: bytes | bytearray, limit: int) -> int:
         limit = min(limit, len(data))
+        if ends := sniffing.bam_ends(data, limit):
+            return ends[-1] or limit * (limit >= LONGEST_RECORD)
         line_end = _line_start(data, limit)
         end = _last_fastq_end(data, limit) if line_end and sniffing.may_hold_fastq(data, limit) else line_end
         return end if end or limit < LONGEST_RECORD else line_end or limit

@@ -19,6 +19,7 @@ _FLAWS = {
     lib.FLAW_BAD_SCORE: "its qualities have a character outside ! to ~",
     lib.FLAW_SCORE_COUNT: "it has more or fewer qualities than bases",
     lib.FLAW_OTHER_TITLE: "its + line differs from its title",
+    lib.FLAW_NO_RECORD: "they are cut short or damaged",
 }
 
 
@@ -28,10 +29,17 @@ class Stream(enum.IntEnum):
     BASES = lib.STREAM_BASES
     OVERLAPS = lib.STREAM_OVERLAPS
     QUALITIES = lib.STREAM_QUALITIES
+    ALIGNMENTS = lib.STREAM_ALIGNMENTS
+    TAGS = lib.STREAM_TAGS
 
 
-def record_ends(text: bytes | memoryview) -> Sequence[int]:
-    reads = Reads()
+COMMON_STREAMS = tuple(Stream)[: Stream.ALIGNMENTS]
+"""The others are there only for BAM, and for FASTQ with `title_tags`."""
+
+
+def record_ends(text: bytes | memoryview, content: Content = "fastq") -> Sequence[int]:
+    """BAM that has only the start of a record gives a single 0."""
+    reads = Reads(content)
     return array("I", native.bytes_from(native.kernels.record_ends, reads.handle, native.span(text)))
 
 
@@ -46,8 +54,8 @@ def count_reads(rows: bytes, start: int, end: int) -> ReadCounts:
 class Reads:
     """One chunk, taken apart."""
 
-    def __init__(self, content: Content = "fastq") -> None:
-        self.handle = native.create("Reads", native.kernels.new_reads, CONTENTS.index(content))
+    def __init__(self, content: Content = "fastq", title_tags: bool = False) -> None:
+        self.handle = native.create("Reads", native.kernels.new_reads, CONTENTS.index(content), title_tags)
         self._text = b""
 
     def parse(self, text: bytes) -> tuple[bytes, tuple[int, str] | None]:
@@ -60,6 +68,10 @@ class Reads:
     def rows(self) -> bytes:
         """Just after `parse`: what `count_reads` needs of each read."""
         return native.bytes_from(native.kernels.read_rows, self.handle)
+
+    def take_tags(self) -> None:
+        """With `title_tags`, after `rows`: move the titles' long tags to their own stream."""
+        native.check(native.kernels.take_tags(self.handle))
 
     def map_scores(self, text: bytes, table: bytes) -> bytes:
         """`text` with each score of its sound records replaced, as by `bytes.translate`."""

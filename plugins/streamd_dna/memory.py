@@ -10,10 +10,12 @@ _APART, _IN_MODELS = 14, 3
 _TRIMMED, _TRIMMING = 3, 60
 # The vector coder: 6 bytes a symbol, for 2^20 symbols at most. The tables and buffers of names by column.
 _WIDE, _WIDE_RUN, _COLUMNS = 6, 1 << 20, 5 * _MIB
+# The kinds of series in tags, and the bytes that each has for a slot. The bytes for each byte of a chunk.
+_TAG_SERIES, _SERIES_VECTORS, _IN_TAGS = 6, 8 * 65, 14
 
 
 def held(options: DnaOptions, size: int, reference_bases: int) -> int:
-    bases = size // 2 if options.content == "fastq" else size
+    bases = {"fastq": size // 2, "bam": 2 * size // 3}.get(options.content, size)
     learned = reference_bases if options.base_units and reference_bases <= options.learned_bases else 0
     return (
         8 * _MIB
@@ -24,6 +26,7 @@ def held(options: DnaOptions, size: int, reference_bases: int) -> int:
         + _overlaps(options, bases, reference_bases - learned)
         + _novel_bases(options, bases + learned)
         + _qualities(options, size)
+        + _tags(options, size)
         + ((2 << options.title_bits) + min(size, 16 * _MIB) if options.title_bits else 0)
     )
 
@@ -61,9 +64,16 @@ def _novel_bases(options: DnaOptions, bases: int) -> int:
 
 def _qualities(options: DnaOptions, size: int) -> int:
     embedding = len(options.contexts.split(",")) * (2 * options.quality_units + 1) << options.quality_bits
-    splits = options.content == "fastq" and size > options.split_after
+    splits = options.has_reads and size > options.split_after
     total = (embedding + _MIB) * (QUALITY_COPIES if splits else 1)
     if options.content == "protein" and options.quality_units:
         index = 4 * options.expert_ways << min(options.history_bits, 5 * options.expert_seed // 2 + 1)
         total += min(1 << options.history_bits, size) + index
     return total
+
+
+def _tags(options: DnaOptions, size: int) -> int:
+    if not options.has_tags:
+        return 0
+    networks = _TAG_SERIES * (_MIB + (_SERIES_VECTORS << options.quality_bits))
+    return 24 * _MIB + networks + _IN_TAGS * min(size, max(options.chunk_size, LONGEST_RECORD))

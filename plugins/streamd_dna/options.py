@@ -20,8 +20,18 @@ QUALITY_COPIES = 4
 LONGEST_RECORD = 16 << 20
 """A longer one is cut, so that it takes no more memory."""
 
-Content = Literal["fastq", "fasta", "protein"]  # in the order of csrc/dna/api.h
+Content = Literal["fastq", "fasta", "protein", "bam"]  # in the order of csrc/dna/api.h
 CONTENTS: tuple[Content, ...] = get_args(Content)
+
+_NOT_IN_C = (
+    "chunk_size",
+    "segment_size",
+    "split_after",
+    "title_bits",
+    "loose_lines",
+    "quality_bins",
+    "title_tags",
+)
 
 Spacing = Literal[1, 2, 4, 8, 16, 32]
 
@@ -56,8 +66,21 @@ class DnaOptions(Options, frozen=True):
     wide_from: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
     columns_from: Annotated[int, Meta(ge=0, le=1 << 30)] = 0
     quality_bins: Literal[0, 4, 8] = 0
+    title_tags: bool = False
+
+    @property
+    def has_reads(self) -> bool:
+        return self.content in ("fastq", "bam")
+
+    @property
+    def has_tags(self) -> bool:
+        return self.content == "bam" or self.title_tags
 
     def __post_init__(self) -> None:
+        if self.title_tags and self.content != "fastq":
+            raise ValueError("`title_tags` is only for FASTQ")
+        if self.loose_lines and self.content == "bam":
+            raise ValueError("`loose_lines` is not for BAM")
         contexts = _contexts(self)
         if len(contexts) > 24 or any(len(context) > 4 for context in contexts):
             raise ValueError("`contexts` takes at most 24 contexts, each of at most 4 features")
@@ -75,9 +98,7 @@ def numbers(text: str) -> list[int]:
 
 def c_fields(options: DnaOptions) -> dict[str, object]:
     """The members of `DnaOptions` in csrc/dna/api.h."""
-    fields = msgspec.structs.asdict(options)
-    for name in ("chunk_size", "segment_size", "split_after", "title_bits", "loose_lines", "quality_bins"):
-        del fields[name]
+    fields = {name: value for name, value in msgspec.structs.asdict(options).items() if name not in _NOT_IN_C}
     orders, frames = numbers(options.orders), numbers(options.frames)
     contexts = [[FEATURES.index(name) + 1 for name in context] for context in _contexts(options)]
     return fields | {

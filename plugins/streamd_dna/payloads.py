@@ -1,5 +1,6 @@
 """A payload is each stream behind its size, and then the escaped bytes as a Zstandard frame.
 
+Where there are streams of alignments and tags, a zero byte comes before them, which starts no frame.
 With `loose_lines`, the frame first has the lines' endings, behind their size.
 """
 
@@ -8,21 +9,31 @@ from collections.abc import Sequence
 import zstandard
 
 from streamd.sdk import DamagedError, pack_varint, unpack_varint
-from streamd_dna.kernels import Stream
+from streamd_dna.kernels import COMMON_STREAMS, Stream
+from streamd_dna.sniffing import BAM_MAGIC
 
 _LONGEST_VARINT = 10
+_MORE_STREAMS = b"\0"
+_HEADER_LEVEL = 12
 
 
 def join(streams: Sequence[bytes], escaped: bytes, endings: bytes | None) -> bytes:
     if endings is not None:
         escaped = pack_varint(len(endings)) + endings + escaped
     parts = [part for stream in streams for part in (pack_varint(len(stream)), stream)]
-    return b"".join([*parts, zstandard.compress(escaped) if escaped else b""])
+    if len(streams) > len(COMMON_STREAMS):
+        parts.insert(2 * len(COMMON_STREAMS), _MORE_STREAMS)
+    level = _HEADER_LEVEL if escaped.startswith(BAM_MAGIC) else 3
+    return b"".join([*parts, zstandard.compress(escaped, level) if escaped else b""])
 
 
 def split(payload: bytes) -> tuple[list[memoryview], memoryview]:
     rest, streams = memoryview(payload), []
-    for _ in Stream:
+    for stream in Stream:
+        if stream == len(COMMON_STREAMS):
+            if rest[:1] != _MORE_STREAMS:
+                break
+            rest = rest[1:]
         size, start = unpack_varint(rest)
         if start + size > len(rest):
             raise DamagedError("a dna payload is cut short")
@@ -57,9 +68,11 @@ def costs(payload: bytes) -> dict[str, int]:
     else:
         bases = len(streams[Stream.BASES]) + len(streams[Stream.OVERLAPS])
         sequence = {"bases": bases, "qualities": len(streams[Stream.QUALITIES])}
+    more = list(zip(Stream, streams, strict=False))[len(COMMON_STREAMS) :]
     return {
         "names": len(streams[Stream.NAMES]),
         **sequence,
+        **{stream.name.lower(): len(data) for stream, data in more if data},
         "layout": len(streams[Stream.LAYOUT]),
         "escaped": len(escaped),
     }

@@ -139,16 +139,29 @@ _PROTEIN: dict[Level, DnaOptions] = {
     "max": msgspec.structs.replace(_PROTEOME, expert_ways=16, history_bits=28, quality_depth=2),
 }
 
-PRESETS: dict[Content, dict[Level, DnaOptions]] = {"fastq": _FASTQ, "fasta": _FASTA, "protein": _PROTEIN}
+# Names by column would repeat those of mates, which the alignments already give.
+_BAM = {
+    level: msgspec.structs.replace(preset, content="bam", columns_from=0) for level, preset in _FASTQ.items()
+}
+
+PRESETS: dict[Content, dict[Level, DnaOptions]] = {
+    "fastq": _FASTQ,
+    "fasta": _FASTA,
+    "protein": _PROTEIN,
+    "bam": _BAM,
+}
 
 
 def preset_for(level: Level, head: bytes) -> DnaOptions:
     found = sniffing.content_of(head)
+    if found == "bam":
+        return _BAM[level]
     is_loose = found is not None and loose_lines.are_in(head)
     content, head = found or "fastq", head.replace(b"\r", b"\n")
     in_words = content != "fastq" and sniffing.has_titles_in_words(head)
+    has_tags = content == "fastq" and sniffing.has_long_tags(head)
     return msgspec.structs.replace(
-        PRESETS[content][level], title_bits=22 if in_words else 0, loose_lines=is_loose
+        PRESETS[content][level], title_bits=22 if in_words else 0, loose_lines=is_loose, title_tags=has_tags
     )
 
 
@@ -182,4 +195,4 @@ def choices(content: Content) -> dict[str, Sequence[object]]:
         "quality_every": doubling,
         "quality_rate": (0.012, 0.02, 0.035, 0.05, 0.08),
     }
-    return experts | {"fastq": bases | overlaps | scores, "fasta": bases, "protein": scores}[content]
+    return experts | {"fasta": bases, "protein": scores}.get(content, bases | overlaps | scores)

@@ -28,6 +28,8 @@ def loss(count: int) -> str:
 
 def check(options: DnaOptions, head: bytes) -> None:
     """Binning would turn all scores with the offset 64 into one value."""
+    if options.content == "bam":
+        return
     if options.content != "fastq":
         raise StreamdError("`quality_bins` is for reads with quality scores, and this is FASTA")
     scores = b"".join(line.rstrip() for line in head.splitlines()[3::4])

@@ -1,9 +1,10 @@
-"""Tells FASTQ and FASTA by their first bytes."""
+"""Tells FASTQ, FASTA and BAM by their first bytes."""
 
 import re
+from collections.abc import Sequence
 
 from streamd.sdk import HEAD_SIZE
-from streamd_dna import loose_lines
+from streamd_dna import kernels, loose_lines
 from streamd_dna.options import Content
 
 # A title, then a line of nucleotides or a short read. The title need not be the first line.
@@ -13,12 +14,15 @@ _FASTQ_RECORD = re.compile(
 )
 _FOREIGN_LINE = re.compile(rb"\n(?![@+])[!-~]*+(?![ \t]*+\r?(?:\n|\Z))|\0")
 _FASTA_TITLE = re.compile(rb"^(?:\xef\xbb\xbf)?[>;].*", re.MULTILINE)
+BAM_MAGIC = b"BAM\1"
 _PREAMBLE_SIZE = 1024
 _LONG_TITLE_SIZE = 256
 _SHORTEST_BARE_SEQUENCE = 32
 
 
 def content_of(head: bytes) -> Content | None:
+    if _is_bam(head):
+        return "bam"
     if b"\n" not in head:
         head = head.replace(b"\r", b"\n")
     if _is_fastq(head):
@@ -28,6 +32,27 @@ def content_of(head: bytes) -> Content | None:
     if loose_lines.are_in(head):
         head = loose_lines.trim(head).text
     return "fasta" if is_nucleotide_fasta(head) else "protein" if _is_protein_fasta(head) else None
+
+
+def bam_ends(data: bytes | bytearray, limit: int) -> Sequence[int]:
+    """Where each whole header and record in `data[:limit]` ends. A lone 0 if the first is cut short."""
+    if data.find(0, 0, limit) < 0:  # every record has a zero byte, and text has none
+        return ()
+    with memoryview(data) as view:
+        return kernels.record_ends(view[:limit], "bam")
+
+
+def _is_bam(head: bytes) -> bool:
+    """The content of a BAM file from its start, or from one of its records."""
+    if head.startswith(BAM_MAGIC):
+        return True
+    ends = bam_ends(head, len(head))
+    return len(ends) > 1 or (len(ends) == 1 and len(head) == HEAD_SIZE)
+
+
+def has_long_tags(head: bytes) -> bool:
+    """Whether FASTQ titles have modified bases or arrays, as SAM writes them."""
+    return re.search(rb"\t(?:MM:Z:|\w\w:B:[cCsSiI],)", head) is not None
 
 
 def _may_be_fasta(head: bytes) -> bool:

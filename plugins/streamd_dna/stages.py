@@ -1,7 +1,10 @@
 """The order in which a chunk's streams are coded. Whatever does not depend on another runs beside it.
 
-encode:  parse -> layout, names, overlaps;  overlaps -> bases, qualities
-decode:  layout -> names, bases;  bases -> overlaps -> qualities;  all -> assemble
+encode:  parse -> layout, alignments, overlaps;  overlaps -> bases, qualities
+decode:  layout -> alignments, bases;  bases -> overlaps -> qualities;  all -> assemble
+both:    alignments -> names;  alignments, qualities -> tags
+
+Only BAM has alignments, and only that and FASTQ with `title_tags` have tags.
 """
 
 from collections import deque
@@ -11,9 +14,19 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from streamd.sdk import Coded, Event, Lesson, ReadCounts, StagedDecoder, StagedEncoder, StreamdError, Tasks
+from streamd.sdk import (
+    Coded,
+    DamagedError,
+    Event,
+    Lesson,
+    ReadCounts,
+    StagedDecoder,
+    StagedEncoder,
+    StreamdError,
+    Tasks,
+)
 from streamd_dna import kernels, loose_lines, payloads, quality_bins
-from streamd_dna.kernels import Model, Reads, Stream
+from streamd_dna.kernels import COMMON_STREAMS, Model, Reads, Stream
 from streamd_dna.loose_lines import Trimmed
 from streamd_dna.options import QUALITY_COPIES, DnaOptions
 from streamd_dna.reference import Reference
@@ -33,7 +46,8 @@ class _Stages:
         if options.content == "protein" and reference is not None:
             raise StreamdError("a reference is for nucleotides, and this is protein")
         self._options = options
-        models = {stream: Model(stream, options, reference) for stream in Stream}
+        self.streams = tuple(Stream) if options.has_tags else COMMON_STREAMS
+        models = {stream: Model(stream, options, reference) for stream in self.streams}
         self._copies = deque([models[Stream.QUALITIES]])
         self._models: dict[Stream, Model | TitleModel] = {**models}
         if options.title_bits:
@@ -44,7 +58,7 @@ class _Stages:
 
     def begin_chunk(self, tasks: Tasks, size: int) -> Reads:
         # Qualities take the longest. Once their model is trained, copies of it take the chunks in turn.
-        splits = self._options.content == "fastq" and self._size >= self._options.split_after
+        splits = self._options.has_reads and self._size >= self._options.split_after
         if splits and self._copied is None:
             first = self._copies[0]
             others = [Model(Stream.QUALITIES, self._options) for _ in range(QUALITY_COPIES - 1)]
@@ -53,14 +67,18 @@ class _Stages:
         self._copies.rotate()
         self._models[Stream.QUALITIES] = self._copies[0]
         self._size += size
-        return self._spare.pop() if self._spare else Reads(self._options.content)
+        return self._spare.pop() if self._spare else Reads(self._options.content, self._options.title_tags)
 
     def run(
-        self, tasks: Tasks, stream: Stream, code: Callable[[Model | TitleModel], T], after: Future[Any] | None
+        self,
+        tasks: Tasks,
+        stream: Stream,
+        code: Callable[[Model | TitleModel], T],
+        *after: Future[Any] | None,
     ) -> Future[T]:
         model = self._models[stream]
         copied = self._copied if stream is Stream.QUALITIES else None
-        return tasks.run(lambda *_: code(model), after, copied, on=model)
+        return tasks.run(lambda *_: code(model), *after, copied, on=model)
 
     def end_chunk(self, reads: Reads, size: int) -> None:
         if size <= self._options.chunk_size:
@@ -78,14 +96,16 @@ class DnaEncoder(StagedEncoder):
     def __init__(self, options: DnaOptions, reference: Reference | None) -> None:
         self._stages = _Stages(options, reference)
         self._is_loose = options.loose_lines
-        self._has_reads = options.content == "fastq"
+        self._options = options
         self._bins = quality_bins.table(options.quality_bins) if options.quality_bins else None
 
     def _parse(self, reads: Reads, chunk: bytes) -> _Parsed:
         trimmed = loose_lines.trim(chunk) if self._is_loose else Trimmed(chunk, b"")
         text = reads.map_scores(trimmed.text, self._bins) if self._bins else trimmed.text
         escaped, flaw = reads.parse(text)
-        rows = reads.rows() if self._has_reads else b""
+        rows = reads.rows() if self._options.has_reads else b""
+        if self._options.title_tags:
+            reads.take_tags()
         in_text = trimmed.offsets_in_text()
 
         def count_reads(start: int, end: int) -> ReadCounts:
@@ -93,17 +113,27 @@ class DnaEncoder(StagedEncoder):
 
         coded = Coded(
             b"",
-            [_malformed(chunk, trimmed.original_offsets(flaw[:1])[0], flaw[1])] if flaw else [],
+            [self._malformed(chunk, trimmed.original_offsets(flaw[:1])[0], flaw[1])] if flaw else [],
             loose_lines.restore(text, trimmed.endings) if self._bins else None,
-            count_reads=count_reads if self._has_reads else None,
+            count_reads=count_reads if self._options.has_reads else None,
         )
         return _Parsed(escaped, trimmed.endings if self._is_loose else None, coded)
+
+    def _malformed(self, chunk: bytes, offset: int, fault: str) -> Event:
+        if self._options.content == "bam":
+            return Event(
+                "malformed", offset, f"the bytes here are no BAM record: {fault}; they are stored as they are"
+            )
+        title = chunk[offset : offset + _SHOWN_TITLE_SIZE].splitlines()[0].decode(errors="replace")
+        return Event(
+            "malformed", offset, f"the record {title!r} is not valid FASTQ: {fault}; it is stored as it is"
+        )
 
     def schedule(self, tasks: Tasks, chunk: bytes) -> Future[Coded]:
         reads = self._stages.begin_chunk(tasks, len(chunk))
 
-        def encode(stream: Stream, after: Future[Any]) -> Future[bytes]:
-            return self._stages.run(tasks, stream, lambda model: model.encode(reads), after)
+        def encode(stream: Stream, *after: Future[Any]) -> Future[bytes]:
+            return self._stages.run(tasks, stream, lambda model: model.encode(reads), *after)
 
         def finish(parsed: _Parsed, *streams: bytes) -> Coded:
             self._stages.end_chunk(reads, len(chunk))
@@ -113,8 +143,10 @@ class DnaEncoder(StagedEncoder):
         parsed = tasks.run(self._parse, reads, chunk)
         overlaps = encode(Stream.OVERLAPS, parsed)
         qualities, bases = encode(Stream.QUALITIES, overlaps), encode(Stream.BASES, overlaps)
-        layout, names = encode(Stream.LAYOUT, parsed), encode(Stream.NAMES, parsed)
-        return tasks.run(finish, parsed, layout, names, bases, overlaps, qualities)
+        more = [encode(Stream.ALIGNMENTS, parsed)] if self._options.has_tags else []
+        layout, names = encode(Stream.LAYOUT, parsed), encode(Stream.NAMES, parsed, *more)
+        more += [encode(Stream.TAGS, qualities, *more)] if more else []
+        return tasks.run(finish, parsed, layout, names, bases, overlaps, qualities, *more)
 
     def learn(self, lessons: Sequence[Lesson]) -> None:
         """Another version of zstd may make another frame of the escaped bytes, which no model sees."""
@@ -127,13 +159,6 @@ class DnaEncoder(StagedEncoder):
                 raise StreamdError("the model does not fit this codec and its options; train it again")
 
 
-def _malformed(chunk: bytes, offset: int, fault: str) -> Event:
-    title = chunk[offset : offset + _SHOWN_TITLE_SIZE].splitlines()[0].decode(errors="replace")
-    return Event(
-        "malformed", offset, f"the record {title!r} is not valid FASTQ: {fault}; it is stored as it is"
-    )
-
-
 class DnaDecoder(StagedDecoder):
     def __init__(self, options: DnaOptions, reference: Reference | None) -> None:
         self._stages = _Stages(options, reference)
@@ -141,12 +166,14 @@ class DnaDecoder(StagedDecoder):
 
     def schedule(self, tasks: Tasks, payload: bytes, size: int) -> Future[bytes]:
         streams, escaped, endings = payloads.parts(payload, size, self._is_loose)
+        if len(streams) != len(self._stages.streams):
+            raise DamagedError("a dna payload does not have the streams that its options call for")
         text_size = loose_lines.trimmed_size(endings, size)
         reads = self._stages.begin_chunk(tasks, size)
 
-        def decode(stream: Stream, after: Future[None] | None) -> Future[None]:
+        def decode(stream: Stream, *after: Future[None]) -> Future[None]:
             return self._stages.run(
-                tasks, stream, lambda model: model.decode(reads, streams[stream], text_size), after
+                tasks, stream, lambda model: model.decode(reads, streams[stream], text_size), *after
             )
 
         def finish(*_: None) -> bytes:
@@ -154,6 +181,8 @@ class DnaDecoder(StagedDecoder):
             self._stages.end_chunk(reads, size)
             return text
 
-        layout = decode(Stream.LAYOUT, None)
+        layout = decode(Stream.LAYOUT)
         qualities = decode(Stream.QUALITIES, decode(Stream.OVERLAPS, decode(Stream.BASES, layout)))
-        return tasks.run(finish, qualities, decode(Stream.NAMES, layout))
+        more = [decode(Stream.ALIGNMENTS, layout)] if Stream.TAGS in self._stages.streams else []
+        names = decode(Stream.NAMES, layout, *more)
+        return tasks.run(finish, names, decode(Stream.TAGS, qualities, *more) if more else qualities)

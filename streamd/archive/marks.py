@@ -8,7 +8,7 @@ import msgspec
 
 from streamd.sdk import MAX_CHUNK
 
-GzipKind = Literal["gzip", "bgzf"]
+GzipKind = Literal["gzip", "bgzf", "bam"]
 Packing = Literal[GzipKind, "bzip2", "xz", "zstd"]
 Mate = Literal[0, 1, 2, 3, 4]
 FileStatus = Literal["open", "whole", "cut", "repacked"]

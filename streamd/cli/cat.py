@@ -8,6 +8,7 @@ from streamd.archive.limits import Limits
 from streamd.cli import record_formats
 from streamd.cli.store_flags import GivenStore, store_flags
 from streamd.cli.streams import standard_output
+from streamd.store.bam_output import BamOutput
 from streamd.store.interleaving import interleaved_pairs
 from streamd.store.query import NoMatchError, Query, followed_readings
 from streamd.store.readings import readings, refuse_mixed_reads
@@ -59,21 +60,27 @@ def cat(
     if follow:
         given = given._replace(limits=Limits(1, given.limits.max_memory))
     with given.open(times) as (store, shortfalls):
+        packings = set()
         with contextlib.suppress(*[NoMatchError] * follow):  # what is followed need not be there yet
             query = Query(store, pattern, prefer_exact=True)
             if form == "raw" and not mix:
                 refuse_mixed_reads(query)
+            packings = {file.cursor.gzip for match in query.matches for file in match.files if file.size}
         if follow:
             found = followed_readings(store, pattern, times, shortfalls.of_loss)
         else:
             found = readings(query, times, shortfalls)
         with contextlib.closing(found), standard_output() as output:
+            bam = BamOutput(output.write, is_known=packings == {"bam"})
+            may_be_bam = form == "raw" and (packings == {"bam"} or (follow and not packings))
+            write = bam.write if may_be_bam else output.write
             for reading in found:
                 output.write(heading)
                 heading = b""
                 for data in reading.read() if form == "raw" else map(encode, record_batches(reading)):
-                    output.write(data)
+                    write(data)
                     output.flush()
+            bam.close(is_whole=not shortfalls.failures)
 
 
 def _interleave(pattern: str, given: GivenStore) -> None:

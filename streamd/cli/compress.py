@@ -29,7 +29,7 @@ from streamd.cli.streams import STANDARD, SUFFIX, Outputs, open_input
 from streamd.codecs.attachments import Attachments
 from streamd.codecs.registry import Settings
 from streamd.files import opened
-from streamd.gzip.recipes import NOT_REPRODUCIBLE
+from streamd.gzip.recipes import NEW_BLOCKS, NOT_REPRODUCIBLE
 from streamd.sdk import Event, Level, StreamdError
 
 
@@ -98,7 +98,9 @@ def compress(
             with Writer(sink, settings, limits, _FirstEventWarning(sources)) as writer:
                 _write(writer, sources, flush_every)
         for source in sources:
-            if source.packing and not source.recipe and exact_gzip and not remove:
+            if source.packing == "bam" and source.input.is_file and not source.recipe:
+                warn(f"{source.input.path}: {NOT_REPRODUCIBLE}; {NEW_BLOCKS}")
+            elif source.packing and source.input.is_file and not source.recipe and exact_gzip and not remove:
                 warn(f"{source.input.path}: {NOT_REPRODUCIBLE}")
         if writer.loss and writer.offset and not remove:  # --rm says so itself
             warn(f"the archive is lossy: {writer.loss}")
@@ -169,6 +171,7 @@ class _FirstEventWarning:
 
 def _write(writer: Writer, sources: list[Source], flush_every: int | float | None) -> None:
     for source in sources:
+        source.on_recipe = writer.mark
         if source.recipe:
             writer.mark(source.recipe)
     source = sources[0]

@@ -25,7 +25,7 @@ def gzip_path(archive: Input, plain: Path) -> Path:
     )
     for mark in (mark for step in steps for mark in step.marks):
         if isinstance(mark, FilePart) and mark.gzip in GZIP_KINDS:
-            if mark.name == os.fsencode(plain.name):
+            if mark.name == os.fsencode(plain.name) or mark.gzip == "bam":
                 return plain
             if has_gzip_name(mark.name):
                 return plain.with_name(f"{plain.name}.{mark.name.rpartition(b'.')[2].decode()}")
@@ -36,7 +36,7 @@ class ContentOutput:
     """Packs the content as the output's name says, or as the original was if it has that one's name.
 
     `mate` is None for a pair that is mixed. `gzip` asks for that under any name. With `exact`, a .gz is made
-    by its recipe, where the archive has one.
+    by its recipe, where the archive has one. BAM is packed under any name, unless it is to be `unpacked`.
     """
 
     def __init__(
@@ -48,6 +48,7 @@ class ContentOutput:
         *,
         gzip: bool = False,
         exact: bool = True,
+        unpacked: bool = False,
     ) -> None:
         self.size = 0
         self.reproduced: bytes | None = None
@@ -61,6 +62,7 @@ class ContentOutput:
         self._has_archives_name = bool(path and archive and path.name + SUFFIX == archive.name)
         self._gzip = gzip
         self._exact = exact
+        self._unpacked = unpacked
         self._is_decided = False
         self._packing: Packing | None = None
         self._packer: Any = None
@@ -82,7 +84,10 @@ class ContentOutput:
         for mark in content.marks:
             if isinstance(mark, GzipRecipe) and mark.mate == self._mate and has_recipes and self._exact:
                 self._end_packer()
-                self._reproducer = Reproducer(self._put, mark.runs)
+                if self._reproducer:
+                    self._reproducer.extend(mark.runs)
+                else:
+                    self._reproducer = Reproducer(self._put, mark.runs)
                 self.is_portable &= is_portable(mark.runs)
             elif isinstance(mark, GzipOriginal) and mark.mate == self._mate and self._reproducer:
                 failure, self._reproducer = self._reproducer.finish(mark.sha256), None
@@ -110,7 +115,9 @@ class ContentOutput:
     def _decide(self, file: FilePart | FileCursor | None, head: bytes) -> None:
         original, named = file.gzip if file else None, packing_named(self._name)
         packing: Packing | None
-        if self._gzip:
+        if original == "bam" and named in (None, *GZIP_KINDS):
+            packing = None if self._unpacked else original
+        elif self._gzip:
             packing = original if original in GZIP_KINDS else "bgzf" if named == "bgzf" else "gzip"
         elif file and self._name and file.name.rpartition(b"/")[2] == self._name:
             packing = original

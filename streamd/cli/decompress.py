@@ -65,6 +65,7 @@ def _record_numbers(text: str) -> tuple[int, float]:
     metavar="FIRST:LAST",
     help="Write only these reads, pairs or lines. They count from 1, and LAST is included.",
 )
+@click.option("--unpacked", is_flag=True, help="Write BAM without its BGZF, which is faster into a pipe.")
 def decompress(
     archives: tuple[str, ...],
     output: Path | None,
@@ -80,6 +81,7 @@ def decompress(
     mate: tuple[Path, ...],
     interleave: bool,
     gzip: bool,
+    unpacked: bool,
     records: tuple[int, float] | None,
 ) -> None:
     """Decompress each FILE.smd to FILE, or standard input to standard output.
@@ -91,6 +93,8 @@ def decompress(
         raise click.UsageError(f"{'--mate' if mate else '-o'} goes with one ARCHIVE")
     if mate and interleave:
         raise click.UsageError("--mate and --interleave exclude each other")
+    if unpacked and (gzip or remove):
+        raise click.UsageError("--unpacked goes with neither --gzip nor --rm")
     if remove and keep:
         raise click.UsageError("--rm and -k exclude each other")
     if records and (remove or recursive):
@@ -146,7 +150,9 @@ def decompress(
                     [_comparing(earlier, source)] if earlier else [writing(path, source) for path in paths]
                 )
                 written = [
-                    ContentOutput(stack.enter_context(sink), number, path, source.path, gzip=gzip)
+                    ContentOutput(
+                        stack.enter_context(sink), number, path, source.path, gzip=gzip, unpacked=unpacked
+                    )
                     for sink, number, path in zip(sinks, numbers, paths, strict=True)
                 ]
                 is_stored = copy(source, written, limits)

@@ -56,15 +56,24 @@ def header_size(data: bytes) -> int | None:
     return end if end <= len(data) else None
 
 
-def kind_of(head: bytes) -> GzipKind:
-    """BGZF has its own subfield in the header, where there may be others too."""
+def bgzf_block_size(head: bytes) -> int | None:
+    """BGZF states it in its own subfield of the header, where there may be others too."""
     at = start = _FIXED_HEADER_SIZE + 2
     if len(head) > start and head[3] & _EXTRA:
         while at < start + _number_at(head, _FIXED_HEADER_SIZE):
             if head.startswith(_BGZF_SUBFIELD, at):
-                return "bgzf"
+                return _number_at(head, at + len(_BGZF_SUBFIELD)) + 1
             at += 4 + _number_at(head, at + 2)
-    return "gzip"
+    return None
+
+
+def kind_of(head: bytes) -> GzipKind:
+    return "bgzf" if bgzf_block_size(head) else "gzip"
+
+
+def may_be_bgzf(head: bytes) -> bool:
+    """Also if it is too short to tell."""
+    return _BGZF_HEADER.startswith(head[:4]) and (len(head) < BGZF_HEADER_SIZE or kind_of(head) == "bgzf")
 
 
 def is_text(pieces: Iterator[bytes]) -> bool:
@@ -114,7 +123,7 @@ class Unpacker:
                 data = self._member.unconsumed_tail
             if piece:
                 self._first, self._last = self._first or piece[:1], piece[-1:]
-                self._lines += piece.count(b"\n") if self._is_bgzf else 0
+                self._lines += piece.count(b"\n") if self._is_bgzf and self._first == b"@" else 0
                 self.lacks_end_block = self._is_bgzf
                 yield piece
             if not data and len(piece) < PIECE_SIZE:
@@ -161,9 +170,12 @@ class GzipWriter:
         while len(self._block) >= _BGZF_BLOCK_SIZE:
             self._write_block()
 
-    def close(self) -> None:
+    def flush(self) -> None:
         if self._block:
             self._write_block()
+
+    def close(self) -> None:
+        self.flush()
         self._sink(_BGZF_END if self._member is None else self._member.flush())
 
     def _write_block(self) -> None:

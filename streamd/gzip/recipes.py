@@ -1,21 +1,34 @@
 """Finds how a .gz file was made, and makes the same file again from its content."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import struct
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 from isal import igzip_lib, isal_zlib
 
 from streamd.archive.marks import MAX_DEFLATED_BLOCK, Deflation, GzipRun
 from streamd.gzip import deflaters
-from streamd.gzip.members import BGZF_HEADER_SIZE, MAX_BGZF_CONTENT, MAX_HEADER_SIZE, header_size, kind_of
-from streamd.sdk import DamagedError
+from streamd.gzip.members import (
+    BGZF_HEADER_SIZE,
+    MAX_BGZF_CONTENT,
+    MAX_HEADER_SIZE,
+    bgzf_block_size,
+    header_size,
+    kind_of,
+)
+from streamd.sdk import DamagedError, StreamdError
 
 NOT_REPRODUCIBLE = "no known deflater reproduces it byte for byte"
 NOT_PORTABLE = "the deflater that reproduces it may give other bytes on another machine"
+NEW_BLOCKS = "its records will come back in other blocks, so its checksum and its index will not hold"
 NO_RECIPE = "the output has the original's content, but is packed differently, so its checksum differs"
+
+ReadAt = Callable[[int, int], bytes]
+"""Takes a size and an offset."""
 
 _READ_SIZE = 64 << 10
 _PIECE_SIZE = 128 << 10
@@ -82,18 +95,28 @@ class Reproducer:
 
     def __init__(self, sink: Callable[[bytes], object], runs: list[GzipRun]) -> None:
         self._sink = sink
-        self._runs = runs
+        self._used: set[Deflation] = set()
         self._sha256 = hashlib.sha256()
-        self._members = self._each_member()
-        self._member = next(self._members, None)
+        self._credit = _FIRST_CREDIT
+        self._waiting: deque[Iterator[tuple[GzipRun, int]]] = deque()
+        self._member: _Member | None = None
+        self.extend(runs)
 
-    def _each_member(self) -> Iterator[_Member]:
-        credit = _FIRST_CREDIT
-        for run in self._runs:
-            for size in run.sizes:
-                if (credit := credit + _credit(run, size)) < 0:
+    def extend(self, runs: list[GzipRun]) -> None:
+        """The recipe of a file that came through a pipe is in parts."""
+        self._used.update(run.deflation for run in runs if run.deflation)
+        self._waiting.append((run, size) for run in runs for size in run.sizes)
+        self._member = self._member or self._next_member()
+
+    def _next_member(self) -> _Member | None:
+        while self._waiting:
+            for run, size in self._waiting[0]:
+                self._credit += _credit(run, size)
+                if self._credit < 0:
                     raise DamagedError("the recipe of the .gz file has far more members than content")
-                yield _Member(self._put, run, size)
+                return _Member(self._put, run, size)
+            self._waiting.popleft()
+        return None
 
     def _put(self, data: bytes) -> None:
         self._sha256.update(data)
@@ -106,7 +129,7 @@ class Reproducer:
             member.write(piece)
             at += len(piece)
             if not member.left:
-                self._member = next(self._members, None)
+                self._member = self._next_member()
         if at < len(data):
             raise DamagedError("the content is longer than the .gz file that it came from")
 
@@ -117,7 +140,7 @@ class Reproducer:
             raise DamagedError("the content is shorter than the .gz file that it came from")
         if self._sha256.digest() == sha256:
             return None
-        used = {(way.version, deflaters.version_here(way)) for run in self._runs if (way := run.deflation)}
+        used = {(way.version, deflaters.version_here(way)) for way in self._used}
         changes = [
             f"; it was reproduced with {then}, and this machine has {now}"
             for then, now in sorted(used)
@@ -142,19 +165,18 @@ class RecipeFinder:
 
     def find(self, descriptor: int) -> list[GzipRun] | None:
         """A recipe that has given every byte of the file, if there is one."""
+        return self.find_in(functools.partial(os.pread, descriptor), os.fstat(descriptor).st_size)
+
+    def find_in(self, read_at: ReadAt, file_size: int) -> list[GzipRun] | None:
         runs: list[GzipRun] = []
         at = verbatim = cost = 0
         credit = _FIRST_CREDIT
-        file_size = os.fstat(descriptor).st_size
         while at < file_size:
             try:
-                run, end = self._next_run(descriptor, at)
+                run, end = self.next_run(read_at, at)
             except (_MismatchError, DamagedError):
                 return None
-            if runs and (runs[-1].header, runs[-1].deflation) == (run.header, run.deflation):
-                runs[-1].sizes.extend(run.sizes)
-            else:
-                runs.append(run)
+            if _add_run(runs, run):
                 cost += len(run.header) + _RUN_COST
             verbatim += 0 if run.deflation else max(len(run.header), _LEAST_VERBATIM)
             credit += _credit(run, run.sizes[0])
@@ -163,11 +185,11 @@ class RecipeFinder:
                 return None
         return runs
 
-    def _next_run(self, descriptor: int, start: int) -> tuple[GzipRun, int]:
-        head = os.pread(descriptor, MAX_HEADER_SIZE, start)
+    def next_run(self, read_at: ReadAt, start: int) -> tuple[GzipRun, int]:
+        head = read_at(MAX_HEADER_SIZE, start)
         if padding := len(head) - len(head.lstrip(b"\0")):
             return GzipRun(head[:padding], None, [0]), start + padding
-        member = _OriginalMember(descriptor, start, _header(head))
+        member = _OriginalMember(read_at, start, _header(head))
         is_tiny = member.end - start <= _MAX_VERBATIM_MEMBER
         for deflation in self._likeliest(member.is_flushed, is_tiny):
             if member.is_made_by(run := GzipRun(member.header, deflation, [member.size])):
@@ -183,6 +205,69 @@ class RecipeFinder:
         yield from deflaters.candidates(is_flushed)
 
 
+def _add_run(runs: list[GzipRun], run: GzipRun) -> bool:
+    """Returns whether it is of another kind than the last."""
+    if runs and (runs[-1].header, runs[-1].deflation) == (run.header, run.deflation):
+        runs[-1].sizes.extend(run.sizes)
+        return False
+    runs.append(run)
+    return True
+
+
+class PipeRecipe:
+    """Finds the recipe of BGZF that can be read only once, block by block.
+
+    There is no going back to store the file as given, so a block that no portable deflater reproduces
+    goes into the recipe as it is.
+    """
+
+    def __init__(self) -> None:
+        self._finder = RecipeFinder()
+        self._credit = _FIRST_CREDIT
+        self._held = b""  # the start of the next block
+
+    def take(self, data: bytes) -> tuple[bytes, list[GzipRun]]:
+        """The blocks that are now whole, and their part of the recipe."""
+        data, at, searches = self._held + data, 0, True
+        runs: list[GzipRun] = []
+        while (size := _whole_block_size(data[at : at + MAX_BGZF_CONTENT])) is not None:
+            run = self._run_for(data[at : at + size], searches)
+            # A search in vain takes long, so the next waits for the next call.
+            searches = run.deflation is not None
+            self._credit += _credit(run, run.sizes[0])
+            if self._credit < 0:
+                raise StreamdError("it has far more BGZF blocks than content; give the file's name")
+            _add_run(runs, run)
+            at += size
+        self._held = data[at:]
+        return data[:at], runs
+
+    def finish(self) -> None:
+        if self._held:
+            raise DamagedError("the BGZF data is cut short within a block")
+
+    def _run_for(self, block: bytes, searches: bool) -> GzipRun:
+        def read_at(size: int, at: int) -> bytes:
+            return block[at : at + size]
+
+        with contextlib.suppress(_MismatchError):
+            run, end = self._finder.next_run(read_at, 0) if searches else (None, 0)
+            if run and end == len(block) and is_portable([run]):
+                return run
+        with contextlib.suppress(_MismatchError):
+            if (member := _OriginalMember(read_at, 0, _header(block))).end == len(block):
+                return GzipRun(block, None, [member.size])
+        raise DamagedError("the BGZF data is damaged: a block does not unpack")
+
+
+def _whole_block_size(head: bytes) -> int | None:
+    if header_size(head) is None:
+        return None
+    if (size := bgzf_block_size(head)) is None:
+        raise DamagedError("the BGZF data is damaged: a block does not state its size")
+    return size if size <= len(head) else None
+
+
 def _header(head: bytes) -> bytes:
     """A BGZF block's size is blanked, so that all of a file's headers are the same."""
     if (size := header_size(head)) is None:
@@ -192,18 +277,18 @@ def _header(head: bytes) -> bytes:
 
 
 class _OriginalMember:
-    def __init__(self, descriptor: int, start: int, header: bytes) -> None:
+    def __init__(self, read_at: ReadAt, start: int, header: bytes) -> None:
         self.header = header
-        self._descriptor = descriptor
+        self._read_at = read_at
         self._start = self.end = start
         self.size = sum(map(len, self._content()))
-        tail = os.pread(descriptor, len(_FLUSHED_END), self.end - _TRAILER_SIZE - len(_FLUSHED_END))
+        tail = read_at(len(_FLUSHED_END), self.end - _TRAILER_SIZE - len(_FLUSHED_END))
         self.is_flushed = tail == _FLUSHED_END
 
     def _content(self) -> Iterator[bytes]:
         inflater, at = igzip_lib.IgzipDecompressor(), self._start + len(self.header)
         while not inflater.eof:
-            data = os.pread(self._descriptor, _READ_SIZE, at) if inflater.needs_input else b""
+            data = self._read_at(_READ_SIZE, at) if inflater.needs_input else b""
             if inflater.needs_input and not data:
                 raise _MismatchError
             at += len(data)
@@ -222,7 +307,7 @@ class _OriginalMember:
 
         def compare(packed: bytes) -> None:
             nonlocal at
-            if packed != os.pread(self._descriptor, len(packed), at):
+            if packed != self._read_at(len(packed), at):
                 raise _MismatchError
             at += len(packed)
 
@@ -243,7 +328,7 @@ class _OriginalMember:
             if len(sample) >= _SAMPLE_SIZE:
                 break
         packed = deflaters.deflater_for(deflation).deflate(bytes(sample), last=True)[:_SAMPLE_PROOF]
-        return packed == os.pread(self._descriptor, len(packed), self._start + len(self.header))
+        return packed == self._read_at(len(packed), self._start + len(self.header))
 
 
 def _without_gaps(pieces: Iterable[bytes]) -> Iterator[bytes]:

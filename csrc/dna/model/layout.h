@@ -66,7 +66,7 @@ static void code_lines(LayoutModel *model, Coder *coder, Reads *reads, size_t *d
 
 // Returns the total length.
 static size_t code_records(LayoutModel *model, Coder *coder, Reads *reads) {
-  size_t total = 0, most = reads->text_size / (reads->fasta ? 1 : 2), extras = 0;
+  size_t total = 0, most = reads->text_size / (reads->fasta || reads->bam ? 1 : 2), extras = 0;
   bool was_same = true, mate = false;
   FOR_EACH (i, reads->count) {
     Read read = coder->decoding ? (Read){0} : *read_at(reads, i);

@@ -131,23 +131,23 @@ INLINE void code_neural_scores(QualityModel *model, const uint8_t *bases, uint8_
   }
 }
 
-static void code_qualities(QualityModel *model, Reads *reads, Stream stream) {
+// `bases` has been through `mark_bases`. A decoder gets `scores` filled.
+OUTLINE void code_scores(QualityModel *model, const uint8_t *bases, Buffer *scores, Stream stream) {
   bool decoding = stream.input;
-  size_t count = reads->scores.size;
+  size_t count = scores->size;
   if (!count) return;
   uint8_t *symbols = buffer_resize(stream.pool, &model->symbols, count);
   model->alphabet_stream.size = 0;
   Stream own = {.pool = stream.pool, .output = &model->alphabet_stream};
-  code_new_scores(model, &reads->scores, symbols, decoding ? stream_take(&stream) : own);
+  code_new_scores(model, scores, symbols, decoding ? stream_take(&stream) : own);
   if (!decoding) stream_put(stream, &model->alphabet_stream);
 
   if (model->neural) {
-    mark_bases(reads);
     if ((model->seen += count) > 1 << 18)
       table_fills(model->embedding.vectors, embedding_size(&model->embedding));
     lanes_open(&model->lanes, stream.pool, stream, count);
-    decoding ? code_neural_scores(model, reads->bases.data, symbols, true)
-             : code_neural_scores(model, reads->bases.data, symbols, false);
+    decoding ? code_neural_scores(model, bases, symbols, true)
+             : code_neural_scores(model, bases, symbols, false);
     lanes_close(&model->lanes, stream);
   } else {
     code_with_wide_tally(&model->learned.tally, &model->lanes, stream, symbols, count, &model->wide);
@@ -156,6 +156,11 @@ static void code_qualities(QualityModel *model, Reads *reads, Stream stream) {
   uint8_t letter_of[128] = {0};
   FOR_EACH (symbol, SCORES) letter_of[symbol] = '!' + model->learned.alphabet.score_of[symbol];
   for (size_t at = 0; at < count; at += VECTOR_BYTES) {
-    store_bytes(reads->scores.data + at, look_up_bytes(letter_of, load_bytes(symbols + at)));
+    store_bytes(scores->data + at, look_up_bytes(letter_of, load_bytes(symbols + at)));
   }
+}
+
+static void code_qualities(QualityModel *model, Reads *reads, Stream stream) {
+  if (model->neural && reads->scores.size) mark_bases(reads);
+  code_scores(model, reads->bases.data, &reads->scores, stream);
 }

@@ -58,7 +58,8 @@ static void mark_bases(Reads *reads) {
   uint8_t *bases = reads->bases.data;
   FOR_EACH (i, reads->count) {
     uint32_t length = read_at(reads, i)->length;
-    if (length) bases[0] |= BASE_STARTS | is_mate(reads, i) * BASE_OF_MATE;
+    bool is_second = is_mate(reads, i) || read_at(reads, i)->form & FORM_SECOND;
+    if (length) bases[0] |= BASE_STARTS | is_second * BASE_OF_MATE;
     FOR_EACH (ring, 3)
       if (length >= NEAR_END[ring]) bases[length - NEAR_END[ring]] |= (ring + 1) << BASE_NEAR_END_SHIFT;
     bases += length;

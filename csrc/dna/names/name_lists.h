@@ -1,4 +1,4 @@
-// Codes a list of small numbers in a name, such as the tags for modified bases, moves and kinetics.
+// Codes a list of small numbers in a name, such as a tag that is not left to the model of tags.
 // A number is predicted from the sizes of the two before it, or from an earlier list that this one repeats.
 #pragma once
 
@@ -17,6 +17,18 @@ typedef struct {
   uint16_t followers[1 << FOLLOWER_BITS];  // by the hash of the eight numbers before
 } ListModel;
 
+// Where a decoder appends text, up to a size of `limit`.
+typedef struct {
+  Pool *pool;
+  Buffer *buffer;
+  size_t limit;
+} TextSink;
+
+INLINE uint8_t *sink_extend(TextSink sink, size_t size) {
+  require(sink.buffer->size + size <= sink.limit);
+  return buffer_extend(sink.pool, sink.buffer, size);
+}
+
 // The size of a number and its comma at `text`, or 0 if the list ends here.
 INLINE uint32_t next_item(const uint8_t *text, uint32_t left, uint32_t *number) {
   uint32_t digits = 0;
@@ -26,8 +38,8 @@ INLINE uint32_t next_item(const uint8_t *text, uint32_t left, uint32_t *number) 
   return plain && digits < left && text[digits] == ',' ? digits + 1 : 0;
 }
 
-// Returns the list's size in bytes. A decoder has no `text`, and appends to `reads->names`.
-OUTLINE uint32_t code_list(ListModel *model, ListOdds *odds, Coder *coder, NodeTable nodes, Reads *reads,
+// Returns the list's size in bytes. A decoder has no `text`.
+OUTLINE uint32_t code_list(ListModel *model, ListOdds *odds, Coder *coder, NodeTable nodes, TextSink sink,
                            int word, const uint8_t *text, uint32_t left) {
   uint64_t latest = 0;
   uint32_t done = 0, sizes = 0, hits = 0;
@@ -46,8 +58,7 @@ OUTLINE uint32_t code_list(ListModel *model, ListOdds *odds, Coder *coder, NodeT
       uint8_t item[MAX_DIGITS + 1];
       size = write_number(item, number, 0);
       item[size++] = ',';
-      require(reads->names.size + size <= reads->text_size);
-      buffer_append(&reads->pool, &reads->names, item, size);
+      memcpy(sink_extend(sink, size), item, size);
     }
     done += size;
   }

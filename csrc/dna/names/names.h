@@ -4,10 +4,11 @@
 // says which. A number is coded as a step from the last one if the values drift, as counters and sorted
 // coordinates do, and as itself if they jump about. It may also repeat the number before it, or the read's
 // length. Text is coded as an entry of a table of earlier texts, as a part of the read's ID, as hex digits,
-// or byte by byte. A mate's name is coded against its partner's.
+// or byte by byte. A mate's name is coded against its partner's, and in BAM it is the same.
 #pragma once
 
 #include "common/adaptive.h"
+#include "dna/parse/bam.h"
 #include "name_lists.h"
 
 // A place is a word of the name and a field of that word, so that a word of varying form does not
@@ -222,48 +223,62 @@ INLINE bool starts_with(const uint8_t *text, uint32_t left, const Value *value) 
   return !memcmp(text, value->text.bytes, size);
 }
 
-// A decoder appends the name to `reads->names`.
-INLINE void code_name(NameModel *model, Coder *coder, Reads *reads, uint32_t read_index, bool decoding) {
-  Read *read = read_at(reads, read_index);
-  NameState state = {.read_length = read->length, .mate = is_mate(reads, read_index)};
-  const uint8_t *text = decoding ? NULL : reads->name_text + read->name_at;
-  if (!decoding) state.text_end = reads->name_text + reads->text_size;
+// Codes `name`, whose first word has the places of `word`, and returns its size. A decoder appends it to
+// `sink`.
+INLINE uint32_t code_fields(NameModel *model, Coder *coder, NameState state, int word, Span name,
+                            TextSink sink, bool decoding) {
+  const uint8_t *text = name.data;
   uint32_t done = 0;
   Value changed_in_mate;
-  for (int word = 0, field = 0;;) {
+  for (int field = 0;;) {
     int index = word * WORD_FIELDS + field;
     Place *place = &model->places[index];
     FieldOdds *odds = &place->odds[state.mate];
     Value *value = &place->value;
-    bool same = !decoding && starts_with(text + done, read->name_size - done, value);
+    bool same = !decoding && starts_with(text + done, name.size - done, value);
     same = code_flag(coder, &odds->same[odds->changed * 2 + state.changed], same);
     odds->changed = state.changed = !same;
     if (!same) {
       if (state.mate)
         value = memcpy(&changed_in_mate, value, sizeof *value);  // the next pair follows the partner
-      Field found = decoding ? (Field){0} : next_field(text + done, read->name_size - done, value->hex_size);
+      Field found = decoding ? (Field){0} : next_field(text + done, name.size - done, value->hex_size);
       code_change(model, coder, index, &state, decoding ? NULL : text + done, found, value);
     }
     uint32_t separator = value->separator, size = value->text.size + (separator < NO_SEPARATOR);
     if (decoding) {
-      require((size || separator == END_OF_NAME) && reads->names.size + size <= reads->text_size);
-      uint8_t *to = buffer_extend(&reads->pool, &reads->names, size);
+      require(size || separator == END_OF_NAME);
+      uint8_t *to = sink_extend(sink, size);
       memcpy(to, value->text.bytes, FIELD_SIZE);
       to[value->text.size] = separator;
     }
     done += size;
-    if (separator == END_OF_NAME) break;
+    if (separator == END_OF_NAME) return done;
     if (UNLIKELY(separator == ','))
-      done += code_list(&model->lists, &model->list_odds[word], coder, model->nodes, reads, word,
-                        decoding ? NULL : text + done, read->name_size - done);
+      done += code_list(&model->lists, &model->list_odds[word], coder, model->nodes, sink, word,
+                        decoding ? NULL : text + done, name.size - done);
     bool ends_word = separator == ' ' || separator == '\t';
     word += ends_word && word < NAME_WORDS - 1;
     field = ends_word ? 0 : MIN(field + 1, WORD_FIELDS - 1);
   }
-  if (decoding) {
-    read->name_at = reads->names.size - done;
-    read->name_size = done;
+}
+
+// A decoder appends the name to `reads->names`.
+INLINE void code_name(NameModel *model, Coder *coder, Reads *reads, uint32_t index, bool decoding) {
+  Read *read = read_at(reads, index);
+  TextSink sink = {&reads->pool, &reads->names, reads->text_size};
+  if (decoding) read->name_at = reads->names.size;
+  if (UNLIKELY(reads->bam) && alignment_at(reads, index)->partner) {
+    if (!decoding) return;
+    const Read *partner = read - alignment_at(reads, index)->partner;
+    uint8_t *to = sink_extend(sink, read->name_size = partner->name_size);
+    memcpy(to, reads->names.data + partner->name_at, read->name_size);
+    return;
   }
+  NameState state = {.read_length = read->length, .mate = is_mate(reads, index)};
+  if (!decoding) state.text_end = reads->name_text + reads->text_size;
+  Span name = {decoding ? NULL : reads->name_text + read->name_at, read->name_size};
+  uint32_t size = code_fields(model, coder, state, 0, name, sink, decoding);
+  if (decoding) read->name_size = size;
 }
 
 // Codes the names of the reads from `start` to `end`.

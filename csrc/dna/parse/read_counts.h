@@ -1,8 +1,7 @@
 // Counts reads for users' statistics. Each read gets a row, from which any part of a chunk can be summed up.
 #pragma once
 
-#include "common/span.h"
-#include "reads.h"
+#include "bam.h"
 
 enum { PHRED_OFFSET = 33, HIGH_SCORE = 30, SCORES_PER_SUM = 256 };
 
@@ -21,14 +20,17 @@ INLINE void add_scores(ReadRow *row, const uint8_t *scores, uint32_t count) {
 
 // The rows are in `scratch`, so this comes between parsing and coding.
 static Span list_reads(Reads *reads) {
-  ReadRow *rows = (ReadRow *)buffer_resize(&reads->pool, &reads->scratch, reads->count * sizeof *rows);
+  enum { SECONDARY_OR_SUPPLEMENTARY = 0x900 };  // further alignments of a read that has its own record
+  ReadRow *rows = buffer_reserve(&reads->pool, &reads->scratch, reads->count * sizeof *rows), *row = rows;
   const uint8_t *scores = reads->scores.data;
   FOR_EACH (i, reads->count) {
     const Read *read = read_at(reads, i);
-    rows[i] = (ReadRow){.at = read->name_at - 1, .length = read->length};
-    add_scores(&rows[i], scores, read->length);
+    *row = (ReadRow){.at = read->name_at - 1, .length = read->length};
+    if (!(read->form & FORM_NO_SCORES)) add_scores(row, scores, read->length);
+    row += !reads->bam || !(alignment_at(reads, i)->fields.flag & SECONDARY_OR_SUPPLEMENTARY);
     scores += read->length;
   }
+  reads->scratch.size = (row - rows) * sizeof *row;
   return span_of(&reads->scratch);
 }
 

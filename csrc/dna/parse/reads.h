@@ -1,4 +1,4 @@
-// One chunk of FASTQ or FASTA, taken apart into what each model codes.
+// One chunk of FASTQ, FASTA or BAM, taken apart into what each model codes.
 #pragma once
 
 #include "common/memory.h"
@@ -17,7 +17,9 @@ enum {
   FORM_PLUS_ID = 1 << 9,       // the + line repeats the name up to its first space
   FORM_UNTITLED = 1 << 10,     // FASTA only, like the next
   FORM_NO_LINES = 1 << 11,
-  FORM_ALL = (1 << 12) - 1,
+  FORM_SECOND = 1 << 12,  // BAM only, like the next: the second read of a pair, wherever the first is
+  FORM_NO_SCORES = 1 << 13,
+  FORM_ALL = (1 << 14) - 1,
 };
 
 // Where the second read of each pair is. In `Reads` it always follows the first.
@@ -45,6 +47,7 @@ typedef struct {
 struct Reads {
   Pool pool;
   bool fasta, protein;  // protein is FASTA too
+  bool bam, has_title_tags;
   size_t text_size;
   uint32_t count, pairs;
   uint32_t second_half;      // with PAIRS_IN_HALVES: where it starts in the text
@@ -60,17 +63,25 @@ struct Reads {
   Buffer novel;        // the novel bases: all leads, then all others
   Buffer escaped;      // an encoder's: the bytes outside records
   Buffer text;         // a decoder's result
+  Buffer alignments;   // BamAlignment, for BAM
+  Buffer cigars;       // uint32_t, likewise
+  Buffer tags;         // of all reads, as BAM writes them
+  Buffer tag_ends;     // uint32_t for each read
+  Buffer titles;       // an encoder's without their long tags, and a decoder's with them
   Buffer scratch;      // for parsing or assembling
 };
 
-static inline Reads *reads_new(int content) {
+static inline Reads *reads_new(int content, bool has_title_tags) {
   Reads *reads = object_new(sizeof *reads);
-  reads->fasta = content != CONTENT_FASTQ;
+  reads->fasta = content == CONTENT_FASTA || content == CONTENT_PROTEIN;
+  reads->bam = content == CONTENT_BAM;
+  reads->has_title_tags = has_title_tags;
   reads->protein = content == CONTENT_PROTEIN;
   // Each buffer takes its place in the pool now, while there is only one thread.
   Buffer *buffers[] = {&reads->reads,   &reads->extras, &reads->letter_runs, &reads->names,
                        &reads->bases,   &reads->scores, &reads->leads,       &reads->novel,
-                       &reads->escaped, &reads->text,   &reads->scratch};
+                       &reads->escaped, &reads->text,   &reads->scratch,     &reads->alignments,
+                       &reads->cigars,  &reads->tags,   &reads->tag_ends,    &reads->titles};
   FOR_EACH (i, sizeof buffers / sizeof *buffers) buffer_reserve(&reads->pool, buffers[i], 0);
   return reads;
 }

@@ -17,7 +17,7 @@ from streamd.store.names import escape
 class Watch(Section, frozen=True):
     path: Path
     name: str | None = None
-    include: tuple[str, ...] = ("*.fastq", "*.fq", "*.fastq.gz", "*.fq.gz")
+    include: tuple[str, ...] = ("*.fastq", "*.fq", "*.fastq.gz", "*.fq.gz", "*.bam")
     exclude: tuple[str, ...] = ()
     poll: Seconds = Seconds(1)
     settle: Seconds = Seconds(10)

@@ -98,7 +98,10 @@ class Folder(NamedTuple):
         return self.watch.delete or self.watch.exact_gzip
 
     def wants_recipe(self, cursor: FileCursor) -> bool:
-        return self.is_exact and cursor.gzip in GZIP_KINDS and cursor.status == "whole"
+        """A BAM file always does, since its index holds only for the same bytes."""
+        return (
+            (self.is_exact or cursor.gzip == "bam") and cursor.gzip in GZIP_KINDS and cursor.status == "whole"
+        )
 
     def lacks_recipe(self, cursor: FileCursor) -> bool:
         return not cursor.examined and self.wants_recipe(cursor)
