@@ -20,6 +20,7 @@ _URL = re.compile(r"s3://([A-Za-z0-9][\w.-]{1,254})((?:/(?!\.\.?(?:/|\Z))[^/\x00
 # Of the library's error, only these parts are shown. A server's answer may quote the request's credentials.
 _CAUSES = (
     r"<Code>(\w+)</Code>",
+    r"(incorrectly configured region)",
     r"status code: (\d+ [\w ]+)",
     r'message: "(Connection \w+|No route to host|Network is unreachable)',
     r"(dns error|TimedOut|InvalidCertificate)",

@@ -10,7 +10,7 @@ from streamd import files
 from streamd.archive.archive_file import ArchiveFile, LocalFile
 from streamd.store import layout
 from streamd.store.layout import ArchiveName, ExpiredRange
-from streamd.store.pointers import DamagedPointer, Pointer, read_pointer
+from streamd.store.pointers import DamagedPointer, Pointer, read_index, read_pointer
 from streamd.store.storage import Status, Storage
 
 
@@ -68,7 +68,7 @@ class FolderStorage(Storage):
             with contextlib.suppress(FileNotFoundError):
                 return LocalFile(os.open(self.path_of(stream, candidate), os.O_RDONLY))
         if pointer := self.pointer(stream, name):
-            return pointer.open()
+            return pointer.open(read_index(self.pointer_path(stream, name)))
         return DamagedPointer() if self.pointer_path(stream, name).is_file() else None
 
     def place_of(self, stream: str, name: ArchiveName) -> str:

@@ -8,10 +8,11 @@ Deleting an offloaded archive moves its pointer back to `pending`, where `delete
 """
 
 import contextlib
+import fcntl
+import os
 from collections import defaultdict
 from collections.abc import Iterator
-
-import msgspec
+from pathlib import Path
 
 from streamd import files
 from streamd.archive.archive_file import ArchiveFile
@@ -20,7 +21,7 @@ from streamd.archive.walker import Loss
 from streamd.sdk import StreamdError
 from streamd.store import layout
 from streamd.store.bucket import bucket_at
-from streamd.store.bucket_file import flaw_of_object
+from streamd.store.bucket_file import BucketFile, flaw_of_object
 from streamd.store.bucket_storage import BucketStorage
 from streamd.store.folder_storage import FolderStorage
 from streamd.store.gaps import is_expired, split_gap
@@ -35,13 +36,18 @@ def claim_bucket(store: StoreFiles, url: str) -> BucketStorage:
     held = remote.own_files()
     if "backup" in held:
         raise StreamdError(f"{url} is a backup; give `offload` a `url` of its own")
-    if "id" in held and remote.own_file("id").read_bytes() != layout.id_path(store.path).read_bytes():
+    if "id" in held and not _has_id(url, held["id"].size, layout.id_path(store.path)):
         raise StreamdError(f"{url} belongs to another store; give `offload` a `url` of its own")
     for name, status in store.storage.own_files().items():
         is_new = name not in held or held[name].size != status.size
         if is_new and (name == "version" or layout.goes_with_archives(name)):
             remote.save_own_file(name, store.storage.own_file(name))
     return remote
+
+
+def _has_id(url: str, size: int, id_path: Path) -> bool:
+    """It takes no room on the disk, which may be full."""
+    return BucketFile(url, f"{layout.OWN_FOLDER}/id", size).read(size, 0) == id_path.read_bytes()
 
 
 def offload(store: StoreFiles, remote: BucketStorage, stream: str, name: ArchiveName) -> None:
@@ -53,39 +59,51 @@ def offload(store: StoreFiles, remote: BucketStorage, stream: str, name: Archive
         catalog, losses = walked_catalog(file, growing=False)
         if losses:
             raise StreamdError(f"{local.place_of(stream, name)} is damaged, and stays ({losses[0].cause})")
-        index, end = file.last_index() or index_of(catalog), max(catalog.end, name.offset)
-        pointer = Pointer(remote.shown, stream, name, end, file.size, status.closed_ns, index)
-        _upload(store, remote, file, pointer)
-    path = local.path_of(stream, name)
-    with contextlib.suppress(FileNotFoundError):
-        pointer.pending_in(store.path).replace(local.pointer_path(stream, name))
-        files.sync_folder(path.parent)
+        end = max(catalog.end, name.offset)
+        pointer = Pointer(remote.shown, stream, name, end, file.size, status.closed_ns)
+        pending, was_there = pointer.pending_in(store.path), _is_there(remote, pointer, file)
+        # An object that this store has not begun may be the only copy of what another history had.
+        if not was_there and remote.status(stream, name) and not pending.exists():
+            raise StreamdError(
+                f"{remote.place_of(stream, name)} is another archive, as when this store is from a backup; "
+                "give `offload` a new `url`"
+            )
+        pointer.write(pending, file.last_index() or index_of(catalog))
+        with _locked(pending) as is_pending:
+            if not is_pending:
+                return
+            _copy_expired(store, remote, stream)
+            if not was_there:
+                remote.put(stream, name, file.pieces(), pointer.closed_ns)
+                if not _is_there(remote, pointer, file):
+                    raise StreamdError(
+                        f"{remote.place_of(stream, name)} differs from the archive that was sent"
+                    )
+            _replace_archive(local, pointer)
+
+
+def _is_there(remote: BucketStorage, pointer: Pointer, file: ArchiveFile) -> bool:
+    status = remote.status(pointer.stream, pointer.name)
+    return status is not None and status.size == file.size and pointer.open().digest() == file.digest()
+
+
+def _replace_archive(local: FolderStorage, pointer: Pointer) -> None:
+    stream, name = pointer.stream, pointer.name
     try:
-        if local.pointer(stream, name) == pointer:
-            path.unlink()
-    except FileNotFoundError:  # it has expired or been removed meanwhile
+        pointer.pending_in(local.path).replace(local.pointer_path(stream, name))
+        files.sync_folder(local.path / stream)
+        local.path_of(stream, name).unlink()
+    except FileNotFoundError:  # it has expired or been erased meanwhile
         local.delete(stream, name)
 
 
-def _upload(store: StoreFiles, remote: BucketStorage, file: ArchiveFile, pointer: Pointer) -> None:
-    stream, name, pending = pointer.stream, pointer.name, pointer.pending_in(store.path)
-
-    def is_there() -> bool:
-        status = remote.status(stream, name)
-        return status is not None and status.size == file.size and pointer.open().digest() == file.digest()
-
-    # An object that this store has not begun may be the only copy of what another history had.
-    if not (was_there := is_there()) and remote.status(stream, name) and not pending.exists():
-        raise StreamdError(
-            f"{remote.place_of(stream, name)} is another archive, as when this store is from a backup; "
-            "give `offload` a new `url`"
-        )
-    pointer.write(pending)
-    _copy_expired(store, remote, stream)
-    if not was_there:
-        remote.put(stream, name, file.pieces(), pointer.closed_ns)
-        if not is_there():
-            raise StreamdError(f"{remote.place_of(stream, name)} differs from the archive that was sent")
+@contextlib.contextmanager
+def _locked(pending: Path) -> Iterator[bool]:
+    """Gives whether the file is still there. So `streamd rm` waits for an upload, and then deletes it."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(FileNotFoundError):
+            fcntl.flock(stack.enter_context(files.opened(pending, os.O_RDWR)), fcntl.LOCK_EX)
+        yield pending.exists()
 
 
 def _copy_expired(store: StoreFiles, remote: BucketStorage, stream: str) -> None:
@@ -103,11 +121,12 @@ def delete_objects(store: StoreFiles) -> None:
             continue
         stream, remote = pointer.stream, BucketStorage(pointer.url)
         if all(map(is_expired, split_gap(pointer.name.offset, pointer.end, store.expired(stream)))):
-            _copy_expired(store, remote, stream)
-            remote.delete(stream, pointer.name)
-            for expired in () if remote.archives(stream) else remote.expired(stream):
-                remote.delete(stream, expired)
-            path.unlink(missing_ok=True)
+            with _locked(path):
+                _copy_expired(store, remote, stream)
+                remote.delete(stream, pointer.name)
+                for expired in () if remote.archives(stream) else remote.expired(stream):
+                    remote.delete(stream, expired)
+                path.unlink(missing_ok=True)
 
 
 def checked_objects(local: FolderStorage) -> Iterator[tuple[str, ArchiveName, Loss | None]]:
@@ -118,7 +137,7 @@ def checked_objects(local: FolderStorage) -> Iterator[tuple[str, ArchiveName, Lo
             if not ((status := local.status(stream, name)) and status.is_offloaded):
                 continue
             if pointer := local.pointer(stream, name):
-                by_url[pointer.url].append(msgspec.structs.replace(pointer, index=None))
+                by_url[pointer.url].append(pointer)
             elif local.status(stream, name):
                 yield stream, name, Loss(name.offset, None, DAMAGED_POINTER)
     for url, pointers in by_url.items():

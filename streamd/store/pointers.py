@@ -1,10 +1,13 @@
 """The small file that stays in an archive's place once the archive is in a bucket.
 
-With it, a store is listed and expires without the bucket, and a missing object is noticed.
+With it, a store is listed and expires without the bucket, and a missing object is noticed. It has two
+lines, each a checksum and JSON: the `Pointer`, and the archive's index, which can be long.
 """
 
 import contextlib
+import itertools
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import xxhash
@@ -14,6 +17,8 @@ from streamd.archive.records import Index
 from streamd.sdk import DamagedError
 from streamd.store.bucket_file import BucketFile
 from streamd.store.layout import ArchiveName, pending_path
+
+T = TypeVar("T")
 
 DAMAGED_POINTER = "its .offloaded file is damaged; copy the object from the bucket to its place"
 
@@ -27,24 +32,23 @@ class Pointer(msgspec.Struct, frozen=True):
     """The stream offset after the archive's content."""
     size: int
     closed_ns: int
-    index: Index | None
 
     @property
     def key(self) -> str:
         return f"{self.stream}/{self.name}"
 
-    def open(self) -> BucketFile:
-        return BucketFile(self.url, self.key, self.size, self.index)
+    def open(self, index: Index | None = None) -> BucketFile:
+        return BucketFile(self.url, self.key, self.size, index)
 
     def pending_in(self, store: Path) -> Path:
         """Where it lies while there may be an object that the store does not count on."""
         return pending_path(store) / xxhash.xxh3_128_hexdigest(f"{self.url}/{self.key}".encode())
 
-    def write(self, path: Path) -> None:
-        line = msgspec.json.encode(self)
+    def write(self, path: Path, index: Index | None) -> None:
         files.make_private_folders(path.parent)
         with files.whole_file(path, overwrite=True, mode=0o600, sync=True) as file:
-            file.write(line + b"\n" + _checksum(line))
+            for text in map(msgspec.json.encode, (self, index)):
+                file.write(b"%s %s\n" % (_checksum(text), text))
 
 
 class DamagedPointer(BucketFile):
@@ -62,11 +66,22 @@ class DamagedPointer(BucketFile):
 
 def read_pointer(path: Path) -> Pointer | None:
     """None if there is none, or it is damaged."""
-    with contextlib.suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError, msgspec.DecodeError):
-        line, _, checksum = path.read_bytes().partition(b"\n")
-        return msgspec.json.decode(line, type=Pointer) if checksum == _checksum(line) else None
+    return _read_line(path, 0, Pointer)
+
+
+def read_index(path: Path) -> Index | None:
+    return _read_line(path, 1, Index)
+
+
+def _read_line(path: Path, number: int, kind: type[T]) -> T | None:
+    with (
+        contextlib.suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError, msgspec.DecodeError),
+        path.open("rb") as file,
+    ):
+        checksum, _, text = next(itertools.islice(file, number, None), b"").rstrip().partition(b" ")
+        return msgspec.json.decode(text, type=kind) if checksum == _checksum(text) else None
     return None
 
 
-def _checksum(line: bytes) -> bytes:
-    return xxhash.xxh3_64_hexdigest(line).encode() + b"\n"
+def _checksum(text: bytes) -> bytes:
+    return xxhash.xxh3_64_hexdigest(text).encode()

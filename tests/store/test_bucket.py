@@ -181,9 +181,7 @@ def test_verify_tells_an_unreachable_bucket_from_a_bad_object(store, cli, server
         assert said in result.stderr.decode()
 
 
-def test_a_daemon_finds_a_missing_object_and_stores_its_file_again(
-    store, serve, restore, server, prefix, url, tmp_path
-):
+def test_a_daemon_finds_a_missing_object(store, serve, server, prefix, url):
     move(store, url, "run")
     server.objects.delete(f"{prefix}/run/00000000-0.smd")
     daemon = serve(HTTP)
@@ -345,7 +343,9 @@ def test_only_the_ranges_that_are_needed_are_fetched(server, url, connect, tmp_p
             assert line.carried - before < 0.3 * size, wanted
     connect()
     pointer = archive.folder / "00000000-0.offloaded"
-    flip(pointer)
+    flip(pointer, 0.9)  # in the index, which the object has too
+    assert read(tmp_path, ODD)[-100:] == parts[-1][-100:]
+    flip(pointer, 0.02)
     with pytest.raises(DamagedError, match="offloaded file is damaged"):
         read(tmp_path, ODD)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import anyio
 
 from streamd.daemon.config import Config
+from streamd.daemon.journal import disk_room
 from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.retry import Retry
@@ -29,6 +30,7 @@ STAYS = "archive cannot be offloaded"
 
 _CHECK_SECONDS = 6 * 3600
 _STAY_SECONDS = 3600
+_DISK_RETRY_SECONDS = 10
 
 
 class Due(NamedTuple):
@@ -63,18 +65,13 @@ def due_archives(config: Config, stays: Callable[[Due], bool]) -> list[Due]:
     return due
 
 
-def _findings(config: Config) -> list[Finding]:
+def _findings(store: StoreFiles) -> list[Finding]:
     return [
         Finding(stream, name, loss.start, loss.end or loss.start, loss.cause)
         if loss
         else Finding(stream, name)
-        for stream, name, loss in checked_objects(FolderStorage(config.store))
+        for stream, name, loss in checked_objects(FolderStorage(store.path))
     ]
-
-
-async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
-    """A stop does not wait for the bucket, as it is safe to be killed at any moment."""
-    return await anyio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True)
 
 
 class Offloader:
@@ -113,27 +110,39 @@ class Offloader:
         due, pause = await run_round(
             lambda: due_archives(config, lambda archive: self._stays_until.get(str(archive), 0) > now)
         )
-        with StoreFiles(config.store) as store:
-            if due and config.offload:
-                await self._offload(store, config.offload.url, due)
-            await _in_thread(delete_objects, store)
+        if due and config.offload:
+            await self._offload(config.offload.url, due)
+        await self._with_store(delete_objects)
         if now >= self._check_at:
-            await self._audit.report(await _in_thread(_findings, config))
+            await self._audit.report(await self._with_store(_findings))
             self._check_at = now + _CHECK_SECONDS
         return pause
 
-    async def _offload(self, store: StoreFiles, url: str, due: list[Due]) -> None:
-        health, remote = self._inlet.health, await _in_thread(claim_bucket, store, url)
+    async def _with_store(self, work: Callable[..., T], *arguments: object) -> T:
+        """A stop does not wait for the bucket, as it is safe to be killed at any moment."""
+
+        def run() -> T:
+            with StoreFiles(self._config.store) as store:
+                return work(store, *arguments)
+
+        return await anyio.to_thread.run_sync(run, abandon_on_cancel=True)
+
+    async def _offload(self, url: str, due: list[Due]) -> None:
+        health, remote = self._inlet.health, await self._with_store(claim_bucket, url)
+        if disk_room.is_full(self._config.store):
+            disk_room.give_up_reserve(self._config.store)  # a pointer needs room before its archive makes any
         for archive in due:
             if self._inlet.config is not self._config:
                 return
             try:
-                await _in_thread(offload, store, remote, archive.stream, archive.name)
+                await self._with_store(offload, remote, archive.stream, archive.name)
             except UnreachableError:
                 raise
             except (OSError, StreamdError) as error:
                 health.warn(STAYS, str(archive), error)
-                self._stays_until[str(archive)] = time.monotonic() + _STAY_SECONDS
+                self._stays_until[str(archive)] = time.monotonic() + (
+                    _DISK_RETRY_SECONDS if isinstance(error, OSError) else _STAY_SECONDS
+                )
             else:
                 health.clear(STAYS, str(archive))
                 log.info(
