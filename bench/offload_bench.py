@@ -87,7 +87,7 @@ def crash(folder: Path, server: S3Server, kills: int, away: range, seed: int = 0
         require((result.returncode, result.stdout) == (0, sent), f"{store} differs: {result.stderr!r}")
     pointers = [f"kept/{path.stem}.smd" for path in daemon.archives("*.offloaded")]
     objects = [key for key in server.keys("crashes") if not key.startswith(".")]
-    require(objects == pointers, f"the bucket has objects that the store does not know: {objects}")
+    require(objects == pointers, f"the bucket and the store disagree on {set(objects) ^ set(pointers)}")
     counts.update({"Archives offloaded": len(objects), "Bytes acknowledged, and read back": len(sent)})
     return counts
 

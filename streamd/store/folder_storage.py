@@ -10,7 +10,7 @@ from streamd import files
 from streamd.archive.archive_file import ArchiveFile, LocalFile
 from streamd.store import layout
 from streamd.store.layout import ArchiveName, ExpiredRange
-from streamd.store.pointers import DamagedPointer, Pointer, read_index, read_pointer
+from streamd.store.pointers import DamagedPointer, Pointer, move_pointer, read_index, read_pointer
 from streamd.store.storage import Status, Storage
 
 
@@ -85,8 +85,7 @@ class FolderStorage(Storage):
         with contextlib.suppress(FileNotFoundError, IsADirectoryError):
             if pointer := read_pointer(path):
                 files.make_private_folders(layout.pending_path(self.path))
-                path.replace(pointer.pending_in(self.path))
-                files.sync_folder(path.parent)
+                move_pointer(path, pointer.pending_in(self.path))
             else:
                 path.unlink()  # it may be damaged
 

@@ -26,7 +26,7 @@ from streamd.store.bucket_storage import BucketStorage
 from streamd.store.folder_storage import FolderStorage
 from streamd.store.gaps import is_expired, split_gap
 from streamd.store.layout import ArchiveName
-from streamd.store.pointers import DAMAGED_POINTER, Pointer, read_pointer
+from streamd.store.pointers import DAMAGED_POINTER, Pointer, move_pointer, read_pointer
 from streamd.store.store_files import StoreFiles
 
 
@@ -90,8 +90,7 @@ def _is_there(remote: BucketStorage, pointer: Pointer, file: ArchiveFile) -> boo
 def _replace_archive(local: FolderStorage, pointer: Pointer) -> None:
     stream, name = pointer.stream, pointer.name
     try:
-        pointer.pending_in(local.path).replace(local.pointer_path(stream, name))
-        files.sync_folder(local.path / stream)
+        move_pointer(pointer.pending_in(local.path), local.pointer_path(stream, name))
         local.path_of(stream, name).unlink()
     except FileNotFoundError:  # it has expired or been erased meanwhile
         local.delete(stream, name)

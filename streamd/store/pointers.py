@@ -64,6 +64,12 @@ class DamagedPointer(BucketFile):
         raise DamagedError(DAMAGED_POINTER)
 
 
+def move_pointer(source: Path, target: Path) -> None:
+    source.replace(target)
+    for folder in (target.parent, source.parent):
+        files.sync_folder(folder)
+
+
 def read_pointer(path: Path) -> Pointer | None:
     """None if there is none, or it is damaged."""
     return _read_line(path, 0, Pointer)

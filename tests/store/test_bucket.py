@@ -126,6 +126,13 @@ def test_a_daemon_offloads_and_every_reader_follows(store, serve, cli, restore, 
     assert [record.payload for record in streamd.Store(url).records("a")] == [b"0\n", b"1\n", b"2\n"]
 
 
+def test_a_table_comes_from_both_places(store, cli, url):
+    move(store, url, numbers=[0, 1])
+    for where, values in ((store, [0, 1, 2]), (url, [0, 1])):
+        assert streamd.Store(where).table("a")["value"].to_pylist() == values
+    assert cli("export", "--store", url, "a", "--columns", "value", "-o", "-").stdout.count(b"\n") == 3
+
+
 def test_the_oldest_go_until_the_rest_fits(store, url):
     def due(max_size):
         config = configs.load(None, {"store": str(store), "offload": {"url": url, "max_size": max_size}})
@@ -246,9 +253,12 @@ def test_expiry_counts_both_places_and_outlasts_the_bucket(store, serve, cli, se
         os.utime(path, (0, 1 if path.name < "00000002" else path.stat().st_mtime))
     move(store, url)
     connect(free_port())
-    daemon = serve('[[route]]\nmatch = "a"\nmax_age = "1000d"')
+    daemon = serve(HTTP + '[[route]]\nmatch = "a"\nmax_age = "1000d"')
     daemon.wait_event("archive expired", 2)
     daemon.wait_event("cannot use the bucket")
+    headers = {"Authorization": f"Bearer {daemon.token}", "Range": "bytes=4-"}
+    assert daemon.request("GET", "/v1/streams/a", None, headers)[0] == 503
+    assert daemon.request("GET", "/healthz")[0] == 200
     daemon.stop()
     assert SECRET not in daemon.log() and KEY_ID not in daemon.log()
     connect()

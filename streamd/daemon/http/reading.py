@@ -18,6 +18,7 @@ from streamd.daemon.http.monitoring_routes import PRIVATE
 from streamd.daemon.journal.inlet import Inlet
 from streamd.protocol import SIZE_HEADER, STREAMS_PATH
 from streamd.sdk import DamagedError, StreamdError
+from streamd.store.bucket import UnreachableError
 from streamd.store.gaps import missing_archives
 from streamd.store.names import check_name
 from streamd.store.reader import StoreReader
@@ -42,6 +43,8 @@ class Reading:
         pieces = self._pieces(name, offset, offset + len(data), exact=True)
         try:
             return await anyio.to_thread.run_sync(b"".join, pieces, limiter=self._comparisons) == data
+        except UnreachableError as error:
+            raise HTTPException(503, str(error)) from error
         except StreamdError as error:
             raise HTTPException(409, f"the bytes at offset {offset} cannot be compared") from error
 
@@ -85,7 +88,9 @@ class Reading:
             try:
                 first = await anyio.to_thread.run_sync(next, pieces, b"")
             except StreamdError as error:
-                raise HTTPException(410, str(error)) from error
+                raise HTTPException(
+                    503 if isinstance(error, UnreachableError) else 410, str(error)
+                ) from error
             response = _ClosingResponse(_timed(first, pieces, share), status, headers)
             response.resources = stack.pop_all()
         return response
