@@ -39,6 +39,10 @@ def dna() -> Iterator[Seed]:
     long = b"".join(simulate.long_reads(fastq_samples.genome(600), 4, errors=0.08))
     repeats = fasta_samples.record(bases + fasta_samples.other_strand(fasta_samples.mutated(bases, 0.05)))
     proteome = fasta_samples.proteome([protein, fasta_samples.relative_protein(protein, 0.1)] * 2)
+    # Each half, which is a chunk, is then a set of three or four files.
+    for count in (3, 4):
+        names = [[b"r%d/%d" % (number, mate + 1) for number in range(16)] for mate in range(count)]
+        yield Seed(b"".join(fastq_samples.named(*each) for each in names) * 2, small)
     for level in LEVELS:
         yield Seed(proteome, small | {"title_bits": 16}, level)
         for data in (reads, first + second, pairs, long, repeats):

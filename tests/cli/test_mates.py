@@ -9,6 +9,7 @@ import streamd
 from run_folders import packed, sample_reads, write_files
 from streamd.archive.marks import FilePart
 from streamd.archive.mates import write_set
+from streamd.archive.summary import summarize
 from streamd.archive.writer import Writer
 from streamd.codecs.registry import Settings
 
@@ -148,9 +149,9 @@ def test_files_that_are_no_pair_get_a_warning_and_are_not_interleaved(cli, store
     assert b"different numbers" in store_pair(FIRST, SECOND + samples.record(), "-f").stderr
 
 
-def pair_of(*texts):
+def pair_of(*texts, **options):
     files = [(FilePart(0, b"", mate=number), iter([text])) for number, text in enumerate(texts, 1)]
-    with Writer((archive := io.BytesIO()).write, Settings("dna", "fast")) as writer:
+    with Writer((archive := io.BytesIO()).write, Settings("dna", "fast", options)) as writer:
         doubt = write_set(writer, files)
     return archive.getvalue(), doubt
 
@@ -190,3 +191,17 @@ def test_a_set_with_a_short_file_is_not_interleaved(short, kept):
 
 def test_a_set_has_at_most_four_files(cli):
     assert b"at most 4" in cli("compress", "a", *(f"--mate={name}" for name in "bcde"), code=2).stderr
+
+
+@pytest.mark.parametrize("columns_from", [0, 1])
+@pytest.mark.parametrize("count", [3, 4])
+def test_a_set_stores_each_name_once(count, columns_from):
+    """There are more reads than one batch of names holds."""
+    texts = [b"".join(records) for records in sample_reads(3000).values()]
+
+    def names(texts):
+        archive, _ = pair_of(*texts, chunk_size=16 << 20, columns_from=columns_from)
+        assert len(streamd.decompress(archive)) == sum(map(len, texts))
+        return summarize(io.BytesIO(archive).read).costs["names"]
+
+    assert names(texts[:count]) < 1.2 * names(texts[:2])

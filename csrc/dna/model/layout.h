@@ -11,7 +11,7 @@
 enum {
   OF_COUNT,
   OF_PAIRS,
-  OF_HALF,
+  OF_PART,
   OF_LENGTH,
   OF_FORM,
   OF_EXTRA,
@@ -24,9 +24,9 @@ enum {
 typedef struct {
   NodeTable nodes;
   NumberTrust trust[LAYOUT_NUMBERS];
-  Flag same_length[2][4], same_form[2], has_mate, last_run, kind_returns[2], usual_lines;
-  uint32_t lengths[2], forms[2];  // the latest, for first reads and for mates
-  uint32_t width;                 // of the latest wrapped lines, or 0
+  Flag same_length[MOST_PARTS][4], same_form[MOST_PARTS], has_mate, last_run, kind_returns[2], usual_lines;
+  uint32_t lengths[MOST_PARTS], forms[MOST_PARTS];  // the latest, for first reads and for each mate
+  uint32_t width;                                   // of the latest wrapped lines, or 0
 } LayoutModel;
 
 static void layout_init(LayoutModel *model, Pool *pool) { model->nodes = node_table(pool, 15); }
@@ -67,12 +67,13 @@ static void code_lines(LayoutModel *model, Coder *coder, Reads *reads, size_t *d
 // Returns the total length.
 static size_t code_records(LayoutModel *model, Coder *coder, Reads *reads) {
   size_t total = 0, most = reads->text_size / (reads->fasta || reads->bam ? 1 : 2), extras = 0;
-  bool was_same = true, mate = false;
+  bool was_same = true;
+  uint32_t mate = 0, set = set_size(reads);
   FOR_EACH (i, reads->count) {
     Read read = coder->decoding ? (Read){0} : *read_at(reads, i);
-    mate = reads->pairs && i && !mate && code_flag(coder, &model->has_mate, read.mate);
+    mate = set ? i % set : reads->pairs && i && !mate && code_flag(coder, &model->has_mate, read.mate);
     // A trimmed mate is often as long as its partner.
-    int pattern = was_same + 2 * (mate && model->lengths[0] != model->lengths[1]);
+    int pattern = was_same + 2 * (mate && model->lengths[0] != model->lengths[mate]);
     was_same = code_flag(coder, &model->same_length[mate][pattern], read.length == model->lengths[mate]);
     if (!was_same) {
       uint32_t partner = mate ? MIN(model->lengths[0], 1000) + 1 : 0;
@@ -125,16 +126,18 @@ static void code_layout(LayoutModel *model, Reads *reads, Stream stream) {
   size_t shortest = reads->fasta ? 1 : strlen("@\n\n+\n");
   Coder coder = coder_open(stream);
   uint32_t count = code_layout_number(model, &coder, OF_COUNT, 0, reads->count, reads->text_size / shortest);
-  uint32_t pairs = code_layout_number(model, &coder, OF_PAIRS, 0, reads->pairs, PAIRS_INTERLEAVED),
-           second_half = 0;
-  if (pairs == PAIRS_IN_HALVES) {
-    second_half = code_layout_number(model, &coder, OF_HALF, 0, reads->second_half, reads->text_size);
+  uint32_t pairs = code_layout_number(model, &coder, OF_PAIRS, 0, reads->pairs, PAIRS_IN_QUARTERS);
+  for (uint32_t *starts = reads->part_starts, part = 1; part < part_count(pairs); part++) {
+    uint32_t before = starts[part - 1];
+    uint32_t size = code_layout_number(model, &coder, OF_PART, part - 1, starts[part] - before,
+                                       reads->text_size - before);
+    if (coder.decoding) starts[part] = before + size;
   }
+  require(part_count(pairs) < 3 || count % part_count(pairs) == 0);
   if (coder.decoding) {
     reads->count = count;
     reads->extras.size = 0;
     reads->pairs = pairs;
-    reads->second_half = second_half;
     buffer_resize(&reads->pool, &reads->reads, count * sizeof(Read));
   }
   size_t letters = code_records(model, &coder, reads);

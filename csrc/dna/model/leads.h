@@ -8,7 +8,7 @@
 typedef struct {
   NodeTable nodes;
   NumberTrust lead_trust, total_trust;
-  Flag wholly_novel[2][3], no_lead[2];
+  Flag wholly_novel[MOST_PARTS][3], no_lead[MOST_PARTS];
 } LeadModel;
 
 static void leads_init(LeadModel *model, Pool *pool) { model->nodes = node_table(pool, 10); }
@@ -19,7 +19,7 @@ static void code_leads(LeadModel *model, Reads *reads, Stream stream) {
   uint32_t *leads = (uint32_t *)reads->leads.data, total = 0, last = 0;
   FOR_EACH (i, reads->count) {
     uint32_t length = read_at(reads, i)->bases, lead = coder.decoding ? 0 : leads[i];
-    bool mate = is_mate(reads, i);
+    int mate = read_at(reads, i)->mate;
     if (!length || code_flag(&coder, &model->wholly_novel[mate][last], lead == length)) {
       lead = length;
     } else if (!code_flag(&coder, &model->no_lead[mate], lead == 0)) {

@@ -150,21 +150,25 @@ static void code_differences(NameColumns *model, Coder *coder, const Reads *read
   int count = mates ? batch->count - batch->firsts : batch->firsts;
   int32_t *restrict values = batch->values[column].of + mates * batch->firsts;
   int32_t *restrict differences = model->differences.of, origins[BATCH_NAMES], varies = 0;
+  int period =
+      mates && set_size(reads) ? MIN((int)set_size(reads) - 1, count) : 1;  // each mate has its constant
   find_origins(batch, reads, column, origin, origins);
   // Steps start from 1 less than the first number, so that a counter's are all alike.
   int32_t last = origin == FROM_LAST ? code_signed(model, coder, 0, values[0] - 1) : 0;
   if (!coder->decoding) {
     if (origin == FROM_LAST) memcpy(origins + 1, values, (count - 1) * sizeof *values), origins[0] = last;
-    int32_t first = values[0] - origins[0];
-    FOR_EACH (i, count) varies |= (differences[i] = values[i] - origins[i]) ^ first;
+    FOR_EACH (i, count) differences[i] = values[i] - origins[i];
+    for (int i = period; i < count; i++) varies |= differences[i] ^ differences[i - period];
   }
   uint32_t purpose = place * 8 + MIN(origin, FROM_COLUMN);
   if (code_form_number(model, coder, OF_VARIES, purpose, varies != 0, 1)) {
     code_numbers(column_model(model, purpose), &model->ans, &model->differences, &model->classes[mates],
                  count, coder->decoding);
   } else {
-    int32_t constant = code_signed(model, coder, purpose, differences[0]);
-    FOR_EACH (i, count) differences[i] = constant;
+    FOR_EACH (first, period) {
+      int32_t constant = code_signed(model, coder, purpose, differences[first]);
+      for (int i = first; i < count; i += period) differences[i] = constant;
+    }
   }
   if (!coder->decoding) return;
   if (origin == FROM_LAST) {
@@ -293,14 +297,16 @@ static void code_batch(NameColumns *model, Coder *coder, Pool *pool, Reads *read
 
 // The payload is the vector coder's part for each batch, and then all else.
 static void code_batches(NameColumns *model, Reads *reads, Stream stream) {
-  uint64_t count = reads->count, batches = (count + BATCH_NAMES - 1) / BATCH_NAMES;
+  uint64_t group = MAX(set_size(reads), 1);  // no set is cut
+  uint64_t count = reads->count / group, batches = (count + BATCH_NAMES / group - 1) / (BATCH_NAMES / group);
   Stream rest = stream.input ? stream : stream_into(stream.pool, &model->rest);
   if (stream.input)
     FOR_EACH (i, batches) stream_take(&rest);
   Coder coder = coder_open(rest);
   FOR_EACH (i, batches) {
     ans_open(&model->ans, &stream, COLUMN_SETS, &model->buffers);
-    code_batch(model, &coder, stream.pool, reads, count * i / batches, count * (i + 1) / batches);
+    code_batch(model, &coder, stream.pool, reads, count * i / batches * group,
+               count * (i + 1) / batches * group);
     ans_close(&model->ans, stream);
   }
   coder_close(&coder);

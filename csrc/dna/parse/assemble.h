@@ -91,13 +91,16 @@ static void assemble_text(Reads *reads, Span escaped) {
   const uint8_t *scores = reads->scores.data;
   const uint32_t *extras = (const uint32_t *)reads->extras.data;
   SideData side = {extras, extras + reads->extras.size / sizeof *extras, escaped};
-  bool in_halves = reads->pairs == PAIRS_IN_HALVES;
-  Output halves[] = {{text, text + reads->second_half}, {text + reads->second_half, text + size}};
+  uint32_t parts = part_count(reads->pairs), part = 0;
+  Output outputs[MOST_PARTS];
+  FOR_EACH (i, parts)
+    outputs[i] =
+        (Output){text + reads->part_starts[i], text + (i + 1u < parts ? reads->part_starts[i + 1] : size)};
 
   FOR_EACH (i, reads->count) {
     const Read *read = read_at(reads, i);
     const uint8_t *name = reads->name_text + read->name_at;
-    Output output = halves[in_halves ? i % 2 : 1];
+    Output output = outputs[part];
     if (read->form & FORM_AFTER_GAP) put_escaped(&output, &side, next_extra(&side));
     if (reads->fasta) {
       put_fasta_record(&output, &side, read, name, letters);
@@ -105,9 +108,10 @@ static void assemble_text(Reads *reads, Span escaped) {
       put_fastq_record(&output, &side, read, name, letters, scores);
       scores += read->length;
     }
-    halves[in_halves ? i % 2 : 1] = output;
+    outputs[part] = output;
+    if (++part == parts) part = 0;
     letters += read->length;
   }
-  put_escaped(&halves[1], &side, side.escaped.size);
-  require(halves[0].at == halves[0].end && halves[1].at == halves[1].end);
+  put_escaped(&outputs[parts - 1], &side, side.escaped.size);
+  FOR_EACH (i, parts) require(outputs[i].at == outputs[i].end);
 }

@@ -182,7 +182,7 @@ static void take_record(Reads *reads, Span text, uint32_t at, const BamFields *f
 static void parse_bam(Reads *reads, Span text, Flaw *flaw) {
   begin_parse(reads, text);
   reads->alignments.size = reads->cigars.size = reads->tags.size = reads->tag_ends.size = 0;
-  reads->bases.size = reads->scores.size = reads->pairs = reads->second_half = 0;
+  reads->bases.size = reads->scores.size = reads->pairs = 0;
   *flaw = (Flaw){0};
   uint32_t taken = 0, whole = 0;
   for (BamPart part = {0}; next_bam_part(text, &part); whole = part.end) {

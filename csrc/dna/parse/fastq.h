@@ -150,10 +150,30 @@ static bool mates_at(Span text, const Record *records, uint32_t count, uint32_t 
   return 3 * agreeing > samples;
 }
 
+// Whether the records are so many runs with the same names. Counters can look like mates by chance, so here
+// only the last character of a name's first word may differ.
+static bool is_set(Span text, const Record *records, uint32_t count, uint32_t parts) {
+  enum { SAMPLES = 16 };
+  if (count % parts || count / parts < SAMPLES) return false;
+  FOR_EACH (i, SAMPLES) {
+    const Read *first = &records[i].read;
+    uint32_t size = id_size(text.data + first->name_at, first->name_size);
+    for (uint32_t part = 1; part < parts; part++) {
+      const Read *other = &records[i + part * (count / parts)].read;
+      if (size < 2 || other->name_size < size ||
+          memcmp(text.data + first->name_at, text.data + other->name_at, size - 1))
+        return false;
+    }
+  }
+  return true;
+}
+
 // A wrong guess costs only size.
 static int guess_pairs(Span text, const Record *records, uint32_t count) {
   if (count < 2) return PAIRS_NONE;
   if (mates_at(text, records, count, 1)) return PAIRS_INTERLEAVED;
+  if (is_set(text, records, count, 4)) return PAIRS_IN_QUARTERS;
+  if (is_set(text, records, count, 3)) return PAIRS_IN_THIRDS;
   return count % 2 == 0 && mates_at(text, records, count, count / 2) ? PAIRS_IN_HALVES : PAIRS_NONE;
 }
 
@@ -163,17 +183,20 @@ static void parse_fastq(Reads *reads, Span text, Flaw *flaw) {
   const Record *records = (const Record *)reads->scratch.data;
   FOR_EACH (i, count) total += records[i].read.length;
   reads->pairs = guess_pairs(text, records, count);
-  reads->second_half = reads->pairs == PAIRS_IN_HALVES ? records[count / 2].gap_at : 0;
+  uint32_t parts = part_count(reads->pairs), part_size = count / parts, part = 0, row = 0;
+  for (uint32_t i = 1; i < parts; i++) reads->part_starts[i] = records[i * part_size].gap_at;
   buffer_resize(&reads->pool, &reads->reads, count * sizeof(Read));
   uint8_t *letters = buffer_reserve(&reads->pool, &reads->bases, total);
   uint8_t *scores = buffer_reserve(&reads->pool, &reads->scores, total);
 
   FOR_EACH (i, count) {
-    const Record *record = &records[reads->pairs == PAIRS_IN_HALVES ? i / 2 + i % 2 * (int)count / 2 : i];
+    const Record *record = &records[part * part_size + row];
     Read read = record->read;
     // Each read is looked at, because a filter may have dropped some mates.
-    read.mate = reads->pairs && i && !is_mate(reads, i - 1) &&
-                (reads->pairs == PAIRS_IN_HALVES || named_as_mates(text, read_at(reads, i - 1), &read));
+    read.mate = reads->pairs != PAIRS_INTERLEAVED
+                    ? part
+                    : i && !is_mate(reads, i - 1) && named_as_mates(text, read_at(reads, i - 1), &read);
+    if (++part == parts) part = 0, row++;
     *read_at(reads, i) = read;
     if (read.form & FORM_AFTER_GAP) escape(reads, text, record->gap_at, read.name_at - 1 - record->gap_at);
     if (read.form & FORM_WRAPPED) {

@@ -22,8 +22,10 @@ enum {
   FORM_ALL = (1 << 14) - 1,
 };
 
-// Where the second read of each pair is. In `Reads` it always follows the first.
-enum { PAIRS_NONE, PAIRS_IN_HALVES, PAIRS_INTERLEAVED };
+// Where the mates of each read are in the text. In `Reads` they always follow it. A set of three or four
+// files comes in thirds or quarters.
+enum { PAIRS_NONE, PAIRS_IN_HALVES, PAIRS_INTERLEAVED, PAIRS_IN_THIRDS, PAIRS_IN_QUARTERS };
+enum { MOST_PARTS = 4 };
 
 // The byte of a base: its code, in the order ACGT, and what the model of qualities may know of it.
 enum {
@@ -41,7 +43,7 @@ typedef struct {
   uint32_t name_at, name_size;
   uint32_t length, bases;  // all its letters, and those that the models of bases get
   uint16_t form;
-  bool mate;  // the second read of a pair
+  uint8_t mate;  // 1 for the second read of a pair, and up to 3 in a set
 } Read;
 
 struct Reads {
@@ -50,8 +52,8 @@ struct Reads {
   bool bam, has_title_tags;
   size_t text_size;
   uint32_t count, pairs;
-  uint32_t second_half;      // with PAIRS_IN_HALVES: where it starts in the text
-  const uint8_t *name_text;  // the chunk's text in an encoder, and `names` in a decoder
+  uint32_t part_starts[MOST_PARTS];  // in the text, of its halves, thirds or quarters
+  const uint8_t *name_text;          // the chunk's text in an encoder, and `names` in a decoder
   // Stages that run side by side each write to buffers of their own.
   Buffer reads;        // Read
   Buffer extras;       // uint32_t, as the forms call for them
@@ -97,6 +99,15 @@ INLINE Read *read_at(const Reads *reads, uint32_t index) { return (Read *)reads-
 INLINE uint32_t id_size(const uint8_t *name, uint32_t size) {
   const uint8_t *space = memchr(name, ' ', size);
   return space ? (uint32_t)(space - name) : size;
+}
+
+INLINE uint32_t part_count(uint32_t pairs) {
+  return pairs == PAIRS_IN_QUARTERS ? 4 : pairs == PAIRS_IN_THIRDS ? 3 : pairs == PAIRS_IN_HALVES ? 2 : 1;
+}
+
+// The reads of one cluster in a set of three or four files, and otherwise 0.
+INLINE uint32_t set_size(const Reads *reads) {
+  return part_count(reads->pairs) > 2 ? part_count(reads->pairs) : 0;
 }
 
 INLINE bool is_mate(const Reads *reads, uint32_t index) { return read_at(reads, index)->mate; }
