@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from daemon_probes import EAGER, HTTP, ZSTD, archived
+from daemon_probes import EAGER, HTTP, ZSTD, archived, headers
 from fleet_bench import TOKEN
 from harness import ROOT, Daemon, Disk, broker, free_port, publisher, wait_for
+from run_folders import bcl_convert_run, minknow_run, write_files
 from streamd.sdk import StreamdError
 from streamd.store.backup import back_up
 from streamd.store.reader import StoreReader
@@ -37,14 +38,27 @@ def deployed(name, replaced):
     return text
 
 
-def test_the_sequencer_config(serve, tmp_path, reads):
-    content = reads(10)
-    for folder in ("fastq_pass", "fastq_fail"):
-        (tmp_path / "data" / "run1" / folder).mkdir(parents=True)
-        (tmp_path / "data" / "run1" / folder / "0.fastq").write_bytes(content)
+def test_whole_runs_go_through_the_sequencer_config(serve, tmp_path, cli):
+    runs, data = {"minknow": minknow_run(2, 12), "bcl": bcl_convert_run(2, 100)}, tmp_path / "data"
+    write_files(data, {"queued_reads/0.pod5": b"scratch"})
     daemon = serve(deployed("sequencer.toml", {'"/data"': '"data"'}))
+    for name, files in runs.items():
+        write_files(data / name, files)
     daemon.stop()
-    assert [daemon.read(name) for name in daemon.streams()] == [content]
+    for name in runs:
+        cli("verify", "--store", "store", "--against", data / name)
+    shutil.rmtree(data)
+    cli("restore", "--store", "store", "-o", "back")
+    back = tmp_path / "back" / "runs"
+    assert {path: path.read_bytes() for path in back.rglob("*") if path.is_file()} == {
+        back / name / path: content for name, files in runs.items() for path, content in files.items()
+    }
+
+    def codecs(stream):
+        return {header.codec for header in headers(daemon, stream)}
+
+    assert codecs("pod5") == {"zstd"} and "dna" not in codecs("minknow")
+    assert codecs("fastq_fail") == codecs("bam_fail") == codecs("Sample1_S1") == {"dna"}
 
 
 def test_the_gateway_config(serve, tmp_path, program):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import zstandard
 
+import bam_samples
 import simulate
 
 _PARTS = re.compile(rb"(@\S+) 1(\S+)\n.*\n\+\n.*\n")
@@ -67,6 +68,15 @@ def pod5_like(reads: int, seed: int = 0) -> bytes:
     return signature + rng.bytes(16) + b"ARROW1\0\0" + b"".join(frames) + b"ARROW1" + signature
 
 
+def _unaligned_bam(records: list[bytes], rng: np.random.Generator) -> bytes:
+    """With modified bases, as Dorado calls them."""
+    content = [bam_samples.header(references=())]
+    for title, bases, _, scores in map(bytes.splitlines, records):
+        tags = [bam_samples.tag(*tag) for tag in bam_samples.long_tags("modifications", bases, rng)]
+        content.append(bam_samples.record(title[1:37], bases, bytes(score - 33 for score in scores), tags))
+    return bam_samples.bgzf(b"".join(content))
+
+
 def minknow_run(batches: int, count: int) -> dict[str, bytes]:
     """By path, in the order in which they are written."""
     genome, rng, files, rows = simulate.random_genome(30_000), np.random.default_rng(0), {}, []
@@ -75,6 +85,7 @@ def minknow_run(batches: int, count: int) -> dict[str, bytes]:
             records = list(simulate.long_reads(genome, count, length=1000, seed=2 * batch + place))
             files[f"fastq_{name}_{batch}.fastq.gz"] = packed(records)
             rows += [b"%s\t%d\t%.4f\n" % (each[1:37], len(each) // 2, rng.normal(18, 2)) for each in records]
+            files[f"bam_{name}_{batch}.bam"] = _unaligned_bam(records, rng)
         files[f"pod5/FC_{batch}.pod5"] = pod5_like(count // 4, batch)
     return files | {
         "sample_sheet_FC.csv": b"flow_cell_id,kit,barcode,alias\nFC,SQK-NBD114-24,barcode01,first\n",

@@ -71,7 +71,7 @@ class World:
             opened_at = demand.archive_opened_at if demand.archive_size else self.now
             size = demand.archive_size + demand.backlog.size
             demand = demand._replace(
-                backlog=Backlog(),
+                backlog=self._rest_of(demand.backlog),
                 journal_space=0,
                 archive_size=size,
                 archive_opened_at=opened_at,
@@ -81,8 +81,25 @@ class World:
         self.done.append((round(self.now - 1000), job.stream, job.action))
         self.schedule.finish_job(job, outcome, demand, self.now)
 
+    def _rest_of(self, backlog):
+        """A turn takes 64 MiB of bulk, and all of anything else."""
+        left = backlog.size - 64 * MIB
+        return backlog._replace(size=left) if backlog.is_bulk and left > 0 else Backlog()
+
     def times(self, name, action=Action.PACK):
         return [at for at, stream, done in self.done if (stream, done) == (name, action)]
+
+
+def test_each_sample_of_a_run_keeps_its_model_and_other_streams_get_their_turn():
+    world = World(models=4, close_size=1 << 40)
+    for number in range(12):
+        world.demands[number] = Demand(Backlog(640 * MIB, world.now, is_bulk=True), world.now, HOUR, True)
+        world.schedule.update(number, world.demands[number])
+        world.schedule.end(number)
+    world.arrive("other", 200 * MIB)
+    world.run(100)
+    assert sorted(world.loads, key=str) == sorted([*range(12), "other"], key=str)
+    assert all(len(world.times(number)) == 10 for number in range(12)) and world.times("other")[0] < 10
 
 
 def test_a_trickle_waits_for_flush_after_and_enough_bytes_do_not():
