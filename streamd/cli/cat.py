@@ -77,7 +77,11 @@ def cat(
             for reading in found:
                 output.write(heading)
                 heading = b""
-                for data in reading.read() if form == "raw" else map(encode, record_batches(reading)):
+                if form == "raw":
+                    pieces = reading.read_lines(is_alone=not follow and len(query.matches) == 1)
+                else:
+                    pieces = map(encode, record_batches(reading))
+                for data in pieces:
                     write(data)
                     output.flush()
             bam.close(is_whole=not shortfalls.failures)

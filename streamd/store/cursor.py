@@ -45,8 +45,15 @@ class StreamCursor:
     """Each call gives what is new since the last."""
 
     def __init__(
-        self, store: StoreFiles, name: str, selection: Selection, on_loss: Callable[[Loss], object]
+        self,
+        store: StoreFiles,
+        name: str,
+        selection: Selection,
+        on_loss: Callable[[Loss], object],
+        *,
+        is_followed: bool = False,
     ) -> None:
+        self._is_followed = is_followed
         self._store = store
         self.name = name
         self._selection = selection
@@ -96,8 +103,8 @@ class StreamCursor:
             return data[len(begun) :] if data.startswith(begun) else b"\n" + data
         return data
 
-    def messages(self, *, is_followed: bool = False) -> Iterator[list[Message]]:
-        """A chunk's at a time. If `is_followed`, half a line at the end waits for the next call."""
+    def messages(self) -> Iterator[list[Message]]:
+        """A chunk's at a time. If it is followed, half a line at the end waits for the next call."""
         for content, fresh in self.spans():
             if has_gap := fresh > self._begun_to:
                 self._begun.clear()  # the rest of it is lost
@@ -114,7 +121,7 @@ class StreamCursor:
                 else:
                     messages.append(Message(topic, time, data[:-1]))
             yield messages
-        if not is_followed and (last := self._lines.flush()):
+        if not self._is_followed and (last := self._lines.flush()):
             yield _unlabelled(last)
 
     def _changes_file(self, content: Content) -> bool:

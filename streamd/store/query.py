@@ -214,7 +214,9 @@ def followed_readings(
                 streams = [stream for stream in names if stream not in followed]
                 for match in filter(None, map(pattern.match, streams)):
                     report = functools.partial(on_loss, match.stream)
-                    reading = StreamCursor(store, match.stream, match.selection(times), report)
+                    reading = StreamCursor(
+                        store, match.stream, match.selection(times), report, is_followed=True
+                    )
                     followed[match.stream] = stack.enter_context(contextlib.closing(reading))
                 list_at = now + (time.monotonic() - now) / _LISTING_SHARE
             if len(followed) > MAX_FOLLOWED:

@@ -84,8 +84,8 @@ def test_since_and_until(serve, cli):
         daemon.post("a", word)
     cat = ["cat", "--store", "store", "a"]
     assert cli(*cat, "--since", times[1], "--until", times[2]).stdout == b"two "
-    assert cli(*cat, "--since", times[2]).stdout == b"three four"
-    assert cli(*cat, "--since", "1h", "--until", times[3]).stdout == b"one two three "
+    assert cli(*cat, "--since", times[2]).stdout == b"three \nfour\n"
+    assert cli(*cat, "--since", "1h", "--until", times[3]).stdout == b"one \ntwo \nthree \n"
     assert b"not a time" in cli(*cat, "--since", "yesterday", code=2).stderr
     assert b"matches 'b'" in cli("cat", "--store", "store", "b", code=1).stderr
 

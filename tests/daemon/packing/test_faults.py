@@ -228,7 +228,7 @@ def test_a_damaged_open_archive_is_reported_and_storing_goes_on(serve, cli, dama
         assert (result.stdout, b"bytes 0 to 1005 are lost" in result.stderr) == (b"third", True)
     else:
         result = cli("cat", "--store", "store", "a", code=1)
-        assert (result.stdout, b"bytes 6 to 1005 are lost" in result.stderr) == (b"first third", True)
+        assert (result.stdout, b"bytes 6 to 1005 are lost" in result.stderr) == (b"first \nthird", True)
         assert daemon.archives()[0].read_bytes() == damaged
 
 

@@ -102,7 +102,7 @@ def test_a_stream_goes_on_after_its_start_has_expired(serve, cli, tmp_path):
     daemon.stop()
     assert not daemon.events("archive damaged")
     result = cli("cat", "--store", "store", "a")
-    assert (result.stdout, b"no longer has the first 3 bytes" in result.stderr) == (b"newer", True)
+    assert (result.stdout, b"no longer has the first 3 bytes" in result.stderr) == (b"new\ner", True)
     assert [record.payload for record in streamd.Store(daemon.store).records("a")] == [b"new", b"er"]
     for since, warns in [("1970-01-02", True), ("0s", False)]:
         assert bool(cli("cat", "--store", "store", "a", "--since", since).stderr) == warns
