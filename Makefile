@@ -1,19 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 SUITE ?= codecs
+ARCHITECTURES ?= x86_64 aarch64
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 SUPPORTED := PYTHONPATH=tests/support $(BIN)/python
 
 C_SOURCES := $(shell find csrc scripts tests -name '*.[ch]')
-SOURCES := $(shell find streamd plugins csrc -type f -not -name '*.pyc') meson.build
+SOURCES := $(shell find streamd plugins csrc -type f -not -name '*.pyc') meson.build meson.options
 WERROR := $(if $(CI),true,false)
 
-.PHONY: install demo test lint fuzz plot bench clean
+.PHONY: install demo test lint wheels fuzz plot bench clean
 
 install: $(VENV)/.installed
 
 $(VENV)/.tools: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("streamd needs Python 3.11 or later. Name one in PYTHON, or see docs/install.md")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet meson-python ninja 'cffi>=2.1'
 	touch $@
@@ -35,6 +37,10 @@ lint: install
 	$(BIN)/mypy
 	PYTHONPATH=plugins:plugins/streamd-image/src $(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+
+wheels: $(VENV)/.tools
+	$(BIN)/pip install --quiet 'auditwheel>=6.4' patchelf wheel
+	$(foreach arch,$(ARCHITECTURES),scripts/build_wheel $(arch) --config-settings=setup-args=-Dwerror=$(WERROR) &&) true
 
 fuzz: install
 	$(BIN)/pip install --quiet 'atheris>=3'

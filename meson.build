@@ -5,6 +5,14 @@ project(
   default_options: ['c_std=gnu11', 'optimization=3', 'warning_level=2'],
 )
 
+converts_vectors = '''
+typedef int Ints __attribute__((vector_size(16)));
+Ints converted(Ints x) { return __builtin_convertvector(x, Ints); }
+'''
+if not meson.get_compiler('c').compiles(converts_vectors, name: 'vector conversions')
+  error('streamd needs gcc 9 or later, or clang. Name one in CC, or install a wheel: see docs/install.md')
+endif
+
 py = import('python').find_installation(pure: false)
 
 # Each folder of csrc that has kernels, and the package that its module goes into.

@@ -33,6 +33,7 @@ foreach codec, package : native_packages
     [binding, codec / 'dispatch.c'],
     link_with: paths,
     dependencies: libm,
+    limited_api: get_option('abi3') ? '3.11' : '',
     install: true,
     subdir: package.replace('.', '/'),
   )
