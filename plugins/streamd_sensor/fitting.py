@@ -8,10 +8,20 @@ from msgspec.structs import replace
 from streamd.sdk import MessageBatch, StreamdError
 from streamd_sensor import bounds, containers, kernels, layouts, messages, sniffing
 from streamd_sensor.coders import SensorEncoder
-from streamd_sensor.options import LIVE_STATE, VERSION, SensorOptions, named_bounds, spelled, state_for
+from streamd_sensor.options import (
+    LIVE_STATE,
+    PRESETS,
+    VERSION,
+    SensorOptions,
+    named_bounds,
+    spelled,
+    state_for,
+)
 
 _JSON_KEY = re.compile(rb'"[^"]{0,64}":')
 _LATER_ELEMENT = re.compile(r"\.(?:1[7-9]|[2-9]\d|\d{3,})\b")
+_TIME = re.compile(rb"\d\d[ T]\d\d?:\d\d|\d\d:\d\d:\d\d|(?<![\d.])1\d{9}")
+_FEW_COLUMNS, _FEW_LABELS, _TAIL_SIZE = 32, 16, 2048
 _MESSAGES_PROBED = 32
 _SHORTEST_STRETCH, _LONGEST_FRAME = 32, 1024
 
@@ -31,7 +41,20 @@ def described(preset: SensorOptions, head: bytes) -> SensorOptions:
     if not layouts.is_text(head):
         return preset
     dialect = sniffing.dialect_of(head)
-    return replace(preset, separator=dialect.separator, line_protocol=dialect.is_line_protocol)
+    preset = replace(preset, separator=dialect.separator, line_protocol=dialect.is_line_protocol)
+    return (
+        _with_short_segments(preset, dialect, head)
+        if preset.segment_size < PRESETS["max"].segment_size
+        else preset
+    )
+
+
+def _with_short_segments(options: SensorOptions, dialect: sniffing.Dialect, head: bytes) -> SensorOptions:
+    """Readings are asked for by their time, and read from a segment's start. Few columns are soon learned."""
+    if dialect.columns > _FEW_COLUMNS or dialect.labels > _FEW_LABELS or not _TIME.search(head[-_TAIL_SIZE:]):
+        return options
+    # A segment ends with the chunk that takes it past this size.
+    return replace(options, segment_size=(2 if dialect.has_keys else 1) * options.chunk_size - (1 << 20))
 
 
 def fitted(options: SensorOptions, head: bytes) -> SensorOptions:

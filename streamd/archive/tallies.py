@@ -8,7 +8,7 @@ import msgspec
 from streamd.archive import own_times
 from streamd.archive.arrivals import pieces_in
 from streamd.archive.content import Content
-from streamd.archive.marks import FilePart, messages_among
+from streamd.archive.marks import FileCursor, FilePart, messages_among
 from streamd.archive.records import OpenTally, Tally, TextTally, spanning
 from streamd.sdk import Codec, Coded
 
@@ -63,11 +63,12 @@ def is_text(data: bytes) -> bool:
 
 
 def _with_line_ends(content: Content) -> bytes:
-    """An empty piece ends a line that has no line feed. Without one, two numbers would run together."""
+    """An empty piece or a new file ends a line. Without a line feed there, two numbers would run together."""
     if messages_among(content.marks):
         return content.decoded
     ends = [end for start, end, *_ in pieces_in(content.marks) if start == end]
-    spans = itertools.pairwise([content.offset, *ends, content.end])
+    ends += [mark.at for mark in content.marks if isinstance(mark, FileCursor) and not mark.start]
+    spans = itertools.pairwise([content.offset, *sorted(ends), content.end])
     return b"\n".join(itertools.starmap(content.between, spans))
 
 

@@ -1,6 +1,7 @@
 """Makes tables of what a store holds. `table.py` puts the parts together.
 
-plan ──> gathering ──> delimited, json_lines, points ──> timing ──> columns ──> output
+In order: plan (what to decode), stream_rows and gathering (lines by source), rows (parsing, by way of
+delimited, json_lines, points, cells and timing), columns (one schema) and output (the file).
 """
 
 import importlib.util

@@ -15,6 +15,8 @@ MAX_COLUMNS = 20_000
 EXACT_IN_FLOAT = 1 << 53
 
 _NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
+_THOUSANDS = r"^\s*-?[1-9]\d{0,2}([.,' \x{a0}]\d{3})+([.,]\d+)?\s*$"
+_NO_VALUE = r"(?i)^(#?n/?a|null|none)$"
 _PROBE_SIZE = 32
 
 
@@ -26,6 +28,7 @@ class Parsed(NamedTuple):
     columns: dict[str, pa.Array]
     is_typed: bool = True
     """If not, its text may yet turn out to be numbers."""
+    comma_is_point: bool = False
 
 
 def unique_name(name: str, taken: Any) -> str:
@@ -53,10 +56,18 @@ def is_beyond_float(numbers: pa.Array) -> bool:
 def typed(texts: pa.Array, *, comma_is_point: bool = False) -> pa.Array:
     if texts.null_count == len(texts):
         return pa.nulls(len(texts))
+    if (
+        comma_is_point
+        and (has_point := matching(texts, r"\.")).any()
+        and (has_point == matching(texts, _THOUSANDS)).all()
+    ):
+        return texts
     if (numbers := _numbers(texts)) is not None:
         return numbers
     trimmed = pc.utf8_trim_whitespace(texts)
-    is_there = np.diff(arrays.bounds_of(trimmed)) > 0
+    is_there = (np.diff(arrays.bounds_of(trimmed)) > 0) & ~matching(trimmed, _NO_VALUE)
+    if not is_there.any():
+        return pa.nulls(len(texts))
     trimmed = arrays.spread(trimmed.filter(arrays.from_mask(is_there)), np.flatnonzero(is_there), len(texts))
     if matching(trimmed, "(?i)^(true|false)$").sum() == is_there.sum():
         return trimmed.cast(pa.bool_())
@@ -86,10 +97,13 @@ def stray_cell(texts: pa.Array) -> str | None:
     """The first that is no number, in text that is mostly numbers."""
     step = max(len(texts) // _PROBE_SIZE, 1)
     probe = texts.take(arrays.from_numbers(np.arange(0, len(texts), step))).drop_null()
-    if 2 * matching(probe, _NUMBER).sum() < max(len(probe), 1):
+    if 2 * matching(probe, f"{_NUMBER}|{_THOUSANDS}|^-?\\d+,\\d+$").sum() < max(len(probe), 1):
         return None
-    strays = texts.filter(arrays.from_mask(~matching(texts, _NUMBER))).drop_null()
-    return str(strays[0].as_py()) if len(strays) else None
+    is_word = matching(texts, ".") & ~matching(texts, _NUMBER)
+    for is_stray in is_word & ~matching(texts, _NO_VALUE), is_word, matching(texts, _THOUSANDS):
+        if is_stray.any():
+            return str(texts[int(is_stray.argmax())].as_py())
+    return None
 
 
 def from_rows(lines: list[int], rows: list[dict[str, Any]]) -> Parsed:

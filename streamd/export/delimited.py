@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamd.export import arrays
+from streamd.export.arrays import Numbers
 from streamd.export.cells import Parsed, check_width, matching, unique_name
 
 VALUE = "value"
@@ -20,9 +21,15 @@ _SEPARATORS = "\t;|,"
 # As in csrc/sdk/survey.h, which finds the headers that an index has.
 _NOT_WORDS = r'(^|[,;\t|])[ "+.-]*\d|=|:\d'
 _STARTS_AS_NUMBER = re.compile(r"[ +.-]*\d")
+# At the start of a log's line, or in the brackets of a web server's.
+_LOG_TIME = (
+    r"(?:^|^\[|^\S+ \S+ \S+ \[)(?P<time>(?:\d{4}-\d\d-\d\d[T ]|\d\d/[A-Z][a-z]{2}/\d{4}:)"
+    r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z| UTC| GMT| ?[-+]\d\d:?\d\d)?)"
+)
+_TIME_TITLE = re.compile(r"time|date|epoch|zeit|datum|^ts?$", re.IGNORECASE)
+_OPENS_CELL, _CLOSES_CELL = r'(^|[,;\t|])"([^"]|"")*$', r'^([^"]|"")*"[,;\t|\r\n]'
 _QUOTED = re.compile(r'"[^"]*"')
 _HEAD_LINES = 100
-_NULLS = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None"]
 
 
 class Dialect(NamedTuple):
@@ -30,6 +37,27 @@ class Dialect(NamedTuple):
     """None of `_SEPARATORS` for lines that are one cell."""
     titles: list[str]
     header: str = ""
+
+    @property
+    def names_a_time(self) -> bool:
+        """That tells a header from a row that happens to be all words."""
+        return any(map(_TIME_TITLE.search, self.titles))
+
+
+def with_whole_cells(texts: pa.Array) -> tuple[pa.Array, Numbers]:
+    """Joins the lines of a quoted cell. Also returns the last line of each that results."""
+    ends_row = np.ones(len(texts), bool)
+    data = arrays.joined(texts).to_pybytes()
+    if b'"' in data and not data.startswith(b"{"):
+        odd = np.flatnonzero(arrays.to_numbers(pc.count_substring(texts, '"')) % 2)
+        lines = texts.take(arrays.from_numbers(odd))
+        are_pairs = matching(lines, _OPENS_CELL)[:-1] & matching(lines, _CLOSES_CELL)[1:]
+        for at in np.flatnonzero(are_pairs & (np.diff(odd) < _HEAD_LINES)):
+            ends_row[odd[at] : odd[at + 1]] = False
+    if not ends_row.all():
+        bounds = arrays.bounds_of(texts)
+        texts = arrays.from_bounds(data, bounds[np.append(True, ends_row)] - bounds[0]).view(pa.string())
+    return texts, np.flatnonzero(ends_row)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -95,7 +123,6 @@ class DelimitedReader:
     def __init__(self, is_message: bool) -> None:
         self.dialect: Dialect | None = None
         self._is_message = is_message
-        self._is_fresh = False  # no row has followed the header yet
 
     def begin(self, texts: pa.Array) -> int:
         """Learns the columns from the source's first lines. Returns how many of them lie above the rows."""
@@ -105,7 +132,8 @@ class DelimitedReader:
             len(lines) > 2 and _first_header(lines[:-1], self._is_message)
         )
         at, self.dialect = found or (-1, _headerless(lines))
-        self._is_fresh = bool(found)
+        if found and _has_units(lines[at + 1], lines[-1]):
+            at += 1
         return at + 1
 
     def read(self, texts: pa.Array) -> Iterator[Parsed | int]:
@@ -118,28 +146,36 @@ class DelimitedReader:
             start, self.dialect = at + 1, dialect or self.dialect
             if dialect:
                 yield at
-        self._is_fresh = False
 
     def _headers(self, texts: pa.Array) -> Iterator[tuple[int, Dialect]]:
-        """Those that change the columns. A line of words just under a header has its units."""
+        """Those that change the columns."""
         firsts = np.frombuffer(texts.buffers()[2], np.uint8)[arrays.bounds_of(texts)[:-1]]
         places = np.flatnonzero((firsts < ord("0")) | (firsts > ord("9")))
         lines = texts.take(arrays.from_numbers(places))
         words = places[matching(lines, "[,;\t|]") & ~matching(lines, _NOT_WORDS)].tolist()
-        header = self.dialect.header if self.dialect else ""
+        current = self.dialect or Dialect("", [])
         for _, group in itertools.groupby(enumerate(words), lambda pair: pair[1] - pair[0]):
             run = [at for _, at in group]
-            if len(run) > _HEAD_LINES or (self._is_fresh and not run[0]):
+            if len(run) > _HEAD_LINES:
                 continue
             # At the end of what has come so far, there is no row to judge by.
             row = texts[run[-1] + 1].as_py() if run[-1] + 1 < len(texts) else None
             for at in run:
-                if (line := texts[at].as_py()) == header:
+                if (line := texts[at].as_py()) == current.header:
                     break
-                if dialect := dialect_of_header(line, row):
-                    header = line
-                    yield at, dialect
+                dialect = dialect_of_header(line, row)
+                if dialect and (dialect.names_a_time or any(set(dialect.titles) & set(current.titles))):
+                    yield at, (current := dialect)
                     break
+
+
+def _has_units(line: str, row: str) -> bool:
+    """Whether the line under a header is all words, where a row starts with a number or a date."""
+    return (
+        bool(_STARTS_AS_NUMBER.match(row.lstrip('"')))
+        and not re.search(_NOT_WORDS, line)
+        and bool(re.search("[,;\t|]", line))
+    )
 
 
 def _rows(texts: pa.Array, first: int, dialect: Dialect) -> Iterator[Parsed | int]:
@@ -152,11 +188,14 @@ def _rows(texts: pa.Array, first: int, dialect: Dialect) -> Iterator[Parsed | in
     if not len(texts):
         return
     if dialect.separator not in _SEPARATORS:
-        yield Parsed(numbers, {dialect.titles[0]: pc.utf8_rtrim(texts, "\r\n")}, is_typed=False)
+        cells = {dialect.titles[0]: pc.utf8_rtrim(texts, "\r\n")}
+        if matching(texts[:_HEAD_LINES], _LOG_TIME).any():
+            cells[unique_name("timestamp", cells)] = pc.extract_regex(texts, _LOG_TIME).flatten()[0]
+        yield Parsed(numbers, cells, is_typed=False)
         return
     titles = dialect.titles
     if (columns := _split(texts, dialect.separator, len(titles))) is None:
-        quoted = rf'(^|[{dialect.separator}])"([^"\r]|"")*"'
+        quoted = rf'(^|[{dialect.separator}])"([^"]|"")*"'
         bare = pc.replace_substring_regex(texts, quoted, r"\1")
         counts = arrays.to_numbers(pc.count_substring(bare, dialect.separator)) + 1
         if dialect.header and np.count_nonzero(counts == len(titles) + 1) > len(counts) / 2:
@@ -170,7 +209,13 @@ def _rows(texts: pa.Array, first: int, dialect: Dialect) -> Iterator[Parsed | in
         for place, (title, column) in enumerate(zip(titles, columns, strict=True), 1):
             if title or not dialect.header or column.null_count < len(column):
                 named[unique_name(title or f"column{place}", named)] = column
-        yield Parsed(numbers, named, is_typed=False)
+        if f"{dialect.separator} " in dialect.header:
+            named = {name: pc.utf8_ltrim(column, " ") for name, column in named.items()}
+        has_commas = (
+            dialect.separator == ";"
+            and matching(texts[:_HEAD_LINES], r'(^|;)[" -]*[\d.]+,\d+"?(;|\s*$)').any()
+        )
+        yield Parsed(numbers, named, is_typed=False, comma_is_point=bool(has_commas))
 
 
 def _split(texts: pa.Array, separator: str, count: int) -> list[pa.Array] | None:
@@ -181,10 +226,10 @@ def _split(texts: pa.Array, separator: str, count: int) -> list[pa.Array] | None
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
-                null_values=_NULLS,
+                null_values=[""],
                 strings_can_be_null=True,
                 check_utf8=False,
             ),

@@ -55,7 +55,19 @@ class Pile:
         self._times: list[int] = []
         self._starts_in_line = is_cut
         self._has_lines = False
-        self.binary: list[tuple[int, bytes]] = []
+        self._binary: list[tuple[int, bytes]] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._pieces or self._binary)
+
+    @property
+    def ends_in_line(self) -> bool:
+        return bool(self._pieces) and not self._pieces[-1].endswith(b"\n")
+
+    def take_binary(self) -> list[tuple[int, bytes]]:
+        messages, self._binary = self._binary, []
+        return messages
 
     def add_text(self, time: int, piece: bytes) -> None:
         self._pieces.append(piece)
@@ -70,21 +82,21 @@ class Pile:
             return
         for time, message in zip(times, messages, strict=True):
             if _is_clean_text(message):
-                self.add_text(time, _on_one_line(message))
+                self.add_text(time, on_one_line(message))
             else:
-                self.binary.append((time, message[:-1]))
+                self._binary.append((time, message[:-1]))
 
     def add_pieces(self, times: list[int], pieces: list[bytes]) -> None:
         """They are cut anywhere, but an empty one ends a line."""
         data = b"".join(pieces)
         self._has_lines |= b"\n" in data or b"" in pieces
         if not (is_text(data) or (self._has_lines and len(data) < _BYTES_FOR_A_FLAW and b"\0" not in data)):
-            self.binary += [entry for entry in zip(times, pieces, strict=True) if entry[1]]
+            self._binary += [entry for entry in zip(times, pieces, strict=True) if entry[1]]
         elif not self._has_lines and len(pieces) > 3:  # a sender that writes no line feeds
             self.add_messages(times, [piece + b"\n" for piece in pieces])
         else:
             if b"" in pieces or b"{\n" in data or b"[\n" in data or b"{\r" in data or b"[\r" in data:
-                pieces = [_on_one_line(piece) or b"\n" for piece in pieces]
+                pieces = [on_one_line(piece) or b"\n" for piece in pieces]
             self._pieces += pieces
             self._times += times
 
@@ -121,7 +133,8 @@ def _is_clean_text(data: bytes) -> bool:
     return not _BINARY.search(data) and len(data.decode(errors="ignore").encode()) == len(data)
 
 
-def _on_one_line(piece: bytes) -> bytes:
+def on_one_line(piece: bytes) -> bytes:
+    """If it is a whole JSON document that is indented."""
     if not _INDENTED_JSON.match(piece):
         return piece
     try:
@@ -165,20 +178,24 @@ class Piles:
                 pile = self.pile(Source(name, topic))
                 (pile.add_pieces if topic is None else pile.add_messages)(times, parts)
 
-    def pile(self, source: Source, *, may_be_cut: bool = True) -> Pile:
+    def pile(self, source: Source) -> Pile:
         if source not in self.by_source:
-            self.by_source[source] = Pile(self._is_cut and may_be_cut)
-            self._is_cut &= source.version is not None  # only the first message is, but any file may be
+            self.by_source[source] = Pile(self._is_cut and not self.by_source)
         return self.by_source[source]
 
     def _add_files(self, content: Content, selection: Selection) -> None:
         for at, mark in enumerate(content.marks):
-            if isinstance(mark, FileCursor) and mark.version in (selection.versions or ()):
+            if not isinstance(mark, FileCursor):
+                continue
+            # Only the run's first piece goes on from what was skipped.
+            self._is_cut &= mark.start > 0 and mark.version in self._paths
+            if mark.version in (selection.versions or ()):
                 source = Source(self._paths[mark.version], version=mark.version)
                 time = first_time(itertools.islice(content.marks, at, None))
                 if data := content.piece(mark):
-                    pile = self.pile(source, may_be_cut=mark.start > 0)
-                    pile.add_text(mark.mtime_ns // 1000 if time is None else time, data)
+                    self.pile(source).add_text(
+                        mark.mtime_ns // 1000 if time is None else time, on_one_line(data)
+                    )
 
 
 def _by_topic(

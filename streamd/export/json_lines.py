@@ -1,5 +1,6 @@
 """Lines of JSON. Nested keys are joined by dots, and the items of a list count from 1."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -23,15 +24,22 @@ def read_json(texts: pa.Array) -> Parsed:
     """It leaves out the lines that are not valid."""
     if (columns := _regular_columns(texts)) is not None:
         return Parsed(np.arange(len(texts)), columns)
-    lines, rows, decode = list[int](), list[dict[str, Any]](), msgspec.json.Decoder().decode
+    lines, rows = list[int](), list[dict[str, Any]]()
     for number, text in enumerate(texts.to_pylist()):
         try:
-            found = [*_rows_of(decode(text))]
-        except (msgspec.DecodeError, RecursionError):
+            found = [*_rows_of(_decoded(text))]
+        except (ValueError, RecursionError):
             continue
         lines += [number] * len(found)
         rows += found
     return from_rows(lines, rows)
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        return json.loads(text)  # it takes the NaN that Python writes
 
 
 def _regular_columns(texts: pa.Array) -> dict[str, pa.Array] | None:

@@ -45,7 +45,9 @@ def stream_runs(store: StoreFiles, stream: str, request: Request) -> Iterator[Ru
 
 def runs(stretches: list[Stretch], request: Request) -> Iterator[Run]:
     """All that no stretch covers is read too: the journal, and gaps that must be named."""
-    has_rows = [_may_have_rows(stretch, request) for stretch in stretches]
+    has_rows = [
+        _may_have_rows(stretch, request) or _hides_header(stretch, stretches[0]) for stretch in stretches
+    ]
     start, skipped = 0, list[Stretch]()
     for at, stretch in enumerate(stretches):
         before = stretches[at - 1] if at and stretches[at - 1].end == stretch.offset else None
@@ -67,13 +69,20 @@ def _ends_in_line(stretch: Stretch) -> bool:
     return stretch.tally.text is not None and stretch.tally.text.ends_in_line
 
 
+def _hides_header(stretch: Stretch, first: Stretch) -> bool:
+    """What the index took for the last header may be a row of words, with a real one before it."""
+    if not (header := stretch.tally.text and stretch.tally.text.header):
+        return False
+    dialect = dialect_of_header(header.decode(errors="backslashreplace"))
+    is_repeat = stretch is not first and first.tally.text is not None and header == first.tally.text.header
+    return dialect is None or not (dialect.names_a_time or is_repeat)
+
+
 def _may_have_rows(stretch: Stretch, request: Request) -> bool:
     """A row has one of the times in its line, or else that of its arrival."""
     text, times = stretch.tally.text, request.times
     if not times.is_timed or (stretch.arrivals and times.overlaps(*stretch.arrivals)):
         return True
-    if text and text.header and dialect_of_header(text.header.decode(errors="backslashreplace")) is None:
-        return True  # it may hide the real header
     if request.time == ARRIVAL:
         return stretch.arrivals is None
 

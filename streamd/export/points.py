@@ -30,7 +30,7 @@ def is_point(text: str) -> bool:
 
 def read_points(texts: pa.Array) -> Parsed:
     """It leaves out the lines that are not valid."""
-    if matching(texts, _PLAIN_POINT).all() and (columns := _plain_columns(texts)):
+    if len(texts) and matching(texts, _PLAIN_POINT).all() and (columns := _plain_columns(texts)):
         return Parsed(np.arange(len(texts)), columns)
     points = [(number, text) for number, text in enumerate(texts.to_pylist()) if is_point(text)]
     return from_rows([number for number, _ in points], [_row(text.rstrip()) for _, text in points])

@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 from streamd.export import arrays, cells, local_time
 from streamd.export.arrays import Mask, Numbers
 from streamd.export.cells import Parsed, matching, unique_name
-from streamd.export.delimited import DelimitedReader
-from streamd.export.gathering import NO_ARRIVAL, Lines, Source
+from streamd.export.delimited import DelimitedReader, with_whole_cells
+from streamd.export.gathering import NO_ARRIVAL, Lines, Source, is_text
 from streamd.export.report import Report
 from streamd.export.request import ARRIVAL, Request
 from streamd.export.timing import TimeReader, Times
+from streamd.sdk import StreamdError
 from streamd.store.line_protocol import NANOSECONDS, precision_of
 
 TIME, STREAM, UNPARSED = "time", "stream", "unparsed"
@@ -52,7 +53,10 @@ class RowReader:
 
     def of_lines(self, lines: Lines) -> Iterator[pa.Table]:
         """Rows of one format keep their order."""
-        texts, is_open = _without_mark(lines.texts), np.ones(len(lines.texts), bool)
+        if "\0" in lines.texts[0].as_py() and not is_text(arrays.joined(lines.texts[:9]).to_pybytes()):
+            raise StreamdError(f"{self._source.name} is not text in UTF-8, so it has no rows")
+        texts, last_lines = with_whole_cells(_without_mark(lines.texts))
+        lines, is_open = Lines(texts, lines.arrivals[last_lines]), np.ones(len(texts), bool)
         for part in self._parts(texts, is_open):
             is_open[part.lines] = False
             if len(part.lines):
@@ -73,29 +77,39 @@ class RowReader:
         if not is_other.any():
             return
         others = _chosen(texts, is_other)
-        if (self.delimited.dialect is None and "=" in (first := others[0].as_py())) or self._has_points:
+        if self.delimited.dialect is None and (self._has_points or "=" in others[0].as_py()):
             from streamd.export.points import is_point, read_points
 
-            if self._has_points or is_point(first):
+            if self._has_points or is_point(others[0].as_py()):
                 self._has_points = True
-                yield _placed(read_points(others), is_other)
+                is_other &= ~(is_comment := arrays.to_mask(pc.starts_with(texts, "#")))
+                is_open &= ~is_comment
+                yield _placed(read_points(_chosen(texts, is_other)), is_other)
                 return
         if self.delimited.dialect is None:
-            head = self._head()
-            first_lines = _without_mark(head.texts) if head and len(head.texts) else texts
-            _, is_row, is_note = _kinds(first_lines)
-            is_note[is_row.argmax() :] = False  # a header may be written as a comment
-            if (places := np.flatnonzero(is_row | is_note)).size:
-                above = places[: self.delimited.begin(_chosen(first_lines, is_row | is_note))]
-                if first_lines is texts:
-                    is_open[above] = is_other[above] = False
-                    others = _chosen(texts, is_other)
+            above = self._begin_table(texts, others)
+            is_other[above] = False
+            is_open[above] = matching(
+                texts.take(arrays.from_numbers(above)), r"^\s*\d"
+            )  # it may be a reading
+            others = _chosen(texts, is_other)
         places = np.flatnonzero(is_other)
         for part in self.delimited.read(others) if len(others) else ():
             if isinstance(part, Parsed):
                 yield part._replace(lines=places[part.lines])
             else:
                 is_open[places[part]] = False
+
+    def _begin_table(self, texts: pa.Array, rows: pa.Array) -> Numbers:
+        """Learns the columns from the source's start. Returns the lines of `texts` above its rows."""
+        are_bare_messages = self._source.topic is not None and not matching(rows[:1], "[,;\t|]").any()
+        head = None if are_bare_messages else self._head()
+        first_lines = _without_mark(head.texts) if head and len(head.texts) else texts
+        _, is_row, is_note = _kinds(first_lines)
+        is_note[is_row.argmax() :] = False  # a header may be written as a comment
+        places = np.flatnonzero(is_row | is_note)
+        count = self.delimited.begin(_chosen(first_lines, is_row | is_note)) if len(places) else 0
+        return places[: count if first_lines is texts else 0]
 
     def _table(self, parsed: Parsed, arrivals: Numbers, unparsed: pa.Array | None = None) -> pa.Table:
         columns, arrivals = dict(parsed.columns), arrivals[parsed.lines]
@@ -123,17 +137,14 @@ class RowReader:
         for title, column in columns.items():
             name = unique_name(title, {*taken, *columns}) if title in taken else title
             if self._request.columns is None or name in self._request.columns:
-                table[name] = self._typed(
-                    name, column if everything else column.filter(wanted), parsed.is_typed
-                )
+                table[name] = self._typed(name, column if everything else column.filter(wanted), parsed)
         if unparsed is not None and (unparsed := unparsed.filter(wanted)).null_count < count:
             table[UNPARSED] = unparsed
         return pa.Table.from_arrays([*table.values()], [*table])
 
-    def _typed(self, name: str, column: pa.Array, is_typed: bool) -> pa.Array:
-        if not is_typed:
-            dialect = self.delimited.dialect
-            column = cells.typed(column, comma_is_point=dialect is not None and dialect.separator == ";")
+    def _typed(self, name: str, column: pa.Array, parsed: Parsed) -> pa.Array:
+        if not parsed.is_typed:
+            column = cells.typed(column, comma_is_point=parsed.comma_is_point)
         if column.type == pa.string() and (cell := cells.stray_cell(column)) is not None:
             self._report.kept_as_text(self._source.name, name, cell)
         return column
@@ -141,12 +152,8 @@ class RowReader:
     def _timed(self, own: Times | None, arrivals: Numbers, has_cells: bool) -> tuple[pa.Array, Mask]:
         """The column of times, and which rows are wanted. A row without a time is placed by its arrival."""
         has_arrival = arrivals != NO_ARRIVAL
-        times, is_local, is_known, is_placed = (
-            np.where(has_arrival, arrivals, 0) * 1000,
-            False,
-            has_arrival,
-            has_arrival,
-        )
+        times, is_local = np.where(has_arrival, arrivals, 0) * 1000, False
+        is_known = is_placed = has_arrival
         if own is not None:
             values, is_local = own.values, bool(own.is_local.any() and (own.is_local == own.is_read).all())
             if is_local and not own.is_read.all():
@@ -182,13 +189,14 @@ def _kinds(texts: pa.Array) -> tuple[Mask, Mask, Mask]:
     """Which lines are JSON, which are other rows, and which are comments. The rest are blank."""
     bounds, codes = arrays.bounds_of(texts), np.frombuffer(texts.buffers()[2], np.uint8)
     firsts = codes[bounds[:-1]]
-    is_json, is_comment = firsts == ord("{"), firsts == ord("#")
-    is_other = ~(is_json | is_comment)
-    doubtful = np.flatnonzero(np.isin(firsts, np.frombuffer(b"[ \t\r\n,;", np.uint8)))
+    is_json, is_comment = firsts == ord("{"), np.zeros(len(texts), bool)
+    is_other = ~is_json
+    doubtful = np.flatnonzero(np.isin(firsts, np.frombuffer(b"[ \t\r\n,;#", np.uint8)))
     if len(doubtful):
         lines = texts.take(arrays.from_numbers(doubtful))
         is_json[doubtful] = matching(lines, _JSON)
-        is_other[doubtful] = ~(is_json[doubtful] | matching(lines, _BLANK))
+        is_comment[doubtful] = matching(lines, r"^#[#\s]")  # as #ff0000 is not
+        is_other[doubtful] = ~(is_json[doubtful] | is_comment[doubtful] | matching(lines, _BLANK))
     return is_json, is_other, is_comment
 
 

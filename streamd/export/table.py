@@ -13,20 +13,18 @@ from streamd.archive.archive_file import ArchiveFile, LocalFile
 from streamd.archive.catalog import stretches_of
 from streamd.archive.content import Content
 from streamd.archive.limits import Limits
-from streamd.archive.own_times import survey
 from streamd.archive.reader import decode, read_records
 from streamd.archive.slices import contents_of
 from streamd.archive.stretches import Stretch
+from streamd.archive.wholeness import undamaged
 from streamd.codecs.attachments import Attachments
-from streamd.export import arrays, output, plan
+from streamd.export import output, plan
 from streamd.export.columns import Columns, conformed
-from streamd.export.delimited import dialect_of_header
-from streamd.export.gathering import NO_ARRIVAL, Lines, Piles, Source, is_text
+from streamd.export.gathering import NO_ARRIVAL, Piles, Source, on_one_line
 from streamd.export.plan import Run
 from streamd.export.report import Report
 from streamd.export.request import Request
-from streamd.export.rows import RowReader
-from streamd.sdk import StreamdError
+from streamd.export.stream_rows import StreamRows
 from streamd.store.contents import latest_versions
 from streamd.store.cursor import StreamCursor
 from streamd.store.groups import group_of
@@ -35,12 +33,6 @@ from streamd.store.reader import StoreReader
 from streamd.store.readings import repeated_versions
 from streamd.store.selection import EVERYTHING
 from streamd.store.shortfalls import Shortfalls
-
-_BATCH_SIZE = 3 << 20
-_HEAD_SIZE = 16 << 10
-
-Fill = Callable[[Run, Piles, Source | None], Generator[None, None, None]]
-"""Adds a run's chunks to the piles, of one source or of all, and pauses after each."""
 
 
 class Export:
@@ -70,7 +62,8 @@ class Export:
             files = latest_versions(match.files) if match.is_by_name else match.files
             match = match._replace(files=[file for file in files if file.cursor.version not in copies])
             fill = functools.partial(_fill_from_store, store, match, shortfalls.while_reading(match))
-            yield from self._parts(match, plan.stream_runs(store, match.stream, self._request), fill)
+            runs = plan.stream_runs(store, match.stream, self._request)
+            yield from StreamRows(match, fill, self._request, self.report).tables(runs)
             if not self._request.times.is_timed:
                 shortfalls.of_files(match)
         shortfalls.of_query(query)
@@ -87,45 +80,13 @@ class Export:
                 with contextlib.closing(
                     _archive_contents(file, stretches, run, limits, attachments)
                 ) as contents:
-                    for content in contents:
+                    for content in undamaged(contents):
                         piles.size += content.size
-                        piles.pile(source).add_text(NO_ARRIVAL, content.data)
+                        piles.pile(source).add_text(NO_ARRIVAL, on_one_line(content.data))
                         yield
 
-            yield from self._parts(Match(source.name), plan.runs(stretches, self._request), fill)
-
-    def _parts(self, match: Match, runs: Iterable[Run], fill: Fill) -> Iterator[pa.Table]:
-        readers: dict[Source, RowReader] = {}
-        skipped: list[Stretch] = []
-        proven_order = functools.cache(functools.partial(_proven_order, match, fill))
-
-        def drain(piles: Piles, run: Run, is_last: bool) -> Iterator[pa.Table]:
-            piles.size = 0
-            for source, pile in piles.by_source.items():
-                if source not in readers:
-                    head = functools.partial(_head, match, fill, source) if run.start else lambda: None
-                    readers[source] = RowReader(source, self._request, self.report, head, proven_order)
-                    _pass_headers(readers[source], source, match, skipped)
-                if len((lines := pile.take_lines(is_last=is_last)).texts):
-                    if "\0" in lines.texts[0].as_py() and not is_text(
-                        arrays.joined(lines.texts[:9]).to_pybytes()
-                    ):
-                        raise StreamdError(f"{source.name} is not text, so it has no rows")
-                    yield from readers[source].of_lines(lines)
-                if messages := pile.binary:
-                    pile.binary = []
-                    yield readers[source].of_messages(messages)
-
-        for run in runs:
-            skipped += run.skipped
-            for source, reader in readers.items():
-                _pass_headers(reader, source, match, run.skipped)
-            piles = Piles(match, is_cut=run.starts_in_line)
-            with contextlib.closing(fill(run, piles, None)) as pauses:
-                for _ in pauses:
-                    if piles.size >= _BATCH_SIZE:
-                        yield from drain(piles, run, is_last=False)
-            yield from drain(piles, run, is_last=not run.stops_in_line)
+            rows = StreamRows(Match(source.name), fill, self._request, self.report)
+            yield from rows.tables(plan.runs(stretches, self._request))
 
 
 def _fill_from_store(
@@ -160,42 +121,3 @@ def _archive_contents(
         yield from decoding(read_records(lambda _: next(pieces, b"")))
     elif chosen := [stretch for stretch in stretches if run.start <= stretch.offset < run.stop]:
         yield from contents_of(file, chosen, decoding)
-
-
-def _head(match: Match, fill: Fill, source: Source) -> Lines | None:
-    piles = Piles(match)
-    with contextlib.closing(fill(Run(), piles, source)) as pauses:
-        any(source in piles.by_source and piles.size >= _HEAD_SIZE for _ in pauses)
-    return piles.pile(source).take_lines(is_last=False)
-
-
-def _proven_order(match: Match, fill: Fill) -> int:
-    """The traits of the first dates in the stream that are valid in one order only."""
-    piles = Piles(match)
-    with contextlib.closing(fill(Run(), piles, None)) as pauses:
-        for _ in pauses:
-            for pile in piles.by_source.values():
-                texts = pile.take_lines(is_last=False).texts
-                if len(texts) and (order := survey(arrays.joined(texts).to_pybytes()).proven_order):
-                    return order
-    return 0
-
-
-def _pass_headers(reader: RowReader, source: Source, match: Match, skipped: list[Stretch]) -> None:
-    """Gives the reader the last header in the stretches that is surely its own."""
-    for stretch in reversed(skipped) if not group_of(match.stream) else ():
-        if stretch.tally.text and (header := stretch.tally.text.header):
-            files = (
-                [
-                    file
-                    for file in match.contents.files
-                    if file.first < stretch.end and stretch.offset < file.data_end
-                ]
-                if match.contents
-                else []
-            )
-            if all(file.cursor.version == source.version for file in files):
-                reader.delimited.dialect = dialect_of_header(
-                    header.decode(errors="backslashreplace").lstrip("\ufeff")
-                )
-                return

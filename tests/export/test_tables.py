@@ -5,6 +5,7 @@ import io
 import json
 import random
 import time
+import warnings
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -14,7 +15,8 @@ import pytest
 
 import streamd
 import telemetry_samples
-from streamd.archive.marks import Arrivals
+from streamd.archive.marks import Arrivals, FileCursor
+from streamd.archive.records import Position
 from streamd.archive.writer import Writer
 from streamd.codecs.registry import Settings
 from streamd.daemon.journal.open_archive import OpenArchive
@@ -51,7 +53,7 @@ def stored(tmp_path, chunks, stream="s", topic=None, close=True):
         writer.write_chunk(b"".join(pieces))
         arrived += len(pieces) * 10**6
     writer.checkpoint()
-    archive.position = type(archive.position)()
+    archive.position = Position()
     archive.append(records, writer.position)
     if close:
         archive.close()
@@ -127,6 +129,7 @@ def test_bodies_without_line_feeds_are_found(tmp_path):
         '\ufeff"time";"t";"on"\r\n01.03.2024 10:00;1,5;TRUE\r\n\r\n;;\r\n01.03.2024 10:01;NA;FALSE',
         "Boiler room,,\n\ntime,t,on\n2024/3/1 10:00:00, 1.5 ,true\n2024/3/1 10:01:00, ,false\n",
         '# logger 7\n#time\tt\ton\n"Mar 1, 2024 10:00 AM"\t1.5\ttrue\n"Mar 1, 2024 10:01 AM"\t\tfalse\n',
+        "time, t, on\n, °C, -\n2024-03-01 10:00, 1.5, true\n2024-03-01 10:01, n/a, false\n",
         '{"time":"2024-03-01T10:00:00","t":1.5,"on":true}\n{"on":false,"time":"2024-03-01T10:01:00"}\n',
         '[{"time":"2024-03-01T10:00","t":1.5,"on":true},\n{"time":"2024-03-01T10:01","on":false}]'.replace(
             "[", "[\n"
@@ -158,6 +161,62 @@ def test_nothing_is_dropped_or_changed(tmp_path):
         "stream_2": ["a", "b", "c", None],
         "unparsed": [None, "soon", None, "half a row"],
     }
+
+
+def test_words_stay_as_they_are(tmp_path):
+    text = 'site,note,v\nNA,"two\nlines",1\nnorth,offline,none\n#3,None,3\n'
+    assert cells(of_text(tmp_path, text)) == {
+        "site": ["NA", "north", "#3"],
+        "note": ["two\nlines", "offline", "None"],
+        "v": [1, None, 3],
+    }
+
+
+def test_a_point_among_decimal_commas_is_not_guessed(tmp_path):
+    with pytest.warns(streamd.InputWarning, match=r"'1\.200'"):
+        assert cells(of_text(tmp_path, "t;n\n21,5;1.200\n")) == {"t": [21.5], "n": ["1.200"]}
+
+
+def test_a_log_has_the_time_of_its_lines(tmp_path):
+    table = of_text(tmp_path, "2024-03-01T10:00:00Z up\n2024-03-02T10:00:00Z down\n", since="2024-03-02")
+    assert cells(table) == {"value": ["2024-03-02T10:00:00Z down"]}
+
+
+def test_growing_files_keep_their_headers_and_lines(tmp_path, decoded):
+    """Their pieces lie among each other, and end inside lines."""
+    rows = minutes(lambda at, n, noise: f"{at},{noise},{n}\n")
+    files = [b"time,noise,%s\n" % name + b"".join(rows) for name in (b"a", b"b")]
+    archive = OpenArchive(tmp_path / "store", "logs")
+    writer = Writer((records := []).append, Settings("zstd", options=SMALL), position=archive.position)
+    for at in range(0, len(files[0]), 24_997):
+        for version, data in enumerate(files):
+            end = min(at + 24_997, len(data))
+            status = "whole" if end == len(data) else "open"
+            writer.mark(
+                FileCursor(
+                    writer.offset,
+                    version,
+                    b"logs/%d" % version,
+                    at,
+                    end,
+                    b"%d" % version,
+                    status,
+                    None,
+                    0o644,
+                    0,
+                )
+            )
+            writer.write_chunk(data[at:end])
+    writer.checkpoint()
+    archive.position = Position()
+    archive.append(records, writer.position)
+    archive.close()
+    for first in range(5000, 7000, 230):
+        since = START + timedelta(minutes=first)
+        with warnings.catch_warnings(action="ignore", category=streamd.InputWarning):  # of the cut lines
+            table = streamd.Store(tmp_path / "store").table(since=since, until=since + timedelta(minutes=230))
+        assert [table[name].drop_null().to_pylist() for name in "ab"] == [[*range(first, first + 230)]] * 2
+    assert sum(decoded) < 9 * sum(map(len, files)) / 2
 
 
 def test_an_ambiguous_date_is_never_guessed(tmp_path):
