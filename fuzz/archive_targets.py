@@ -35,6 +35,7 @@ _COMMANDS = [
     "decompress ARCHIVE -c --interleave",
     "decompress ARCHIVE -c --gzip",
     "decompress ARCHIVE -cf --gzip --mate /dev/null",
+    "decompress ARCHIVE -c --interleave --records 2:3",
     "recover ARCHIVE -c",
     "info ARCHIVE",
     "info ARCHIVE --json",

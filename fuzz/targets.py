@@ -59,5 +59,6 @@ TARGETS = {
     "line-protocol": Entry("collector_targets:line_protocol"),
     "syslog": Entry("collector_targets:syslog"),
     "lines": Entry("collector_targets:lines"),
+    "table": Entry("table_targets:text", native="streamd.sdk._sdk"),
     "forwarding": Entry("forwarding_targets:receive"),
 }

@@ -41,6 +41,8 @@ class Content:
 
     def between(self, start: int, end: int) -> bytes:
         """The data from one stream offset to another."""
+        if self.offset <= start <= end < self.offset + self.size and self._line_starts is None:
+            return self.data[start - self.offset : end - self.offset]  # spares two calls for each message
         return self.data[self._index(start) : self._index(end)]
 
     def piece(self, cursor: FileCursor) -> bytes:

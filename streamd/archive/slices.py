@@ -10,11 +10,11 @@ import msgspec
 from streamd.archive import mates
 from streamd.archive.archive_file import ArchiveFile
 from streamd.archive.content import Content
-from streamd.archive.marks import FilePart
+from streamd.archive.marks import FilePart, Mark
 from streamd.archive.reader import READ_SIZE, file_pieces, segment_codec
 from streamd.archive.records import Chunk, Hash, Parser, Record
 from streamd.archive.stretches import Stretch
-from streamd.archive.tallies import has_own_records, is_text
+from streamd.archive.tallies import BAM_MAGIC, has_own_records, is_text
 from streamd.sdk import StreamdError
 
 Decode = Callable[[Iterable[Record]], Generator[Content, None, None]]
@@ -47,7 +47,7 @@ def contents_of(file: ArchiveFile, run: Sequence[Stretch], decode: Decode) -> Ge
 
 
 class RecordRange:
-    """Picks the records from `first` up to `stop`, counted from 0. Mates count as one."""
+    """Picks records from `first` up to `stop`, from 0. Mates count as one, and a BAM keeps its header."""
 
     def __init__(self, first: int, stop: float) -> None:
         self._first = first
@@ -56,6 +56,7 @@ class RecordRange:
         self._decoded: dict[int, int] = {}  # by mate
         self._begun = b""  # a record that goes on in the next chunk
         self._last: Content | None = None
+        self._first_file: list[Mark] = []  # which says how to pack a BAM again
         self._are_lines = True  # whose count holds wherever chunks are cut
 
     @property
@@ -108,6 +109,8 @@ class RecordRange:
     def _pick(self, content: Content) -> Iterator[Content]:
         if not content.size or content.header is None:
             return
+        if self._last is None:
+            self._first_file = [mark for mark in content.marks if isinstance(mark, FilePart)]
         self._last = content
         codec, _ = segment_codec(content.header)
         self._are_lines = not has_own_records(codec)
@@ -122,10 +125,11 @@ class RecordRange:
         else:
             data = self._begun + content.data
             ends = codec.record_ends(data)
-            cuts, self._begun = (
-                [(FilePart(0, b""), self._cut(0, data, ends))],
-                data[ends[-1] if ends else 0 :],
-            )
+            if data.startswith(BAM_MAGIC) and ends and not self.passed:
+                yield Content(0, ends[0], data[: ends[0]], self._first_file, content.header)
+                data, ends = data[ends[0] :], [end - ends[0] for end in ends[1:]]
+            cuts = [(FilePart(0, b""), self._cut(0, data, ends))]
+            self._begun = data[ends[-1] if ends else 0 :]
             if len(self._begun) > _LONGEST_RECORD:
                 raise StreamdError(f"record {self.passed + 1} is longer than {_LONGEST_RECORD >> 20} MiB")
         if data := b"".join(part for _, part in cuts):

@@ -12,6 +12,8 @@ from streamd.archive.marks import FileCursor, FilePart, messages_among
 from streamd.archive.records import OpenTally, Tally, TextTally, spanning
 from streamd.sdk import Codec, Coded
 
+BAM_MAGIC = b"BAM\1"
+
 _PROBE_SIZE = 4096
 _CONTROLS = bytes(set(range(0x20)) - set(b"\t\n\r\x1b"))
 _LONGEST_LINE = 64 << 10
@@ -49,6 +51,8 @@ def _whole_reads(content: Content, codec: Codec[Any], coded: Coded) -> int | Non
     """A set of mates counts once. Counting again would cost as much as a fast codec does."""
     data = content.decoded
     is_malformed = any(event.kind == "malformed" for event in coded.events)
+    if data.startswith(BAM_MAGIC):
+        return None  # every slice needs this header
     if coded.count_reads is None or is_malformed or codec.boundary(data, len(data)) != len(data):
         return None
     starts = {mark.at for mark in content.marks if isinstance(mark, FilePart) and mark.mate}

@@ -1,5 +1,6 @@
 """Sorts a stream's chunks into lines and binary messages, by the topic or the file that they are from."""
 
+import io
 import itertools
 import operator
 import os
@@ -12,9 +13,9 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamd.archive.arrivals import first_time
+from streamd.archive.arrivals import first_time, table_of
 from streamd.archive.content import Content
-from streamd.archive.marks import FileCursor
+from streamd.archive.marks import FileCursor, messages_among
 from streamd.export import arrays
 from streamd.export.arrays import Numbers
 from streamd.sdk import MAX_CHUNK, StreamdError
@@ -169,14 +170,21 @@ class Piles:
         self.size += content.size
         if self._match.contents:
             self._add_files(content, selection)
+        elif (whole := _lines_of_one_topic(content, fresh)) is not None:
+            if selection.topics is None or selection.topics(whole[0]):
+                self.pile(self._source_of(whole[0])).add_messages(*whole[1:])
         elif pieces := selection.pieces(content, fresh):
             if self._begun:
                 pieces[0] = (*pieces[0][:2], self._begun + pieces[0][2], pieces[0][3])
             self._begun = b"" if pieces[-1][3] or pieces[-1][0] is None else pieces.pop()[2]
             for topic, times, parts in _by_topic(pieces):
-                name = self._group.name_of(topic) if self._group and topic is not None else self._match.stream
-                pile = self.pile(Source(name, topic))
+                pile = self.pile(self._source_of(topic))
                 (pile.add_pieces if topic is None else pile.add_messages)(times, parts)
+
+    def _source_of(self, topic: str | None) -> Source:
+        return Source(
+            self._group.name_of(topic) if self._group and topic is not None else self._match.stream, topic
+        )
 
     def pile(self, source: Source) -> Pile:
         if source not in self.by_source:
@@ -196,6 +204,15 @@ class Piles:
                     self.pile(source).add_text(
                         mark.mtime_ns // 1000 if time is None else time, on_one_line(data)
                     )
+
+
+def _lines_of_one_topic(content: Content, fresh: int) -> tuple[str, list[int], list[bytes]] | None:
+    """The usual chunk of messages, which need not be cut out one by one."""
+    mark = messages_among(content.marks)
+    if mark is None or fresh > content.offset or len((table := table_of(mark)).topics) > 1:
+        return None
+    lines = io.BytesIO(content.data).readlines()
+    return (table.topics[0], table.times.tolist(), lines) if len(lines) == len(table.times) else None
 
 
 def _by_topic(

@@ -39,7 +39,9 @@ def _decoded(text: str) -> Any:
     try:
         return msgspec.json.decode(text)
     except msgspec.DecodeError:
-        return json.loads(text)  # it takes the NaN that Python writes
+        document = json.loads(text)  # it takes the NaN that Python writes
+        json.dumps(document, ensure_ascii=False).encode()  # and halves of characters, which this refuses
+        return document
 
 
 def _regular_columns(texts: pa.Array) -> dict[str, pa.Array] | None:

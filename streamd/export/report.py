@@ -20,7 +20,9 @@ class Report:
         self._texts: dict[str, str] = {}
 
     def took(self, source: str, time_columns: list[str], titles: Collection[str]) -> None:
-        self._sources[",".join(time_columns) or ARRIVAL][source] = None
+        self._sources[",".join(time_columns) or ARRIVAL][
+            source.encode(errors="backslashreplace").decode()
+        ] = None
         self._titles.update(dict.fromkeys(titles))
 
     def unparsed(self, source: str, flaw: str, cells: pa.Array) -> None:

@@ -1,5 +1,6 @@
 """The index of an archive: slices by records and by bytes are right, and decode little."""
 
+import gzip
 import io
 import itertools
 import math
@@ -7,6 +8,7 @@ import random
 
 import pytest
 
+import bam_samples
 import streamd
 from streamd.api.shared_file import SharedFile
 from streamd.archive.catalog import stretches_of
@@ -118,6 +120,28 @@ def test_the_command_slices_a_pair_and_a_pipe(cli, tmp_path):
     piped = cli("decompress", "--interleave", "--records", "2:2", input=(tmp_path / "p.smd").read_bytes())
     assert piped.stdout == READS[1] + second[1]
     assert b"only 6,000 records" in cli("decompress", "-c", "--interleave", "--records=6001:", "p.smd").stderr
+
+
+def test_a_slice_of_a_bam_is_a_bam(cli, tmp_path):
+    fields = (read.split() for read in READS)
+    records = [bam_samples.record(name, bases, bytes(90)) for name, bases, *_ in fields]
+    (tmp_path / "a.bam").write_bytes(bam_samples.bgzf(bam_samples.header() + b"".join(records)))
+    cli(
+        "compress",
+        "a.bam",
+        "-o",
+        "a.smd",
+        "--level",
+        "fast",
+        "-O",
+        "chunk_size=100000",
+        "-O",
+        "segment_size=200000",
+    )
+    cli("decompress", "a.smd", "--records", "5501:5502", "-o", "b.bam")
+    assert gzip.decompress((tmp_path / "b.bam").read_bytes()) == bam_samples.header() + b"".join(
+        records[5500:5502]
+    )
 
 
 def test_a_small_archive_pays_nothing():

@@ -15,7 +15,9 @@ import pytest
 
 import streamd
 import telemetry_samples
+from streamd.archive import message_table
 from streamd.archive.marks import Arrivals, FileCursor
+from streamd.archive.messages import write_marked_chunk
 from streamd.archive.records import Position
 from streamd.archive.writer import Writer
 from streamd.codecs.registry import Settings
@@ -297,7 +299,20 @@ def test_an_archive_from_compress_is_a_table(tmp_path, cli):
     assert b"time is the column 'time'" in done.stderr
 
 
-def test_the_daemon_gives_files_topics_and_posts(serve, cli, tmp_path):
+def test_grouped_topics_each_have_their_columns_and_times(tmp_path):
+    topics = ["a", "b", "c"] * 2
+    lines = [b'{"ts":%d,"v":%d}\n' % (1709251200 + n, n) if n % 3 == 0 else b"%d\n" % n for n in range(6)]
+    times = [int(ARRIVED.timestamp()) * 10**6 + n for n in range(6)]
+    mark = message_table.pack(0, b"".join(lines), [*map(len, lines)], times, topics, shared=True)
+    (path := tmp_path / "store/mqtt/%group/g/0-of-1/00000000-0.smd").parent.mkdir(parents=True)
+    with path.open("wb") as file, Writer(file.write, Settings("sensor")) as writer:
+        write_marked_chunk(writer, b"".join(lines), [mark])
+    store = streamd.Store(tmp_path / "store")
+    assert cells(store.table("mqtt/b"), "stream", "value") == {"stream": ["mqtt/b"] * 2, "value": [1, 4]}
+    assert store.table("mqtt/*", until="2025-01-01")["v"].to_pylist() == [0, 3]
+
+
+def test_the_daemon_gives_files_and_posts(serve, cli, tmp_path):
     (tmp_path / "logs").mkdir()
     (tmp_path / "logs/a.csv").write_text("time,x,y\n2024-03-01 10:00,1,2\n")
     (tmp_path / "logs/b.csv").write_text("y;x;time\n4;3;2024-03-02 10:00")
