@@ -17,6 +17,7 @@ from pathlib import Path
 import simulate
 from harness import STREAMD, Daemon, Disk, broker, free_port, publisher, wait_for
 from report import print_table
+from streamd.store import entry_files
 from streamd.store.reader import StoreReader
 
 # Small archives and short waits, so that kills fall in every phase of packing and closing.
@@ -89,6 +90,8 @@ class Load:
         rng = random.Random(self._seed)
         while not self.done.wait(0.003):
             body = b"%d %s\n" % (len(self.acked), rng.randbytes(rng.randrange(600)).hex().encode())
+            if not rng.randrange(300):  # the journal keeps a large one in a file of its own
+                body *= entry_files.LEAST_SIZE // len(body) + 1
             wait_for(lambda body=body: self._post_once(body), "an answer to a POST", timeout=300)
             self.acked += body
 

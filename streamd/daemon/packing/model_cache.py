@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from streamd.daemon.config import Packing
-from streamd.daemon.packing.schedule import OVERDUE_SECONDS
+from streamd.daemon.packing.schedule import OVERDUE_SECONDS, flush_seconds
 
 Key = TypeVar("Key", bound=Hashable)
 Model = TypeVar("Model")
@@ -98,7 +98,7 @@ class ModelCache(Generic[Key, Model]):
         with self._lock:
             lease, now = self._leases[stream], self._clock()
             pause = lease.since - self._returned_at.pop(hash(stream), lease.since)
-            lease.idle_at = now + max(2 * self.rules.flush_after, _PAUSES_TO_IDLE * pause)
+            lease.idle_at = now + max(2 * flush_seconds(self.rules), _PAUSES_TO_IDLE * pause)
             self._returned_at[hash(stream)] = now
             if len(self._returned_at) > 2 * _MAX_REMEMBERED:
                 self._returned_at = dict(list(self._returned_at.items())[-_MAX_REMEMBERED:])

@@ -7,8 +7,10 @@ The packer tells it what each stream has (`update`), asks it for jobs (`next_job
                                  ^                           |
                                  +-- another job ends -- BLOCKED <-- running jobs hold all the memory
 
-A stream with a model is packed every `flush_after`. One that finds no room for a model awaits a batch, since
-a new model for each trickle would compress badly. It tries again as soon as there is room.
+A stream with a model is packed every few seconds. But each chunk has a cost of its own, and the journal is as
+durable and readable as an archive, so a quiet stream stays there until it has enough. A stream that finds no
+room for a model awaits a batch, since a new model for each trickle would compress badly. It tries again as
+soon as there is room.
 """
 
 import enum
@@ -29,9 +31,21 @@ OVERDUE_SECONDS = 10
 """A job that has run this long may be hung, so it no longer keeps others from starting."""
 
 _ENOUGH = 4 << 20
+# Of the journal's space. More would gain little, and a daemon that stops has to pack it all.
+_WORTH_A_CHUNK = 256 << 10
+_FLUSH_SECONDS = 10
+_IDLE_SECONDS = 2 * 3600
 _RISK_SECONDS = 1
 _RETRY_SECONDS = 1
 _PATIENCE_SECONDS = 60
+
+
+def _unless_default(seconds: float) -> float | None:
+    return None if any(seconds is default for default in Packing.__struct_defaults__) else seconds
+
+
+def flush_seconds(rules: Packing) -> float:
+    return _unless_default(rules.flush_after) or _FLUSH_SECONDS
 
 
 class Room(Protocol[Key_co]):
@@ -58,6 +72,9 @@ class Demand(NamedTuple):
     """Its reference or model is being prepared."""
     runs_alone: bool = False
     """It was at work when the daemon died, and another death must show whether its codec is the cause."""
+    is_forwarded: bool = False
+    has_come_back: bool = False
+    """It has gone on after an archive was closed."""
 
 
 class Action(enum.Enum):
@@ -349,8 +366,14 @@ class Schedule(Generic[Key]):
         latest = min(self._batch_at(state), self._release_at(state))
         if state.awaits_batch:
             return latest
-        flush_at = 0 if backlog.size >= _ENOUGH else backlog.since + self.rules.flush_after
+        flush_at = 0 if backlog.size >= _ENOUGH else backlog.since + self._flush_wait(state.demand)
         return min(flush_at, backlog.recheck_at, latest)
+
+    def _flush_wait(self, demand: Demand) -> float:
+        """Watched files and forwarded streams are of use only once they are in chunks."""
+        is_awaited = demand.is_watched or demand.is_forwarded or _unless_default(self.rules.flush_after)
+        is_quiet = not is_awaited and demand.journal_space < _WORTH_A_CHUNK
+        return self.rules.close_age / 2 if is_quiet else flush_seconds(self.rules)
 
     def _batch_at(self, state: PackState[Key]) -> float:
         """When waiting bytes are packed even if that costs another stream its model."""
@@ -362,14 +385,15 @@ class Schedule(Generic[Key]):
     def _release_at(self, state: PackState[Key]) -> float:
         """Some senders never end a line."""
         longest = 0 if state.demand.backlog.holds_no_line else state.demand.max_wait
-        return state.holding_since + max(longest, self.rules.flush_after)
+        return state.holding_since + max(longest, flush_seconds(self.rules))
 
     def _idle_at(self, state: PackState[Key]) -> float:
-        demand = state.demand
-        is_unfinished = demand.archive_size or demand.backlog.is_holding
-        return (
-            demand.last_arrival + self.rules.close_idle if is_unfinished and not state.is_ending else math.inf
-        )
+        """A stream that has come back before is likely to again, so a night does not end its archive."""
+        demand, seconds = state.demand, _unless_default(self.rules.close_idle)
+        if state.is_ending or not (demand.archive_size or demand.journal_space or demand.backlog.is_holding):
+            return math.inf
+        is_expected = demand.has_come_back and not demand.is_watched
+        return demand.last_arrival + (seconds or (self.rules.close_age if is_expected else _IDLE_SECONDS))
 
     def _is_over(self, state: PackState[Key]) -> bool:
         backlog = state.demand.backlog

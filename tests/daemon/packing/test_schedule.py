@@ -18,7 +18,7 @@ class World:
     """Plays the packer. A model takes 100 MiB, and a job as long as `takes` says."""
 
     def __init__(self, models=100, takes=lambda name: 1, **rules):
-        self.rules = Packing(memory=models * 100 * MIB, **{"threads": 2} | rules)
+        self.rules = Packing(memory=models * 100 * MIB, **{"threads": 2, "flush_after": 10} | rules)
         self.now, self.takes, self.failing = 1000.0, takes, set()
         self.cache = ModelCache(self.rules, lambda: self.now)
         self.schedule = Schedule(self.rules, self.cache)
@@ -108,6 +108,32 @@ def test_a_trickle_waits_for_flush_after_and_enough_bytes_do_not():
     world.arrive("bulk", 4 * MIB)
     world.run(60)
     assert (world.times("trickle"), world.times("bulk")) == ([11], [1])
+
+
+def test_by_default_a_trickle_waits_for_enough_unless_its_chunks_are_awaited():
+    world = World(flush_after=None, threads=8)
+    world.arrive("watched", is_watched=True)
+    world.arrive("forwarded", is_forwarded=True)
+    world.arrive("lively", MIB)
+    for _ in range(13):
+        world.arrive("slow")
+        world.arrive("steady", 50_000)
+        world.run(HOUR)
+    assert [world.times(name) for name in ("watched", "forwarded", "lively")] == [[11]] * 3
+    assert (world.times("steady"), world.times("slow")) == ([5 * HOUR + 1, 11 * HOUR + 1], [12 * HOUR + 1])
+
+
+@pytest.mark.parametrize(
+    ("has_come_back", "close_idle", "closes"), [(False, None, 3), (True, None, 0), (True, HOUR, 3)]
+)
+def test_by_default_pauses_end_no_archive_of_a_stream_that_has_come_back(has_come_back, close_idle, closes):
+    world = World(flush_after=None, close_idle=close_idle)
+    for _ in range(3):
+        world.arrive("door", has_come_back=has_come_back)
+        world.run(10 * HOUR)
+    assert len(world.times("door", Action.CLOSE)) == closes
+    world.run(48 * HOUR)
+    assert not world.schedule.states
 
 
 @pytest.mark.parametrize(("threads", "last"), [(1, 16), (4, 4), (16, 1)])
@@ -228,7 +254,13 @@ def test_a_stop_during_a_turn_brings_one_more():
 def test_under_any_load_limits_hold_and_all_is_packed_in_time(seed):
     dice = random.Random(seed)
     models, threads = dice.choice([1, 3, 20]), dice.choice([1, 2, 8])
-    world = World(models, lambda _: dice.uniform(0, 4), threads=threads, max_wait=600)
+    world = World(
+        models,
+        lambda _: dice.uniform(0, 4),
+        threads=threads,
+        max_wait=600,
+        flush_after=dice.choice([None, 10]),
+    )
     for _ in range(400):
         world.arrive(dice.randrange(30), dice.choice([10, MIB, 200 * MIB]))
         world.run(dice.expovariate(0.2))
