@@ -123,8 +123,9 @@ def delete_objects(store: StoreFiles) -> None:
             with _locked(path):
                 _copy_expired(store, remote, stream)
                 remote.delete(stream, pointer.name)
-                for expired in () if remote.archives(stream) else remote.expired(stream):
-                    remote.delete(stream, expired)
+                if not (store.archives(stream) or remote.archives(stream)):
+                    for expired in remote.expired(stream):
+                        remote.delete(stream, expired)
                 path.unlink(missing_ok=True)
 
 

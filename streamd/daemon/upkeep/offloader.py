@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
 import anyio
@@ -28,6 +28,7 @@ T = TypeVar("T")
 BUCKET_FAILS = "cannot use the bucket"
 STAYS = "archive cannot be offloaded"
 
+_IDLE_SECONDS = 1
 _CHECK_SECONDS = 6 * 3600
 _STAY_SECONDS = 3600
 _DISK_RETRY_SECONDS = 10
@@ -80,43 +81,54 @@ class Offloader:
     def __init__(self, inlet: Inlet, audit: Audit) -> None:
         self._inlet = inlet
         self._audit = audit
-        self._check_at = 0.0
         self._config = inlet.config
         self._stays_until: dict[str, float] = {}
 
     async def run(self) -> None:
-        """Until it is cancelled."""
+        """Until it is cancelled. A long upload holds up no deletion, and a job that fails no other."""
+        async with anyio.create_task_group() as jobs:
+            jobs.start_soon(self._repeat, "offloading", self._offload_due)
+            jobs.start_soon(self._repeat, "deleting", self._delete)
+            jobs.start_soon(self._repeat, "checking", self._check)
+
+    async def _repeat(self, subject: str, job: Callable[[], Awaitable[float]]) -> None:
+        """`job` returns how long to pause."""
         health, retry = self._inlet.health, Retry(anyio.Event(), longest=60)
         while True:
             try:
-                pause = await self._round()
+                pause = await job()
             except (OSError, StreamdError) as error:
-                health.warn(BUCKET_FAILS, "offload", error)
+                health.warn(BUCKET_FAILS, subject, error)
                 await retry.wait()
             else:
-                health.clear(BUCKET_FAILS, "offload")
+                health.clear(BUCKET_FAILS, subject)
                 retry.reset()
                 await anyio.sleep(pause)
 
-    async def _round(self) -> float:
-        """Returns how long to pause."""
+    async def _offload_due(self) -> float:
         if (config := self._inlet.config) is not self._config:
-            self._config, self._check_at = config, 0
+            self._config = config
             self._stays_until.clear()
             self._inlet.health.clear_all(STAYS)
-        if not (config.offload or layout.pending_path(config.store).exists()):
-            return 1
+        if config.offload is None:
+            return _IDLE_SECONDS
         now = time.monotonic()
         due, pause = await run_round(
             lambda: due_archives(config, lambda archive: self._stays_until.get(str(archive), 0) > now)
         )
-        if due and config.offload:
+        if due:
             await self._offload(config.offload.url, due)
-        await self._with_store(delete_objects)
-        if now >= self._check_at:
-            await self._audit.report(await self._with_store(_findings))
-            self._check_at = now + _CHECK_SECONDS
         return pause
+
+    async def _delete(self) -> float:
+        if any(layout.pending_path(self._config.store).glob("[!.]*")):
+            await self._with_store(delete_objects)
+        return _IDLE_SECONDS
+
+    async def _check(self) -> float:
+        if layout.pending_path(self._config.store).exists():  # else nothing was ever offloaded
+            await self._audit.report(await self._with_store(_findings))
+        return _CHECK_SECONDS
 
     async def _with_store(self, work: Callable[..., T], *arguments: object) -> T:
         """A stop does not wait for the bucket, as it is safe to be killed at any moment."""
