@@ -1,12 +1,14 @@
-"""Scores the anomaly detector on the Numenta Anomaly Benchmark, with NAB's own scorer.
+"""Scores the anomaly detector on the Numenta Anomaly Benchmark, with NAB's own scorer, and on SKAB.
 
-    make bench SUITE=anomalies CORPUS=PATH/TO/NAB
+    python bench/anomalies_bench.py PATH/TO/NAB --skab PATH/TO/SKAB
 
-The detector gets each series' values in order, and nothing else. NAB gets the score of each event at the
-sample where it is raised, and 0 elsewhere.
+Each file is watched from its start, as CSV without its labels, in the daemon's way and in that of
+`streamd anomalies`. Every event counts, at the row where it is raised. A fault of SKAB is found if an event
+lies among its labelled rows.
 """
 
 import argparse
+import itertools
 import json
 import sys
 import time
@@ -17,33 +19,61 @@ import numpy as np
 import pandas
 
 from report import print_row, print_table, rounded
-from streamd_sensor.anomalies import ANOMALY_BITS, judge
+from streamd.sdk import Arrival
+from streamd_sensor import Sensor
+from streamd_sensor.anomalies import judge, threshold_among
 
-FULL_SCALE = 1000  # bits: NAB takes scores from 0 to 1
+
+def daemon(table: pandas.DataFrame) -> list[int]:
+    text, lookout = table.to_csv(index=False).encode(), Sensor().lookout(64 << 20)
+    subject = lookout.subject()
+    found = lookout.look([Arrival(subject, [text], 0, 0, are_messages=False)])
+    lookout.forget(subject)
+    return [text.count(b"\n", 0, finding.offset) - 1 for _, finding in found]
 
 
-def nab_scores(checkout: Path, bits: int) -> None:
+def command(table: pandas.DataFrame) -> list[int]:
+    channels = table.columns[1:]
+    judged = (judge(table[name], threshold=threshold_among(len(channels))) for name in channels)
+    return [int(row) for verdicts in judged for row in verdicts["index"][verdicts["event"]]]
+
+
+def nab(checkout: Path) -> None:
     # NAB's runner needs an old pandas, and leaves all the scoring to this class.
     sys.path.insert(0, str(checkout))
     from nab.sweeper import Sweeper
 
     costs = json.loads((checkout / "config/profiles.json").read_text())["standard"]["CostMatrix"]
     labels = json.loads((checkout / "labels/combined_windows.json").read_text())
-    sweeper, points = Sweeper(costMatrix=costs), []
-    for name, windows in labels.items():
-        series = pandas.read_csv(checkout / "data" / name)
-        verdicts = judge(series["value"], threshold=bits)
-        events, scores = verdicts[verdicts["event"]], np.zeros(len(series))
-        scores[events["index"]] = events["score"] / FULL_SCALE
-        times = list(map(datetime.fromisoformat, series["timestamp"]))
-        limits = [tuple(map(datetime.fromisoformat, window)) for window in windows]
-        points += sweeper.calcSweepScore(times, scores.tolist(), limits, name)
-    sweep = sweeper.calcScoreByThreshold(points)
-    null, perfect = sweep[0].score, costs["tpWeight"] * sum(map(len, labels.values()))
-    every_event, optimised = sweep[-2], max(sweep, key=lambda row: row.score)  # the last threshold is 0
-    for title, row in ("every event", every_event), ("NAB's optimised threshold", optimised):
-        score = 100 * (row.score - null) / (perfect - null)
-        print_row(f"{bits} bits, {title}", f"{score:.1f}", row.fp)
+    print_table(["NAB", "Standard profile", "False alarms"])
+    for events_in in daemon, command:
+        sweeper, points = Sweeper(costMatrix=costs), []
+        for name, windows in labels.items():
+            series = pandas.read_csv(checkout / "data" / name)
+            scores = np.zeros(len(series))
+            scores[events_in(series)] = 1
+            times = list(map(datetime.fromisoformat, series["timestamp"]))
+            limits = [tuple(map(datetime.fromisoformat, window)) for window in windows]
+            points += sweeper.calcSweepScore(times, scores.tolist(), limits, name)
+        null, every_event, _ = sweeper.calcScoreByThreshold(points)
+        perfect = costs["tpWeight"] * sum(map(len, labels.values()))
+        score = 100 * (every_event.score - null.score) / (perfect - null.score)
+        print_row(events_in.__name__, f"{score:.1f}", every_event.fp)
+
+
+def skab(checkout: Path) -> None:
+    print_table(["SKAB", "Part", "Faults found", "Events before any fault"])
+    for events_in, part in itertools.product(
+        [daemon, command], ["valve1", "valve2", "other", "anomaly-free"]
+    ):
+        found = faults = early = 0
+        for path in (checkout / "data" / part).glob("*.csv"):
+            table = pandas.read_csv(path, sep=";")
+            faulty = set(np.flatnonzero(table.get("anomaly", [])).tolist())
+            events = events_in(table.drop(columns=["anomaly", "changepoint"], errors="ignore"))
+            found, faults = found + any(row in faulty for row in events), faults + bool(faulty)
+            early += sum(row < min(faulty, default=len(table)) for row in events)
+        print_row(events_in.__name__, part, f"{found} of {faults}", early)
 
 
 def steady_noise() -> None:
@@ -60,13 +90,13 @@ def steady_noise() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("nab", type=Path, help="a checkout of numenta/NAB")
-    parser.add_argument("--threshold", type=int, nargs="+", default=[ANOMALY_BITS, 8], metavar="BITS")
+    parser.add_argument("--skab", type=Path, help="a checkout of waico/SKAB")
     arguments = parser.parse_args()
     if not (arguments.nab / "nab/sweeper.py").is_file():
         parser.error(f"{arguments.nab} is not a checkout of numenta/NAB")
-    print_table(["Threshold", "NAB's standard profile", "False alarms"])
-    for bits in arguments.threshold:
-        nab_scores(arguments.nab, bits)
+    nab(arguments.nab)
+    if arguments.skab:
+        skab(arguments.skab)
     steady_noise()
 
 

@@ -60,5 +60,6 @@ TARGETS = {
     "syslog": Entry("collector_targets:syslog"),
     "lines": Entry("collector_targets:lines"),
     "table": Entry("table_targets:text", native="streamd.sdk._sdk"),
+    "lookout": Entry("lookout_targets:lookout", native="streamd_sensor._sensor"),
     "forwarding": Entry("forwarding_targets:receive"),
 }

@@ -2,9 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -35,6 +36,53 @@ class Anomaly(NamedTuple):
     time: float
     """Seconds since 1970."""
     message: str
+
+
+class Alert(msgspec.Struct):
+    """docs/alerts.md describes each field."""
+
+    kind: Literal["anomaly", "silent", "resumed"]
+    time: float
+    stream: str
+    message: str
+    topic: str | None = None
+    file: str | None = None
+    offset: int | None = None
+    device: str | None = None
+    channel: str | None = None
+    value: float | None = None
+    usual: tuple[float, float] | None = None
+    measure: str | None = None
+    id: int = 0
+
+
+class Watching(msgspec.Struct):
+    """How much is watched for anomalies."""
+
+    channels: int = 0
+    learning: int = 0
+    """Those of the channels that have had too few readings for an alert."""
+    shortfalls: dict[str, int] = {}
+    """For each cause, how many streams, topics or files are not watched, or only in part."""
+
+    @classmethod
+    def sum_of(cls, parts: Iterable["Watching"]) -> "Watching":
+        total, shortfalls = cls(), Counter[str]()
+        for part in parts:
+            total.channels += part.channels
+            total.learning += part.learning
+            if part.shortfalls:
+                shortfalls.update(part.shortfalls)
+        total.shortfalls = dict(shortfalls)
+        return total
+
+    def __str__(self) -> str:
+        causes = [f"{cause} ({count:,})" if count > 1 else cause for cause, count in self.shortfalls.items()]
+        if not self.channels:
+            return f"not watched: {', '.join(causes) or 'nothing has arrived'}"
+        parts = [f"{self.channels:,} channel{'s' * (self.channels > 1)}"]
+        parts += [f"{self.learning:,} still learning"] * bool(self.learning)
+        return ", ".join(parts) + (f"; not all watched: {', '.join(causes)}" if causes else "")
 
 
 class Problem(msgspec.Struct):
@@ -69,6 +117,8 @@ class Activity(msgspec.Struct):
     backlog: int
     anomalies: int
     last_anomaly: Anomaly | None
+    watching: str
+    """What is watched for anomalies, and why the rest is not."""
 
 
 class Forwarding(msgspec.Struct):
@@ -93,7 +143,12 @@ class Status(msgspec.Struct):
     forwarding: Forwarding | None
     connections: int
     watches: list[Watched]
+    watching: Watching
+    silent: int
+    """How many streams, topics and devices are silent now."""
     streams: list[Activity] = []
+    alerts: list[Alert] = []
+    """The latest, newest first."""
 
     @property
     def is_healthy(self) -> bool:

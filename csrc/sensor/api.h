@@ -38,17 +38,9 @@ typedef struct {
 
 enum { TITLE_SIZE = 64 };
 
-typedef struct {
-  size_t offset;
-  uint32_t length;
-  float score;
-  char channel[TITLE_SIZE];
-} Anomaly;
-
 // The model holds these until `free_scratch`.
 typedef struct {
   Span payload, restored;
-  Span anomalies;  // of Anomaly
   uint64_t frames, unsent_frames;
 } Encoded;
 
@@ -86,6 +78,64 @@ typedef struct {
   SampleType types[LONGEST_SEARCHED_ROW];
 } RowSplit;
 
+typedef struct Lookout Lookout;  // watches readings as they arrive; see anomaly/lookout.h
+
+typedef struct {
+  uint32_t channels;
+  uint32_t learning;  // of those, with too few readings for an event
+  uint32_t brief;     // with only the shortest frames
+} Coverage;
+
+// A stream, topic or file. It starts zeroed, and must be forgotten in the end.
+typedef struct {
+  double silent_after;  // or 0 to learn it
+  double usual_pause;   // the longest, or 0 if it is silent or has no rhythm. It may be set at the start
+  int is_awaited;       // its silence is an event
+  uint32_t gaps;        // how often some of its content was left out
+  uint64_t refused;     // how often there was no room for a channel
+  Coverage coverage;
+  struct SubjectState *state;
+} Subject;
+
+typedef struct {
+  int channels;  // of interleaved doubles, or 0 for whole lines of text
+  int separator, line_protocol, has_keys;
+  Span titles;  // as for `set_titles`
+  float threshold;
+} Syntax;
+
+typedef struct {
+  Subject *subject;
+  const Syntax *syntax;  // may be NULL if the size is 0
+  size_t size;
+  double time;
+  int follows_gap;
+} Arrival;
+
+enum { FOUND_ANOMALY, FOUND_SILENT, FOUND_RESUMED };
+enum { MEASURE_READING, MEASURE_MEAN, MEASURE_CHANGE, MEASURE_PATTERN };
+enum { DEVICE_NAME_SIZE = 160 };
+
+// Of a silence, `value` is its length and `high` the longest usual pause.
+typedef struct {
+  size_t index;  // of the arrival or subject
+  size_t place;  // where its line starts in the arrival, or its row of samples
+  double value, low, high;
+  float score;
+  int kind, measure, length, is_counter;
+  char channel[TITLE_SIZE], device[DEVICE_NAME_SIZE];
+} Finding;
+
+// The lookout holds the findings until the next call.
+typedef struct {
+  int (*create)(Lookout **lookout, size_t memory, int version);
+  void (*release)(Lookout *lookout);
+  // `data` is that of all the arrivals, one after the other.
+  int (*look)(Lookout *lookout, const Arrival *arrivals, size_t count, Span data, Span *findings);
+  int (*find_silent)(Lookout *lookout, Subject *const *subjects, size_t count, double now, Span *findings);
+  void (*forget)(Lookout *lookout, Subject *subject);
+} LookoutKernels;
+
 typedef struct {
   int (*new_model)(Model **model, const SensorOptions *options);
   void (*release)(void *model);
@@ -110,6 +160,8 @@ typedef struct {
   int (*role_of_name)(Span name);
   // Gives a `Verdict` of anomaly/detector.h for every fourth value at most. Both spans hold doubles.
   int (*judge)(Span normal, Span values, float threshold, void *verdicts, size_t *count);
+  float (*threshold_among)(float threshold, uint32_t channels);
+  const LookoutKernels *lookout;
 
   // See parse/layout_search.h.
   void (*score_row_sizes)(Span head, uint32_t *scores, size_t count);

@@ -47,7 +47,7 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
   uint32_t leading = 0;
   while (leading < batch->count && is_leading(block, batch->rows[leading])) leading++;
   const double *values = NULL;
-  if (options->lossy || options->anomaly_bits || model->call.keeps_readings ||
+  if (options->lossy || keeps_room_for_detectors(options) || model->call.keeps_readings ||
       stats->named_role == ROLE_IDENTIFIER) {
     values = values_of(coding, batch);
     observe(stats, values + leading, batch->count - leading);
@@ -67,12 +67,7 @@ static void encode_column(Model *model, Channel *channel, const TextBlock *block
                  : is_surely_measured(options, stats) ? options->error
                                                       : 0;
   if (stats->has_fractions && !stats->has_plain_fractions) error = 0;
-  Alarms alarms;
-  encode_batch(model, channel, batch, values, error, 0, &alarms);
-  FOR_EACH (i, alarms.count) {
-    size_t offset = block->cells.row_starts[batch->rows[alarms.alarms[i].index]] - block->chunk.data;
-    report_anomaly(model, alarms.alarms[i], offset, path_of(vocabulary, &vocabulary->columns[batch->id]));
-  }
+  encode_batch(model, channel, batch, values, error, 0);
   // Short blocks cannot show that numbers name devices, but a name can.
   if (stats->named_role == ROLE_IDENTIFIER && !model->parser.label_path && batch->count < FEWEST_BLOCK_ROWS &&
       !stats->has_fractions && MIN(stats->rises, stats->falls) >= 2 &&

@@ -4,8 +4,8 @@
 // A chunk is either binary samples (samples.h) or lines of text (table.h, with the parser in parse/), where
 // messages/ makes binary messages look like lines. All become blocks of channels, each a series of numbers.
 // model/channel_coder.h codes one channel of a block, and is the place to start reading the models. With an
-// error bound, lossy/ first moves the numbers to where they are cheap. anomaly/ watches the numbers, and has
-// no effect on what is decoded.
+// error bound, lossy/ first moves the numbers to where they are cheap. anomaly/ watches numbers for the
+// daemon, and shares only the parser.
 //
 // A function named `code_...` serves both directions: it writes the value that it is given, or reads one and
 // returns it.
@@ -17,6 +17,7 @@
 #include "common/dispatch.h"
 #include "common/span.h"
 #include "samples.h"
+#include "sensor/anomaly/lookout.h"
 #include "sensor/parse/layout_search.h"
 #include "table.h"
 
@@ -124,8 +125,8 @@ static int set_titles(Model *model, Span titles) {
 }
 
 static Encoded encoded_by(const Model *model) {
-  return (Encoded){span_of(&model->call.payload), span_of(&model->call.content),
-                   span_of(&model->call.anomalies), model->frames.all, model->frames.unsent};
+  return (Encoded){span_of(&model->call.payload), span_of(&model->call.content), model->frames.all,
+                   model->frames.unsent};
 }
 
 static int encode(Model *model, Span chunk, Place place, Encoded *encoded) {
@@ -155,6 +156,32 @@ static int judge(Span normal, Span values, float threshold, void *verdicts, size
                                           threshold, verdicts));
 }
 
+static void init_lookout(Lookout **result, size_t memory, int version) {
+  Lookout *lookout = *result = object_new(sizeof *lookout);
+  lookout->memory = memory;
+  init_model(&lookout->reader, &(SensorOptions){.version = version, .separator = ','});
+}
+
+static int new_lookout(Lookout **lookout, size_t memory, int version) {
+  RETURN_STATUS_OF(init_lookout(lookout, memory, version));
+}
+
+static void release_lookout(Lookout *lookout) {
+  if (lookout->reader) release(lookout->reader);
+  object_free(lookout);
+}
+
+static int look(Lookout *lookout, const Arrival *arrivals, size_t count, Span data, Span *findings) {
+  RETURN_STATUS_OF(*findings = look_at_arrivals(lookout, arrivals, count, data.data));
+}
+
+static int find_silent(Lookout *lookout, Subject *const *subjects, size_t count, double now, Span *findings) {
+  RETURN_STATUS_OF(*findings = look_for_silence(lookout, subjects, count, now));
+}
+
+static const LookoutKernels LOOKOUT_KERNELS = {new_lookout, release_lookout, look, find_silent,
+                                               forget_subject};
+
 static void set_messages(Model *model, Span ends) { model->call.message_ends = ends; }
 
 static int try_to_pack_fields(Pool *pool, Span message, Buffer *out) {
@@ -172,7 +199,8 @@ static int read_fields(Span message, uint8_t *packed, size_t *size) {
 }
 
 const SensorKernels FOR_THIS_PATH(sensor_kernels) = {
-    new_model,       release,    set_error,       list_column,  set_types,    set_titles,
-    encode,          decode,     read_table,      free_scratch, role_of_name, judge,
-    score_row_sizes, split_rows, find_header_end, set_messages, read_fields,
+    new_model,    release,         set_error,       list_column,      set_types,
+    set_titles,   encode,          decode,          read_table,       free_scratch,
+    role_of_name, judge,           threshold_among, &LOOKOUT_KERNELS, score_row_sizes,
+    split_rows,   find_header_end, set_messages,    read_fields,
 };

@@ -55,13 +55,7 @@ static void encode_samples(Model *model, Channel *channel, Batch *batch, Rows ro
   Span path = {digits, write_digits(digits, batch->id + 1, count_digits(batch->id + 1)) - digits};
   Planner *planner = planner_of(model, channel, path);
   double error = !rows.is_signal ? 0 : planner->error < 0 ? options->error : planner->error;
-  const double *values = error || options->anomaly_bits ? values_of(coding, batch) : NULL;
-  Alarms alarms;
-  encode_batch(model, channel, batch, values, error, rows.first_row, &alarms);
-  FOR_EACH (i, rows.is_signal ? alarms.count : 0) {
-    size_t offset = rows.offset + alarms.alarms[i].index * rows.row_size;
-    report_anomaly(model, alarms.alarms[i], offset, path);
-  }
+  encode_batch(model, channel, batch, error ? values_of(coding, batch) : NULL, error, rows.first_row);
 }
 
 // The models ask the options for the type of the channel that they code.

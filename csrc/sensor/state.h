@@ -1,7 +1,7 @@
 // A stream's state, and the steps that text and samples share.
 #pragma once
 
-#include "sensor/anomaly/alerts.h"
+#include "sensor/anomaly/former_room.h"
 #include "sensor/lossy/plan.h"
 #include "sensor/messages/cells.h"
 #include "sensor/model/channel_coder.h"
@@ -34,7 +34,7 @@ struct Model {
   bool had_gaps, is_broken;
   // These last for one call, in the scratch pool.
   struct {
-    Buffer payload, content, anomalies, readings, roles, bound_uses, column_names, column_keys, device_names;
+    Buffer payload, content, readings, roles, bound_uses, column_names, column_keys, device_names;
     Span message_ends;
     bool keeps_readings;
   } call;
@@ -70,14 +70,9 @@ static Planner *planner_of(Model *model, Channel *channel, Span path) {
   return planner;
 }
 
-typedef struct {
-  int count;
-  Verdict alarms[MOST_ALARMS];
-} Alarms;
-
-// `values` are the batch's own, which only a bound or a detector needs. With an `error` they may be changed.
+// `values` are the batch's own, which only a bound needs. With an `error` they may be changed.
 static void encode_batch(Model *model, Channel *channel, Batch *batch, const double *values, double error,
-                         uint64_t first_row, Alarms *alarms) {
+                         uint64_t first_row) {
   Coding *coding = &model->coding;
   Channels *channels = &model->learned.channels;
   Planner *planner = channel->planner;
@@ -89,12 +84,6 @@ static void encode_batch(Model *model, Channel *channel, Batch *batch, const dou
     FOR_EACH (i, batch->count) batch->indices[i] = (exact[i] - plan.grid.remainder) / plan.grid.multiple;
   planner->had_strays =
       code_channel(coding, channels, channel, batch, &plan, &model->frames) > batch->count / 16;
-  bool watched = coding->options.anomaly_bits && role_of(&planner->stats) == ROLE_MEASUREMENT;
-  alarms->count = watched ? find_alarms(coding, channels, planner, batch, values, alarms->alarms) : 0;
-}
-
-static void report_anomaly(Model *model, Verdict alarm, size_t offset, Span path) {
-  Anomaly anomaly = {.offset = offset, .length = alarm.length, .score = alarm.score};
-  spell_name(anomaly.channel, sizeof anomaly.channel, path, title_of(&model->names, path));
-  buffer_append(&model->coding.scratch.pool, &model->call.anomalies, &anomaly, sizeof anomaly);
+  if (keeps_room_for_detectors(&coding->options) && role_of(&planner->stats) == ROLE_MEASUREMENT)
+    set_room_aside(coding, channels, planner, batch);
 }

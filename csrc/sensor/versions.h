@@ -19,3 +19,8 @@ INLINE bool rounds_without_bias(const SensorOptions *options) { return options->
 
 // An overall bound leaves columns with few values alone. See parse/roles.h.
 INLINE bool spares_settings(const SensorOptions *options) { return options->version >= 2; }
+
+// The encoder's state has room for anomaly detectors. See anomaly/former_room.h.
+INLINE bool keeps_room_for_detectors(const SensorOptions *options) {
+  return options->version < 2 && options->anomaly_bits;
+}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from streamd.sdk import Codec, Decoder, Encoder, FieldValue, Level, hookimpl
+from streamd.sdk import Codec, Decoder, Encoder, FieldValue, Level, Lookout, hookimpl
 from streamd_sensor import bounds, containers, fitting, kernels, layouts, messages, sniffing
 from streamd_sensor.coders import SensorDecoder, SensorEncoder
 from streamd_sensor.options import (
@@ -84,6 +84,11 @@ class Sensor(Codec[SensorOptions]):
 
     def message_fields(self, message: bytes) -> dict[str, FieldValue] | None:
         return kernels.message_fields(message)
+
+    def lookout(self, memory: int) -> Lookout:
+        from streamd_sensor.anomalies_lookout import SensorLookout  # only the daemon needs it
+
+        return SensorLookout(memory, self.message_fields)
 
     def tunable(self, options: SensorOptions) -> Mapping[str, Sequence[object]]:
         shape: dict[str, Sequence[object]] = {

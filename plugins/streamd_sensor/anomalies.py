@@ -41,6 +41,11 @@ def judge(values: ArrayLike, normal: ArrayLike = (), threshold: float = ANOMALY_
     return verdicts[: count[0]]
 
 
+def threshold_among(channels: int, threshold: float = ANOMALY_BITS) -> float:
+    """For each channel of a device that has so many."""
+    return float(native.kernels.threshold_among(threshold, channels))
+
+
 def frame_starts(verdicts: Verdicts) -> NDArray[np.int64]:
     """The index at which each frame starts. It may span missing values, which are not part of its length."""
     ends, lengths = verdicts["index"].astype(np.int64), verdicts["length"].astype(np.int64)

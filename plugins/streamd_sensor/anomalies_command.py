@@ -14,7 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamd.sdk import StreamdError
-from streamd_sensor.anomalies import ANOMALY_BITS, KINDS, LEAST_READINGS, Verdicts, frame_starts, judge
+from streamd_sensor.anomalies import (
+    ANOMALY_BITS,
+    KINDS,
+    LEAST_READINGS,
+    Verdicts,
+    frame_starts,
+    judge,
+    threshold_among,
+)
 from streamd_sensor.anomalies_plot import draw, label
 from streamd_sensor.channels import Channel, read_channels
 
@@ -37,7 +45,7 @@ _ROWS_AT_ONCE = 1 << 14
     metavar="BITS",
     default=ANOMALY_BITS,
     show_default=True,
-    help="The least score of an event.",
+    help="The least score of an event, for a device with one channel.",
 )
 @click.option("--events", "only_events", is_flag=True, help="Print only the frames that are events.")
 @click.option(
@@ -67,9 +75,11 @@ def anomalies(
     options = dict(pair.split("=", 1) for pair in pairs)
     channels = _read(file, options)
     wanted = _measurements(channels, names, file.name)
-    judged = _judge(wanted, _read(train, options) if train else None, (train or file).name, threshold)
+    widths = Counter(channel.device for channel in wanted)
+    thresholds = {device: threshold_among(count, threshold) for device, count in widths.items()}
+    judged = _judge(wanted, _read(train, options) if train else None, (train or file).name, thresholds)
     if plot:
-        draw(plot, Path(file.name).name, judged, threshold)
+        draw(plot, Path(file.name).name, judged, thresholds)
     clock = _clock(channels)
     with open(1, "w", encoding="utf-8", errors="backslashreplace", newline="", closefd=False) as output:
         writer = csv.writer(output, lineterminator="\n")
@@ -107,7 +117,7 @@ def _measurements(channels: list[Channel], names: tuple[str, ...], file: str) ->
 
 
 def _judge(
-    channels: list[Channel], normal: list[Channel] | None, teacher: str, threshold: int
+    channels: list[Channel], normal: list[Channel] | None, teacher: str, thresholds: dict[str | None, float]
 ) -> list[tuple[Channel, Verdicts]]:
     """Leaves out, with a warning, each channel of which the file `teacher` has too little to learn from."""
     normal_values = {(channel.device, channel.name): channel.values for channel in normal or ()}
@@ -117,7 +127,7 @@ def _judge(
         if np.isfinite(channel.values if normal is None else learned).sum() < LEAST_READINGS:
             left_out.append(channel)
         else:
-            judged.append((channel, judge(channel.values, learned, threshold)))
+            judged.append((channel, judge(channel.values, learned, thresholds[channel.device])))
     if left_out:
         others = f" and {len(left_out) - 1} more channels" if left_out[1:] else ""
         problem = f"{teacher} has fewer than {LEAST_READINGS} values of {label(left_out[0])!r}{others}"

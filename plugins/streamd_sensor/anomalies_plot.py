@@ -1,6 +1,6 @@
 """Draws channels with their scores and events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,9 @@ def label(channel: Channel) -> str:
     return channel.name if channel.device is None else f"{channel.device}: {channel.name}"
 
 
-def draw(path: Path, title: str, judged: Sequence[tuple[Channel, Verdicts]], threshold: float) -> None:
+def draw(
+    path: Path, title: str, judged: Sequence[tuple[Channel, Verdicts]], thresholds: Mapping[str | None, float]
+) -> None:
     try:
         import matplotlib
         from matplotlib.figure import Figure
@@ -41,7 +43,7 @@ def draw(path: Path, title: str, judged: Sequence[tuple[Channel, Verdicts]], thr
         signal.broken_barh(spans, (0, 1), transform=signal.get_xaxis_transform(), color="red", alpha=0.4)
         scores.plot(*_outline(ends, verdicts["score"]), linewidth=0.6)
         scores.plot(ends[events], verdicts["score"][events], "r.")
-        scores.axhline(threshold, color="red", linestyle=":", linewidth=0.8)
+        scores.axhline(thresholds[channel.device], color="red", linestyle=":", linewidth=0.8)
         scores.set(ylabel="bits", ylim=(0, None))
     axes[-1].set_xlabel("row")
     figure.suptitle(_legible(title), parse_math=False)

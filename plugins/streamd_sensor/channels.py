@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -93,11 +93,16 @@ def _values(raw: NDArray[np.uint8], sample_type: SampleType) -> NDArray[np.float
         return samples[:, 0].astype(np.float64)
 
 
-def _of_samples(data: bytes, options: SensorOptions) -> list[Channel]:
-    ends = np.cumsum([each.size for each in options.types])
-    raw = np.frombuffer(data, np.uint8)[options.start : options.end or None]
+def sample_columns(data: bytes | memoryview, types: Sequence[SampleType]) -> NDArray[np.float64]:
+    """Of the whole rows."""
+    ends = np.cumsum([each.size for each in types])
+    raw = np.frombuffer(data, np.uint8)
     raw = raw[: len(raw) - len(raw) % ends[-1]].reshape(-1, ends[-1])
-    columns = np.stack(list(map(_values, np.split(raw, ends[:-1], axis=1), options.types)))
+    return np.stack(list(map(_values, np.split(raw, ends[:-1], axis=1), types)))
+
+
+def _of_samples(data: bytes, options: SensorOptions) -> list[Channel]:
+    columns = sample_columns(memoryview(data)[options.start : options.end or None], options.types)
     if (
         (found := containers.samples_in(data[:HEAD_SIZE]))
         and columns.size

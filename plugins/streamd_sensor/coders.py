@@ -53,14 +53,13 @@ class SensorEncoder(Encoder):
         # The stream's offsets count the line feeds, so they say nothing of where a row starts.
         place = Place(self._sample_lead, len(samples))
         self._sample_lead = (self._sample_lead - len(samples)) % self._row_size
-        coded = self._encode(samples, place) if samples else Coded(b"")
-        return Coded(messages.with_sizes(coded.payload, chunk), messages.placed(coded.events, chunk))
+        return Coded(messages.with_sizes(self._encode(samples, place).payload if samples else b"", chunk))
 
     def _encode(self, chunk: bytes, place: Place) -> Coded:
         if self._has_escaped and (frame := self._early_escape(chunk, place)):
             self._start_again()
             return Coded(frame)
-        payload, restored, events = self.model.encode(chunk, place)
+        payload, restored = self.model.encode(chunk, place)
         frame = escapes.better_than(payload, chunk, self._options) if self._may_escape else None
         if self._strips_line_feeds and messages.has_mark(payload):  # by chance
             frame = escapes.escaped(chunk, self._options)
@@ -68,8 +67,8 @@ class SensorEncoder(Encoder):
         if frame:
             self._start_again()
         elif self._is_lossy:
-            return Coded(payload, events, restored, by_lines=not self._row_size)
-        return Coded(frame or payload, events)
+            return Coded(payload, restored=restored, by_lines=not self._row_size)
+        return Coded(frame or payload)
 
     def _start_again(self) -> None:
         self.model = self._new_model()

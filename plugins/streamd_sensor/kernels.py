@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from streamd.sdk import Event, FieldValue, Native
+from streamd.sdk import FieldValue, Native
 from streamd_sensor import messages
 from streamd_sensor._sensor import ffi, lib
 from streamd_sensor.options import VERSION, SampleType, SensorOptions, named_bounds
@@ -130,16 +130,13 @@ def _unpacked(types: bytes) -> tuple[SampleType, ...]:
     return tuple(map(known.__getitem__, fields))
 
 
+def packed_titles(titles: list[str]) -> bytes:
+    size = lib.TITLE_SIZE
+    return b"".join(title.encode(errors="replace")[:size].ljust(size, b"\0") for title in titles)
+
+
 def _names(span: Any) -> list[str]:
     return native.bytes_of(span).decode(errors="replace").split("\0")[:-1]
-
-
-def _event(anomaly: Any) -> Event:
-    name = ffi.string(anomaly.channel).decode(errors="replace")
-    channel = f"channel {name}" if name.isdigit() else name
-    return Event(
-        "anomaly", anomaly.offset, f"{channel}: {anomaly.length} samples scored {anomaly.score:.0f} bits"
-    )
 
 
 class Model:
@@ -165,22 +162,18 @@ class Model:
             native.check(native.kernels.list_column(self._handle, native.span(key.encode())))
 
     def set_titles(self, titles: list[str]) -> None:
-        size = lib.TITLE_SIZE
-        packed = b"".join(title.encode(errors="replace")[:size].ljust(size, b"\0") for title in titles)
-        if packed:
+        if packed := packed_titles(titles):
             native.check(native.kernels.set_titles(self._handle, native.span(packed)))
 
-    def encode(self, chunk: bytes, place: Place) -> tuple[bytes, bytes, list[Event]]:
-        """The payload, what a lossy decoder will return, and the anomalies."""
+    def encode(self, chunk: bytes, place: Place) -> tuple[bytes, bytes]:
+        """The payload, and what a lossy decoder will return."""
         encoded = ffi.new("Encoded *")
         ends = native.span(messages.ends_for_kernel(chunk) if self._reads_messages else b"")
         native.kernels.set_messages(self._handle, ends)
         try:
             native.check(native.kernels.encode(self._handle, native.span(chunk), place, encoded))
             self.frames, self.unsent_frames = encoded.frames, encoded.unsent_frames
-            anomalies = ffi.from_buffer("Anomaly[]", native.bytes_of(encoded.anomalies))
-            events = sorted(map(_event, anomalies), key=lambda event: event.offset)
-            return native.bytes_of(encoded.payload), native.bytes_of(encoded.restored), events
+            return native.bytes_of(encoded.payload), native.bytes_of(encoded.restored)
         finally:
             self.held = native.kernels.free_scratch(self._handle)
 

@@ -63,7 +63,7 @@ def _search(head: bytes) -> Layout | None:
 
     @functools.cache
     def size_in(layout: Layout) -> float:
-        payload, _, _ = Model(layout.applied_to(_TRIAL)).encode(head, Place(layout.start, len(head)))
+        payload, _ = Model(layout.applied_to(_TRIAL)).encode(head, Place(layout.start, len(head)))
         return len(payload) * (_MIXED_HANDICAP if _is_mixed(layout.types) else 1)
 
     def smallest(*layouts: Layout) -> Layout:

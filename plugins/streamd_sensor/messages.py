@@ -4,7 +4,6 @@ The line feed after a message of samples would shift all that follows, so it is 
 starts with `_MARK` and the messages' sizes.
 """
 
-import bisect
 import itertools
 import re
 import struct
@@ -12,9 +11,8 @@ import zlib
 from collections.abc import Sequence
 
 import zstandard
-from msgspec.structs import replace
 
-from streamd.sdk import DamagedError, Event, MessageBatch, pack_varint, unpack_varint
+from streamd.sdk import DamagedError, MessageBatch, pack_varint, unpack_varint
 from streamd_sensor.options import SensorOptions
 
 _MARK = b"\x5d\x2a\x4d\x18"
@@ -49,12 +47,6 @@ def has_mark(payload: bytes) -> bool:
 def samples_of(batch: MessageBatch) -> bytes:
     """With what there is of a last message that is cut short."""
     return b"".join(batch.messages()) + bytes(batch)[batch.ends[-1] :]
-
-
-def placed(events: Sequence[Event], batch: MessageBatch) -> list[Event]:
-    """From offsets among the samples to those in the batch."""
-    ends = [end - count for count, end in enumerate(batch.ends, 1)] if events else []
-    return [replace(each, offset=each.offset + bisect.bisect_right(ends, each.offset)) for each in events]
 
 
 def with_sizes(payload: bytes, batch: MessageBatch) -> bytes:

@@ -6,9 +6,11 @@ import click
 import msgspec
 
 from streamd.cli.failures import printable
-from streamd.protocol import Activity, Problem, Status, StatusRequest, status_socket_path
+from streamd.protocol import Activity, Alert, Problem, Status, StatusRequest, status_socket_path
 from streamd.sdk import StreamdError
 from streamd.store.names import as_text
+
+_ALERTS_SHOWN = 10
 
 
 @click.command()
@@ -58,7 +60,11 @@ def _lines(found: Status) -> list[str]:
     lines.append(f"journal: {_size(found.journal_used)} of {_size(found.journal_limit)}{behind}")
     if link := found.forwarding:
         lines.append(f"forwarded: {_size(link.sent)}, streams waiting: {link.waiting_streams}")
-    total = msgspec.structs.replace(found.total, name="(all, since the start)", last_anomaly=None)
+    lines.append(f"alerts: {found.total.watching}" + f"; {found.silent:,} silent now" * bool(found.silent))
+    lines += map(_alert, found.alerts[:_ALERTS_SHOWN])
+    total = msgspec.structs.replace(
+        found.total, name="(all, since the start)", last_anomaly=None, watching=""
+    )
     width = min(max(len(activity.name) for activity in [total, *found.streams]), 60)
     lines += ["", f"{'STREAM':{width}} {'RATE':>11} {'SIZE':>9} {'RATIO':>6} {'BACKLOG':>9}  LAST ANOMALY"]
     lines += [_row(activity, width) for activity in [*found.streams, total]]
@@ -72,12 +78,18 @@ def _problem(problem: Problem) -> str:
     return f"{when}{problem.problem}: {problem.subject}: {problem.cause}"
 
 
+def _alert(alert: Alert) -> str:
+    part = alert.file or (None if alert.stream.endswith(f"/{alert.topic}") else alert.topic)
+    place = f"{alert.stream}: {part}" if part else alert.stream
+    return f"  {datetime.fromtimestamp(alert.time):%Y-%m-%d %H:%M:%S} {place}: {alert.message}"
+
+
 def _row(activity: Activity, width: int) -> str:
     ratio = "-" if activity.ratio is None else f"{activity.ratio:.1f}"
     last = activity.last_anomaly
     anomaly = f"{datetime.fromtimestamp(last.time):%Y-%m-%d %H:%M:%S} {last.message}" if last else "-"
     sizes = f"{_size(activity.rate):>9}/s {_size(activity.size):>9} {ratio:>6} {_size(activity.backlog):>9}"
-    return f"{activity.name:{width}} {sizes}  {anomaly}"
+    return f"{activity.name:{width}} {sizes}  {anomaly}" + f" [{activity.watching}]" * bool(activity.watching)
 
 
 def _size(size: float) -> str:

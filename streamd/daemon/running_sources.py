@@ -35,8 +35,11 @@ class _Running:
 
 
 def check_extras(config: Config) -> None:
-    for key, module in (("mqtt", "paho"), ("nats", "nats")):
-        if getattr(config, key) and importlib.util.find_spec(module) is None:
+    for key, module, users in (
+        ("mqtt", "paho", config.mqtt or config.alerts.mqtt),
+        ("nats", "nats", config.nats),
+    ):
+        if users and importlib.util.find_spec(module) is None:
             raise StreamdError(f"`{key}` needs the extra of that name: install streamd-compress[{key}]")
     if config.offload:
         bucket_at(config.offload.url)  # it checks the environment too, and sends nothing

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import anyio
 
 from streamd.daemon import systemd
+from streamd.daemon.alerts.alerter import Alerter
 from streamd.daemon.config import Config
 from streamd.daemon.forwarding.receiver import Receiver
 from streamd.daemon.forwarding.sender import Forwarder
@@ -91,13 +92,16 @@ async def serve(load_config: Callable[[], Config]) -> None:
         forwarder = Forwarder(config, journal, health, store_id)
         receiver = Receiver(store, journal, health, store_id)
         inlet, is_packed = Inlet(journal, health, config, store_id), anyio.Event()
-        monitor, audit = Monitor(inlet, packer, forwarder), Audit(inlet, is_packed)
+        alerter = Alerter(inlet)
+        packer.events.on_cut, packer.events.on_anomaly = alerter.note_cut, alerter.note_anomaly
+        monitor, audit = Monitor(inlet, packer, forwarder, alerter), Audit(inlet, is_packed)
         await audit.look(walks=False)
         disk_room.keep_reserve(store)
 
         def reconfigure(config: Config) -> None:
             packer.reconfigure(config)
             forwarder.reconfigure(config)
+            alerter.delivery.reconfigure(config)
 
         async def pack() -> None:
             """Each of these stops once the one before it has handed over all that it had."""
@@ -109,7 +113,9 @@ async def serve(load_config: Callable[[], Config]) -> None:
                     watching.start_soon(monitor.answer, status_listener)
                 async with anyio.create_task_group() as forwarding:
                     forwarding.start_soon(forwarder.run)
+                    forwarding.start_soon(alerter.run)
                     await packer.run()
+                    alerter.stop()
                     forwarder.stop()
                 watching.cancel_scope.cancel()
             is_packed.set()

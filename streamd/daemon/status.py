@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import itertools
 import socket
 import time
 from collections import deque
@@ -13,6 +14,8 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from streamd.daemon.alerts.alerter import Alerter
+from streamd.daemon.alerts.delivery import name_of
 from streamd.daemon.config.addresses import Address, listen_on, stop_listening
 from streamd.daemon.connection import Connection
 from streamd.daemon.forwarding.sender import Forwarder
@@ -22,7 +25,7 @@ from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.monitoring.meter import SLOT_SECONDS, SLOTS, TOTAL, Meter
 from streamd.daemon.packing.packer import Packer
-from streamd.protocol import Activity, Problem, Status, StatusRequest, status_socket_path
+from streamd.protocol import Activity, Problem, Status, StatusRequest, Watching, status_socket_path
 from streamd.sdk import StreamdError
 from streamd.store.names import as_text
 
@@ -36,7 +39,8 @@ _MAX_GLOB = 4096
 
 
 class Monitor:
-    def __init__(self, inlet: Inlet, packer: Packer, forwarder: Forwarder) -> None:
+    def __init__(self, inlet: Inlet, packer: Packer, forwarder: Forwarder, alerter: Alerter) -> None:
+        self._alerter = alerter
         self._inlet = inlet
         self._journal = inlet.journal
         self._packer = packer
@@ -87,7 +91,7 @@ class Monitor:
             version=self._version,
             uptime=time.monotonic() - self._started,
             problems=self.problems(),
-            total=self._activity("", TOTAL, TOTAL.received, self._backlog),
+            total=self._activity("", TOTAL, TOTAL.received, self._backlog, self._alerter.total),
             stored=TOTAL.stored,
             packed=TOTAL.packed,
             backlogs=list(self._backlogs),
@@ -98,13 +102,16 @@ class Monitor:
             forwarding=self._forwarder.summary(),
             connections=self._inlet.connections,
             watches=list(self._health.watches.values()),
+            watching=self._alerter.total,
+            silent=sum(map(len, self._alerter.silent.values())),
         )
 
     async def status(self, glob: str) -> bytes:
-        """With the streams that match: those with recent anomalies first, then the busiest."""
+        """With the alerts and the streams that match: those with recent anomalies first, then the busiest."""
         status = self.summary()
         status.problems = sorted(status.problems, key=lambda problem: not problem.stops_storing)[:_MAX_LISTED]
         streams = list({*self._journal.live, *self._journal.watched})
+        alerts, glob = list(self._alerter.history.alerts), glob[:_MAX_GLOB]
 
         def rank(stream: Stream) -> tuple[object, ...]:
             last = stream.meter.last_anomaly
@@ -113,7 +120,13 @@ class Monitor:
             return not is_alarming, -rate, -_backlog_of(stream), stream.name
 
         def encode() -> bytes:
-            matching = [stream for stream in streams if fnmatchcase(stream.name, glob[:_MAX_GLOB])]
+            matching = [stream for stream in streams if fnmatchcase(stream.name, glob)]
+            latest = (
+                one
+                for one in reversed(alerts)
+                if fnmatchcase(name_of(one), glob) or fnmatchcase(one.stream, glob)
+            )
+            status.alerts = list(itertools.islice(latest, _MAX_LISTED))
             status.stream_count = len(matching)
             status.streams = [*map(self._describe, heapq.nsmallest(_MAX_LISTED, matching, key=rank))]
             return msgspec.json.encode(status)
@@ -121,12 +134,15 @@ class Monitor:
         return await anyio.to_thread.run_sync(encode, limiter=self._thread)
 
     def _describe(self, stream: Stream) -> Activity:
-        activity = self._activity(stream.name, stream.meter, stream.size, _backlog_of(stream))
+        watching = self._alerter.watching.get(stream.name) or Watching()
+        if self._journal.is_received(stream.name):
+            watching = Watching(shortfalls={"a copy of another store's": 1})
+        activity = self._activity(stream.name, stream.meter, stream.size, _backlog_of(stream), watching)
         if activity.ratio is None and (stored := stream.archive.position.byte):
             activity.ratio = (stream.archived - stream.archive.name.offset) / stored
         return activity
 
-    def _activity(self, name: str, meter: Meter, size: int, backlog: int) -> Activity:
+    def _activity(self, name: str, meter: Meter, size: int, backlog: int, watching: Watching) -> Activity:
         last = meter.last_anomaly
         return Activity(
             name=name,
@@ -137,6 +153,7 @@ class Monitor:
             backlog=backlog,
             anomalies=meter.anomalies,
             last_anomaly=last and last._replace(message=as_text(last.message)),
+            watching=str(watching),
         )
 
     async def answer(self, listener: socket.socket) -> None:

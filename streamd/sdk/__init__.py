@@ -23,6 +23,7 @@ from streamd.sdk.codec import (
 )
 from streamd.sdk.errors import DamagedError, InputWarning, StreamdError
 from streamd.sdk.hooks import API_VERSION, hookimpl
+from streamd.sdk.lookout import LITTLE_ROOM, NO_ROOM, Arrival, Coverage, Finding, Lookout, Subject
 from streamd.sdk.message_batch import MessageBatch
 from streamd.sdk.native import C_FLAGS, Native, get_include
 from streamd.sdk.read_counts import ReadCounts
@@ -46,20 +47,26 @@ __all__ = [
     "C_FLAGS",
     "HEAD_SIZE",
     "LEVELS",
+    "LITTLE_ROOM",
     "MAX_CHUNK",
+    "NO_ROOM",
+    "Arrival",
     "ByteDecoder",
     "ByteEncoder",
     "Codec",
     "Coded",
+    "Coverage",
     "DamagedError",
     "Decoder",
     "Encoder",
     "Event",
     "FieldValue",
+    "Finding",
     "Inlet",
     "InputWarning",
     "Lesson",
     "Level",
+    "Lookout",
     "MessageBatch",
     "Native",
     "Odds",
@@ -71,6 +78,7 @@ __all__ = [
     "StagedDecoder",
     "StagedEncoder",
     "StreamdError",
+    "Subject",
     "Subset",
     "Tasks",
     "get_include",

@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeV
 import msgspec
 
 from streamd.sdk.errors import StreamdError
+from streamd.sdk.lookout import Lookout
 from streamd.sdk.read_counts import ReadCounts
 from streamd.sdk.tasks import Tasks
 
@@ -210,6 +211,10 @@ class Codec(ABC, Generic[OptionsT]):
 
     def message_fields(self, message: bytes) -> dict[str, FieldValue] | None:
         """The values in one binary message by their names, or None if its format is not known."""
+        return None
+
+    def lookout(self, memory: int) -> Lookout | None:
+        """What watches readings for the daemon, within so many bytes. Only built-ins are asked."""
         return None
 
     def can_interleave(self, data: bytes) -> bool:

@@ -27,6 +27,7 @@ def daemon(serve, faulty, tmp_path):
     daemon.post(MARKUP, b"SPIKE\n" * 2)
     daemon.post("waits", bytes(1500))
     archived(daemon, 12, MARKUP)
+    daemon.wait_event("anomaly", 2)
     yield daemon
     daemon.stop()
 
@@ -55,7 +56,9 @@ def test_status(daemon, cli):
     [waits] = json.loads(cli("status", "--store", "store", "--json", "w*").stdout)["streams"]
     assert (waits["size"], waits["backlog"], waits["ratio"], waits["rate"] > 0) == (1500, 1500, None, True)
     table = cli("status", "--store", "store").stdout.decode()
-    assert re.search(rf"^{re.escape(MARKUP)} .* 12 B .* a spike\nwaits .* 1.5 kB  -$", table, re.MULTILINE)
+    assert re.search(
+        rf"^{re.escape(MARKUP)} .* 12 B .* a spike \[.*\]\nwaits .* 1.5 kB  - \[.*\]$", table, re.MULTILINE
+    )
     assert b"no daemon is running" in cli("status", "--store", ".", code=1).stderr
 
 
@@ -82,13 +85,16 @@ def test_the_page_shows_names_as_text_and_nothing_without_the_token(daemon, prog
         False,
         4,
     )
+    assert re.search(rf'id="alerts">.*>{re.escape(html.escape(MARKUP, quote=False))}</td>.*>a spike<', shown)
     assert re.search(r"ago: a spike.*>waits<.*>1\.50 kB<", shown)
     assert ("<title>streamd: Locked</title>" in locked, "waits" in locked) == (True, False)
 
 
 def test_a_write_that_hangs_is_a_problem():
     health, journal = Health(), SimpleNamespace(busy_since=time.monotonic() - 60)
-    monitor = Monitor(SimpleNamespace(journal=journal, health=health), SimpleNamespace(**vars(journal)), None)
+    monitor = Monitor(
+        SimpleNamespace(journal=journal, health=health), SimpleNamespace(**vars(journal)), None, None
+    )
     monitor.check_progress()
     assert list(health.problems) == [("journal stalled", "journal")]
     journal.busy_since = None

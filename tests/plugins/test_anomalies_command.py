@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import sensor_samples as samples
-from streamd_sensor import Sensor
 from streamd_sensor.anomalies import judge
 from streamd_sensor.channels import read_channels
 
@@ -133,19 +132,6 @@ def test_every_cpu_path_gives_the_same_scores(cli):
         for path in ("", "baseline")
     }
     assert len(outputs) == 1
-
-
-@pytest.mark.parametrize("lines_at_once", [1, 700, 9999])
-def test_the_encoder_reports_the_event_wherever_chunks_are_cut(lines_at_once):
-    codec, lines = Sensor(), table(signals()).splitlines(keepends=True)
-    encoder, found = codec.encoder(codec.preset_for("default", b"".join(lines))), []
-    for at in range(0, len(lines), lines_at_once):
-        chunk = b"".join(lines[at : at + lines_at_once])
-        for event in encoder.encode(chunk).events:
-            found.append((event.kind, at + chunk.count(b"\n", 0, event.offset), event.message.split(":")[0]))
-    ((kind, line, channel),) = found
-    assert (kind, channel) == ("anomaly", "spiky")
-    assert 0 <= line - (SPIKE + 1) < 4
 
 
 def measurements(data, warnings=None):

@@ -335,18 +335,6 @@ def test_a_complex_array_costs_what_its_parts_do():
     assert size(parts.view(complex)) == size(parts)
 
 
-@pytest.mark.parametrize(("level", "reports"), [("fast", False), ("default", True), ("max", True)])
-def test_an_encoder_reports_an_anomaly_at_its_row(level, reports):
-    values = np.sin(np.arange(4000) / 7) + samples.walk(4000)[::-1, 0] * 1e-4
-    values[3000:3020] += 30
-    text = b"n,flow\n" + lines(enumerate(values), lambda row: "{},{:.3f}".format(*row))
-    codec, options = Settings(level=level).resolve(text)
-    events = codec.encoder(options).encode(text).events
-    found = [event for event in events if 3000 <= text.count(b"\n", 0, event.offset) < 3040]
-    assert bool(found) == reports
-    assert all(event.kind == "anomaly" and event.message.startswith("flow: ") for event in found)
-
-
 def test_compressing_text_does_not_import_numpy():
     script = "import streamd, sys; streamd.compress(b't,x\\n1,2.5\\n'); sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-Pc", script], check=True)

@@ -102,14 +102,6 @@ def test_a_layout_that_was_only_found_takes_no_bound(header):
         size(header + signals(">f4", 3).tobytes(), error=0.1)
 
 
-def test_a_layout_that_was_only_found_raises_no_alerts():
-    values = signals("i2", 1)
-    values[2000:2020] += 9000
-    data = values.tobytes()
-    assert not SENSOR.encoder(found(data)).encode(data).events
-    assert SENSOR.encoder(Settings("sensor", options={"dtype": "i2"}).resolve(data)[1]).encode(data).events
-
-
 def test_realigning_takes_no_bound():
     with pytest.raises(StreamdError, match="no `error`"):
         size(bytes(99), dtype="i2", realign=True, error=1)

@@ -4,22 +4,24 @@
 // a change of timbre each fill some frame. A frame is new, or repeats a remembered one. Its score is the
 // forecaster's surprise at that in bits, plus for a new frame the surprise at how new it is.
 //
-// The constants here and in memory.h were fitted together to the Numenta Anomaly Benchmark, noise and
-// made-up faults.
+// The constants here and in memory.h were fitted together to the Numenta Anomaly Benchmark, the part
+// `valve1` of SKAB, noise, drift and made-up faults.
 #pragma once
 
 #include "forecaster.h"
+#include "leaps.h"
 #include "level.h"
 #include "memory.h"
 
 enum { SCALES = 5, QUARTERS = 4 };
 
 static const float WARM_UP = 9;  // frames of a length that get no score
-static const float MOST_SURPRISE = 9, TAIL_POWER = 10, BITS_PER_SCALE = 1.5f;
-static const float LEAST_EXCESS = 0.125f, YOUNG_EXCESS = 3, EXCESS_RATE = 0.08f, EXCESS_CAP = 4,
-                   EXCESS_FADE = 0.05f;
-static const float NOISE_IN_UNIT = 0.25f, QUANTA_IN_UNIT = 12;
-static const float LEAST_PAUSE = 12;
+static const float MOST_SURPRISE = 3.3f, TAIL_POWER = 12, BITS_PER_SCALE = 1.4f, BITS_PER_LEAP = 8;
+static const float LEAST_EXCESS = 0.16f, YOUNG_EXCESS = 3.6f, EXCESS_RATE = 0.11f, EXCESS_CAP = 2.3f,
+                   EXCESS_FADE = 0.046f;
+static const float NOISE_IN_UNIT = 0.08f, QUANTA_IN_UNIT = 19;
+static const float BITS_PER_DOUBLING = 5, MOST_COUNTED_CHANNELS = 8;
+static const float LEAST_PAUSE = 40;
 
 // streamd_sensor/anomalies.py mirrors this.
 typedef struct {
@@ -29,6 +31,13 @@ typedef struct {
   uint8_t kind;
   bool event;
 } Verdict;
+
+// How a frame differs from what is usual, in terms that a person can check.
+typedef struct {
+  float value, low, high;
+  uint16_t length;
+  uint8_t measure;
+} Oddity;
 
 // What a stretch of samples hands to the longer frames that it is part of.
 typedef struct {
@@ -49,10 +58,14 @@ typedef struct {
 // Starts zeroed.
 typedef struct {
   Leveller leveller;
+  Leaps leaps;
+  Oddity oddity;  // of the last frame that reached the threshold
   uint64_t samples, incident_end;
-  float level;    // the previous sample's
-  float quantum;  // the least step before this frame, or 0 if there was none
+  float level;       // the previous sample's
+  float quantum;     // the least step before this frame, or 0 if there was none
+  float resolution;  // stands in for the quantum until there is one
   bool frozen;
+  uint8_t missing_scales;  // the longest, for which there may be no memory
   Scale scales[SCALES];
 } Detector;
 
@@ -69,8 +82,28 @@ INLINE void scale_learn(Scale *scale, const Lanes *frame, int kind, const Lanes 
   forecaster_learn(&scale->forecaster, kind, frame->real[TRAIT_ROUGHNESS]);
 }
 
-INLINE Verdict scale_judge(Scale *scale, int index, const Lanes *frame, const Lanes *least_units,
-                           bool frozen) {
+// The plainest trait that lies outside its known range, if one does.
+OUTLINE Oddity oddity_of(const FrameMemory *memory, const Lanes *frame, int length) {
+  const float *traits = frame->real, *lows = memory->low.real, *highs = memory->high.real;
+  float low = lows[TRAIT_LOW], high = highs[TRAIT_HIGH];
+  float below = low - traits[TRAIT_LOW], above = traits[TRAIT_HIGH] - high;
+  Oddity oddity = {traits[below > above ? TRAIT_LOW : TRAIT_HIGH], low, high, length, MEASURE_READING};
+  float furthest = 2 * MAX(below, above) / (high - low + 1e-30f);
+  if (furthest > 1) return oddity;
+  if (furthest <= 0) oddity.measure = MEASURE_PATTERN, furthest = 0;
+  for (int trait = TRAIT_MEAN; trait <= TRAIT_ROUGHNESS; trait++) {
+    float beyond = MAX(lows[trait] - traits[trait], traits[trait] - highs[trait]);
+    if ((beyond /= highs[trait] - lows[trait] + 1e-30f) <= furthest) continue;
+    oddity = (Oddity){traits[trait], lows[trait], highs[trait], length,
+                      trait == TRAIT_MEAN ? MEASURE_MEAN : MEASURE_CHANGE};
+    furthest = beyond;
+  }
+  return oddity;
+}
+
+// Changes nothing but `slot`, which gets that of the nearest frame, and `excess`.
+INLINE Verdict scale_judge(const Scale *scale, int index, const Lanes *frame, const Lanes *least_units,
+                           int *slot, float *usual_excess) {
   Nearest nearest = scale->memory.count ? memory_match(&scale->memory, frame, least_units) : (Nearest){0, 1};
   float excess = MIN(nearest.distance, 1e4f) - memory_tolerance(&scale->memory);
   int kind = excess > 0 ? FRAME_NEW : nearest.slot == scale->slot ? FRAME_REPEAT : FRAME_BACK;
@@ -83,15 +116,10 @@ INLINE Verdict scale_judge(Scale *scale, int index, const Lanes *frame, const La
     // so they can be held to a lower bar.
     float usual = scale->excess + LEAST_EXCESS + YOUNG_EXCESS / (scale->learned + 1);
     verdict.score += TAIL_POWER * log2_of(1 + excess / usual) + BITS_PER_SCALE * index;
-    if (!frozen) scale->excess += (MIN(excess, EXCESS_CAP * usual) - scale->excess) * EXCESS_RATE;
+    *usual_excess += (MIN(excess, EXCESS_CAP * usual) - *usual_excess) * EXCESS_RATE;
   }
   if (scale->learned < WARM_UP) verdict.score = 0;
-  scale->slot = nearest.slot;
-  if (frozen) {
-    forecaster_follow(&scale->forecaster, kind, frame->real[TRAIT_ROUGHNESS]);
-  } else {
-    scale_learn(scale, frame, kind, least_units);
-  }
+  *slot = nearest.slot;
   return verdict;
 }
 
@@ -113,7 +141,8 @@ INLINE bool starts_incident(Detector *detector, int length) {
 // rounding of a float. Long frames average the first two out, though not from their extremes.
 INLINE Lanes least_units_of(const Detector *detector, int index) {
   const FrameMemory *shortest = &detector->scales[0].memory;
-  float noise = NOISE_IN_UNIT * shortest->jitter.real[TRAIT_MEAN] + QUANTA_IN_UNIT * detector->quantum;
+  float quantum = detector->quantum ?: detector->resolution;
+  float noise = NOISE_IN_UNIT * shortest->jitter.real[TRAIT_MEAN] + QUANTA_IN_UNIT * quantum;
   float rounding = 1e-4f * magnitude(shortest->centre.real[TRAIT_MEAN]) + 1e-18f;
   Lanes units;
   FOR_TRAIT_PARTS(part) {
@@ -124,21 +153,58 @@ INLINE Lanes least_units_of(const Detector *detector, int index) {
   return units;
 }
 
-// Judges the frames whose length divides `ended`. Returns the event among them, or else the highest score.
-OUTLINE Verdict detector_judge(Detector *detector, uint64_t ended, float threshold) {
+// Each channel of a device is another chance of a false alarm, so a device with more has a higher bar. The
+// limit keeps a wide table from seeing nothing.
+static float threshold_among(float threshold, uint32_t channels) {
+  return threshold + BITS_PER_DOUBLING * log2_of(MIN(channels, MOST_COUNTED_CHANNELS));
+}
+
+// `first` is the oldest of the quarters.
+INLINE Lanes frame_of(const Stretch *quarters, int first, Stretch *all) {
+  Stretch a = quarters[first], b = quarters[(first + 1) % QUARTERS], c = quarters[(first + 2) % QUARTERS];
+  Stretch early = join_stretches(a, b), late = join_stretches(c, quarters[(first + 3) % QUARTERS]);
+  *all = join_stretches(early, late);
+  float slope = late.mean - early.mean, bend = b.mean + c.mean - 2 * all->mean;
+  return (Lanes){.real = {all->low, all->high, all->mean, all->roughness, slope, bend}};
+}
+
+// Says whether the frame is an event, and if so notes what is odd about it.
+INLINE void conclude(Detector *detector, const Scale *scale, const Lanes *frame, float threshold,
+                     Verdict *verdict) {
+  const Leaps *leaps = &detector->leaps;
+  bool has_leapt = UNLIKELY(leaps->size) && verdict->length == QUARTERS;
+  if (has_leapt) verdict->score = MAX(verdict->score, BITS_PER_LEAP * log2_of(leaps->size));
+  verdict->event = UNLIKELY(verdict->score >= threshold) && starts_incident(detector, verdict->length);
+  if (LIKELY(!verdict->event)) return;
+  Oddity *oddity = &detector->oddity;
+  *oddity = oddity_of(&scale->memory, frame, verdict->length);
+  if (!has_leapt || (oddity->measure == MEASURE_READING && leaps->count <= 1)) return;
+  // The known range holds the earlier leaps.
+  float low = frame->real[TRAIT_LOW], high = frame->real[TRAIT_HIGH], reach = 3 * leaps->usual_step;
+  *oddity = (Oddity){high - leaps->home > leaps->home - low ? high : low, leaps->home - reach,
+                     leaps->home + reach, QUARTERS, MEASURE_READING};
+}
+
+// Judges the frames that have just ended. Returns the event among them, or else the highest score.
+OUTLINE Verdict detector_judge(Detector *detector, float threshold) {
   Verdict top = {.score = -1};
-  for (int i = 0; i < SCALES && ended % QUARTERS == 0; i++) {
-    const Stretch *quarters = detector->scales[i].quarters;
-    Stretch early = join_stretches(quarters[0], quarters[1]), late = join_stretches(quarters[2], quarters[3]);
-    Stretch all = join_stretches(early, late);
-    float slope = late.mean - early.mean, bend = quarters[1].mean + quarters[2].mean - 2 * all.mean;
-    Lanes frame = {.real = {all.low, all.high, all.mean, all.roughness, slope, bend}};
-    Lanes least_units = least_units_of(detector, i);
-    Verdict verdict = scale_judge(&detector->scales[i], i, &frame, &least_units, detector->frozen);
-    verdict.event = verdict.score >= threshold && starts_incident(detector, verdict.length);
+  uint64_t ended = detector->samples;
+  for (int i = 0, count = SCALES - detector->missing_scales; i < count && ended % QUARTERS == 0; i++) {
+    Scale *scale = &detector->scales[i];
+    Stretch all;
+    Lanes frame = frame_of(scale->quarters, 0, &all), least_units = least_units_of(detector, i);
+    float excess = scale->excess;
+    Verdict verdict = scale_judge(scale, i, &frame, &least_units, &scale->slot, &excess);
+    conclude(detector, scale, &frame, threshold, &verdict);
+    if (detector->frozen) {
+      forecaster_follow(&scale->forecaster, verdict.kind, frame.real[TRAIT_ROUGHNESS]);
+    } else {
+      scale->excess = excess;
+      scale_learn(scale, &frame, verdict.kind, &least_units);
+    }
     if (verdict.event || (!top.event && verdict.score > top.score)) top = verdict;
     ended /= QUARTERS;
-    if (i + 1 < SCALES) detector->scales[i + 1].quarters[(ended - 1) % QUARTERS] = all;
+    if (i + 1 < count) detector->scales[i + 1].quarters[(ended - 1) % QUARTERS] = all;
   }
   return top;
 }
@@ -152,45 +218,57 @@ INLINE bool detect_in_reading(Detector *detector, double reading, float threshol
   if (!level_of(&detector->leveller, reading, &level)) return false;
   float step = detector->samples ? magnitude(level - detector->level) : 0;
   detector->scales[0].quarters[detector->samples++ % QUARTERS] = (Stretch){level, level, level, step};
+  Leaps *leaps = &detector->leaps;
+  if (UNLIKELY(step > STEPS_IN_LEAP * leaps->usual_step) && leaps->usual_step && !detector->frozen)
+    note_leap(leaps, detector->level, level, QUARTERS * detector->scales[0].learned);
   detector->level = level;
   if (detector->samples % QUARTERS) return false;
-  *verdict = detector_judge(detector, detector->samples, threshold);
+  *verdict = detector_judge(detector, threshold);
+  leaps->size = 0;
   if (detector->frozen) return true;
   FOR_EACH (i, QUARTERS) {
     step = detector->scales[0].quarters[i].roughness;
     if (UNLIKELY((step > 0) & ((step < detector->quantum) | (detector->quantum == 0))))
       detector->quantum = step;
   }
+  const FrameMemory *shortest = &detector->scales[0].memory;
+  if (detector->scales[0].learned >= WARM_UP)
+    leaps->usual_step =
+        MAX(shortest->centre.real[TRAIT_ROUGHNESS], MAX(detector->quantum ?: detector->resolution, 1e-18f));
   if (leveller_changes_kind(&detector->leveller)) {
-    detector->quantum = 0;
-    memset(detector->scales, 0, sizeof detector->scales);
+    detector->quantum = 0, *leaps = (Leaps){0};
+    memset(detector->scales, 0, (SCALES - detector->missing_scales) * sizeof(Scale));
     detector_start_over(detector);
   }
   return true;
 }
 
-// Watches a channel's next values. Gives up to `room` events, and returns their count.
-OUTLINE int detect_in_values(Detector *detector, const double *values, uint32_t count, float threshold,
-                             Verdict *events, int room) {
-  int kept = 0;
-  for (uint32_t i = 0; i < count; i++) {
-    Verdict verdict;
-    if (!detect_in_reading(detector, values[i], threshold, &verdict) || !verdict.event || kept == room)
-      continue;
-    verdict.index = i;
-    events[kept++] = verdict;
-  }
-  return kept;
+// Judges the samples that fill no frame yet with the few before them, and learns nothing.
+OUTLINE bool detect_in_remainder(Detector *detector, float threshold, Verdict *verdict) {
+  if (detector->samples < QUARTERS || detector->samples % QUARTERS == 0) return false;
+  const Scale *scale = &detector->scales[0];
+  Stretch all;
+  Lanes frame = frame_of(scale->quarters, detector->samples % QUARTERS, &all);
+  Lanes least_units = least_units_of(detector, 0);
+  *verdict = scale_judge(scale, 0, &frame, &least_units, &(int){0}, &(float){0});
+  conclude(detector, scale, &frame, threshold, verdict);
+  return true;
 }
 
-// At the end of a recording, the samples that fill no frame are judged with the few before them.
-INLINE bool detect_in_remainder(Detector *detector, float threshold, Verdict *verdict) {
-  if (detector->samples < QUARTERS || detector->samples % QUARTERS == 0) return false;
-  Stretch *quarters = detector->scales[0].quarters, in_order[QUARTERS];
-  FOR_EACH (i, QUARTERS) in_order[i] = quarters[(detector->samples + i) % QUARTERS];
-  memcpy(quarters, in_order, sizeof in_order);
-  *verdict = detector_judge(detector, QUARTERS, threshold);
-  return true;
+// Takes the next reading, and returns the score of its event or 0. One that is outside the known range does
+// not wait for the end of its frame, which a slow sensor may take minutes to reach.
+INLINE float detect_at_once(Detector *detector, double reading, float threshold) {
+  Verdict verdict;
+  uint64_t before = detector->samples;
+  if (!detect_in_reading(detector, reading, threshold, &verdict)) {
+    const FrameMemory *memory = &detector->scales[0].memory;
+    bool is_known =
+        detector->level >= memory->low.real[TRAIT_LOW] && detector->level <= memory->high.real[TRAIT_HIGH];
+    if (LIKELY(is_known && !detector->leaps.size) || detector->samples == before ||
+        !detect_in_remainder(detector, threshold, &verdict))
+      return 0;
+  }
+  return verdict.event ? verdict.score : 0;
 }
 
 // Gives a verdict for every fourth sample of a whole channel, and returns their count. With `normal` values,

@@ -11,11 +11,11 @@ enum { TRAIT_LOW, TRAIT_HIGH, TRAIT_MEAN, TRAIT_ROUGHNESS, TRAIT_SLOPE, TRAIT_BE
 enum { MEMORY_ROWS = 2, MEMORY_SLOTS = MEMORY_ROWS * LANES };
 enum { MEMORY_TICK = 64, MEMORY_LIFETIME = 256 };  // in frames, and in ticks
 
-static const Lanes TRAIT_WEIGHTS = {.real = {1, 1, 0.8f, 0.7f, 0.45f, 0.55f}};
-static const float JITTER_IN_UNIT = 22, MOST_JITTERS = 200, MOST_OFFSETS = 3;  // see trait_weights
-static const float JITTER_ALLOWED = 0.9f, BEYOND_WEIGHT = 1.65f;               // see memory_match
+static const Lanes TRAIT_WEIGHTS = {.real = {1.5f, 1.5f, 0.76f, 0.97f, 0.68f, 0.97f}};
+static const float JITTER_IN_UNIT = 20, MOST_JITTERS = 200, MOST_OFFSETS = 3;  // see trait_weights
+static const float JITTER_ALLOWED = 5.8f, BEYOND_WEIGHT = 2.2f;                // see memory_match
 static const float GLITCH_JITTERS = 1000;
-static const float LEAST_TOLERANCE = 0.01f, TOLERANCE_FADE = 0.04f;  // the fade is per tick
+static const float LEAST_TOLERANCE = 0.0099f, TOLERANCE_FADE = 0.044f;  // the fade is per tick
 
 // Starts zeroed.
 typedef struct {

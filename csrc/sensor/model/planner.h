@@ -23,7 +23,7 @@ struct Planner {
   Strategy strategy;
   double drift;                                  // the sum of the errors that the bound has let in
   float *device_values, last_value, keyed_gain;  // see devices.h
-  struct DeviceDetector *detectors;              // see anomaly/alerts.h
+  struct DeviceDetector *detectors;              // see anomaly/former_room.h
 };
 
 static int plan_references(Coding *coding, const Channels *channels, Channel *channel, uint32_t *chosen) {

@@ -14,6 +14,7 @@ import msgspec
 from streamd.codecs.attachments import Attachments
 from streamd.codecs.registry import Settings
 from streamd.daemon.config.addresses import Address
+from streamd.daemon.config.alerts import Alerts
 from streamd.daemon.config.local import Http, Listen, Plugged, Syslog, Watch
 from streamd.daemon.config.machine import default_memory, default_threads
 from streamd.daemon.config.offload import Offload
@@ -59,6 +60,7 @@ class Route(Section, frozen=True):
     shards: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
     time_step: Seconds | None = None
     max_age: Seconds | None = None
+    silent_after: Seconds | None = None
 
     def _check(self) -> None:
         if self.shards and self.group is None:
@@ -129,6 +131,7 @@ class Config(Section, frozen=True):
     packer: Packing = msgspec.field(default_factory=Packing)
     expiry: Expiring = msgspec.field(default_factory=Expiring)
     offload: Offload | None = None
+    alerts: Alerts = msgspec.field(default_factory=Alerts)
     limits: Bounds = msgspec.field(default_factory=Bounds)
 
     def _check(self) -> None:
@@ -197,6 +200,7 @@ class Config(Section, frozen=True):
         return self._own_prefixes + self._shared_prefixes
 
     def check_secrets(self) -> None:
+        self.alerts.check_secrets()
         if self.forward:
             self.forward.token()
             self.forward.tls_context()

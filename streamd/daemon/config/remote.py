@@ -28,7 +28,7 @@ def _read_secret(key: str, path: Path) -> str:
         raise StreamdError(f"the `{key}` {path} is not UTF-8 text") from None
 
 
-def _read_token(path: Path) -> str:
+def read_token(path: Path) -> str:
     token = _read_secret("token_file", path).strip()
     if len(token) < _MIN_TOKEN_LENGTH or not (token.isascii() and token.isprintable()):
         raise StreamdError(
@@ -37,7 +37,7 @@ def _read_token(path: Path) -> str:
     return token
 
 
-class _Remote(Section, frozen=True):
+class Remote(Section, frozen=True):
     """A server that the daemon connects to."""
 
     schemes: ClassVar[tuple[tuple[str, int], tuple[str, int]]]
@@ -87,14 +87,12 @@ class _Remote(Section, frozen=True):
         return parse_address(self.url, *self.schemes[self.tls])
 
 
-class _Broker(_Remote, frozen=True, kw_only=True):
-    name: str
+class Broker(Remote, frozen=True, kw_only=True):
     username: str | None = None
     password_file: Path | None = None
 
     def _check(self) -> None:
         super()._check()
-        check_prefix(self.name)
         if self.password_file:
             self._check_secret("password_file")
             if not self.username:
@@ -104,7 +102,7 @@ class _Broker(_Remote, frozen=True, kw_only=True):
         return _read_secret("password_file", self.password_file) if self.password_file else None
 
 
-class Mqtt(_Broker, frozen=True, kw_only=True):
+class Mqtt(Broker, frozen=True, kw_only=True):
     schemes = ("mqtt", 1883), ("mqtts", 8883)
 
     topics: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
@@ -113,6 +111,7 @@ class Mqtt(_Broker, frozen=True, kw_only=True):
 
     def _check(self) -> None:
         super()._check()
+        check_prefix(self.name)
         for topic in self.topics:
             if not (0 < len(topic.encode()) <= _MAX_TOPIC_SIZE and _TOPIC_FILTER.fullmatch(topic)):
                 raise ValueError(f"{topic[:200]!r} in `topics` is not an MQTT topic filter")
@@ -127,7 +126,7 @@ def subjects_overlap(one: str, other: str) -> bool:
     return True
 
 
-class Nats(_Broker, frozen=True, kw_only=True):
+class Nats(Broker, frozen=True, kw_only=True):
     schemes = ("nats", 4222), ("tls", 4222)
 
     stream: Annotated[str, msgspec.Meta(pattern=r"^[^\s.*>/\\]+\Z")]
@@ -138,6 +137,7 @@ class Nats(_Broker, frozen=True, kw_only=True):
 
     def _check(self) -> None:
         super()._check()
+        check_prefix(self.name)
         for subjects in self.partitions:
             if not _SUBJECT_FILTER.fullmatch(subjects):
                 raise ValueError(f"{subjects!r} in `partitions` is not a NATS subject filter")
@@ -154,7 +154,7 @@ class Nats(_Broker, frozen=True, kw_only=True):
         return [f"{self.schemes[self.tls][0]}://{address}" for address in self.addresses]
 
 
-class Forward(_Remote, frozen=True, kw_only=True):
+class Forward(Remote, frozen=True, kw_only=True):
     schemes = ("http", 80), ("https", 443)
 
     token_file: Path
@@ -166,7 +166,7 @@ class Forward(_Remote, frozen=True, kw_only=True):
         self._check_secret("token_file")
 
     def token(self) -> str:
-        return _read_token(self.token_file)
+        return read_token(self.token_file)
 
     def takes(self, stream: str) -> bool:
         return any(fnmatchcase(folder_of(stream), glob) for glob in self.match)
@@ -182,4 +182,4 @@ class Receive(Section, frozen=True):
             raise ValueError("this `name` cannot have a slash")
 
     def token(self) -> str:
-        return _read_token(self.token_file)
+        return read_token(self.token_file)

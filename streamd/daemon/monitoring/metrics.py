@@ -52,7 +52,7 @@ class Metrics(Collector):
             ("received_bytes", "Content that has become durable.", status.total.size),
             ("packed_bytes", "Content that has gone into archives.", status.packed),
             ("stored_bytes", "What that content takes in the archives.", status.stored),
-            ("anomalies", "Anomalies that codecs have reported.", status.total.anomalies),
+            ("anomalies", "Anomalies that have raised an alert.", status.total.anomalies),
         ]
         gauges: list[tuple[str, str, float]] = [
             ("healthy", "1 while all data is being stored, and no loss stands.", status.is_healthy),
@@ -61,6 +61,13 @@ class Metrics(Collector):
             ("journal_limit_bytes", "The use at which senders are pushed back.", status.journal_limit),
             ("steps_down", "How far levels are lowered to keep up, from 0 to 3.", status.steps_down),
             ("streams", "Streams with waiting bytes or an open archive.", status.stream_count),
+            ("watched_channels", "Channels that are watched for anomalies.", status.watching.channels),
+            (
+                "unwatched",
+                "Streams, topics and files that are not all watched.",
+                sum(status.watching.shortfalls.values()),
+            ),
+            ("silent", "Streams, topics and devices that are silent now.", status.silent),
             ("connections", "Open connections of all listeners.", status.connections),
             (
                 "skipped_files",

@@ -198,6 +198,7 @@ class Turn:
             self._lease = cache.lease(self._stream, model, 0, may_evict=True)
         if not cache.resize(self._lease, self._memory_after(self._model, len(cut.data))):
             self._most = 1  # other turns hold the rest of the memory, or the model has outgrown it
+        self._shared.events.on_cut(self._stream, cut)
         self._marks += cut.marks
         self._put_size += len(cut.data)
         self._cut_size = max(self._cut_size, self._put_size)

@@ -7,12 +7,9 @@ import pytest
 import simulate
 from daemon_probes import EAGER, FAULTY, HTTP, archived, headers, health
 from harness import wait_for
-from streamd.archive.marks import Arrivals
 from streamd.codecs.primed import Model
 from streamd.codecs.registry import codec_named
-from streamd.daemon.journal.stream import Stream
-from streamd.daemon.packing import codec_events
-from streamd.sdk import Event, Lesson
+from streamd.sdk import Lesson
 
 REFERENCE = FAULTY + 'reference = "genome.fa"\n'
 LOSSY = FAULTY + "options = {rounding = true}\n"
@@ -74,18 +71,6 @@ def test_an_anomaly_is_logged_with_its_place(serve, faulty):
         daemon.post("a", b"calm\nSPIKE\n")
         found = daemon.wait_event("anomaly", count)
         assert (found["stream"], found["offset"], found["count"]) == ("a", 11 * count - 6, count)
-
-
-def test_a_flood_of_anomalies_is_counted_but_logged_at_a_rate(monkeypatch):
-    logged, now = [], [0]
-    monkeypatch.setattr(codec_events.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(codec_events.log, "warning", lambda _, **fields: logged.append(fields), raising=False)
-    stream, reporter = Stream(1, "a", False, None), codec_events.Events()
-    for now[0] in (1, 30, 62):
-        marks = [Arrivals(0, [5, 5], [1_000_000, 1_000_000], "pump")]
-        reporter.report(stream, [(Event("anomaly", 5, "odd"), None)] * 100, marks)
-    assert [line["count"] for line in logged] == [*range(1, 11), *range(201, 211)]
-    assert (stream.meter.anomalies, stream.meter.last_anomaly) == (300, (2, "pump: odd"))
 
 
 def test_a_lossy_route_keeps_offsets_and_retries_across_a_kill(serve, faulty):

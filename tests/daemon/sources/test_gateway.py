@@ -179,7 +179,7 @@ def test_an_anomaly_in_a_group_names_its_topic(serve, port):
     wait_for(lambda: len(stored(daemon)) == len(sent))
     daemon.stop()
     found = daemon.events("anomaly")
-    assert {(event["topic"], event["message"][0].isdigit()) for event in found} == {("plant/1", True)}
+    assert {(event["topic"], event["channel"]) for event in found} == {("plant/1", "channel 1")}
     assert abs(found[0]["offset"] - sum(len(payload) + 1 for _, payload in sent[:601])) < 100
 
 

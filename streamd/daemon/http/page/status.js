@@ -51,7 +51,18 @@ function row(stream, uptime) {
     bytes(stream.size),
     times(stream.ratio),
     bytes(stream.backlog),
+    element("span", "muted", stream.watching),
     stream.last_anomaly ? element("span", "warn", `${ago(time)}: ${message}`) : "–",
+  ];
+  return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
+}
+
+function alertRow({ kind, time, stream, topic, file, message }) {
+  const part = file ?? (stream.endsWith(`/${topic}`) ? null : topic);
+  const cells = [
+    new Date(1000 * time).toLocaleString(),
+    part ? `${stream}: ${part}` : stream,
+    element("span", kind === "resumed" ? "good" : "warn", message),
   ];
   return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
 }
@@ -94,6 +105,9 @@ function render(status) {
     show("forwarded", bytes(forwarding.sent));
     show("forward-note", forwarding.caught_up_at ? `caught up ${ago(forwarding.caught_up_at)}` : "not caught up yet");
   }
+  show("watching", total.watching, status.silent ? `; ${status.silent} silent now` : "");
+  byId("alert-table").hidden = !status.alerts.length;
+  show("alerts", ...status.alerts.map(alertRow));
   show("count", streams.length < count ? `the first ${streams.length} of ${count}` : `${count}`);
   show("rows", ...streams.map((stream) => row(stream, uptime)));
 }
