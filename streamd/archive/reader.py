@@ -32,7 +32,8 @@ def read_records(read: Callable[[int], bytes], start: Position | None = None) ->
 
 def segment_codec(header: Header) -> tuple[Codec[Any], Options]:
     codec = codec_to_decode(header.codec, header.codec_version, header.distribution)
-    return codec, parse_options(codec, name_options(codec, header.options))
+    options = parse_options(codec, name_options(codec, header.options))
+    return codec.with_options(options), options
 
 
 def decode(

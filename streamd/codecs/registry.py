@@ -210,7 +210,7 @@ class Settings(msgspec.Struct, frozen=True):
             options = self.options_for(chosen)
         if self.attachments.reference is not None and not chosen.codec.takes_reference:
             raise StreamdError(f"the {chosen.codec.name} codec takes no reference")
-        return chosen, options
+        return chosen._replace(codec=chosen.codec.with_options(options)), options
 
     def options_for(self, chosen: Candidate) -> Options:
         codec, head = chosen.codec, chosen.head

@@ -186,6 +186,12 @@ class Codec(ABC, Generic[OptionsT]):
         """
         return {}
 
+    def with_options(self, options: OptionsT) -> "Codec[OptionsT]":
+        """The codec to use once its options are settled. Return a copy that knows them, if where a record
+        ends depends on them.
+        """
+        return self
+
     def with_reference(self, path: Path) -> tuple["Codec[OptionsT]", bytes]:
         """If it `takes_reference`: a codec whose coders know this file, and the hash that names the file."""
         raise NotImplementedError

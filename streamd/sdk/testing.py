@@ -381,7 +381,7 @@ def check_codec(
     for name in checks:
         check = _CHECKS[name]
         try:
-            check(_Trial(codec, resolved, samples, is_close))
+            check(_Trial(codec.with_options(resolved), resolved, samples, is_close))
         except Exception as error:
             cause = str(error) if isinstance(error, AssertionError) else repr(error)
             raise ConformanceError(
