@@ -1,3 +1,4 @@
+import os
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -56,6 +57,7 @@ def export(
         )
     outputs.check(outputs.path)
     require_pyarrow()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that nothing here uses
     from streamd.export.table import Export
 
     request = Request(pattern, time_range(since, until), columns, time, time_format)
