@@ -8,8 +8,14 @@
 #include "times.h"
 
 enum {
+#ifdef __AVX2__
+  BLOCK = 32,
+#else
   BLOCK = 16,
-  BEHIND = 1,  // how far the test of a place reaches
+#endif
+  SPAN = 64,        // the places that one word has a bit for
+  TO_SECONDS = 17,  // as in "2024-03-01 12:00:"
+  BEHIND = 1,       // how far the test of a place reaches
   BEYOND = 8,
   BEFORE_YEAR = 15,      // as in "September. 30, "
   BEFORE_EXPONENT = 30,  // the digits of a mantissa
@@ -44,11 +50,13 @@ INLINE Block places_of_note(const uint8_t *at) {
 typedef struct {
   Survey *survey;
   const uint8_t *end;
-  const uint8_t *line;        // the start of the current one
-  const uint8_t *titles;      // the first of the lines of words just above it, or NULL
-  const uint8_t *titles_end;  // of that line
-  size_t lines_of_words;      // in a row
-  const uint8_t *read_to;     // just past the start of the last time
+  const uint8_t *line;              // the start of the current one
+  const uint8_t *titles;            // the first of the lines of words just above it, or NULL
+  const uint8_t *titles_end;        // of that line
+  size_t lines_of_words;            // in a row
+  const uint8_t *read_to;           // just past the start of the last time
+  const uint8_t *minute;            // the last time whose whole minute is in the range, or NULL
+  size_t seconds_end, minute_size;  // where its seconds end, and it does
 } Surveyor;
 
 INLINE void widen(int64_t range[2], int64_t low, int64_t high) {
@@ -56,14 +64,51 @@ INLINE void widen(int64_t range[2], int64_t low, int64_t high) {
   range[1] = MAX(range[1], high);
 }
 
-static bool note_time(Surveyor *surveyor, const uint8_t *at) {
-  Text text = {at, surveyor->end};
+// Most lines differ from the one before only in their seconds, which is far quicker to see than to read them.
+INLINE bool is_in_last_minute(const Surveyor *surveyor, const uint8_t *at) {
+  const uint8_t *last = surveyor->minute;
+  if (!last || (size_t)(surveyor->end - at) <= surveyor->minute_size || memcmp(at, last, TO_SECONDS))
+    return false;
+  // With the byte after it.
+  for (size_t i = TO_SECONDS; i <= surveyor->minute_size; i++) {
+    if (!(i < surveyor->seconds_end && is_digit(last[i]) ? is_digit(at[i]) : at[i] == last[i])) return false;
+  }
+  // What follows must not be a zone or PM, which the last one lacked.
+  Text rest = {at + surveyor->minute_size, surveyor->end};
+  if (take(&rest, ',')) {
+    while (is_digit(ahead(&rest, 0))) rest.at++;
+  }
+  take(&rest, ' ');
+  uint8_t next = ahead(&rest, 0), letter = next | 32;
+  bool has_sign = (next == '+' || next == '-') && rest.at[-1] != ',';
+  return !(has_sign || letter == 'z' || letter == 'u' || letter == 'g' || letter == 'a' || letter == 'p');
+}
+
+INLINE void remember_minute(Surveyor *surveyor, const uint8_t *at, const uint8_t *end) {
+  size_t size = end - at, seconds_end = TO_SECONDS;
+  while (seconds_end < size && (is_digit(at[seconds_end]) || at[seconds_end] == '.')) seconds_end++;
+  // What follows a comma may be a fraction or the next cell, and makes no difference to the minute.
+  if (seconds_end < size && at[seconds_end] == ',' &&
+      seconds_end + 1 + digits_ahead(&(Text){at + seconds_end + 1, end}) == size)
+    size = seconds_end;
+  surveyor->minute = end < surveyor->end ? at : NULL;
+  surveyor->seconds_end = seconds_end;
+  surveyor->minute_size = size;
+}
+
+static bool note_time_within(Surveyor *surveyor, const uint8_t *at, const uint8_t *end) {
+  Text text = {at, end};
   Moment moment;
   if ((at > surveyor->line && is_letter(at[-1])) || !take_time(&text, &moment)) return false;
   // Digits in a hash are no time.
   if (is_letter(ahead(&text, 0)) && digits_ahead(&(Text){at, text.end}) == text.at - at) return false;
   Survey *survey = surveyor->survey;
   int64_t low = MIN(moment.seconds, moment.swapped), high = MAX(moment.seconds, moment.swapped);
+  if (text.at - at > TO_SECONDS && at[4] == '-' && at[TO_SECONDS - 1] == ':' && at[TO_SECONDS - 4] == ':') {
+    remember_minute(surveyor, at, text.at);
+    low -= 10 * (at[TO_SECONDS] - '0') + at[TO_SECONDS + 1] - '0';
+    high = low + 60;
+  }
   if (moment.traits & TIME_WHOLE_DAY) {  // the clock and a zone may be in another column
     widen(survey->local, low - ZONE_REACH, high + DAY + ZONE_REACH);
   } else {
@@ -72,7 +117,17 @@ static bool note_time(Surveyor *surveyor, const uint8_t *at) {
   if ((moment.traits & (TIME_DAY_FIRST | TIME_MONTH_FIRST)) != (TIME_DAY_FIRST | TIME_MONTH_FIRST))
     survey->proven_order |= moment.traits & (TIME_DAY_FIRST | TIME_MONTH_FIRST);
   surveyor->read_to = at + 1;
+  // What looks like a fraction and a zone may be the next cell.
+  const uint8_t *comma = text.at - 1;
+  while (comma > at && *comma != ',') comma--;
+  if (comma > at && is_digit(ahead(&(Text){comma, text.at}, 1)) &&
+      comma + 1 + digits_ahead(&(Text){comma + 1, text.at}) < text.at)
+    note_time_within(surveyor, at, comma);
   return true;
+}
+
+INLINE bool note_time(Surveyor *surveyor, const uint8_t *at) {
+  return note_time_within(surveyor, at, surveyor->end);
 }
 
 // That of a short one that a single mark parts from `at`, or else `at`.
@@ -159,18 +214,24 @@ INLINE void end_line(Surveyor *surveyor, const uint8_t *end) {
   }
 }
 
-INLINE void visit(Surveyor *surveyor, const uint8_t *at, Block places) {
-  uint64_t words[BLOCK / 8];
-  memcpy(words, &places, BLOCK);
-  if (!(words[0] | words[1])) return;
-  for (int i = 0; i < BLOCK / 8; i++) {
-    for (uint64_t word = words[i] & 0x0101010101010101; word; word &= word - 1) {
-      const uint8_t *place = at + 8 * i + __builtin_ctzll(word) / 8;
-      if (*place == '\n') {
-        end_line(surveyor, place);
-      } else if (!surveyor->survey->is_prose) {
-        look_for_time(surveyor, place);
-      }
+INLINE uint64_t places_in_span(const uint8_t *at) {
+  uint64_t words[SPAN / 8], bits = 0;
+  for (int i = 0; i < SPAN; i += BLOCK) {
+    Block places = places_of_note(at + i);
+    memcpy((uint8_t *)words + i, &places, BLOCK);
+  }
+  for (int i = 0; i < SPAN / 8; i++)
+    bits |= ((words[i] & 0x0101010101010101) * 0x0102040810204080 >> 56) << 8 * i;
+  return bits;
+}
+
+INLINE void visit(Surveyor *surveyor, const uint8_t *at, uint64_t places) {
+  for (; places; places &= places - 1) {
+    const uint8_t *place = at + __builtin_ctzll(places);
+    if (*place == '\n') {
+      end_line(surveyor, place);
+    } else if (!surveyor->survey->is_prose && !is_in_last_minute(surveyor, place)) {
+      look_for_time(surveyor, place);
     }
   }
 }
@@ -178,15 +239,15 @@ INLINE void visit(Surveyor *surveyor, const uint8_t *at, Block places) {
 static void survey_text(Span text, Survey *survey) {
   *survey = (Survey){.local = {INT64_MAX, INT64_MIN}, .utc = {INT64_MAX, INT64_MIN}};
   const uint8_t *start = text.data;
-  Surveyor surveyor = {survey, start + text.size, start, NULL, NULL, 0, start};
-  for (size_t at = 0; at < text.size; at += BLOCK) {
-    uint8_t padded[BEHIND + BLOCK + BEYOND];
+  Surveyor surveyor = {.survey = survey, .end = start + text.size, .line = start, .read_to = start};
+  for (size_t at = 0; at < text.size; at += SPAN) {
+    uint8_t padded[BEHIND + SPAN + BEYOND];
     const uint8_t *block = start + at;
-    if (UNLIKELY(!at || at + BLOCK + BEYOND > text.size)) {
+    if (UNLIKELY(!at || at + SPAN + BEYOND > text.size)) {
       memset(padded, 0, sizeof padded);
       padded[0] = at ? block[-1] : 0;
-      block = memcpy(padded + BEHIND, block, MIN(text.size - at, BLOCK + BEYOND));
+      block = memcpy(padded + BEHIND, block, MIN(text.size - at, SPAN + BEYOND));
     }
-    visit(&surveyor, start + at, places_of_note(block));
+    visit(&surveyor, start + at, places_in_span(block));
   }
 }

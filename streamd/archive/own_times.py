@@ -32,7 +32,7 @@ class Survey(NamedTuple):
     """It has so many lines of mere words that only the lines were counted."""
 
 
-def survey(text: bytes) -> Survey:
+def survey(text: bytes | memoryview) -> Survey:
     found = ffi.new("Survey *")
     _native.kernels.survey(_native.span(text), found)
     local, utc = ((low, high) if low <= high else None for low, high in (found.local, found.utc))

@@ -27,19 +27,31 @@ def with_chunk(
     if has_own_records(codec):
         records = _whole_reads(content, codec, coded)
     elif is_text(data):
-        lines = before.last_lines + _with_line_ends(content)
-        found = own_times.survey(lines)
-        added = len(lines) - len(before.last_lines) - len(data)
-        records = found.lines - before.last_lines.count(b"\n") - added
-        # A header or a line may go on in the next chunk.
-        last_lines = lines[lines.rfind(b"\n", 0, max(lines.rfind(b"\n"), 0)) + 1 :]
-        if not found.is_prose and max(len(last_lines), len(found.header)) <= _LONGEST_LINE:
-            text = TextTally(found.local, found.utc, found.header, not lines.endswith(b"\n"))
+        lines = _with_line_ends(content)
+        # A line, or a header's row, may go on from the chunk before. Joining all of them would take long.
+        first = lines.find(b"\n") + 1 or len(lines)
+        seam = own_times.survey(before.last_lines + lines[: _end_of_first_lines(lines)])
+        rest = own_times.survey(memoryview(lines)[first:])
+        records = rest.lines + (lines[first - 1 : first] == b"\n") - (len(lines) - len(data))
+        tail = before.last_lines + lines if rest.lines < 2 else lines
+        last_lines = tail[tail.rfind(b"\n", 0, max(tail.rfind(b"\n"), 0)) + 1 :]
+        header = rest.header or seam.header
+        if not rest.is_prose and max(len(last_lines), len(header)) <= _LONGEST_LINE:
+            ranges = spanning(seam.local, rest.local), spanning(seam.utc, rest.utc)
+            text = TextTally(*ranges, header, not lines.endswith(b"\n"))
         last_lines = last_lines[-_LONGEST_LINE:]
     tally = Tally(content.size, records, text)
     return OpenTally(
         _joined(before.tally, tally) if before.tally else tally, before.stored + stored, last_lines
     )
+
+
+def _end_of_first_lines(lines: bytes) -> int:
+    """Enough for a header, its units and a row."""
+    end = 0
+    for _ in range(4):
+        end = lines.find(b"\n", end) + 1 or len(lines)
+    return end
 
 
 def has_own_records(codec: Codec[Any]) -> bool:

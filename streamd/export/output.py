@@ -13,9 +13,9 @@ from streamd.export import arrays
 from streamd.export.cells import matching
 from streamd.export.columns import Columns, as_hex, conformed
 
-_HELD_SIZE = 32 << 20
+_HELD_SIZE = 16 << 20
 _GROUP_CELLS = 4 << 20
-_GROUP_SIZE = 32 << 20
+_GROUP_SIZE = 16 << 20
 _SIGNED_NUMBER = r"^[-+](\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 
 

@@ -167,4 +167,22 @@ def test_a_small_archive_pays_nothing():
 def test_the_index_finds_a_time_in_any_column(time):
     for width in range(1, 20):
         found = survey(f'{"x" * width};0.2012;"{time}";12345678\n'.encode())
-        assert (found.utc, found.local, found.lines) == ((NOON, NOON), None, 1)
+        assert (found.utc[0], found.local, found.lines) == (NOON, None, 1)
+        assert found.utc[1] <= NOON + 60
+
+
+@pytest.mark.parametrize(
+    ("second", "zone", "shift"),
+    [
+        (":59,5", "local", 59),
+        (":00Z,5", "utc", 0),
+        (":00 +01:00,5", "utc", -3600),
+        (":00,5+01:00", "utc", -3600),
+        (":00,5+01:00", "local", 0),
+        (":00 AM,5", "local", -12 * 3600),
+    ],
+)
+@pytest.mark.parametrize("first", [":00,5", ":00 x", ":00.5;5"])
+def test_a_time_is_not_taken_for_the_one_before(first, second, zone, shift):
+    low, high = getattr(survey(f"2024-03-01 12:00{first}\n2024-03-01 12:00{second}\n".encode()), zone)
+    assert low <= NOON + shift <= high
