@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import codec_seeds
+import message_seeds
 import msgspec
 from targets import Target
 
@@ -51,7 +52,11 @@ class _Subject:
 
     def contents(self) -> Iterator[Content]:
         codec = self.codecs[0]
-        for number, seed in enumerate(getattr(codec_seeds, self.name)()):
+        seeds = [
+            *getattr(codec_seeds, self.name)(),
+            *(message_seeds.seeds() if self.name == "sensor" else ()),
+        ]
+        for number, seed in enumerate(seeds):
             cut = codec.boundary(seed.data, len(seed.data) // 2 + 1)
             chunks = [chunk for chunk in (seed.data[:cut], seed.data[cut:]) if chunk]
             level = seed.level or LEVELS[number % len(LEVELS)]
@@ -61,7 +66,7 @@ class _Subject:
             yield Content(level, options, chunks, with_reference=seed.with_reference)
 
     def options_for(self, case: Content) -> Options:
-        codec, head = self.codecs[case.with_reference], b"".join(case.chunks)
+        codec, head = self.codecs[case.with_reference], message_seeds.batch_of(b"".join(case.chunks))
         preset = msgspec.structs.asdict(codec.preset_for(case.level, head))
         return codec.fitted(parse_options(codec, preset | case.options), head)
 
@@ -69,7 +74,8 @@ class _Subject:
         for case in self.contents():
             options = self.options_for(case)
             encoder = self.codecs[case.with_reference].encoder(options)
-            payloads = [Payload(len(chunk), encoder.encode(chunk).payload) for chunk in case.chunks]
+            chunks = map(message_seeds.batch_of, case.chunks)
+            payloads = [Payload(len(chunk), encoder.encode(chunk).payload) for chunk in chunks]
             yield Segment(msgspec.structs.asdict(options), payloads, case.with_reference)
 
     def round_trip(self, case: Content) -> None:
@@ -89,7 +95,7 @@ class _Subject:
             encoder.learn(lessons)
             decoder.learn(lessons)
         encoder.begin(case.offset, 0)
-        for chunk in chunks:
+        for chunk in map(message_seeds.batch_of, chunks):
             coded = encoder.encode(chunk)
             restored = chunk if coded.restored is None else coded.restored
             assert restored == chunk or codec.loss(options)
@@ -121,6 +127,7 @@ def _check_records(codec: Codec[Any], data: bytes) -> None:
     assert ends == sorted(set(ends)) and ends[-1] <= len(data)
     assert 0 <= codec.boundary(data, len(data) // 2 + 1) <= len(data) // 2 + 1
     codec.can_interleave(data)
+    codec.message_fields(data.partition(message_seeds.BORDER)[0])
 
 
 def parse(scratch: Path, name: str) -> Target:

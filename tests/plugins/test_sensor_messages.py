@@ -157,8 +157,19 @@ def test_the_line_feeds_do_not_shift_samples(options):
     time = np.arange(20_000)
     signal = np.stack([3000 * np.sin(time / 9), 500 * np.cos(time / 31)], 1).astype("<i2").tobytes()
     messages = [signal[at : at + 200] for at in range(0, len(signal), 200)]
+    messages.insert(250, b"reset")
     whole = size_of(signal, dtype="int16", channels=2)
     assert size_of(batch_of(messages[:301]), batch_of(messages[301:]), **options) < 1.05 * whole
+
+
+@pytest.mark.parametrize("size", [240, 4800])
+@pytest.mark.parametrize(
+    "wrap", [lambda at, data: struct.pack("<IB", at, 9) + data, lambda *both: cbor2.dumps(both)]
+)
+def test_a_signal_is_found_behind_a_header(wrap, size):
+    signal = np.array([walk(16_000, seed, 20) for seed in range(3)], "<i2").T.tobytes()
+    messages = [wrap(at, signal[at : at + size]) for at in range(0, len(signal), size)]
+    assert size_of(batch_of(messages)) < 1.05 * size_of(signal, dtype="int16", channels=3)
 
 
 def test_samples_in_messages_of_any_size_come_back():

@@ -177,7 +177,8 @@ static const FramePart *parts_of(MessageParser *messages, Span frame, Span path,
     layout->next_review =
         layout->count + (count < FEWEST_FRAMES ? FEWEST_FRAMES : MIN(3 * (layout->count + count), 1 << 15));
   }
-  if (++layout->count + KEPT_FRAMES > layout->next_review) {
+  uint32_t kept = frame.size > LONGEST_SEARCHED_ROW ? FEWEST_FRAMES : KEPT_FRAMES;
+  if (++layout->count + kept > layout->next_review) {
     FIT(&coding->heap, layout->kept, (layout->kept_count + 1) * frame.size);
     memcpy(layout->kept + layout->kept_count++ * frame.size, frame.data, frame.size);
   }
@@ -206,20 +207,23 @@ static bool add_packed_cells(MessageParser *messages, Field field, Span from) {
   return true;
 }
 
-// A part's path ends with its offset, after the frame's size and its own type in a step that has no name.
+// A part's path ends with its offset, or a signal's with its channel. What else tells it from other layouts'
+// parts follows in steps that have no names.
 static void add_cells_of_parts(MessageParser *messages, Span frame, const FramePart *parts, Span from) {
   Path path;
   memcpy(path.bytes, from.data, from.size);
-  for (uint32_t at = 0; at < frame.size; at += size_of_part(parts[at].kind)) {
-    if (parts[at].kind == PART_CONSTANT) continue;
-    SampleType type = type_of_part(parts[at]);
-    Field part = {.start = frame.data + at, .end = frame.data + at + type.size};
-    set_fixed(&part, type);
-    step_to_number(&path, from.size, STEP_INDEX, decimal(at + 1, 0));
-    // Bytes below 4 are steps, which names leave out.
-    for (uint32_t rest = frame.size * PART_KINDS + parts[at].kind; rest; rest /= 2)
-      path.bytes[path.size++] = 2 * (rest % 2);
-    add_cell(messages, part, (Span){path.bytes, path.size});
+  FramePart part = {0};
+  for (uint32_t at = 0, sample = 0; at < frame.size; at += size_of_part(part.kind)) {
+    if (!part.channels) part = parts[at];
+    if (part.kind == PART_CONSTANT) continue;
+    SampleType type = type_of_part(part);
+    Field field = {.start = frame.data + at, .end = frame.data + at + type.size};
+    set_fixed(&field, type);
+    step_to_number(&path, from.size, STEP_INDEX,
+                   decimal(1 + (part.channels ? sample++ % part.channels : at), 0));
+    for (uint32_t rest = (part.channels ? 0 : frame.size) * PART_KINDS + part.kind; rest; rest /= 2)
+      path.bytes[path.size++] = rest % 2 ? STEP_INDEX : STEP_SHARED;
+    add_cell(messages, field, (Span){path.bytes, path.size});
   }
 }
 
@@ -227,8 +231,7 @@ static void add_cells_of_bytes(MessageParser *messages, Field field, Span path) 
   Span frame = {field.start, field.end - field.start};
   if (path.size > MOST_PATH || !frame.size) return add_cell(messages, field, path);
   if (add_packed_cells(messages, field, path)) return;
-  const FramePart *parts =
-      frame.size <= LONGEST_SEARCHED_ROW ? parts_of(messages, frame, path, gather_binary) : NULL;
+  const FramePart *parts = parts_of(messages, frame, path, gather_binary);
   parts ? add_cells_of_parts(messages, frame, parts, path) : add_cell(messages, field, path);
 }
 
