@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from streamd.sdk import Codec, Decoder, Encoder, FieldValue, Level, Lookout, hookimpl
-from streamd_sensor import bounds, containers, fitting, kernels, layouts, messages, sniffing
+from streamd_sensor import bounds, containers, fitting, kernels, layouts, sniffing
 from streamd_sensor.coders import SensorDecoder, SensorEncoder
 from streamd_sensor.options import (
     LONGEST_RECORD,
@@ -60,7 +60,7 @@ class Sensor(Codec[SensorOptions]):
         return bounds.described(options) if options.is_lossy else None
 
     def suitability(self, head: bytes) -> float:
-        if messages.are_binary(head):
+        if fitting.is_binary_batch(head):
             return _SUITABILITY["readings"]
         if containers.samples_in(head):
             return 1

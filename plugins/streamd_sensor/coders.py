@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from streamd.sdk import HEAD_SIZE, Coded, Decoder, Encoder, Lesson, MessageBatch, StreamdError
-from streamd_sensor import bounds, escapes, messages
+from streamd_sensor import bounds, escapes, messages, sample_messages
 from streamd_sensor.kernels import Model, Place
 from streamd_sensor.options import SensorOptions
 from streamd_sensor.sniffing import dialect_of
@@ -19,8 +19,8 @@ class SensorEncoder(Encoder):
         self._is_lossy = options.is_lossy
         self._may_escape = escapes.are_allowed(options, version)
         self._row_size = sum(each.size for each in options.types)
-        self._strips_line_feeds = bool(self._row_size) and messages.are_modelled(options, version)
-        self._sample_lead = options.start % max(self._row_size, 1)
+        strips = self._row_size and messages.are_modelled(options, version)
+        self._stripper = sample_messages.Stripper(self._row_size, options.start) if strips else None
         self._offset = 0
         self._may_be_midline = False
         self._titles: list[str] = []
@@ -47,13 +47,11 @@ class SensorEncoder(Encoder):
         self._options, self._offset, self._may_be_midline = kept
 
     def encode(self, chunk: bytes) -> Coded:
-        if not (self._strips_line_feeds and isinstance(chunk, MessageBatch) and chunk.ends):
+        if not (self._stripper and isinstance(chunk, MessageBatch) and chunk.ends):
             return self._encode(chunk, self._advance(chunk))
-        samples = messages.samples_of(chunk)
         # The stream's offsets count the line feeds, so they say nothing of where a row starts.
-        place = Place(self._sample_lead, len(samples))
-        self._sample_lead = (self._sample_lead - len(samples)) % self._row_size
-        return Coded(messages.with_sizes(self._encode(samples, place).payload if samples else b"", chunk))
+        header, samples, lead = self._stripper.strip(chunk)
+        return Coded(header + self._encode(samples, Place(lead, len(samples))).payload if samples else header)
 
     def _encode(self, chunk: bytes, place: Place) -> Coded:
         if self._has_escaped and (frame := self._early_escape(chunk, place)):
@@ -61,7 +59,7 @@ class SensorEncoder(Encoder):
             return Coded(frame)
         payload, restored = self.model.encode(chunk, place)
         frame = escapes.better_than(payload, chunk, self._options) if self._may_escape else None
-        if self._strips_line_feeds and messages.has_mark(payload):  # by chance
+        if self._stripper and sample_messages.has_mark(payload):  # by chance
             frame = escapes.escaped(chunk, self._options)
         self._has_escaped = frame is not None
         if frame:
@@ -120,12 +118,9 @@ class SensorDecoder(Decoder):
         self.model = self._new_model()
 
     def decode(self, payload: bytes, size: int) -> bytes:
-        if not (self._adds_line_feeds and messages.has_mark(payload)):
-            return self._decode(payload, size)
-        sizes, payload = messages.split_sizes(payload, size)
-        return messages.with_line_feeds(
-            self._decode(payload, size - len(sizes)) if size > len(sizes) else b"", sizes
-        )
+        if self._adds_line_feeds and sample_messages.has_mark(payload):
+            return sample_messages.restored(payload, size, self._decode)
+        return self._decode(payload, size)
 
     def _decode(self, payload: bytes, size: int) -> bytes:
         if not (self._may_escape and escapes.is_escape(payload)):

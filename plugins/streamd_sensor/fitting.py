@@ -2,11 +2,12 @@
 
 import codecs
 import re
+from typing import TypeGuard
 
 from msgspec.structs import replace
 
 from streamd.sdk import MessageBatch, StreamdError
-from streamd_sensor import bounds, containers, kernels, layouts, messages, sniffing
+from streamd_sensor import bounds, containers, kernels, layouts, sniffing
 from streamd_sensor.coders import SensorEncoder
 from streamd_sensor.options import (
     LIVE_STATE,
@@ -31,8 +32,17 @@ def looks_binary(data: bytes | bytearray) -> bool:
     return 16 * len(start.translate(None, bytes(range(32, 256)) + b"\t\r\n")) > len(start) or b"\0" in start
 
 
+def _probes(head: MessageBatch) -> list[bytes]:
+    return head.messages()[:: len(head.ends) // _MESSAGES_PROBED + 1]
+
+
+def is_binary_batch(head: bytes) -> TypeGuard[MessageBatch]:
+    probes = _probes(head) if isinstance(head, MessageBatch) else []
+    return 4 * sum(map(kernels.is_binary_message, probes)) > len(probes)
+
+
 def described(preset: SensorOptions, head: bytes) -> SensorOptions:
-    if messages.are_binary(head):
+    if is_binary_batch(head):
         return preset
     if samples := containers.samples_in(head):
         return replace(
@@ -64,10 +74,10 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
         raise StreamdError(
             "similarity=spectral needs binary samples, an `error`, and the level default or max"
         )
+    if not options.dtype and is_binary_batch(head):  # no bound can be kept on fields whose types are guessed
+        return _for_messages(replace(options, error=0), head)
     if options.is_lossy:
         _check_lossy(options, head)
-    if not options.dtype and isinstance(head, MessageBatch) and messages.are_binary(head):
-        return _for_messages(options, head)
     if not options.dtype:
         options = _with_layout(options, head)
     if options.dtype:
@@ -82,8 +92,7 @@ def fitted(options: SensorOptions, head: bytes) -> SensorOptions:
 
 def _for_messages(options: SensorOptions, head: MessageBatch) -> SensorOptions:
     """Long messages of no known format may be stretches of a signal, which a trial shows."""
-    each = head.messages()
-    probes = each[:: len(each) // _MESSAGES_PROBED + 1]
+    probes = _probes(head)
     named = [fields for fields in map(kernels.message_fields, probes) if fields]
     widest = max(map(len, probes), default=0)
     # The elements of a long array share a channel, and a frame's fields take about two bytes.
@@ -92,8 +101,8 @@ def _for_messages(options: SensorOptions, head: MessageBatch) -> SensorOptions:
     by_fields = _with_state(options, channels, len(set(head.topics)) + 1)
     if 2 * len(named) > len(probes) or widest < _SHORTEST_STRETCH:
         return by_fields
-    samples = messages.samples_of(head)
-    if not (layout := layouts.layout_of(samples)):
+    stretches = (message for message in head.messages() if len(message) >= _SHORTEST_STRETCH)
+    if not (layout := layouts.layout_of(b"".join(stretches))):
         return by_fields
     row_size = sum(each.size for each in layout.types)
     by_rows = replace(layout.applied_to(options), start=layout.start % row_size, anomaly_bits=0)

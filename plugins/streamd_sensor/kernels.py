@@ -109,13 +109,21 @@ def find_header_end(head: bytes, types: Sequence[SampleType], start: int) -> int
     return int(native.kernels.find_header_end(native.span(head), sum(each.size for each in types), split))
 
 
-def message_fields(message: bytes) -> dict[str, FieldValue] | None:
+def _packed_fields(message: bytes) -> bytearray:
     size, room = ffi.new("size_t *", 16 * len(message)), -1
     while size[0] > room:
         packed = bytearray(room := size[0])
         native.check(native.kernels.read_fields(native.span(message), ffi.from_buffer(packed), size))
+    return packed[: size[0]]
+
+
+def is_binary_message(message: bytes) -> bool:
+    return bool(_packed_fields(message))
+
+
+def message_fields(message: bytes) -> dict[str, FieldValue] | None:
     try:
-        return msgspec.msgpack.decode(packed[: size[0]]) if size[0] else None
+        return msgspec.msgpack.decode(packed) if (packed := _packed_fields(message)) else None
     except (msgspec.DecodeError, UnicodeDecodeError):  # its text is no UTF-8
         return None
 

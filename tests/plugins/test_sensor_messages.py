@@ -82,6 +82,7 @@ SPELLINGS = {
     "hex in JSON": lambda a, b: (
         b'{"data":"%s"}' % struct.pack("<Hhf", 0xABCD, a, b / 10).hex().upper().encode()
     ),
+    "JSON that ends with a zero": lambda a, b: b'{"a":%d,"b":%d}\0' % (a - 1990, b),
     "little-endian frame": lambda a, b: struct.pack("<BHBf", 10, a, 7, b / 10),
     "Modbus TCP with swapped words": lambda a, b: (
         struct.pack(">HHHBBBH", 1, 0, 9, 1, 3, 6, a)
@@ -114,6 +115,10 @@ def test_a_time_that_is_told_again_costs_little(encode, step):
         return size_of(*(batch_of(messages[at : at + step]) for at in range(0, 600, step)))
 
     assert size(0, 0, 0, 0) < 1.03 * size(0) + 60
+
+
+def test_a_bound_leaves_binary_messages_exact():
+    size_of(batch_of([cbor2.dumps({"reading": f"a,{value / 100},b"}) for value in walk()]), error=0.5)
 
 
 def test_each_topic_follows_its_own_values():

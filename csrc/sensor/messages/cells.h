@@ -170,6 +170,9 @@ static const FramePart *parts_of(MessageParser *messages, Span frame, Span path,
     uint8_t *frames = TAKE_ZEROS(&coding->scratch, uint8_t, WIDEST_FIELD + frame.size * most);
     if (count) memcpy(frames, layout->kept, count * frame.size);
     count += gather(messages, path, frame.size, frames + count * frame.size, most - count);
+    // A signal shows within a frame, so a few long ones will do.
+    for (uint32_t i = 0; frame.size > LONGEST_SEARCHED_ROW && count >= 3 && count < FEWEST_FRAMES; i++)
+      memcpy(frames + frame.size * count++, frames + frame.size * i, frame.size);
     if (count >= FEWEST_FRAMES) review_layout(coding, layout, frames, count, frame.size);
     coding->scratch.top = top;
     heap_drop(&coding->heap, layout->kept);

@@ -67,7 +67,11 @@ static int read_message(Reader *reader, Span message) {
     return FORMAT_TEXT;
   int format = 0;
   while (!read_as(reader, format, message)) format++;
-  return format;
+  // Text may be in an old encoding, or end with a C string's zero.
+  size_t odd = 0;
+  FOR_EACH (i, format == FORMAT_FRAME ? message.size : 0) odd += (uint8_t)(message.data[i] - ' ') > '~' - ' ';
+  return format == FORMAT_FRAME && message.size >= 5 && odd <= MAX(message.size / 8, 1) ? FORMAT_TEXT
+                                                                                        : format;
 }
 
 static void append_packed(Pool *pool, Buffer *out, uint8_t first, uint64_t number, int size) {
@@ -81,10 +85,13 @@ static void append_string(Pool *pool, Buffer *out, bool is_text, const uint8_t *
   buffer_append(pool, out, text, size);
 }
 
-// For Python: MessagePack's map from each field's dotted name to its value, or nothing for no known format.
+// For Python: MessagePack's map from each field's dotted name to its value, nil for a frame, and nothing for
+// text.
 static void pack_fields(Pool *pool, Span message, Buffer *out) {
   Reader reader = {.pool = pool, .is_for_users = true};
-  if (read_message(&reader, message) >= FORMAT_FRAME) return;
+  int format = read_message(&reader, message);
+  if (format == FORMAT_FRAME) append_packed(pool, out, 0xC0, 0, 0);
+  if (format >= FORMAT_FRAME) return;
   uint32_t count = 0;
   FOR_EACH (i, field_count(&reader)) count += field_of(&reader, i)->kind != FIELD_NAME;
   append_packed(pool, out, 0xDF, count, 4);
