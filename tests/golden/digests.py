@@ -10,17 +10,25 @@ import warnings
 from pathlib import Path
 
 import streamd
+from streamd.archive.marks import Arrivals
+from streamd.archive.messages import write_marked_chunk
 from streamd.archive.reader import read_records
-from streamd.codecs.registry import codec_named, name_options
+from streamd.archive.records import Marks
+from streamd.archive.writer import Writer
+from streamd.codecs.registry import Settings, codec_named, name_options
 
 
 def digests(archive, attachments):
     content = streamd.decompress(archive.read_bytes(), threads=1, **attachments)
     with archive.open("rb") as file:
-        header = next(read_records(file.read))
+        header, first, *_ = read_records(file.read)
     options = {} if "model" in attachments else name_options(codec_named(header.codec), header.options)
     head = content[: 2000 if header.codec == "text" else 40_000]  # more would take minutes under an emulator
     new = streamd.compress(head, codec=header.codec, options=options, threads=1, **attachments)
+    if isinstance(first, Marks) and isinstance(first.marks[0], Arrivals):  # they tell where its messages end
+        with Writer((parts := []).append, Settings(header.codec, options=options)) as writer:
+            write_marked_chunk(writer, content, first.marks)
+        new += b"".join(parts)
     return {"content": hashlib.sha256(content).hexdigest(), "new": hashlib.sha256(new).hexdigest()}
 
 

@@ -1,6 +1,6 @@
 """Archives of every released format open in every build, and all builds write the same bits.
 
-The files in format1 and text_fields are never regenerated. If one stops decoding, so have users' archives.
+The files in format1, text_fields and messages are never regenerated. If one stops decoding, so have users' archives.
 """
 
 import functools
@@ -22,8 +22,12 @@ from streamd_dna import kernels
 HERE = Path(__file__).parent
 FORMAT1 = HERE / "format1"
 ARCHIVES = json.loads((FORMAT1 / "archives.json").read_text())
-TEXT_FIELDS = HERE / "text_fields"
-ALL_ARCHIVES = ARCHIVES | json.loads((TEXT_FIELDS / "archives.json").read_text())
+LATER = [HERE / "text_fields", HERE / "messages"]
+ALL_ARCHIVES = ARCHIVES | {
+    name: entry
+    for folder in LATER
+    for name, entry in json.loads((folder / "archives.json").read_text()).items()
+}
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +55,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def digests(run, copy):
-    return lambda **build: json.loads(run(HERE / "digests.py", copy, TEXT_FIELDS, **build))
+    return lambda **build: json.loads(run(HERE / "digests.py", copy, *LATER, **build))
 
 
 @pytest.fixture(scope="module")
