@@ -1,6 +1,6 @@
 """Archives of every released format open in every build, and all builds write the same bits.
 
-The files in format1, text_fields and messages are never regenerated. If one stops decoding, so have users' archives.
+The archives beside this file are never regenerated. If one stops decoding, so have users' archives.
 """
 
 import functools

@@ -117,6 +117,28 @@ def test_a_time_that_is_told_again_costs_little(encode, step):
     assert size(0, 0, 0, 0) < 1.03 * size(0) + 60
 
 
+def test_close_numbers_come_back_in_any_spelling():
+    dice = random.Random(0)
+    forms = ["{:.0f}", "{:.3f}", "{!r}", "{:.9e}", "{:+020.1f}", '"{:,.2f}"', "{:.0f}00000", "{:g}"]
+    for _ in range(150):
+        level, spread = dice.choice([-1, 1]) * 10 ** dice.uniform(-9, 19), 10 ** dice.uniform(-12, -3)
+        usual = dice.choices(forms, k=2)
+
+        def row(value, usual=usual):
+            spelled = [
+                dice.choice(forms if dice.random() < 0.02 else usual[: column + 1]) for column in (0, 0, 1)
+            ]
+            return ",".join(form.format(value * (dice.random() > 0.01)) for form in spelled).encode()
+
+        rows = [row(level * dice.gauss(1, spread)) for _ in range(60)]
+        size_of(
+            batch_of(rows[:1]),
+            batch_of(rows[1:30]),
+            batch_of(rows[30:]),
+            level=dice.choice(["fast", "default"]),
+        )
+
+
 def test_a_bound_leaves_binary_messages_exact():
     size_of(batch_of([cbor2.dumps({"reading": f"a,{value / 100},b"}) for value in walk()]), error=0.5)
 
