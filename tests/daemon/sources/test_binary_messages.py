@@ -6,11 +6,21 @@ import zstandard
 
 import streamd
 import telemetry_samples
-from harness import broker, publisher, wait_for
+from fleet_bench import jetstream_config, publish, stored_messages
+from harness import broker, nats_server, publisher, wait_for
 from streamd.archive.reader import read_records
 from streamd.archive.records import Chunk, Header
 
 KINDS = ["sparkplug", "cbor", "msgpack", "modbus", "cayenne"]
+
+
+def codecs_and_size(daemon):
+    records = []
+    for path in daemon.store.rglob("*.smd*"):
+        with path.open("rb") as file:
+            records += read_records(file.read)
+    codecs = {each.codec for each in records if isinstance(each, Header)}
+    return codecs, sum(len(each.payload) for each in records if isinstance(each, Chunk))
 
 
 @pytest.fixture
@@ -34,12 +44,7 @@ def archived(serve, program, tmp_path):
             wait_for(lambda: len(stored()) == len(messages), pause=0.2)
             daemon.stop()
         assert stored() == sorted(messages, key=lambda each: each[0])
-        records = []
-        for path in daemon.store.rglob("*.smd*"):
-            with path.open("rb") as file:
-                records += read_records(file.read)
-        codecs = {each.codec for each in records if isinstance(each, Header)}
-        return codecs, sum(len(each.payload) for each in records if isinstance(each, Chunk))
+        return codecs_and_size(daemon)
 
     return run
 
@@ -57,3 +62,15 @@ def test_dtype_is_not_shifted_by_the_line_feeds(archived):
     messages = [("ecg", signal[at : at + 100]) for at in range(0, len(signal), 100)]
     _, size = archived(messages, 'codec = "sensor"\noptions = {dtype = "int16"}')
     assert size < 1.1 * len(streamd.compress(signal, options={"dtype": "int16"}))
+
+
+def test_those_from_nats_are_modelled_too(serve, program, tmp_path):
+    program("nats-server")
+    payloads = telemetry_samples.payloads("sparkplug", 300)
+    with nats_server(tmp_path) as port:
+        publish(port, [("plant.0.a", payload) for payload in payloads])
+        daemon = serve(jetstream_config(port, [0]))
+        wait_for(lambda: stored_messages(daemon) == {"plant.0.a": payloads})
+        daemon.stop()
+    codecs, size = codecs_and_size(daemon)
+    assert codecs == {"sensor"} and size < 0.35 * len(zstandard.compress(b"".join(payloads), 19))
