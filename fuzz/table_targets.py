@@ -20,7 +20,8 @@ _SEEDS = [
 
 
 def text(scratch: Path) -> Target:
-    def check(data: bytes) -> None:
+    def check(pieces: list[bytes]) -> None:
+        data = b"".join(pieces)
         (path := scratch / "table.smd").write_bytes(streamd.compress(data, codec="zstd", threads=1))
         with contextlib.suppress(streamd.StreamdError), warnings.catch_warnings(action="ignore"):
             times = streamd.Store(path, threads=1).table()["time"].drop_null()
@@ -32,4 +33,4 @@ def text(scratch: Path) -> Target:
                     low - 86400 <= count // unit <= high + 86400 for low, high in ranges
                 )
 
-    return Target(bytes, lambda: _SEEDS, check)
+    return Target(list[bytes], lambda: (seed.splitlines(keepends=True) for seed in _SEEDS), check)

@@ -328,7 +328,12 @@ def test_the_daemon_gives_files_and_posts(serve, cli, tmp_path):
     )
     assert pyarrow.parquet.read_table(io.BytesIO(answer.content))["v"].to_pylist() == [2]
     assert answer.headers["Streamd-Time"] == "time is the column 'ts'"
-    for query, status in ("pump?since=soon", 400), ("none?format=csv", 404), ("pump?columns=w", 422):
+    for query, status in (
+        ("pu*?format=arrow", 200),
+        ("pump?since=soon", 400),
+        ("none?format=csv", 404),
+        ("pump?columns=w", 422),
+    ):
         assert daemon.request("GET", f"/v1/streams/{query}", headers=token)[0] == status
     daemon.stop()
     cli("export", "--store", "store", "logs", "-o", "t.parquet")
