@@ -21,13 +21,16 @@ KEY_HEADER = "Streamd-Key"
 SENDER_HEADER = "Streamd-Sender"
 SEQUENCE_HEADER = "Streamd-Sequence"
 
+STATUS_SOCKET = "socket"
+ERASE_SOCKET = "erase"
+
 _MAX_SOCKET_PATH = 100
 
 
 @contextlib.contextmanager
-def status_socket_path(store: Path) -> Iterator[str]:
+def status_socket_path(store: Path, name: str = STATUS_SOCKET) -> Iterator[str]:
     """A socket's path must be short, so a deep store is reached through a descriptor."""
-    path = store / OWN_FOLDER / "socket"
+    path = store / OWN_FOLDER / name
     with files.opened(path.parent, os.O_RDONLY) as folder:
         yield str(path) if len(bytes(path)) < _MAX_SOCKET_PATH else f"/proc/self/fd/{folder}/{path.name}"
 

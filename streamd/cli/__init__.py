@@ -13,7 +13,7 @@ from streamd.codecs import registry
 from streamd.sdk import StreamdError
 
 _COMMANDS = ["compress", "decompress", "verify", "info", "recover", "codecs", "train", "tune"]
-_COMMANDS += ["serve", "check-config", "status", "backup", "send", "ls", "cat", "export", "restore"]
+_COMMANDS += ["serve", "check-config", "status", "backup", "send", "ls", "cat", "export", "restore", "rm"]
 
 
 class _Commands(click.Group):

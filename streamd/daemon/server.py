@@ -27,11 +27,13 @@ from streamd.daemon.packing import packer as packer_module
 from streamd.daemon.packing.faults import Faults
 from streamd.daemon.packing.packer import Packer
 from streamd.daemon.running_sources import Sources, check_extras
-from streamd.daemon.status import Monitor, status_socket
+from streamd.daemon.status import Monitor, own_socket
+from streamd.daemon.upkeep import erasure
 from streamd.daemon.upkeep.audit import Audit
 from streamd.daemon.upkeep.expiry import Expiry, note_earlier_expiry
 from streamd.daemon.upkeep.offloader import Offloader
 from streamd.daemon.upkeep.store_clock import StoreClock
+from streamd.protocol import ERASE_SOCKET, STATUS_SOCKET
 from streamd.sdk import StreamdError
 from streamd.store import layout
 from streamd.store.backup import adopt
@@ -77,7 +79,8 @@ async def serve(load_config: Callable[[], Config]) -> None:
         )
         stack.enter_context(claimed(store))
         clock = StoreClock(store)
-        status_listener = stack.enter_context(status_socket(store))
+        status_listener = stack.enter_context(own_socket(store, STATUS_SOCKET))
+        erase_listener = stack.enter_context(own_socket(store, ERASE_SOCKET))
         database, reader, streams = _open_journal(config, clock, health, stack)
         names = {stream.id: stream.name for stream in streams}
         faults = stack.enter_context(contextlib.closing(Faults(store / layout.OWN_FOLDER, names)))
@@ -111,6 +114,8 @@ async def serve(load_config: Callable[[], Config]) -> None:
                 watching.start_soon(Offloader(inlet, audit).run)
                 if status_listener:
                     watching.start_soon(monitor.answer, status_listener)
+                if erase_listener:
+                    watching.start_soon(erasure.answer, journal, erase_listener)
                 async with anyio.create_task_group() as forwarding:
                     forwarding.start_soon(forwarder.run)
                     forwarding.start_soon(alerter.run)

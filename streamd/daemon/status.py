@@ -174,17 +174,17 @@ class Monitor:
 
 
 @contextlib.contextmanager
-def status_socket(store: Path) -> Iterator[socket.socket | None]:
+def own_socket(store: Path, name: str) -> Iterator[socket.socket | None]:
     """Storing goes on without it, as on a file system that has no sockets."""
     with contextlib.ExitStack() as stack:
         try:
-            path = stack.enter_context(status_socket_path(store))
+            path = stack.enter_context(status_socket_path(store, name))
             Path(path).unlink(missing_ok=True)
             listener = listen_on(Address(path=path))
             stack.callback(stop_listening, listener)
             listener.setblocking(False)
         except (OSError, StreamdError) as error:
-            log.warning("streamd status will not work", cause=str(error))
+            log.warning("streamd status will not work", socket=name, cause=str(error))
             listener = None
         yield listener
 

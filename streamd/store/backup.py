@@ -104,6 +104,10 @@ def _lacking(
     problems = []
     with StoreFiles(origin) as source, StoreFiles(backup) as copy:
         for row in rows:
+            if (end := copy.erased_to(row.name)) and any(
+                name.offset < end for name in copy.archives(row.name)
+            ):
+                warn(f"the backup still has {row.name}, which has been erased from the store")
             lacking = missing_archives(copy, row.name)
             if lacking and row.watched and _is_made_good(backup, row.name):
                 continue

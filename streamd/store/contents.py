@@ -30,6 +30,7 @@ class Contents:
         self.catalog = Catalog()
         """Of its archives, and for the topics of a group also of the journal."""
         self.stored = 0
+        self._was_erased = store.erased_to(name) is not None
         self.losses: list[Loss] = []
         """The bytes that are missing or damaged, as far as that shows without decoding."""
         # Asked first: what leaves the journal meanwhile is then in the archives.
@@ -80,6 +81,8 @@ class Contents:
         """Each version of each file, oldest first, less those that were stored again as they were."""
         versions = self.catalog.files.values()
         replaced = {file.cursor.replaces.version for file in versions if file.cursor.replaces}
+        if self._was_erased:  # of those, there may be news but no content
+            replaced |= {file.cursor.version for file in versions if file.cursor.size and not file.size}
         # A file that was deleted and then restored to its place is the same file.
         distinct = {
             (cursor.name, cursor.digest, cursor.mtime_ns) if file.is_whole else cursor.version: file

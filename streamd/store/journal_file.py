@@ -50,6 +50,8 @@ ALTER TABLE unstored ADD inode BLOB NOT NULL DEFAULT x'';
 # The owners of those cursors that readers use start with these.
 MOVES = "moves/"
 EXPIRED = "expired/"
+ERASED = "erased/"
+FORWARD = "forward"
 LOSS = "loss/"
 SKIPPED = "skipped/"
 WATCH = "watch/"
@@ -99,6 +101,13 @@ class LossNote(msgspec.Struct, array_like=True):
     @property
     def owner(self) -> str:
         return f"{LOSS}{self.kind}/{self.subject}"
+
+
+class ErasureNote(NamedTuple):
+    end: int
+    """The stream offset up to which all is erased."""
+    files: set[Sighting]
+    """The watched files that it had, which are not to be stored again."""
 
 
 class Tally(NamedTuple):
@@ -227,6 +236,13 @@ class JournalReader:
         """For a stream that has once expired whole, and so lost its folder."""
         rows = self.query("SELECT place FROM cursors WHERE owner = ?", [EXPIRED + stream])
         return int(rows[0][0]) if rows else 0
+
+    def erased_to(self, stream: str) -> int | None:
+        rows = self.query("SELECT place FROM cursors WHERE owner = ?", [ERASED + stream])
+        return msgspec.msgpack.decode(rows[0][0], type=ErasureNote).end if rows else None
+
+    def has_forwarded(self) -> bool:
+        return bool(self.query("SELECT 1 FROM cursors WHERE owner = ?", [FORWARD]))
 
     def all_places(self) -> Iterator[tuple[int, EntryPlace, int | None]]:
         """Every entry's stream, place and running CRC, oldest first."""

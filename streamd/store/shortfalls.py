@@ -99,6 +99,8 @@ class Shortfalls:
             return
         if not is_expired(loss):
             self.fail(f"{stream}: {loss}")
+        elif (loss.end or 0) <= (self._store.erased_to(stream) or 0):
+            self.warn(f"{stream}: the first {loss.end} bytes have been erased")
         elif loss.start:
             self.warn(f"{stream}: bytes {loss.start} to {(loss.end or 0) - 1} have expired")
         else:

@@ -12,7 +12,7 @@ from streamd.store import layout
 from streamd.store.bucket import is_url
 from streamd.store.bucket_storage import BucketStorage
 from streamd.store.folder_storage import FolderStorage
-from streamd.store.journal_file import JournalReader, StreamRow
+from streamd.store.journal_file import ERASED, ErasureNote, JournalReader, StreamRow
 from streamd.store.layout import ArchiveName, ExpiredRange
 from streamd.store.loose_archives import LooseStorage
 from streamd.store.storage import Storage
@@ -105,7 +105,14 @@ class StoreFiles:
         rows = self.ask_journal(JournalReader.streams) or []
         names = {row.name for row in rows if row.size or not row.watched}
         unstored = self.ask_journal(JournalReader.unstored) or {}
-        return sorted({*names, *unstored, *self.storage.streams()})
+        erased = self.ask_journal(lambda journal: journal.notes(ERASED, ErasureNote)) or {}
+        gone = {row.name for row in rows if row.name in erased and row.size <= erased[row.name].end}
+        gone = {name for name in gone if name not in unstored and not self.archives(name)}
+        return sorted({*names, *unstored, *self.storage.streams()} - gone)
+
+    def erased_to(self, stream: str) -> int | None:
+        """None unless it has been erased. What is erased also counts as expired."""
+        return self.ask_journal(lambda journal: journal.erased_to(stream))
 
     def row(self, stream: str) -> StreamRow | None:
         return self.ask_journal(lambda journal: journal.stream(stream))
@@ -118,7 +125,7 @@ class StoreFiles:
         """Asked after `archives`, it covers all that expiry had taken from those."""
         ranges = self.storage.expired(stream)
         end = self.ask_journal(lambda journal: journal.expired_to(stream))
-        return [ExpiredRange(0, end), *ranges] if end else ranges
+        return [ExpiredRange(0, end or 0), *ranges] if end or self.erased_to(stream) == 0 else ranges
 
     def attachments(self, stream: str) -> Attachments:
         given = self._attachments

@@ -133,6 +133,20 @@ def test_a_table_comes_from_both_places(store, cli, url):
     assert cli("export", "--store", url, "a", "--columns", "value", "-o", "-").stdout.count(b"\n") == 3
 
 
+def test_rm_erases_what_is_offloaded(store, serve, cli, server, url, prefix):
+    def streams():
+        return {key.split("/")[-2] for key in server.keys(prefix) if key.endswith(".smd")}
+
+    for stream in ("a", "run"):
+        move(store, url, stream)
+    assert streams() == {"a", "run"}
+    cli("rm", *STORE, "-f", "run")
+    assert streams() == {"a"}
+    serve(section(url))
+    cli("rm", *STORE, "-f", "a")
+    assert not streams()
+
+
 def test_the_oldest_go_until_the_rest_fits(store, url):
     def due(max_size):
         config = configs.load(None, {"store": str(store), "offload": {"url": url, "max_size": max_size}})

@@ -26,7 +26,7 @@ from streamd.protocol import Forwarding
 from streamd.sdk import StreamdError
 from streamd.store import layout
 from streamd.store.folder_storage import FolderStorage
-from streamd.store.journal_file import EXPIRED
+from streamd.store.journal_file import EXPIRED, FORWARD
 
 if TYPE_CHECKING:
     from streamd.daemon.forwarding.link import Link
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 UNREACHABLE = "cannot forward"
 STUCK = "stream cannot be forwarded"
 
-_RECEIVER = "forward"
 _MAX_RETRY_SECONDS = 60
 _STUCK_SECONDS = 600
 _LAST_ROUND_SECONDS = 10
@@ -51,7 +50,7 @@ class Forwarder:
         self._journal = journal
         self._health = health
         self._store_id = store_id
-        self._receiver = (journal.cursor(_RECEIVER) or b"").decode()
+        self._receiver = (journal.cursor(FORWARD) or b"").decode()
         self._outgoing: dict[str, Outgoing] = {}
         self._sent = 0
         self._caught_up_at: float | None = None
@@ -91,7 +90,7 @@ class Forwarder:
         return origin is None or not self._receiver.startswith(wire.tag_of(origin))
 
     def _owner(self, stream: str) -> str:
-        return f"{_RECEIVER}/{self._receiver}/{stream}"
+        return f"{FORWARD}/{self._receiver}/{stream}"
 
     def _delivered(self, stream: str) -> int:
         return int(self._journal.cursor(self._owner(stream)) or 0)
@@ -225,7 +224,7 @@ class Forwarder:
         if receipt.receiver != self._receiver:
             log.info("forwarding to a new receiver", url=link.config.url)
             self._receiver = receipt.receiver
-            self._journal.note_cursor(Cursor(_RECEIVER, receipt.receiver.encode()))
+            self._journal.note_cursor(Cursor(FORWARD, receipt.receiver.encode()))
             raise _ReceiverChangedError
         return receipt
 

@@ -188,12 +188,22 @@ class Database:
 
         Returns whether a later call may give more.
         """
-        self._delete_unused_files()
         with journal_errors(self.path):
             if self._pragma("freelist_count") > self._pragma("page_count") // 8:
-                self._connection.execute("VACUUM")
-            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                self.vacuum()
+        self.drop_leftovers()
         return bool(self._unused_files)
+
+    def vacuum(self) -> None:
+        with journal_errors(self.path):
+            self._connection.execute("VACUUM")
+
+    def drop_leftovers(self) -> bool:
+        """Empties the log, and deletes the files of dropped entries. Returns whether that worked."""
+        self._delete_unused_files()
+        with journal_errors(self.path):
+            [(is_busy, _, _)] = self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return not (is_busy or self._unused_files)
 
     def close(self) -> None:
         self._resources.close()

@@ -106,5 +106,9 @@ class Feed(ABC):
         """What `Stream.unstored` should be, if this feed knows."""
         return None
 
+    def discard(self) -> Collection[Sighting]:
+        """The stream is erased, so nothing that waits is wanted. Returns the watched files that it had."""
+        return ()
+
     def delete_archived_sources(self, may_decode: bool) -> None:  # noqa: B027
         """Delete those source files that are due."""

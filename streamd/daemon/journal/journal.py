@@ -106,6 +106,7 @@ class Journal(StreamTable):
         self.on_archived: Callable[[Stream], object] = lambda _: None
         self.on_end: Callable[[Stream], object] = lambda _: None
         """A source calls it with a stream that it expects no more of."""
+        self.on_erased: Callable[[Stream], object] = lambda _: None
         self.busy_since: float | None = None
         self._database = database
         self._entry_ids = itertools.count(database.first_id)
@@ -142,9 +143,27 @@ class Journal(StreamTable):
     async def save_losses(self) -> None:
         """If that fails, it is a problem of its own, and is tried again."""
         self._take_losses()
-        self._batch.is_awaited = True
+        with contextlib.suppress(UnavailableError):
+            await self.commit_now()
+
+    async def commit_now(self) -> None:
+        """All that has been noted so far."""
+        batch = self._batch
+        batch.is_awaited = True
         self._wake.set()
-        await self._batch.done.wait()
+        await batch.done.wait()
+        if batch.failure is not None:
+            raise UnavailableError(batch.failure)
+
+    async def scrub(self) -> None:
+        """Leaves nothing of the entries that are archived or erased in the journal's files."""
+        self._changes.dropped += [place.id for place in self._garbage]
+        self._garbage, self._garbage_cost = [], 0
+        await self.commit_now()
+        await anyio.to_thread.run_sync(self._database.vacuum, limiter=self._thread)
+        # A reader or a backup may still be at the old pages or files.
+        while not await anyio.to_thread.run_sync(self._database.drop_leftovers, limiter=self._thread):
+            await anyio.sleep(_RETRY_INTERVAL)
 
     def _take_losses(self) -> None:
         while self._health.unsaved:
@@ -256,7 +275,7 @@ class Journal(StreamTable):
                 self._wake = anyio.Event()
             self._sweep()
             self._take_losses()
-            if self._batch.appends or self._changes or failing:
+            if self._batch.appends or self._batch.is_awaited or self._changes or failing:
                 failing = not await self._commit()
             if self._refused:
                 await self._find_room()

@@ -13,7 +13,7 @@ from streamd.daemon.journal.open_archive import OpenArchive
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import Health
 from streamd.sdk import DamagedError, StreamdError
-from streamd.store.journal_file import JournalReader
+from streamd.store.journal_file import ERASED, ErasureNote, JournalReader, Sighting
 from streamd.store.names import is_under
 from streamd.store.own_files import senders
 
@@ -39,6 +39,9 @@ class StreamTable:
         self._unsaved: set[Stream] = set()
         self.live = {stream for stream in streams if stream.entries or stream.archive.is_open}
         """The streams that have bytes in the journal or an open archive."""
+        self.erased_files = {
+            file for note in reader.notes(ERASED, ErasureNote).values() for file in note.files
+        }
         self.bounds = bounds
         self.senders = senders(store)
         self._store = store
@@ -112,8 +115,10 @@ class StreamTable:
 
     def note_unstored(self, stream: Stream) -> None:
         """With the stream's lock. Readers can then tell what they lack."""
-        if stream.feed is None or (files := stream.feed.unstored()) is None:
-            return
+        if stream.feed is not None and (files := stream.feed.unstored()) is not None:
+            self.set_unstored(stream, files)
+
+    def set_unstored(self, stream: Stream, files: dict[bytes, Sighting]) -> None:
         for path, _ in files.items() ^ stream.unstored.items():
             self._changes.unstored[stream.id, path] = files.get(path)
             self._wake.set()

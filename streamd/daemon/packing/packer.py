@@ -68,6 +68,7 @@ class Packer:
         self._surveyed_at = 0.0
         self._routes.on_ready = self._update_all
         journal.on_waiting, journal.on_end = self._update, self._end
+        journal.on_erased = self._forget
         for stream in journal.live:
             if not journal.is_received(stream.name):
                 self._update(stream)
@@ -160,6 +161,12 @@ class Packer:
         self._update(stream)
         self._schedule.end(stream)
         self._wake.set()
+
+    def _forget(self, stream: Stream) -> None:
+        """With the stream's lock."""
+        self._journal_feeds.pop(stream, None)
+        self._shared.cache.drop(stream)
+        self._end(stream)
 
     async def _run(self, job: Job[Stream]) -> None:
         stream = job.stream

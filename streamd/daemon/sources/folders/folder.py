@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from streamd import files
@@ -15,6 +15,7 @@ from streamd.daemon.journal.file_states import Signature
 from streamd.gzip.packings import GZIP_KINDS, packing_named
 from streamd.sdk import StreamdError
 from streamd.store.file_filter import FileFilter
+from streamd.store.journal_file import Sighting
 from streamd.store.names import check_name, escape
 from streamd.store.samples import sample_named_by, sample_stream
 
@@ -26,8 +27,9 @@ _ROTATED = re.compile(rb"[\d._-]+(\.(b?gz|bz2|xz|zst))?")
 
 
 class Tree:
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Watch, erased: Container[Sighting] = ()) -> None:
         self.watch = watch
+        self.erased = erased
         self.filter = FileFilter(watch.include, watch.exclude)
         self.modes: dict[Parts, int] = {}
         self.passed_over: dict[Parts, Listing] = {}
@@ -114,7 +116,8 @@ class Folder(NamedTuple):
         return self.tree.filter.excludes(self._prefix, os.fsdecode(name))
 
     def passes_over(self, name: bytes, found: Signature) -> bool:
-        return self.tree.passed_over.get(self.parts, {}).get(name) == found
+        is_moved = self.tree.passed_over.get(self.parts, {}).get(name) == found
+        return is_moved or found.without_ctime in self.tree.erased
 
     def listing(self, opened: int | None) -> Listing:
         """Its files, whether they are included or not."""

@@ -164,6 +164,13 @@ class FolderFeed(Feed):
             self._folder.path_of(each.name): each.sighting for each in [*unfinished, *self.changes.departed]
         }
 
+    def discard(self) -> Collection[Sighting]:
+        changes = self.changes
+        had = [found.without_ctime for found in changes.listing.values()]
+        changes.forget([*changes.listing, *changes.pending])
+        changes.departed, changes.missing, self._moves = [], set(), {}
+        return had
+
     def delete_archived_sources(self, may_decode: bool) -> None:
         deleted = self._deleter.delete(may_decode)
         self._taken = dict.fromkeys(deleted)

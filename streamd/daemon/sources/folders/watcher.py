@@ -42,7 +42,7 @@ class Watcher(Source):
         super().__init__(inlet)
         watch.check_folder()
         self._watch = watch
-        self._tree = Tree(watch)
+        self._tree = Tree(watch, inlet.journal.erased_files)
         self._feeds: dict[Folder, FolderFeed] = {}
         self._unseen: dict[Folder, dict[bytes, list[HeldFile]]] = defaultdict(dict)
         """What a feed has yet to look at. It cannot while it is being packed."""
