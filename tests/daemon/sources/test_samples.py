@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from daemon_probes import flip, waiting, watching
+from daemon_probes import HTTP, flip, stored, waiting, watching
 from harness import wait_for
 from run_folders import bcl_convert_run, illumina_name, packed, sample_reads, write_files
 from streamd.archive.archive_file import LocalFile
@@ -103,6 +103,28 @@ def test_a_file_waits_for_its_mate(serve, run, restore, order):
     assert restore() == files
     paired = [chunk for chunk in chunks(daemon) if "R1" in chunk]
     assert len(paired) > 2 and all(chunk["R1"] == chunk["R2"] for chunk in paired)
+
+
+def test_mates_that_rsync_delivers_are_paired_forwarded_and_deleted(serve, run, cli, restore, tmp_path):
+    (token := tmp_path / "token").write_text("x" * 32)
+    centre = serve(f'{HTTP}[[receive]]\nname = "site"\ntoken_file = "{token}"', folder="centre")
+    forward = f'[forward]\nurl = "http://127.0.0.1:{centre.port("http")}"\ntoken_file = "{token}"\n'
+    watch = 'include = ["*"]\ndelete = true\ndelete_after = "1ms"'
+    daemon, files = serve(watching(watch, forward + 'match = ["run"]', settle="1h")), {}
+    for name, read in ((R1, "R1"), (R2, "R2")):
+        files[name] = packed(READS[read])
+        write_files(run, {f".{name}.Ab12Cd": files[name], "progress.txt": b"1\n" * len(files)})
+        stored(daemon, b"1\n" * len(files))
+        (run / f".{name}.Ab12Cd").rename(run / name)
+    daemon.stop()
+    daemon.start()
+    wait_for(lambda: not any(run.iterdir()), "the files to be deleted")
+    daemon.stop()
+    assert restore() == files | {"progress.txt": b"1\n1\n"}
+    assert {tuple(chunk) for chunk in chunks(daemon)} == {("R1", "R2")}
+    assert cli("cat", "--store", "centre/store", "site/run/Sample1_*", "--interleave").stdout == interleaved(
+        READS
+    )
 
 
 def test_mates_that_were_stored_unevenly_get_back_in_step(serve, run, cli, restore):

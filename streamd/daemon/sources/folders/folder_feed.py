@@ -98,7 +98,7 @@ class FolderFeed(Feed):
     def _waiting_sets(self) -> list[tuple[float, list[Change]]]:
         """Each with the time from which it is packed: once all of its files are there and have settled."""
         sets = []
-        for mates in waiting_sets(self.changes.pending.values()):
+        for mates in waiting_sets(self.changes.pending.values(), self._folder.sample is not None):
             file, at = read_file(mates[0].name), max(map(self._quiet_at, mates))
             if file and not (self.has_run_ended or self.changes.listing.keys() >= {*file.pair_names()}):
                 at += (_SETTLES_FOR_A_MATE - 1) * self._settle

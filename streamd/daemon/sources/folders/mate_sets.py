@@ -11,13 +11,16 @@ from streamd.store.samples import read_file
 _RECORD_LINES = 4
 
 
-def waiting_sets(changes: Iterable[Change]) -> list[list[Change]]:
-    """The files with Illumina's names that have something to store, as R1, R2, I1, I2."""
+def waiting_sets(changes: Iterable[Change], are_a_samples: bool) -> list[list[Change]]:
+    """The files with Illumina's names that have something to store, as R1, R2, I1, I2.
+
+    A sample's other files are sets of one, as each may be a mate that is being copied under another name.
+    """
     sets: dict[object, list[Change]] = defaultdict(list)
-    named = ((read_file(change.name), change) for change in changes if change.waiting_since is not None)
+    named = [(read_file(change.name), change) for change in changes if change.waiting_since is not None]
     for file, change in sorted(((file, each) for file, each in named if file), key=lambda entry: entry[0]):
         sets[file.set_name].append(change)
-    return list(sets.values())
+    return [*sets.values(), *([change] for file, change in named if are_a_samples and not file)]
 
 
 def read_in_step(members: Sequence[tuple[Intake, Change]], cutter: Cutter) -> None:
