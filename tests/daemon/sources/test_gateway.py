@@ -76,6 +76,9 @@ def test_grouped_topics_read_like_any_other(serve, port, cli, tmp_path):
     assert files == {"3.stream": raw, "below": b"x\n"}
     [row] = json.loads(cli("ls", *STORE, "--json", "mqtt/plant/5").stdout)
     assert [(topic["name"], topic["messages"]) for topic in row["topics"]] == [("mqtt/plant/5", 28)]
+    assert b"shares its archives" in cli("rm", *STORE, "-f", "mqtt/plant/5", code=1).stderr
+    cli("rm", *STORE, "-f", "mqtt/plant")
+    assert stored(daemon) == [("other", b"z")]
 
 
 def test_a_topic_stays_whole_when_its_grouping_changes(serve, port, cli, tmp_path):
