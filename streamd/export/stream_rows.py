@@ -22,6 +22,8 @@ Fill = Callable[[Run, Piles, Source | None], Generator[None, None, None]]
 """Adds a run's chunks to the piles, of one source or of all, and pauses after each."""
 
 _BATCH_SIZE = 3 << 20
+_SOURCE_SIZE = 32 << 10  # parsing has a fixed cost for each source in a batch
+_LARGEST_BATCH = 24 << 20
 _HEAD_SIZE = 16 << 10
 
 
@@ -44,7 +46,7 @@ class StreamRows:
             piles = Piles(self._match, is_cut=run.starts_in_line)
             with contextlib.closing(self._fill(run, piles, None)) as pauses:
                 for _ in pauses:
-                    if piles.size >= _BATCH_SIZE:
+                    if piles.size >= min(_BATCH_SIZE + _SOURCE_SIZE * len(piles.by_source), _LARGEST_BATCH):
                         yield from self._drain(piles, run, is_last=False)
             self._finish_lines_of_files(piles, run)
             yield from self._drain(piles, run, is_last=bool(self._files) or not run.stops_in_line)
