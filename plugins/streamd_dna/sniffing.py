@@ -15,6 +15,7 @@ _FASTQ_RECORD = re.compile(
 _FOREIGN_LINE = re.compile(rb"\n(?![@+])[!-~]*+(?![ \t]*+\r?(?:\n|\Z))|\0")
 _FASTA_TITLE = re.compile(rb"^(?:\xef\xbb\xbf)?[>;].*", re.MULTILINE)
 BAM_MAGIC = b"BAM\1"
+_BAM_NAME, _BAM_NAME_OFFSET = re.compile(rb"[!-~]{4,254}\0"), 36
 _PREAMBLE_SIZE = 1024
 _LONG_TITLE_SIZE = 256
 _SHORTEST_BARE_SEQUENCE = 32
@@ -46,8 +47,12 @@ def _is_bam(head: bytes) -> bool:
     """The content of a BAM file from its start, or from one of its records."""
     if head.startswith(BAM_MAGIC):
         return True
-    ends = bam_ends(head, len(head))
-    return len(ends) > 1 or (len(ends) == 1 and len(head) == HEAD_SIZE)
+    if not (ends := bam_ends(head, len(head))):
+        return False
+    if not ends[-1]:  # one long record, of which only the name is evidence
+        return len(head) == HEAD_SIZE and _BAM_NAME.match(head, _BAM_NAME_OFFSET) is not None
+    escaped, _ = kernels.Reads("bam").parse(head[: ends[-1]])
+    return 2 * len(escaped) < ends[-1] and (len(ends) > 1 or ends[0] > _LONG_TITLE_SIZE)
 
 
 def has_long_tags(head: bytes) -> bool:

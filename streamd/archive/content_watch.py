@@ -102,7 +102,9 @@ class ContentWatch:
         """The start of the record that `place` is in, if that has the codec's format, or else of a line."""
         codec = self.chosen.codec
         record = codec.boundary(content, place) if place else 0
-        is_one_record = record < place and content.count(b"\n", record, place) <= _MOST_RECORD_LINES
+        has_few_lines = content.count(b"\n", record, place) <= _MOST_RECORD_LINES
+        is_binary = content.find(0, record, place) >= 0  # and then its line feeds are accidents
+        is_one_record = record < place and (has_few_lines or is_binary)
         if is_one_record and codec.suitability(bytes(content[record : min(record + HEAD_SIZE, end)])) >= 1:
             return record
         return content.find(b"\n", max(place - 1, 0), min(place + 4096, end - 1)) + 1 or place

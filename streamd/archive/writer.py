@@ -175,7 +175,9 @@ class Writer:
             self._choice, self._head_offset = (chosen.codec, options), self._head_offset + chosen.head_offset
             if b"\0" in sample[:_TAR_HEADER_SIZE]:
                 self._first_change = 0
-            if self._settings.may_change_codec:
+            # All of a BAM file is one format, however unlike its header, bases and tags look.
+            is_bam = any(isinstance(mark, FilePart) and mark.gzip == "bam" for mark in self._marks)
+            if self._settings.may_change_codec and not is_bam:
                 self._watch = ContentWatch(self._settings.level, chosen, sample, self._buffer_offset)
         return self._choice
 

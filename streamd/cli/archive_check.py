@@ -36,7 +36,9 @@ class _Decoded:
         self._attachments = attachments
         self._hashes: dict[Mate, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
         self._packed = {
-            source.part.mate: ContentOutput(len, source.part.mate, gzip=True) for source in sources if packed
+            source.part.mate: ContentOutput(len, source.part.mate, gzip=True, threads=limits.cores)
+            for source in sources
+            if packed
         }
         with open_input(str(archive), progress=False) as file:
             for content in wholeness.one_whole_file(decode(read_records(file.read), limits, attachments)):

@@ -89,7 +89,7 @@ def compress(
             for source in sources:
                 # A file that will come back under its own name should come back the same.
                 if exact_gzip or remove or not source.has_packed_name:
-                    source.find_recipe()
+                    source.find_recipe(limits.cores, is_live=bool(flush_every))
 
             def sink(data: bytes) -> None:
                 file.write(data)

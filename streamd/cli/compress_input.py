@@ -19,6 +19,18 @@ from streamd.sdk import DamagedError
 
 _UNPACKING_COMMANDS = {"gzip": "zcat", "bgzf": "zcat", "bzip2": "bzcat", "xz": "xzcat", "zstd": "zstdcat"}
 _PIPE_SAMPLE_SIZE = 256 << 10
+_PIPE_STEP = 1 << 20
+
+
+def _in_even_steps(reads: Iterator[bytes]) -> Iterator[bytes]:
+    """So that the archive does not depend on how a pipe's bytes happened to arrive."""
+    held = bytearray()
+    for data in reads:
+        held += data
+        while len(held) >= _PIPE_STEP:
+            yield bytes(held[:_PIPE_STEP])
+            del held[:_PIPE_STEP]
+    yield bytes(held)
 
 
 class Source:
@@ -37,6 +49,7 @@ class Source:
         self.on_recipe: Callable[[GzipRecipe], object] = lambda _: None
         """Gets the parts of a piped BAM's recipe, each before its content is given out."""
         self._head: bytes | None = None
+        self._threads, self._is_live = 1, False
         self._unpacker = packings.unpacker_for(self.packing or "gzip")
 
     def _packing(self, name: bytes) -> Packing | None:
@@ -55,10 +68,14 @@ class Source:
             return None
         return packing
 
-    def find_recipe(self) -> None:
+    def find_recipe(self, threads: int, *, is_live: bool = False) -> None:
+        """The content of a pipe that `is_live` is given out as it arrives."""
+        self._threads, self._is_live = threads, is_live
         if not self.input.is_file:
             self._look_for_piped_bam()
-        elif self.packing in packings.GZIP_KINDS and (runs := RecipeFinder().find(self.input.descriptor)):
+        elif self.packing in packings.GZIP_KINDS and (
+            runs := RecipeFinder(threads).find(self.input.descriptor)
+        ):
             self.recipe = GzipRecipe(0, self.part.name, runs, self.part.mate)
 
     def _look_for_piped_bam(self) -> None:
@@ -67,6 +84,8 @@ class Source:
             return
         self._head = head = data = self.input.read(READ_SIZE)
         while data and len(head) < _PIPE_SAMPLE_SIZE and may_be_bgzf(head):
+            if self._is_live and packings.is_bam(b"", head):
+                break
             self._head = head = head + (data := self.input.read(READ_SIZE))
         if not packings.is_bam(b"", head):
             return
@@ -107,8 +126,8 @@ class Source:
             yield from reads
 
     def _piped_bam(self, reads: Iterator[bytes]) -> Iterator[bytes]:
-        recipe, offset = PipeRecipe(), 0
-        for data in reads:
+        recipe, offset = PipeRecipe(self._threads), 0
+        for data in reads if self._is_live else _in_even_steps(reads):
             blocks, runs = recipe.take(data)
             if runs:
                 self.on_recipe(GzipRecipe(offset, self.part.name, runs))

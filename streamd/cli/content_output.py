@@ -49,6 +49,7 @@ class ContentOutput:
         gzip: bool = False,
         exact: bool = True,
         unpacked: bool = False,
+        threads: int = 1,
     ) -> None:
         self.size = 0
         self.reproduced: bytes | None = None
@@ -63,6 +64,7 @@ class ContentOutput:
         self._gzip = gzip
         self._exact = exact
         self._unpacked = unpacked
+        self._threads = threads
         self._is_decided = False
         self._packing: Packing | None = None
         self._packer: Any = None
@@ -87,7 +89,7 @@ class ContentOutput:
                 if self._reproducer:
                     self._reproducer.extend(mark.runs)
                 else:
-                    self._reproducer = Reproducer(self._put, mark.runs)
+                    self._reproducer = Reproducer(self._put, mark.runs, self._threads)
                 self.is_portable &= is_portable(mark.runs)
             elif isinstance(mark, GzipOriginal) and mark.mate == self._mate and self._reproducer:
                 failure, self._reproducer = self._reproducer.finish(mark.sha256), None

@@ -151,7 +151,13 @@ def decompress(
                 )
                 written = [
                     ContentOutput(
-                        stack.enter_context(sink), number, path, source.path, gzip=gzip, unpacked=unpacked
+                        stack.enter_context(sink),
+                        number,
+                        path,
+                        source.path,
+                        gzip=gzip,
+                        unpacked=unpacked,
+                        threads=limits.cores,
                     )
                     for sink, number, path in zip(sinks, numbers, paths, strict=True)
                 ]

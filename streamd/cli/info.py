@@ -43,7 +43,7 @@ def info(
                 click.echo(msgspec.json.format(msgspec.json.encode(summarize(source.read))))
             else:
                 for label, value in _rows(summarize(source.read)):
-                    click.echo(printable(f"{label:<12}{value}"))
+                    click.echo(printable(f"{label:<11} {value}"))
 
     for_each(archives, show)
     checksums.finish()

@@ -7,6 +7,7 @@ import os
 import struct
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 
 from isal import igzip_lib, isal_zlib
 
@@ -20,7 +21,7 @@ from streamd.gzip.members import (
     header_size,
     kind_of,
 )
-from streamd.sdk import DamagedError, StreamdError
+from streamd.sdk import DamagedError, StreamdError, Tasks
 
 NOT_REPRODUCIBLE = "no known deflater reproduces it byte for byte"
 NOT_PORTABLE = "the deflater that reproduces it may give other bytes on another machine"
@@ -44,6 +45,7 @@ _LEAST_VERBATIM = 256  # each has had every deflater tried on it
 _MAX_RECIPE_SIZE = 48 << 20
 _RUN_COST = 100
 _FIRST_CREDIT = 256 << 10
+_MOST_AT_ONCE = 64  # members that are deflated side by side
 
 
 def is_portable(runs: list[GzipRun]) -> bool:
@@ -54,9 +56,8 @@ def is_portable(runs: list[GzipRun]) -> bool:
 class _Member:
     """Packs the `size` bytes of one member."""
 
-    def __init__(self, sink: Callable[[bytes], object], run: GzipRun, size: int) -> None:
+    def __init__(self, run: GzipRun, size: int) -> None:
         self.left = self._size = size
-        self._sink = sink
         self._deflater = run.deflation and deflaters.deflater_for(run.deflation)
         self._block_size = (run.deflation and run.deflation.block) or MAX_DEFLATED_BLOCK
         self._content = bytearray()
@@ -64,7 +65,7 @@ class _Member:
         self._states_size = run.deflation is not None and _is_bgzf(run.header) and size <= MAX_BGZF_CONTENT
         self._crc = 0
 
-    def write(self, data: bytes) -> None:
+    def pack(self, data: bytes) -> bytes:
         self.left -= len(data)
         self._crc = isal_zlib.crc32(data, self._crc)
         self._content += data
@@ -76,9 +77,10 @@ class _Member:
             self._packed += struct.pack("<II", self._crc, self._size & 0xFFFFFFFF)
             if self._states_size:
                 struct.pack_into("<H", self._packed, BGZF_HEADER_SIZE - 2, len(self._packed) - 1 & 0xFFFF)
-        if not (self.left and self._states_size):
-            self._sink(bytes(self._packed))
-            self._packed.clear()
+        if self.left and self._states_size:
+            return b""
+        packed, self._packed = self._packed, bytearray()
+        return bytes(packed)
 
 
 def _is_bgzf(header: bytes) -> bool:
@@ -93,8 +95,9 @@ def _credit(run: GzipRun, size: int) -> int:
 class Reproducer:
     """Writes content to `sink` by a recipe. That gives valid gzip even where a deflater has changed."""
 
-    def __init__(self, sink: Callable[[bytes], object], runs: list[GzipRun]) -> None:
+    def __init__(self, sink: Callable[[bytes], object], runs: list[GzipRun], threads: int = 1) -> None:
         self._sink = sink
+        self._threads = threads
         self._used: set[Deflation] = set()
         self._sha256 = hashlib.sha256()
         self._credit = _FIRST_CREDIT
@@ -114,22 +117,28 @@ class Reproducer:
                 self._credit += _credit(run, size)
                 if self._credit < 0:
                     raise DamagedError("the recipe of the .gz file has far more members than content")
-                return _Member(self._put, run, size)
+                return _Member(run, size)
             self._waiting.popleft()
         return None
 
-    def _put(self, data: bytes) -> None:
-        self._sha256.update(data)
-        self._sink(data)
+    def _put(self, packed: Future[bytes]) -> None:
+        self._sha256.update(packed.result())
+        self._sink(packed.result())
 
     def write(self, data: bytes) -> None:
         at = 0
-        while (member := self._member) and (at < len(data) or not member.left):
-            piece = data[at : at + member.left]
-            member.write(piece)
-            at += len(piece)
-            if not member.left:
-                self._member = self._next_member()
+        under_way: deque[Future[bytes]] = deque()
+        with contextlib.closing(Tasks(self._threads)) as tasks:
+            while (member := self._member) and (at < len(data) or not member.left):
+                piece = data[at : at + member.left]
+                if len(piece) == member.left:
+                    self._member = self._next_member()
+                under_way.append(tasks.run(member.pack, piece))
+                at += len(piece)
+                if len(under_way) >= _MOST_AT_ONCE:
+                    self._put(under_way.popleft())
+            for packed in under_way:
+                self._put(packed)
         if at < len(data):
             raise DamagedError("the content is longer than the .gz file that it came from")
 
@@ -160,14 +169,16 @@ class _MismatchError(Exception):
 class RecipeFinder:
     """Files from one place were made alike, so what worked last is tried first."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
         self._recent: list[Deflation] = []
+        self._streak = 0  # of members that were made like the one before
+        self._ahead: dict[int, tuple[GzipRun, int]] = {}  # by their starts
 
     def find(self, descriptor: int) -> list[GzipRun] | None:
         """A recipe that has given every byte of the file, if there is one."""
-        return self.find_in(functools.partial(os.pread, descriptor), os.fstat(descriptor).st_size)
-
-    def find_in(self, read_at: ReadAt, file_size: int) -> list[GzipRun] | None:
+        read_at, file_size = functools.partial(os.pread, descriptor), os.fstat(descriptor).st_size
+        self.begin()
         runs: list[GzipRun] = []
         at = verbatim = cost = 0
         credit = _FIRST_CREDIT
@@ -185,7 +196,44 @@ class RecipeFinder:
                 return None
         return runs
 
+    def begin(self) -> None:
+        """Before `next_run` is given other bytes."""
+        self._ahead.clear()
+
     def next_run(self, read_at: ReadAt, start: int) -> tuple[GzipRun, int]:
+        """How the member at `start` was made, and where it ends."""
+        if not self._ahead and self._threads > 1 and self._streak > 1:
+            self._look_ahead(read_at, start)
+        last = self._recent[:1]
+        run, end = self._ahead.pop(start) if start in self._ahead else self._search(read_at, start)
+        self._streak = self._streak + 1 if [run.deflation] == last and is_portable([run]) else 0
+        return run, end
+
+    def _look_ahead(self, read_at: ReadAt, start: int) -> None:
+        """BGZF tells where its next blocks are, so they can be tried side by side. `_search` would agree."""
+
+        def made_like_last(start: int) -> tuple[GzipRun, int] | None:
+            with contextlib.suppress(_MismatchError, DamagedError):
+                member = _OriginalMember(read_at, start, _header(read_at(BGZF_HEADER_SIZE, start)))
+                if member.is_made_by(run := GzipRun(member.header, self._recent[0], [member.size])):
+                    return run, member.end
+            return None
+
+        with contextlib.closing(Tasks(self._threads)) as tasks:
+            tried: dict[int, Future[tuple[GzipRun, int] | None]] = {}
+            while len(tried) < min(self._streak, _MOST_AT_ONCE) and _is_bgzf(
+                head := read_at(BGZF_HEADER_SIZE, start)
+            ):
+                tried[start] = tasks.run(made_like_last, start)
+                start += bgzf_block_size(head) or 0
+            results = [(start, future.result()) for start, future in tried.items()]
+        for start, found in results:
+            if found is None:
+                break
+            self._ahead[start] = found
+
+    def _search(self, read_at: ReadAt, start: int) -> tuple[GzipRun, int]:
+        self._ahead.clear()
         head = read_at(MAX_HEADER_SIZE, start)
         if padding := len(head) - len(head.lstrip(b"\0")):
             return GzipRun(head[:padding], None, [0]), start + padding
@@ -221,8 +269,8 @@ class PipeRecipe:
     goes into the recipe as it is.
     """
 
-    def __init__(self) -> None:
-        self._finder = RecipeFinder()
+    def __init__(self, threads: int = 1) -> None:
+        self._finder = RecipeFinder(threads)
         self._credit = _FIRST_CREDIT
         self._held = b""  # the start of the next block
 
@@ -230,10 +278,11 @@ class PipeRecipe:
         """The blocks that are now whole, and their part of the recipe."""
         data, at, searches = self._held + data, 0, True
         runs: list[GzipRun] = []
+        self._finder.begin()
         while (size := _whole_block_size(data[at : at + MAX_BGZF_CONTENT])) is not None:
-            run = self._run_for(data[at : at + size], searches)
+            run = self._run_for(data, at, at + size, searches)
             # A search in vain takes long, so the next waits for the next call.
-            searches = run.deflation is not None
+            searches &= run.deflation is not None or size <= _MAX_VERBATIM_MEMBER
             self._credit += _credit(run, run.sizes[0])
             if self._credit < 0:
                 raise StreamdError("it has far more BGZF blocks than content; give the file's name")
@@ -246,17 +295,17 @@ class PipeRecipe:
         if self._held:
             raise DamagedError("the BGZF data is cut short within a block")
 
-    def _run_for(self, block: bytes, searches: bool) -> GzipRun:
+    def _run_for(self, data: bytes, start: int, end: int, searches: bool) -> GzipRun:
         def read_at(size: int, at: int) -> bytes:
-            return block[at : at + size]
+            return data[at : at + size]
 
         with contextlib.suppress(_MismatchError):
-            run, end = self._finder.next_run(read_at, 0) if searches else (None, 0)
-            if run and end == len(block) and is_portable([run]):
+            run, run_end = self._finder.next_run(read_at, start) if searches else (None, 0)
+            if run and run_end == end and is_portable([run]):
                 return run
         with contextlib.suppress(_MismatchError):
-            if (member := _OriginalMember(read_at, 0, _header(block))).end == len(block):
-                return GzipRun(block, None, [member.size])
+            if (member := _OriginalMember(read_at, start, _header(data[start:end]))).end == end:
+                return GzipRun(data[start:end], None, [member.size])
         raise DamagedError("the BGZF data is damaged: a block does not unpack")
 
 
@@ -311,10 +360,10 @@ class _OriginalMember:
                 raise _MismatchError
             at += len(packed)
 
-        copy = _Member(compare, run, self.size)
+        copy = _Member(run, self.size)
         with contextlib.suppress(_MismatchError):
             for piece in _without_gaps(self._content()):
-                copy.write(piece)
+                compare(copy.pack(piece))
             return at == self.end
         return False
 

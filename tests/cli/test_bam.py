@@ -50,6 +50,16 @@ def test_what_samtools_writes_comes_back_through_a_pipe(cli, samtools, flags):
     assert len(archive) < 0.7 * len(BAM) and cli("decompress", input=archive).stdout == made
 
 
+def test_threads_change_neither_the_archive_nor_the_file(cli, tmp_path):
+    cut = len(CONTENT) // 2
+    data = samples.bgzf(CONTENT[:cut], block_size=5000)[: -len(samples.END_BLOCK)] + samples.bgzf(
+        CONTENT[cut:], 1, block_size=5000
+    )
+    (tmp_path / "x.bam").write_bytes(data)
+    one, four = (cli("compress", "-c", "--threads", threads, "x.bam").stdout for threads in (1, 4))
+    assert one == four and cli("decompress", "--threads", 4, input=four).stdout == data
+
+
 def test_a_pipe_stays_exact_if_its_deflater_changes(cli):
     rng = random.Random(1)
     noise = b"".join(

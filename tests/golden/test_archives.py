@@ -22,7 +22,7 @@ from streamd_dna import kernels
 HERE = Path(__file__).parent
 FORMAT1 = HERE / "format1"
 ARCHIVES = json.loads((FORMAT1 / "archives.json").read_text())
-LATER = [HERE / "text_fields", HERE / "messages"]
+LATER = [HERE / "text_fields", HERE / "messages", HERE / "bam"]
 ALL_ARCHIVES = ARCHIVES | {
     name: entry
     for folder in LATER

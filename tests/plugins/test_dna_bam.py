@@ -1,15 +1,18 @@
 """The dna codec on the content of BAM files, and on tags in FASTQ titles."""
 
 import functools
+import io
 import itertools
 import random
 
 import msgspec
+import numpy as np
 import pytest
 
 import bam_samples as samples
 import fastq_samples
 import streamd
+from streamd.archive.summary import summarize
 from streamd.sdk import HEAD_SIZE, LEVELS
 from streamd_dna import Dna
 
@@ -58,6 +61,15 @@ def test_chunks_may_be_cut_anywhere(level):
 def test_records_are_found_again_after_a_cut():
     content = samples.aligned()
     assert coded(content[100:], content="bam")["escaped"] < 400
+
+
+def test_bam_is_recognised_from_any_record_and_small_numbers_are_not():
+    long = samples.record(b"m84011_220902_175841/1/ccs", b"ACGT" * 20_000)
+    assert [CODEC.suitability(head[:HEAD_SIZE]) for head in (samples.aligned(), long)] == [1, 1]
+    rng = np.random.default_rng(1)
+    for dtype, highest in itertools.product(("<i2", "<i4"), range(40, 400, 6)):
+        numbers = rng.integers(0, highest, HEAD_SIZE) * rng.integers(0, 2, HEAD_SIZE)
+        assert CODEC.suitability(numbers.astype(dtype).tobytes()[:HEAD_SIZE]) == 0
 
 
 def test_a_boundary_is_the_end_of_a_header_or_record():
@@ -121,6 +133,17 @@ def test_reads_are_counted_once_and_scores_can_be_binned():
         == CODEC.decoder(options).decode(result.payload, len(result.restored))
     )
     assert result.count_reads(0, 1000) == streamd.sdk.ReadCounts({4: 2}, 8, 4, 98, 2)
+
+
+def test_unlike_stretches_of_long_records_do_not_change_the_codec():
+    rng = random.Random(1)
+    moves = samples.tag("xx", "Bc", rng.choices([0, 1, 10], [90, 9, 1], k=400_000))
+    text = samples.tag("xy", "Z", b"C+m" + b",0" * 200_000)
+    records = [
+        samples.record(b"read", tags=[tag]) for tag in (moves, moves, moves, text, text, text, moves, moves)
+    ]
+    archive = streamd.compress(samples.header() + b"".join(records), level="fast")
+    assert [codec.name for codec in summarize(io.BytesIO(archive).read).codecs] == ["dna"]
 
 
 def test_every_thread_count_gives_the_same_archive():

@@ -20,7 +20,7 @@ enum { SCORES = '~' - '!' + 1, MAX_DEPTH = 2, CONTEXT_FEATURES = 4 };
 
 // Holds no pointers, so that it can be copied.
 typedef struct {
-  int units, depth, every, context_count;
+  int units, depth, every, warm_up, context_count;
   uint8_t contexts[MAX_CONTEXTS][CONTEXT_FEATURES];
   float rate;
   int32_t rates_by_age[MAX_AGE + 1];
@@ -32,6 +32,7 @@ static void network_init(QualityNetwork *network, const DnaOptions *options) {
   network->units = options->quality_units;
   network->depth = options->quality_depth;
   network->every = options->quality_every;
+  network->warm_up = 32768;
   network->rate = options->quality_rate;
   network->context_count = options->context_count;
   memcpy(network->contexts, options->contexts, sizeof network->contexts);
@@ -97,7 +98,7 @@ INLINE void code_with_network(QualityNetwork *network, Embedding *embedding, Lan
   code_softmax(lanes, &softmax, outputs, count, symbols, decoding);
 
   Schedule *schedule = &network->schedule;
-  if (!schedule_step(schedule, 32768, network->every)) return;
+  if (!schedule_step(schedule, network->warm_up, network->every)) return;
   if (schedule->updates % 256 == 1) network_set_rates(network);
   Lanes *errors = outputs;
   softmax_errors(&softmax, lanes, count, symbols, ERROR_ONE, errors);

@@ -88,10 +88,11 @@ static bool next_bam_part(Span text, BamPart *part) {
   part->is_lost = false;
   for (uint32_t at = part->end; at < text.size; at++, part->is_lost = true) {
     uint64_t end = bam_record_end(text, at);
-    bool is_header = (!end || end > text.size) && text.size - at >= 4 && !memcmp(text.data + at, "BAM\1", 4);
+    bool is_header = !part->is_lost && (!end || end > text.size) && text.size - at >= 4 &&
+                     !memcmp(text.data + at, "BAM\1", 4);
     if (is_header) end = header_end(text, at);
     // Any bytes can look like the start of one record, but hardly like two in a row.
-    if (!end || (part->is_lost && (end > text.size || is_header || !bam_record_end(text, end)))) continue;
+    if (!end || (part->is_lost && (end > text.size || !bam_record_end(text, end)))) continue;
     *part = (BamPart){at, end, is_header, part->is_lost, .is_cut = end > text.size};
     return !part->is_cut;
   }
@@ -215,7 +216,7 @@ static Span bam_with_mapped_scores(Reads *reads, Span text, const uint8_t *table
   return span_of(&reads->text);
 }
 
-// `codes` has each letter's four bits. The letters and scores are turned in place.
+// `codes` has each letter's four bits. The letters are turned in place.
 static void put_sequence(Output *output, const Read *read, bool reversed, const uint8_t *codes,
                          uint8_t *restrict letters, const uint8_t *scores) {
   size_t length = read->length, packed = (length + 1) / 2;

@@ -68,26 +68,25 @@ static const uint8_t *bytes_per_base(const Reads *reads, uint32_t read, uint32_t
 }
 
 // PacBio's kinetics: fp and fi are means over the forward passes, rp and ri those over the reverse passes, in
-// their own order, and pw and ip are of one pass. The hints are the count of passes, the base's score, and
-// for a pause the widths of the pulses on both sides.
+// their own order, and pw and ip are of one pass. The hints are the count of passes, and the base's score or,
+// for a pause, the width of its pulse.
 static void add_kinetics(const BaseValues *model, Series *series, const Reads *reads, const Run *run) {
   uint8_t strand = run->name;
   bool is_mean = strand == 'f' || strand == 'r';
   const uint8_t *count = is_mean ? find_tag(tags_of(reads, run->read), strand | 'n' << 8) : NULL;
   uint32_t passes =
       count && is_integer_type(count[2]) ? distance_class(load_value(count + TAG_HEAD, count[2])) : 0;
-  const uint8_t *widths = NULL, *class_of = series_model(series, run->kind)->class_of;
+  const uint8_t *widths = NULL, *class_of = series_model(series, run->kind)->class_of,
+                *packed = model->packed.data;
   if (run->kind == SERIES_PAUSES)
-    widths = bytes_per_base(reads, run->read, is_mean ? strand | 'p' << 8 : TAG_NAME("pw"));
+    widths = bytes_per_base(reads, run->read, is_mean ? strand | (uint32_t)'p' << 8 : TAG_NAME("pw"));
   SeriesRoom room = series_extend(series, run->count);
   memcpy(room.values, reads->tags.data + run->at, run->count);
-  for (uint32_t i = 0, last_width = 0; i < run->count; i++) {
-    uint32_t base = run->first_base + (strand == 'r' ? run->count - 1 - i : i),
-             width = widths ? class_of[widths[i]] : 0;
-    room.windows[i] =
-        strand == 'r' ? opposite_window_at(model->packed.data, base) : window_at(model->packed.data, base);
-    room.hints[i] = join_hints(is_mean, passes, score_at(reads, base) / 8, width, last_width);
-    last_width = width;
+  for (uint32_t i = 0; i < run->count; i++) {
+    uint32_t base = run->first_base + (strand == 'r' ? run->count - 1 - i : i);
+    room.windows[i] = strand == 'r' ? opposite_window_at(packed, base) : window_at(packed, base);
+    room.hints[i] =
+        join_hints(is_mean, passes, widths ? class_of[widths[i]] : score_at(reads, base) / 8, 0, 0);
   }
 }
 
@@ -110,7 +109,7 @@ static void add_dwells(const BaseValues *model, Series *series, const Reads *rea
     at += dwell + 1;
     room.values[i] = MIN(dwell, LONGEST_DWELL);
     room.windows[i] = window_at(model->packed.data, base);
-    room.hints[i] = join_hints(0, 0, score_at(reads, base), score_at(reads, base + 1), 0);
+    room.hints[i] = join_hints(0, score_at(reads, base), score_at(reads, base + 1), 0, 0);
   }
 }
 

@@ -20,14 +20,13 @@ enum {
   SERIES_KINDS
 };
 
-enum { WINDOWS = 5, HINTS = 4, HINT_BITS = 6, HIGHEST_HINT = (1 << HINT_BITS) - 1, WINDOW_CENTRE = 8 };
+enum { WINDOWS = 4, HINTS = 4, HINT_BITS = 6, HIGHEST_HINT = (1 << HINT_BITS) - 1, WINDOW_CENTRE = 8 };
 
 // The features of a series. LAST is the class before, and COARSE has two bits less.
 enum {
   LAST = 1,
   SECOND_LAST,
   THIRD_LAST,
-  COARSE_LAST,
   COARSE_SECOND_LAST,
   QUICK_MEAN,
   SLOW_MEAN,
@@ -50,68 +49,44 @@ typedef struct {
 } SeriesShape;
 
 // What the hints are is told where they are made, in modifications.h and base_values.h.
-static const SeriesShape SERIES_SHAPES[SERIES_KINDS] = {
-    [SERIES_SITES] = {{{1, 2}},
-                      24,
-                      {{-1, 3}, {-3, 6}, {0, 6}},
-                      {{BASES + 1},
-                       {BASES + 2},
-                       {ZEROS, HINT},
-                       {HINT, HINT + 1},
-                       {QUICK_MEAN, SLOW_MEAN},
-                       {BASES, HINT + 2, LAST}}},
-    [SERIES_CHANCES] = {{{1, 4}, {2, 4}, {4, 5}, {8, 4}, {16, 10}, {8, 2}, {4, 2}, {2, 2}, {1, 4}},
-                        1,
-                        {{-1, 3}, {-2, 5}, {-5, 6}, {0, 6}},
-                        {{BASES + 1},
-                         {BASES + 2},
-                         {BASES + 3},
-                         {LAST, HINT},
-                         {HINT + 1, HINT},
-                         {HINT + 2, BASES},
-                         {HINT + 3},
-                         {COARSE_SECOND_LAST, SLOW_MEAN}}},
-    [SERIES_WIDTHS] = {{{2, 12}, {4, 6}, {8, 6}, {16, 10}},
-                       3,
-                       {{-1, 3}, {-2, 5}, {-5, 6}, {0, 5}},
-                       {{BASES + 1},
-                        {BASES + 2},
-                        {BASES + 3},
-                        {LAST, COARSE_SECOND_LAST},
-                        {SLOW_MEAN, HINT},
-                        {HINT + 1, BASES}}},
-    [SERIES_PAUSES] = {{{2, 8}, {4, 8}, {8, 6}, {16, 10}},
-                       3,
-                       {{-1, 3}, {-2, 5}, {-5, 6}, {0, 5}, {-8, 5}},
-                       {{BASES + 1},
-                        {BASES + 2},
-                        {BASES + 3},
-                        {BASES + 4},
-                        {LAST, COARSE_SECOND_LAST},
-                        {SLOW_MEAN, HINT},
-                        {HINT + 1, BASES},
-                        {HINT + 2, HINT + 3}}},
-    [SERIES_DWELLS] = {{{1, 12}, {2, 2}, {4, 2}, {8, 1}, {16, 14}},
-                       4,
-                       {{-1, 3}, {-2, 5}, {-5, 6}, {0, 6}},
-                       {{BASES + 1},
-                        {BASES + 2},
-                        {BASES + 3},
-                        {LAST, SECOND_LAST, THIRD_LAST},
-                        {BASES, LAST},
-                        {SLOW_MEAN, QUICK_MEAN},
-                        {HINT + 1, HINT + 2}}},
-    [SERIES_LETTERS] = {{{16, 2}, {1, 64}, {16, 10}},
-                        1,
-                        {{-1, 3}, {-2, 5}},
-                        {{LAST, SECOND_LAST},
-                         {HINT + 1, LAST},
-                         {HINT + 1, HINT},
-                         {HINT + 2, BASES},
-                         {BASES + 1},
-                         {HINT + 2, HINT + 1},
-                         {QUICK_MEAN, SPREAD},
-                         {HINT + 3, HINT + 2}}},
+static const SeriesShape SERIES_SHAPES[SERIES_KINDS] =
+    {
+        // clang-format off
+    [SERIES_SITES] = {
+        .classes = {{1, 2}},
+        .mean_scale = 24,
+        .windows = {{-1, 3}, {-3, 6}},
+        .contexts = {{BASES + 1}, {ZEROS, HINT}, {HINT, HINT + 1}, {QUICK_MEAN, SLOW_MEAN},
+                     {BASES, HINT + 2, LAST}}},
+    [SERIES_CHANCES] = {
+        .classes = {{1, 4}, {2, 4}, {4, 5}, {8, 4}, {16, 10}, {8, 2}, {4, 2}, {2, 2}, {1, 4}},
+        .mean_scale = 1,
+        .windows = {{-1, 3}, {-2, 5}, {-5, 4}, {2, 4}},
+        .contexts = {{BASES + 1}, {BASES + 2}, {BASES + 3}, {LAST, HINT}, {HINT + 1, HINT}, {HINT + 2, BASES},
+                     {HINT + 3}, {COARSE_SECOND_LAST, SLOW_MEAN}}},
+    [SERIES_WIDTHS] = {
+        .classes = {{2, 12}, {4, 6}, {8, 6}, {16, 10}},
+        .mean_scale = 3,
+        .windows = {{-1, 2}, {-2, 5}, {-5, 4}},
+        .contexts = {{BASES + 1}, {BASES + 2}, {LAST}, {SLOW_MEAN, HINT}, {HINT + 1, BASES}}},
+    [SERIES_PAUSES] = {
+        .classes = {{2, 8}, {4, 8}, {8, 6}, {16, 10}},
+        .mean_scale = 3,
+        .windows = {{-1, 2}, {-1, 4}, {-4, 4}, {-7, 4}},
+        .contexts = {{BASES + 1}, {BASES + 2}, {BASES + 3}, {LAST}, {SLOW_MEAN, HINT}, {HINT + 1, BASES}}},
+    [SERIES_DWELLS] = {
+        .classes = {{1, 12}, {2, 2}, {4, 2}, {8, 1}, {16, 14}},
+        .mean_scale = 4,
+        .windows = {{-1, 3}, {-2, 5}, {-5, 6}, {0, 6}},
+        .contexts = {{BASES + 1}, {BASES + 2}, {BASES + 3}, {LAST, SECOND_LAST, THIRD_LAST}, {BASES, LAST},
+                     {SLOW_MEAN, QUICK_MEAN}, {HINT, HINT + 1}}},
+    [SERIES_LETTERS] = {
+        .classes = {{16, 2}, {1, 64}, {16, 10}},
+        .mean_scale = 1,
+        .windows = {{-1, 3}, {-2, 5}},
+        .contexts = {{LAST, SECOND_LAST}, {HINT + 1, LAST}, {HINT + 1, HINT}, {HINT + 2, BASES}, {BASES + 1},
+                     {HINT + 2, HINT + 1}, {QUICK_MEAN, SPREAD}, {HINT + 3, HINT + 2}}},
+        // clang-format on
 };
 
 typedef struct {
@@ -152,6 +127,10 @@ static SeriesModel *series_model(Series *series, int kind) {
     options.context_count += shape->contexts[i][0] > 0;
   memcpy(options.contexts, shape->contexts, sizeof shape->contexts);
   network_init(&model->network, &options);
+  model->network.rate /= 2;  // these values are noisier than scores
+  // Where scores have no network, speed counts most.
+  model->network.warm_up = series->options.quality_units ? 16384 : 1024;
+  if (!series->options.quality_units) model->network.every = 32;
   model->embedding =
       embedding_new(series->parts.pool, options.context_count, ROW_UNITS, options.quality_bits);
   int class = 0;
@@ -213,7 +192,7 @@ typedef struct {
 INLINE void series_features(const SeriesShape *shape, const SeriesHistory *history, Words window, Words hints,
                             Lanes *of, int p) {
   FOR_EACH (i, 3) of[LAST + i].i[p] = history->last[i].i[p];
-  FOR_EACH (i, 2) of[COARSE_LAST + i].i[p] = history->last[i].i[p] >> 2;
+  of[COARSE_SECOND_LAST].i[p] = history->last[1].i[p] >> 2;
   of[QUICK_MEAN].i[p] = to_ints(history->quick.f[p] * (shape->mean_scale / 2));
   of[SLOW_MEAN].i[p] = to_ints(history->slow.f[p] * shape->mean_scale);
   of[SPREAD].i[p] = (Ints)(history->spread.f[p] + 0.25f) >> 21 & 0xFF;
