@@ -20,6 +20,8 @@ _LINES_TO_SNIFF = 8
 _BYTES_TO_SNIFF = 8 << 10
 _MOST_ARRIVALS_UNSNIFFED = 64
 _JSON_OR_NUMBER = re.compile(rb'\s*(?:[\[{]\s*["\[{]|[-+]?[\d.]+ ?[^\d\s,;]{0,6}\r?\n\Z)')
+# The text of a structured log, or a bracket that opens no JSON.
+_LOG_LINE = re.compile(rb'"(?:msg|message|log)": ?"|^\[[^\]\n]*\] +[^\s,]', re.MULTILINE | re.IGNORECASE)
 _INDENTED_JSON = re.compile(rb"[\[{]\r?\n")
 
 
@@ -170,6 +172,8 @@ def _syntax_of_text(head: bytes, given: Mapping[str, Any]) -> Syntax | None:
     """None for logs and prose, whose numbers are no readings."""
     dialect = dialect_of(head)
     if dialect.looks != "readings" and "separator" not in given:
+        return None
+    if dialect.has_keys and 2 * len(_LOG_LINE.findall(head)) > head.count(b"\n"):
         return None
     if dialect.has_keys:
         return Syntax(line_protocol=dialect.is_line_protocol)

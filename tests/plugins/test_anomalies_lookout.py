@@ -148,6 +148,23 @@ def test_a_fault_that_comes_again_is_an_alert_until_it_is_a_habit():
     assert all(219 < each.value < 221 and 15 < each.usual[0] < each.usual[1] < 25 for each in found.values())
 
 
+@pytest.mark.parametrize(
+    "line", [b'{"level":"info","msg":"done","ms":12,"size":7}\n', b"[10.30 16:49:06] 403 17 bytes\n"]
+)
+def test_the_numbers_of_a_log_are_no_readings(line):
+    feed = Feed()
+    feed.send([line * 20], are_messages=False)
+    assert feed.subject.coverage == (0, 0, "no readings")
+
+
+def test_a_row_of_totals_is_no_reading():
+    rows = b"".join(b"2026-01-13 10:00:%02d,%.2f\n" % each for each in enumerate(temperatures(60)))
+    found = Feed().send(
+        [b"time,temp\n" + rows, b"Total,1200\n", b"2026-01-13 10:01:00,220\n"], are_messages=False
+    )
+    assert [each.value for each in found] == [220]
+
+
 def test_what_is_not_watched_says_why():
     log, off, young = Feed(), Feed(anomaly_bits=0), Feed()
     log.send(

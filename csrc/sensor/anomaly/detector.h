@@ -90,7 +90,7 @@ OUTLINE Oddity oddity_of(const FrameMemory *memory, const Lanes *frame, int leng
   Oddity oddity = {traits[below > above ? TRAIT_LOW : TRAIT_HIGH], low, high, length, MEASURE_READING};
   float furthest = 2 * MAX(below, above) / (high - low + 1e-30f);
   if (furthest > 1) return oddity;
-  if (furthest <= 0) oddity.measure = MEASURE_PATTERN, furthest = 0;
+  if (furthest <= 0.01f) oddity.measure = MEASURE_PATTERN, furthest = 0;
   for (int trait = TRAIT_MEAN; trait <= TRAIT_ROUGHNESS; trait++) {
     float beyond = MAX(lows[trait] - traits[trait], traits[trait] - highs[trait]);
     if ((beyond /= highs[trait] - lows[trait] + 1e-30f) <= furthest) continue;
@@ -181,8 +181,10 @@ INLINE void conclude(Detector *detector, const Scale *scale, const Lanes *frame,
   if (!has_leapt || (oddity->measure == MEASURE_READING && leaps->count <= 1)) return;
   // The known range holds the earlier leaps.
   float low = frame->real[TRAIT_LOW], high = frame->real[TRAIT_HIGH], reach = 3 * leaps->usual_step;
-  *oddity = (Oddity){high - leaps->home > leaps->home - low ? high : low, leaps->home - reach,
-                     leaps->home + reach, QUARTERS, MEASURE_READING};
+  *oddity =
+      (Oddity){high - leaps->home > leaps->home - low ? high : low,
+               MAX(leaps->home - reach, scale->memory.low.real[TRAIT_LOW]),
+               MIN(leaps->home + reach, scale->memory.high.real[TRAIT_HIGH]), QUARTERS, MEASURE_READING};
 }
 
 // Judges the frames that have just ended. Returns the event among them, or else the highest score.

@@ -149,8 +149,14 @@ static void watch_record(Visit visit, const Cells *cells, uint32_t start, uint32
   for (uint32_t i = start; i < end; i++) {
     const Word *word = &vocabulary->words[cells->words[i]];
     Span path = path_of(vocabulary, &vocabulary->columns[word->column]);
-    if (!path.size || word->style.kind == CELL_DATE) continue;
     bool is_label = word->style.kind == CELL_LABEL;
+    if (word->column == COLUMN_START && !visit.arrival->syntax->has_keys) {
+      visit.subject->state->starts_with_dates |= word->style.kind == CELL_DATE;
+      // A word in place of the date, as in a row of totals.
+      if (visit.subject->state->starts_with_dates && is_label && label_of(vocabulary, cells->words[i]).size)
+        break;
+    }
+    if (!path.size || word->style.kind == CELL_DATE) continue;
     uint64_t hash = hash_span(path);
     ColumnUse *use = look_up(&visit.subject->state->uses, hash);
     if (!use && !(use = new_use(visit, path, hash, is_label))) continue;

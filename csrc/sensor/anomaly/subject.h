@@ -38,6 +38,7 @@ struct SubjectState {
   Map uses, devices;
   Device whole;  // takes the rows that name no device, and heads the list of the others
   uint8_t keys;
+  bool starts_with_dates;
 };
 
 struct Lookout {
