@@ -5,16 +5,16 @@ import itertools
 import math
 import random
 import shutil
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 from PIL import Image
+from playwright.sync_api import sync_playwright
 
 import simulate
 from fleet_bench import CENTRE, FORWARD, TOKEN
-from harness import ROOT, Daemon, browser_command, free_port
+from harness import NO_HOST_NAMES, ROOT, Daemon, free_port
 
 CONFIG = '[[http]]\nurl = "127.0.0.1:0"\n[[watch]]\npath = "../run1"\n'
 
@@ -43,6 +43,7 @@ def feed(daemon: Daemon, run: Path, seconds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=160)
+    parser.add_argument("--width", type=int, default=1200)
     parser.add_argument("--output", type=Path, default=ROOT / "docs" / "status.png")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -54,10 +55,14 @@ def main() -> None:
             Daemon(folder / "site", CONFIG + FORWARD.format(port).replace("50ms", "10s")).start() as daemon,
         ):
             feed(daemon, folder / "run1", args.seconds)
-            command = browser_command(shutil.which("chromium"), folder / "profile")
-            command += [f"--screenshot={folder}/page.png", "--window-size=1100,464", "--hide-scrollbars"]
-            address = f"http://127.0.0.1:{daemon.port('http')}/#token={daemon.token}"
-            subprocess.run([*command, address], check=True, capture_output=True)
+            with sync_playwright() as playwright:
+                browser = playwright.chromium.launch(
+                    executable_path=shutil.which("chromium"), args=[NO_HOST_NAMES]
+                )
+                tab = browser.new_page(viewport={"width": args.width, "height": 400})
+                tab.goto(f"http://127.0.0.1:{daemon.port('http')}/#token={daemon.token}")
+                tab.wait_for_selector("#rows tr")
+                tab.screenshot(path=folder / "page.png", full_page=True)
         with Image.open(folder / "page.png") as page:
             page.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(args.output, optimize=True)
 

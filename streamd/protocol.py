@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from streamd import files
+from streamd.archive.read_figures import ReadFigures
 from streamd.store.layout import OWN_FOLDER
 
 STREAMS_PATH = "/v1/streams/"
@@ -103,6 +104,26 @@ class Watched(msgspec.Struct):
     skipped_size: int
 
 
+class Run(msgspec.Struct):
+    """An instrument's run, or the rest of a watched folder."""
+
+    name: str
+    stored_files: int
+    waiting_files: int
+    skipped_files: int
+    faulty_files: int
+    lost: int
+    source_size: int
+    """What the stored files take in the watched folder."""
+    stored: int
+    reads: ReadFigures | None
+    last_write: float
+    """The time of the newest file, in seconds since 1970."""
+    is_finished: bool
+    """The file that the instrument writes last is stored."""
+    state: Literal["counting", "faulty", "storing", "stored in part", "wholly stored"]
+
+
 class StatusRequest(msgspec.Struct):
     glob: str
     dismisses: bool
@@ -113,15 +134,22 @@ class Activity(msgspec.Struct):
 
     name: str
     size: int
+    """All that has become durable. For the whole daemon, that is since its start."""
     rate: float
     rates: list[int]
     """For each 10 s of the last five minutes."""
-    ratio: float | None
     backlog: int
     anomalies: int
     last_anomaly: Anomaly | None
     watching: str
     """What is watched for anomalies, and why the rest is not."""
+    archived: int | None = None
+    """What the archives hold, as `streamd ls` gives it. None until they have been counted."""
+    stored: int | None = None
+    ratio: float | None = None
+    reads: ReadFigures | None = None
+    topics: list[str] = []
+    """For a group's stream: some of its topics that were searched for."""
 
 
 class Forwarding(msgspec.Struct):
@@ -138,6 +166,7 @@ class Status(msgspec.Struct):
     total: Activity
     packed: int
     stored: int
+    """These two count since the start."""
     backlogs: list[int]
     journal_used: int
     journal_limit: int
@@ -150,6 +179,7 @@ class Status(msgspec.Struct):
     silent: int
     """How many streams, topics and devices are silent now."""
     streams: list[Activity] = []
+    runs: list[Run] = []
     alerts: list[Alert] = []
     """The latest, newest first."""
 

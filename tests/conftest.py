@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import simulate
-from harness import SHARED_CORPUS, Daemon, install_faulty_codec
+from harness import NO_HOST_NAMES, SHARED_CORPUS, Daemon, install_faulty_codec
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -98,6 +98,18 @@ def certificate(tmp_path, program):
         return tmp_path / f"{name}.crt", tmp_path / f"{name}.key"
 
     return make
+
+
+@pytest.fixture
+def page(program):
+    """A browser's page that can reach nothing but this machine."""
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=[NO_HOST_NAMES])
+        yield browser.new_page()
+        browser.close()
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What an archive holds. A closed one says so in its last record, and any other is walked."""
 
 import contextlib
+import copy
 
 import msgspec
 import zstandard
@@ -100,7 +101,7 @@ class Catalog(msgspec.Struct, array_like=True):
         if later.times:
             self._add_times(*later.times)
         for file in later.files.values():
-            self._add_file(file)
+            self._add_file(copy.copy(file))
         for topic, (count, size) in later.topics.items():
             self._add_topic(topic, count, size)
 
@@ -123,20 +124,32 @@ class Catalog(msgspec.Struct, array_like=True):
         return file
 
 
+class CatalogWalk:
+    """Reads an archive's marks. It can go on later, when the file has grown."""
+
+    def __init__(self, indexer: Indexer | None = None) -> None:
+        self._indexer = indexer
+        self._walker: Walker | None = None
+        self._catalog, self._losses, self._counted = Catalog(), list[Loss](), 0
+
+    def go_on(self, file: ArchiveFile, *, growing: bool) -> tuple[Catalog, list[Loss]]:
+        walker = self._walker = self._walker or Walker(file, growing=growing, indexer=self._indexer)
+        walker.file = file
+
+        def note(step: Step) -> bool:
+            loss = walker.header.loss if walker.header else None
+            self._catalog.add_step(step, walker.position.byte - self._counted, loss)
+            self._counted = walker.position.byte
+            return False
+
+        list(salvage(walker, note, self._losses.append))
+        return self._catalog, self._losses
+
+
 def walked_catalog(
     file: ArchiveFile, *, growing: bool, indexer: Indexer | None = None
 ) -> tuple[Catalog, list[Loss]]:
-    catalog, losses, counted = Catalog(), list[Loss](), 0
-    walker = Walker(file, growing=growing, indexer=indexer)
-
-    def note(step: Step) -> bool:
-        nonlocal counted
-        catalog.add_step(step, walker.position.byte - counted, walker.header.loss if walker.header else None)
-        counted = walker.position.byte
-        return False
-
-    list(salvage(walker, note, losses.append))
-    return catalog, losses
+    return CatalogWalk(indexer).go_on(file, growing=growing)
 
 
 def indexed_catalog(file: ArchiveFile) -> Catalog | None:

@@ -48,7 +48,8 @@ class ReadCounter:
         owners |= {mark.at - start: (mark.version, 0) for mark in marks if isinstance(mark, FileCursor)}
         for first, end in itertools.pairwise([*sorted(owners), size]):
             counted, counts = self._totals.get(owners[first], (0, ReadCounts()))
-            self._totals[owners[first]] = counted + end - first, counts + coded.count_reads(first, end)
+            counts = ReadCounts.sum_of([counts, coded.count_reads(first, end)])
+            self._totals[owners[first]] = counted + end - first, counts
 
     def take_marks(self, at: int) -> list[Reads]:
         totals, self._totals = self._totals, {}
@@ -71,18 +72,18 @@ def _counts(mark: Reads) -> ReadCounts:
     return ReadCounts(lengths, mark.bases, mark.scores, mark.score_sum, mark.high_scores)
 
 
-def merged(earlier: Reads | None, later: Reads | None) -> Reads | None:
-    if earlier is None or later is None:
-        return earlier or later
-    counts = _counts(earlier) + _counts(later)
-    return _mark(later.at, earlier.size + later.size, counts, (later.version, later.mate))
+def merged(*marks: Reads | None) -> Reads | None:
+    if len(found := [*filter(None, marks)]) < 2:
+        return next(iter(found), None)
+    counts, last = ReadCounts.sum_of(map(_counts, found)), found[-1]
+    return _mark(last.at, sum(mark.size for mark in found), counts, (last.version, last.mate))
 
 
 def figures_of(marks: Sequence[Reads | None], size: int) -> ReadFigures | None:
     """For content of `size` bytes, if any reads were counted in it."""
     if not (found := [*filter(None, marks)]):
         return None
-    total = sum(map(_counts, found), ReadCounts())
+    total = ReadCounts.sum_of(map(_counts, found))
     return ReadFigures(
         sum(total.lengths.values()),
         total.bases,

@@ -59,7 +59,7 @@ class Walker:
         self.position = Position()
         """After the last chunk, hash or end. Marks and a header count only once one of those follows."""
         self.header: Header | None = None
-        self._file = file
+        self.file = file
         self._growing = growing
         self._attachments = attachments
         self._limits = limits
@@ -120,10 +120,10 @@ class Walker:
         self.close()
         last = self.position
         at = max(last.byte, self._segment.byte + 1)
-        budget = max(_MOST_PASSES * self._file.size, _LEAST_BUDGET)
-        while (at := self._file.find(MAGIC, at)) >= 0 and self._read_in_long_records < budget:
+        budget = max(_MOST_PASSES * self.file.size, _LEAST_BUDGET)
+        while (at := self.file.find(MAGIC, at)) >= 0 and self._read_in_long_records < budget:
             header = self._intact_header(at)
-            if header is not None and _may_follow(header, last, at, self._file):
+            if header is not None and _may_follow(header, last, at, self.file):
                 self.position = Position(at, header.offset, header.index)
                 self._segment = copy.copy(self.position)
                 return True
@@ -157,7 +157,7 @@ class Walker:
 
     def _records(self, parser: Parser, read_size: int = READ_SIZE) -> Iterator[Record]:
         at = parser.position.byte
-        while data := self._file.read(read_size, at):
+        while data := self.file.read(read_size, at):
             if at - parser.position.byte >= read_size:
                 self._read_in_long_records += len(data)
             at += len(data)

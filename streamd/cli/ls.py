@@ -25,7 +25,7 @@ from streamd.store.shortfalls import Shortfalls
 class _Row(msgspec.Struct, omit_defaults=True):
     name: str
     size: int
-    stored: int
+    stored: int | None
     ratio: float | None
     notes: list[str] = []
     waiting: int = 0
@@ -85,17 +85,16 @@ def _by_name(files: list[StoredFile]) -> list[StoredFile]:
 
 def _stream_row(parts: list[tuple[Match, Contents]], *, with_reads: bool) -> _Row:
     """A folder has one row, also where its samples have streams of their own."""
-    match, catalog = parts[0][0], Catalog()
-    row, group = _Row(folder_of(match.stream), 0, 0, None), group_of(match.stream)
+    match, catalog, stored = parts[0][0], Catalog(), sum(contents.stored for _, contents in parts)
+    row, group = _Row(folder_of(match.stream), 0, stored, None), group_of(match.stream)
     for _, contents in parts:
         catalog.extend(contents.catalog)
         row.size += contents.archived
-        row.stored += contents.stored
         row.waiting += contents.waiting
         row.expired += contents.expired_size
         row.lost += contents.lost_size
     row.ratio, files = (
-        _ratio(row.size, row.stored),
+        _ratio(row.size, stored),
         _by_name([file for each, _ in parts for file in each.files]),
     )
     row.notes = [f"lossy: {catalog.loss}"] if catalog.loss else []
@@ -109,8 +108,8 @@ def _stream_row(parts: list[tuple[Match, Contents]], *, with_reads: bool) -> _Ro
             file_row.reads = figures_of([file.reads], file.size)
     for topic, (count, size) in sorted(catalog.topics.items()):
         if group and (match.topics is None or match.topics(topic)):
-            share = row.stored * size // max(catalog.size, 1)
-            row.topics.append(_Row(group.name_of(topic), size, share, row.ratio, messages=count))
+            # Topics are coded together, so none has a stored size of its own.
+            row.topics.append(_Row(group.name_of(topic), size, None, None, messages=count))
     return row
 
 
@@ -143,4 +142,5 @@ def _table(rows: list[_Row]) -> Iterator[str]:
             counts |= {"messages": row.messages, "bytes as gzip": row.gzip_size}
             notes = ", ".join([f"{count:,} {unit}" for unit, count in counts.items() if count] + row.notes)
             name = ("" if row is stream else "  ") + row.name + (f"  ({notes})" if notes else "")
-            yield f"{row.size:>17,} {row.stored:>15,} {f'{row.ratio:.2f}' if row.ratio else '-':>7}  {name}"
+            stored = "-" if row.stored is None else f"{row.stored:,}"
+            yield f"{row.size:>17,} {stored:>15} {f'{row.ratio:.2f}' if row.ratio else '-':>7}  {name}"

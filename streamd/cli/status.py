@@ -6,11 +6,11 @@ import click
 import msgspec
 
 from streamd.cli.failures import printable
-from streamd.protocol import Activity, Alert, Problem, Status, StatusRequest, status_socket_path
+from streamd.protocol import Activity, Alert, Problem, Run, Status, StatusRequest, status_socket_path
 from streamd.sdk import StreamdError
 from streamd.store.names import as_text
 
-_ALERTS_SHOWN = 10
+_ALERTS_SHOWN = _RUNS_SHOWN = 10
 
 
 @click.command()
@@ -56,15 +56,14 @@ def _lines(found: Status) -> list[str]:
         for watch in found.watches
         if watch.skipped_files
     ]
+    lines += [line for run in found.runs[:_RUNS_SHOWN] for line in _run(run)]
     behind = f", {found.steps_down} steps down to keep up" if found.steps_down else ""
     lines.append(f"journal: {_size(found.journal_used)} of {_size(found.journal_limit)}{behind}")
     if link := found.forwarding:
         lines.append(f"forwarded: {_size(link.sent)}, streams waiting: {link.waiting_streams}")
     lines.append(f"alerts: {found.total.watching}" + f"; {found.silent:,} silent now" * bool(found.silent))
     lines += map(_alert, found.alerts[:_ALERTS_SHOWN])
-    total = msgspec.structs.replace(
-        found.total, name="(all, since the start)", last_anomaly=None, watching=""
-    )
+    total = msgspec.structs.replace(found.total, name="(the whole store)", last_anomaly=None, watching="")
     width = min(max(len(activity.name) for activity in [total, *found.streams]), 60)
     lines += ["", f"{'STREAM':{width}} {'RATE':>11} {'SIZE':>9} {'RATIO':>6} {'BACKLOG':>9}  LAST ANOMALY"]
     lines += [_row(activity, width) for activity in [*found.streams, total]]
@@ -78,6 +77,17 @@ def _problem(problem: Problem) -> str:
     return f"{when}{problem.problem}: {problem.subject}: {problem.cause}"
 
 
+def _run(run: Run) -> list[str]:
+    counts = {"waiting": run.waiting_files, "skipped": run.skipped_files, "faulty": run.faulty_files}
+    others = "".join(f", {count:,} {kind}" for kind, count in counts.items() if count)
+    saving = f"{_size(run.source_size)} on disk take {_size(run.stored)}"
+    return [
+        f"run {run.name}: {'finished, ' * run.is_finished}{run.state}",
+        f"  {run.stored_files:,} files stored{others}; {saving}",
+        *([f"  {run.reads}"] if run.reads else []),
+    ]
+
+
 def _alert(alert: Alert) -> str:
     part = alert.file or (None if alert.stream.endswith(f"/{alert.topic}") else alert.topic)
     place = f"{alert.stream}: {part}" if part else alert.stream
@@ -86,9 +96,10 @@ def _alert(alert: Alert) -> str:
 
 def _row(activity: Activity, width: int) -> str:
     ratio = "-" if activity.ratio is None else f"{activity.ratio:.1f}"
+    size = "-" if activity.archived is None else _size(activity.archived)
     last = activity.last_anomaly
     anomaly = f"{datetime.fromtimestamp(last.time):%Y-%m-%d %H:%M:%S} {last.message}" if last else "-"
-    sizes = f"{_size(activity.rate):>9}/s {_size(activity.size):>9} {ratio:>6} {_size(activity.backlog):>9}"
+    sizes = f"{_size(activity.rate):>9}/s {size:>9} {ratio:>6} {_size(activity.backlog):>9}"
     return f"{activity.name:{width}} {sizes}  {anomaly}" + f" [{activity.watching}]" * bool(activity.watching)
 
 

@@ -1,13 +1,10 @@
 """Sums up how the daemon is doing, for the status page, `streamd status` and the metrics."""
 
 import contextlib
-import heapq
-import itertools
 import socket
 import time
 from collections import deque
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,17 +12,17 @@ import anyio
 import msgspec
 
 from streamd.daemon.alerts.alerter import Alerter
-from streamd.daemon.alerts.delivery import name_of
 from streamd.daemon.config.addresses import Address, listen_on, stop_listening
 from streamd.daemon.connection import Connection
 from streamd.daemon.forwarding.sender import Forwarder
+from streamd.daemon.inventory import Inventory
 from streamd.daemon.journal import disk_room
 from streamd.daemon.journal.inlet import Inlet
-from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import log
-from streamd.daemon.monitoring.meter import SLOT_SECONDS, SLOTS, TOTAL, Meter
+from streamd.daemon.monitoring.meter import SLOT_SECONDS, SLOTS, TOTAL
+from streamd.daemon.overview import MAX_LISTED, Overview, Search, activity_of, backlog_of, search_for
 from streamd.daemon.packing.packer import Packer
-from streamd.protocol import Activity, Problem, Status, StatusRequest, Watching, status_socket_path
+from streamd.protocol import Problem, Status, StatusRequest, status_socket_path
 from streamd.sdk import StreamdError
 from streamd.store.names import as_text
 
@@ -34,8 +31,6 @@ PACKER_STALLED = "packer stalled"
 
 _COMMIT_SECONDS = 30
 _TURN_SECONDS = 900
-_MAX_LISTED = 200
-_MAX_GLOB = 4096
 
 
 class Monitor:
@@ -49,6 +44,7 @@ class Monitor:
         self._started = time.monotonic()
         self._version = version("streamd-compress")
         self._backlogs = deque([0] * (SLOTS - 1), SLOTS - 1)
+        self._inventory = Inventory(inlet.config.store)
         self._thread = anyio.CapacityLimiter(1)
 
     async def run(self) -> None:
@@ -71,7 +67,7 @@ class Monitor:
 
     @property
     def _backlog(self) -> int:
-        return self._journal.unarchived + sum(map(_backlog_of, self._journal.watched))
+        return self._journal.unarchived + sum(map(backlog_of, self._journal.watched))
 
     def problems(self) -> list[Problem]:
         health = self._health
@@ -86,12 +82,13 @@ class Monitor:
 
     def summary(self) -> Status:
         """Without the streams."""
-        journal = self._journal
+        journal, uptime = self._journal, time.monotonic() - self._started
+        total = activity_of("", [TOTAL], uptime, self._alerter.total)
         return Status(
             version=self._version,
-            uptime=time.monotonic() - self._started,
+            uptime=uptime,
             problems=self.problems(),
-            total=self._activity("", TOTAL, TOTAL.received, self._backlog, self._alerter.total),
+            total=msgspec.structs.replace(total, size=TOTAL.received, backlog=self._backlog),
             stored=TOTAL.stored,
             packed=TOTAL.packed,
             backlogs=list(self._backlogs),
@@ -106,55 +103,16 @@ class Monitor:
             silent=sum(map(len, self._alerter.silent.values())),
         )
 
-    async def status(self, glob: str) -> bytes:
-        """With the alerts and the streams that match: those with recent anomalies first, then the busiest."""
-        status = self.summary()
-        status.problems = sorted(status.problems, key=lambda problem: not problem.stops_storing)[:_MAX_LISTED]
-        streams = list({*self._journal.live, *self._journal.watched})
-        alerts, glob = list(self._alerter.history.alerts), glob[:_MAX_GLOB]
-
-        def rank(stream: Stream) -> tuple[object, ...]:
-            last = stream.meter.last_anomaly
-            is_alarming = last is not None and time.time() - last.time < SLOTS * SLOT_SECONDS
-            rate = stream.meter.history.rate(status.uptime)
-            return not is_alarming, -rate, -_backlog_of(stream), stream.name
+    async def status(self, search: Search) -> bytes:
+        """With what the store holds, and the streams, runs and alerts that are searched for."""
+        status, overview = self.summary(), Overview(self._inlet, self._alerter, self._inventory)
+        status.problems = sorted(status.problems, key=lambda problem: not problem.stops_storing)[:MAX_LISTED]
 
         def encode() -> bytes:
-            matching = [stream for stream in streams if fnmatchcase(stream.name, glob)]
-            latest = (
-                one
-                for one in reversed(alerts)
-                if fnmatchcase(name_of(one), glob) or fnmatchcase(one.stream, glob)
-            )
-            status.alerts = list(itertools.islice(latest, _MAX_LISTED))
-            status.stream_count = len(matching)
-            status.streams = [*map(self._describe, heapq.nsmallest(_MAX_LISTED, matching, key=rank))]
+            overview.add_to(status, search)
             return msgspec.json.encode(status)
 
         return await anyio.to_thread.run_sync(encode, limiter=self._thread)
-
-    def _describe(self, stream: Stream) -> Activity:
-        watching = self._alerter.watching.get(stream.name) or Watching()
-        if self._journal.is_received(stream.name):
-            watching = Watching(shortfalls={"a copy of another store's": 1})
-        activity = self._activity(stream.name, stream.meter, stream.size, _backlog_of(stream), watching)
-        if activity.ratio is None and (stored := stream.archive.position.byte):
-            activity.ratio = (stream.archived - stream.archive.name.offset) / stored
-        return activity
-
-    def _activity(self, name: str, meter: Meter, size: int, backlog: int, watching: Watching) -> Activity:
-        last = meter.last_anomaly
-        return Activity(
-            name=name,
-            size=size,
-            rate=meter.history.rate(time.monotonic() - self._started),
-            rates=meter.history.rates(),
-            ratio=meter.packed / meter.stored if meter.stored else None,
-            backlog=backlog,
-            anomalies=meter.anomalies,
-            last_anomaly=last and last._replace(message=as_text(last.message)),
-            watching=str(watching),
-        )
 
     async def answer(self, listener: socket.socket) -> None:
         """`streamd status` sends a `StatusRequest`, and reads JSON."""
@@ -166,7 +124,7 @@ class Monitor:
                         request = msgspec.json.decode(await connection.receive(), type=StatusRequest)
                         if request.dismisses and self._health.dismiss(request.glob):
                             await self._journal.save_losses()
-                        await connection.send(await self.status(request.glob))
+                        await connection.send(await self.status(search_for(request.glob)))
             except (OSError, anyio.EndOfStream, msgspec.DecodeError):
                 await anyio.sleep(0.1)
             except Exception:  # storing must go on
@@ -187,7 +145,3 @@ def own_socket(store: Path, name: str) -> Iterator[socket.socket | None]:
             log.warning("streamd status will not work", socket=name, cause=str(error))
             listener = None
         yield listener
-
-
-def _backlog_of(stream: Stream) -> int:
-    return stream.feed.backlog.size if stream.feed else max(stream.size - stream.archived, 0)

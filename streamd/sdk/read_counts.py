@@ -1,7 +1,8 @@
 """What a codec for sequencing reads counts while it encodes them."""
 
+import operator
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -16,13 +17,10 @@ class ReadCounts(msgspec.Struct, frozen=True):
     high_scores: int = 0
     """How many of the scores are 30 or more."""
 
-    def __add__(self, other: "ReadCounts") -> "ReadCounts":
-        lengths = Counter(self.lengths)
-        lengths.update(other.lengths)
-        return ReadCounts(
-            lengths,
-            self.bases + other.bases,
-            self.scores + other.scores,
-            self.score_sum + other.score_sum,
-            self.high_scores + other.high_scores,
-        )
+    @classmethod
+    def sum_of(cls, parts: Iterable["ReadCounts"]) -> "ReadCounts":
+        lengths, sums = Counter[int](), [0] * 4
+        for part in parts:
+            lengths.update(part.lengths)
+            sums = [*map(operator.add, sums, (part.bases, part.scores, part.score_sum, part.high_scores))]
+        return cls(lengths, *sums)

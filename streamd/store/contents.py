@@ -22,11 +22,17 @@ from streamd.store.samples import folder_of
 from streamd.store.selection import Selection
 from streamd.store.store_files import StoreFiles
 
+CatalogOf = Callable[[ArchiveName, ArchiveFile], tuple[Catalog, list[Loss]]]
+
+
+def _read_catalog(name: ArchiveName, file: ArchiveFile) -> tuple[Catalog, list[Loss]]:
+    return catalog_of(file, growing=name.is_open)
+
 
 class Contents:
     """One stream's."""
 
-    def __init__(self, store: StoreFiles, name: str) -> None:
+    def __init__(self, store: StoreFiles, name: str, catalog_of: CatalogOf = _read_catalog) -> None:
         self.catalog = Catalog()
         """Of its archives, and for the topics of a group also of the journal."""
         self.stored = 0
@@ -38,7 +44,7 @@ class Contents:
         start = end = store.storage.start_of(name)
         holes = []
         for archive, opened in _archives(store, name):
-            catalog, losses = catalog_of(opened, growing=archive.is_open)
+            catalog, losses = catalog_of(archive, opened)
             holes.append((end, archive.offset))
             end = max(catalog.end, archive.offset)
             self.catalog.extend(catalog)

@@ -1,4 +1,3 @@
-import html
 import json
 import os
 import pty
@@ -8,9 +7,10 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import expect
 
 from daemon_probes import EAGER, FAULTY, archived
-from harness import STREAMD, browser_command
+from harness import STREAMD
 from streamd.daemon.monitoring import meter
 from streamd.daemon.monitoring.health import Health
 from streamd.daemon.status import Monitor
@@ -70,30 +70,27 @@ def test_status_fails_while_data_is_not_stored(serve, tmp_path, cli):
     assert b"folder cannot be read" in cli("status", "--store", daemon.store, code=1).stdout
 
 
-def test_the_page_shows_names_as_text_and_nothing_without_the_token(daemon, program, tmp_path):
-    def page(fragment):
-        address = f"http://127.0.0.1:{daemon.port('http')}/{fragment}"
-        command = browser_command(program("chromium"), tmp_path / f"profile{len(fragment)}")
-        return subprocess.run(
-            [*command, "--dump-dom", address], capture_output=True, text=True, timeout=120
-        ).stdout
-
-    shown, locked = page(f"#token={daemon.token}"), page("")
-    assert f">{html.escape(MARKUP, quote=False)}</td>" in shown
-    assert ("<title>streamd: Storing</title>" in shown, "<img" in shown, shown.count("<polyline")) == (
-        True,
-        False,
-        4,
-    )
-    assert re.search(rf'id="alerts">.*>{re.escape(html.escape(MARKUP, quote=False))}</td>.*>a spike<', shown)
-    assert re.search(r"ago: a spike.*>waits<.*>1\.50 kB<", shown)
-    assert ("<title>streamd: Locked</title>" in locked, "waits" in locked) == (True, False)
+def test_the_page_shows_names_as_text_and_nothing_without_the_token(daemon, page):
+    page.goto(f"http://127.0.0.1:{daemon.port('http')}/")
+    expect(page).to_have_title("streamd: Locked")
+    assert "waits" not in page.content()
+    page.get_by_label("token").fill(daemon.token)
+    page.keyboard.press("Enter")
+    expect(page).to_have_title("streamd: Storing")
+    spiking, waiting = page.locator("#rows tr").all_inner_texts()
+    assert spiking.startswith(MARKUP) and "ago: a spike" in spiking
+    assert re.match(r"waits\s.*1\.50 kB", waiting, re.DOTALL)
+    assert page.locator("#alerts tr").first.inner_text().endswith(f"{MARKUP}\ta spike")
+    assert (page.locator("img").count(), page.locator("polyline").count()) == (0, 4)
 
 
 def test_a_write_that_hangs_is_a_problem():
     health, journal = Health(), SimpleNamespace(busy_since=time.monotonic() - 60)
     monitor = Monitor(
-        SimpleNamespace(journal=journal, health=health), SimpleNamespace(**vars(journal)), None, None
+        SimpleNamespace(journal=journal, health=health, config=SimpleNamespace(store=None)),
+        SimpleNamespace(**vars(journal)),
+        None,
+        None,
     )
     monitor.check_progress()
     assert list(health.problems) == [("journal stalled", "journal")]

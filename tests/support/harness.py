@@ -27,6 +27,7 @@ from streamd.store.reader import StoreReader
 T = TypeVar("T")
 STREAMD = str(Path(sys.executable).with_name("streamd"))
 ROOT = Path(__file__).parents[2]
+NO_HOST_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 SHARED_CORPUS = ROOT.parent / "shared" / "corpus"
 
 
@@ -300,16 +301,6 @@ def publish(port: int, messages: Iterable[tuple[str, bytes]]) -> None:
                 parts += [b"\x32", pack_varint(len(head) + len(payload)), head, payload]
             connection.sendall(b"".join(parts))
             assert len(answers.read(4 * len(batch))) == 4 * len(batch)
-
-
-def browser_command(chromium: str, profile: Path) -> list[str]:
-    """Headless, with no traffic of its own, and with time for a page to fetch its data."""
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
-    flags += " disable-component-update no-proxy-server virtual-time-budget=2000" + " no-sandbox" * (
-        not os.geteuid()
-    )
-    no_names = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    return [chromium, *(f"--{flag}" for flag in flags.split()), no_names, f"--user-data-dir={profile}"]
 
 
 class Disk:

@@ -23,6 +23,7 @@ from streamd.daemon.http.monitoring_routes import PRIVATE, monitoring_routes
 from streamd.daemon.http.reading import Reading
 from streamd.daemon.http.services import Services
 from streamd.daemon.journal.inlet import Inlet
+from streamd.daemon.overview import search_for
 from streamd.protocol import STREAMS_PATH
 from streamd.sdk import StreamdError
 
@@ -99,7 +100,8 @@ class HttpApp:
 
     async def _status(self, request: Request) -> Response:
         self._authorize(request)
-        status = await self._services.monitor.status(request.query_params.get("match", "*"))
+        search = search_for(request.query_params.get("match", "*"), request.query_params.get("find", ""))
+        status = await self._services.monitor.status(search)
         return Response(status, headers=PRIVATE, media_type="application/json")
 
     async def _receive(self, request: Request) -> Response:

@@ -16,6 +16,7 @@ from streamd.daemon.http.services import Services
 from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.sources import Source
+from streamd.store import layout
 
 _GRACE_SECONDS = 5
 
@@ -55,5 +56,9 @@ class HttpSource(Source):
         self._server.stopping = self.stopping
 
     async def run(self) -> None:
-        log.info("listening", protocol="http", address=str(bound_address(self._socket)))
+        address, token_file = bound_address(self._socket), layout.token_path(self.inlet.config.store)
+        page = (
+            {} if address.path else {"status_page": f"http{'s' * bool(self._server.config.ssl)}://{address}/"}
+        )
+        log.info("listening", protocol="http", address=str(address), **page, token_file=str(token_file))
         await self._server.serve([self._socket.dup()])

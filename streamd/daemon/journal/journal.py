@@ -233,6 +233,7 @@ class Journal(StreamTable):
         stream.apply(files)
         if stream.archived > stream.size:  # it did not come through the journal
             stream.meter.add_received(stream.archived - stream.size)
+            stream.meter.add_arrival(0 if stream.watched else stream.archived - stream.size)
             stream.size = stream.archived
         self._save(stream)
         self._changes.files.update(((stream.id, name), state) for name, state in files.items())
@@ -406,6 +407,7 @@ class Journal(StreamTable):
             stream.size = append.end = place.offset + place.size
             stream.crc, stream.last_arrival = crc, now
             stream.meter.add_received(place.size)
+            stream.meter.add_arrival(place.size)
             self.used += _cost(place.size)
             self.unarchived += place.size
             self._may_shrink = True

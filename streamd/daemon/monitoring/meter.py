@@ -53,9 +53,14 @@ class Meter:
         self.received = self.packed = self.stored = self.anomalies = 0
         self.last_anomaly: Anomaly | None = None
 
+    def add_arrival(self, size: int) -> None:
+        """For the rate. A watched file arrives when it is written, which may be long before it is packed."""
+        self.history.add(size)
+        if self.total:
+            self.total.add_arrival(size)
+
     def add_received(self, size: int) -> None:
         self.received += size
-        self.history.add(size)
         if self.total:
             self.total.add_received(size)
 

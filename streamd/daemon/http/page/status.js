@@ -4,8 +4,24 @@
 const REFRESH_MS = 3000;
 const SLOT_SECONDS = 10;
 const byId = (id) => document.getElementById(id);
-const show = (id, ...content) => byId(id).replaceChildren(...content);
 let timer;
+
+// A part of the page stays as it is while some of it is selected, so that it can be copied.
+function show(id, ...content) {
+  const selection = getSelection();
+  if (selection.isCollapsed || !selection.containsNode(byId(id), true)) byId(id).replaceChildren(...content);
+}
+
+// On a narrow screen a row becomes a card, whose cells carry their headings.
+function showTable(id, rows) {
+  const headings = [...byId(id).parentNode.querySelectorAll("th")].map((heading) => heading.textContent);
+  const cell = (content, at) => {
+    const made = element("td", content === "–" ? "empty" : "", ...[content].flat());
+    made.dataset.heading = headings[at];
+    return made;
+  };
+  show(id, ...rows.map((cells) => element("tr", "", ...cells.map(cell))));
+}
 
 function element(tag, className, ...content) {
   const made = Object.assign(document.createElement(tag), { className });
@@ -14,6 +30,7 @@ function element(tag, className, ...content) {
 }
 
 function bytes(count) {
+  if (count === null) return "–";
   const units = ["B", "kB", "MB", "GB", "TB", "PB"];
   for (; count >= 999.5 && units.length > 1; count /= 1000) units.shift();
   return `${units[0] === "B" ? Math.round(count) : count.toPrecision(3)} ${units[0]}`;
@@ -25,6 +42,8 @@ function duration(seconds) {
 }
 
 const ago = (time) => `${duration(Date.now() / 1000 - time)} ago`;
+const whole = (count) => count.toLocaleString();
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const times = (ratio) => (ratio === null ? "–" : `${ratio.toFixed(1)}×`);
 
 function chart(history, uptime, unit) {
@@ -42,33 +61,55 @@ function chart(history, uptime, unit) {
   return svg;
 }
 
-function row(stream, uptime) {
+function readFigures(reads) {
+  if (!reads) return [];
+  const counts = `${reads.partial ? "at least " : ""}${whole(reads.count)} reads, ${whole(reads.bases)} bases`;
+  const quality = reads.q30 === null ? "" : `, mean Q${reads.mean_quality.toFixed(1)}, ${percent(reads.q30)} ≥ Q30`;
+  return [element("span", "muted", `${counts}, N50 ${whole(reads.n50)}${quality}`)];
+}
+
+function runCells(run) {
+  const kind = { "wholly stored": "good", "stored in part": "warn", faulty: "bad" }[run.state] ?? "";
+  const files = ["stored", "waiting", "skipped", "faulty"].filter((each, at) => !at || run[`${each}_files`]);
+  return [
+    run.name,
+    element("b", kind, `${run.is_finished ? "finished, " : ""}${run.state}`),
+    files.map((each) => `${whole(run[`${each}_files`])} ${each}`).join(", "),
+    bytes(run.source_size),
+    bytes(run.stored),
+    run.source_size ? percent(1 - run.stored / run.source_size) : "–",
+    run.last_write ? ago(run.last_write) : "–",
+    run.reads ? readFigures(run.reads) : "–",
+  ];
+}
+
+function streamCells(stream, uptime) {
   const [time, message] = stream.last_anomaly ?? [];
-  const cells = [
-    stream.name,
+  const topics = stream.topics.map((topic) => element("span", "muted", `holds ${topic}`));
+  return [
+    [stream.name, ...topics, ...readFigures(stream.reads)],
     chart(stream.rates, uptime, "/s"),
     `${bytes(stream.rate)}/s`,
-    bytes(stream.size),
+    bytes(stream.archived),
+    bytes(stream.stored),
     times(stream.ratio),
     bytes(stream.backlog),
     element("span", "muted", stream.watching),
     stream.last_anomaly ? element("span", "warn", `${ago(time)}: ${message}`) : "–",
   ];
-  return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
 }
 
-function alertRow({ kind, time, stream, topic, file, message }) {
+function alertCells({ kind, time, stream, topic, file, message }) {
   const part = file ?? (stream.endsWith(`/${topic}`) ? null : topic);
-  const cells = [
+  return [
     new Date(1000 * time).toLocaleString(),
     part ? `${stream}: ${part}` : stream,
     element("span", kind === "resumed" ? "good" : "warn", message),
   ];
-  return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
 }
 
 function showState(text, kind) {
-  show("state", text);
+  if (byId("state").textContent !== text) byId("state").textContent = text;
   byId("state").className = `pill ${kind}`;
   document.title = `streamd: ${text}`;
 }
@@ -96,7 +137,7 @@ function render(status) {
   show("backlog", bytes(total.backlog));
   show("backlog-chart", chart(status.backlogs, uptime, ""));
   show("ratio", times(total.ratio));
-  show("ratio-note", `${bytes(status.packed)} stored in ${bytes(status.stored)}`);
+  show("ratio-note", total.stored === null ? "still counting" : `${bytes(total.archived)} stored in ${bytes(total.stored)}`);
   show("journal", `${Math.round((100 * status.journal_used) / status.journal_limit)}%`);
   show("journal-note", `${bytes(status.journal_used)} of ${bytes(status.journal_limit)}`);
   byId("journal-bar").value = status.journal_used / status.journal_limit;
@@ -107,15 +148,17 @@ function render(status) {
   }
   show("watching", total.watching, status.silent ? `; ${status.silent} silent now` : "");
   byId("alert-table").hidden = !status.alerts.length;
-  show("alerts", ...status.alerts.map(alertRow));
+  showTable("alerts", status.alerts.map(alertCells));
+  byId("run-list").hidden = !status.runs.length;
+  showTable("runs", status.runs.map(runCells));
   show("count", streams.length < count ? `the first ${streams.length} of ${count}` : `${count}`);
-  show("rows", ...streams.map((stream) => row(stream, uptime)));
+  showTable("rows", streams.map((stream) => streamCells(stream, uptime)));
 }
 
 async function refresh() {
   const main = document.querySelector("main"), filter = byId("filter").value;
   try {
-    const response = await fetch(`v1/status?${new URLSearchParams({ match: `*${filter}*` })}`, {
+    const response = await fetch(`v1/status?${new URLSearchParams({ find: filter })}`, {
       headers: { Authorization: `Bearer ${sessionStorage.token ?? ""}` },
       signal: AbortSignal.timeout(10000),
     });

@@ -107,6 +107,9 @@ class Changes:
 
     def note_change(self, name: bytes, found: Signature) -> None:
         state, now = self._stream.files.get(name), time.monotonic()
+        if self.has_looked:
+            known = self.listing.get(name)
+            self._stream.meter.add_arrival(max(found.size - (known.size if known else 0), 0))
         self.listing[name] = found
         if state and state.settled == found and not self._folder.lacks_recipe(state.cursor):
             self.pending.pop(name, None)
