@@ -78,12 +78,12 @@ class Route(Section, frozen=True):
 
 
 class Packing(Section, frozen=True):
-    flush_after: Seconds = Seconds(10)
+    flush_after: Seconds | None = None
     batch_size: Size = Size(128 << 20)
     max_wait: Seconds = Seconds(12 * 3600)
     close_size: Size = Size(1 << 30)
     close_age: Seconds = Seconds(24 * 3600)
-    close_idle: Seconds = Seconds(2 * 3600)
+    close_idle: Seconds | None = None
     backlog: Size = Size(256 << 20)
     memory: Size = msgspec.field(default_factory=lambda: Size(default_memory()))
     threads: Annotated[int, msgspec.Meta(ge=0, le=1024)] = 0

@@ -40,12 +40,8 @@ _RETRY_SECONDS = 1
 _PATIENCE_SECONDS = 60
 
 
-def _unless_default(seconds: float) -> float | None:
-    return None if any(seconds is default for default in Packing.__struct_defaults__) else seconds
-
-
 def flush_seconds(rules: Packing) -> float:
-    return _unless_default(rules.flush_after) or _FLUSH_SECONDS
+    return rules.flush_after or _FLUSH_SECONDS
 
 
 class Room(Protocol[Key_co]):
@@ -371,7 +367,7 @@ class Schedule(Generic[Key]):
 
     def _flush_wait(self, demand: Demand) -> float:
         """Watched files and forwarded streams are of use only once they are in chunks."""
-        is_awaited = demand.is_watched or demand.is_forwarded or _unless_default(self.rules.flush_after)
+        is_awaited = demand.is_watched or demand.is_forwarded or self.rules.flush_after
         is_quiet = not is_awaited and demand.journal_space < _WORTH_A_CHUNK
         return self.rules.close_age / 2 if is_quiet else flush_seconds(self.rules)
 
@@ -389,7 +385,7 @@ class Schedule(Generic[Key]):
 
     def _idle_at(self, state: PackState[Key]) -> float:
         """A stream that has come back before is likely to again, so a night does not end its archive."""
-        demand, seconds = state.demand, _unless_default(self.rules.close_idle)
+        demand, seconds = state.demand, self.rules.close_idle
         if state.is_ending or not (demand.archive_size or demand.journal_space or demand.backlog.is_holding):
             return math.inf
         is_expected = demand.has_come_back and not demand.is_watched

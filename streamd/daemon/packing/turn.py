@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import zstandard
+
 from streamd.archive.cutting import full_chunk
 from streamd.archive.marks import Mark
 from streamd.archive.messages import LossyMessagesError, write_marked_chunk
@@ -30,6 +32,8 @@ _MIN_CHUNK_SIZE = 64 << 10
 # A change of codec starts a new model, which fewer bytes than these would not repay.
 _LEAST_NEW_FILE = 1 << 10
 _LEAST_GROWTH = 256 << 10
+# Where the fallback's whole frame is this short, a better codec would lose its gain to its longer header.
+_HEADER_SAVING = 48
 
 
 class Shared(NamedTuple):
@@ -169,7 +173,9 @@ class Turn:
             sample = self._sample(SAMPLE_SIZE) if self._sample else bytes(buffer[:SAMPLE_SIZE])
             if better := shared.chooser.better_codec(stream, live, sample):
                 stream.codec, live = better, None
-        self.codec_name = name or stream.codec or FALLBACK
+        is_all = self._job.flush and not (live or stream.watched) and len(buffer) <= HEAD_SIZE
+        is_slight = is_all and len(zstandard.compress(buffer)) <= _HEADER_SAVING
+        self.codec_name = name or (FALLBACK if is_slight else stream.codec or FALLBACK)
         head = self._sample(HEAD_SIZE) if self._sample and not live else bytes(buffer[:HEAD_SIZE])
         model = shared.chooser.choose(stream, self.codec_name, live, head, self._steps)
         self.codec_name = model.codec.name

@@ -43,7 +43,7 @@ def test_the_mix_takes_under_half_of_what_zstd_makes_of_it(tmp_path):
         assert [message.payload for message in found] == [sent[2] for sent in messages if sent[1] == topic]
         [archive] = daemon.archives(f"{topic}/*.smd")
         sizes.append((archive.stat().st_size, zstd_sizes(found)[0]))
-    assert len(sizes) == len(KINDS) and all(stored < 0.9 * peer for stored, peer in sizes)
+    assert len(sizes) == len(KINDS) and all(stored < 0.8 * peer for stored, peer in sizes)
     assert sum(stored for stored, _ in sizes) < 0.5 * sum(peer for _, peer in sizes)
 
 
