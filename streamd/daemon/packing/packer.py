@@ -134,7 +134,8 @@ class Packer:
     def _demand(self, stream: Stream) -> Demand:
         # Only chunks are forwarded. Files come in large batches, which are worth more than the interval.
         forward, max_wait = self._config.forward, self._config.packer.max_wait
-        if forward and not stream.watched and forward.takes(stream.name):
+        is_forwarded = bool(forward and forward.takes(stream.name))
+        if forward and is_forwarded and not stream.watched:
             max_wait = min(max_wait, forward.interval)
         return Demand(
             self._feed(stream).backlog,
@@ -146,6 +147,8 @@ class Packer:
             stream.archive.opened_at,
             self._routes.is_preparing(stream.name),
             self._shared.faults.is_doubted(stream.id),
+            is_forwarded,
+            stream.archive.name.number > 0,
         )
 
     def _update(self, stream: Stream) -> None:
