@@ -100,7 +100,7 @@ def print_sizes(title: str, store: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpus", type=Path, help="for real readings")
+    parser.add_argument("corpus", type=Path, nargs="?", help="for real readings")
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--dir", help="a folder on the disk to measure")
     parser.add_argument("--keep", action="store_true", help="leave the stores there")

@@ -183,6 +183,14 @@ class Database:
             places = ",".join([f"({','.join('?' * len(group[0]))})"] * len(group))
             self._connection.execute(statement.format(places), [value for row in group for value in row])
 
+    def drop_all_entries(self) -> None:
+        """Dropping them one by one would write each of their pages again."""
+        with journal_errors(self.path), self._connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            connection.execute("DELETE FROM entries")
+            connection.execute("UPDATE counters SET dropped_to = ?", [self._last_id])
+        self._unused_files |= self._filed
+
     def shrink(self) -> bool:
         """Give the disk back the pages that are free. That copies the others, so they should be few.
 

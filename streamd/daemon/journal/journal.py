@@ -280,8 +280,10 @@ class Journal(StreamTable):
                 failing = not await self._commit()
             if self._refused:
                 await self._find_room()
-            if self._stopping and (failing or not (self._garbage or self._changes)):
-                if not (failing or self.unarchived):
+            if self._stopping and (failing or not (self._sweeping or self._changes)):
+                if not (failing or any(stream.entries for stream in self.live)):
+                    with contextlib.suppress(OSError):  # the next start drops them then
+                        await anyio.to_thread.run_sync(self._database.drop_all_entries, limiter=self._thread)
                     await self._shrink()
                 return
             if self._stopping or (self._sweeping and not failing):
@@ -329,7 +331,8 @@ class Journal(StreamTable):
     def _sweep(self) -> None:
         """Drop archived entries. Streams share pages, so waiting for more saves rewriting those often."""
         tolerated = max(self.used // 4, min(4 * self.used, _TOLERATED_GARBAGE, self.bounds.journal // 4))
-        is_due = self._stopping or self._refused or self._garbage_cost > tolerated
+        # A daemon that stops drops them all at once, at the end.
+        is_due = self._refused or (self._garbage_cost > tolerated and not self._is_hurried)
         if is_due and self._garbage and not self._sweeping:
             self._garbage.sort(reverse=True)
             self._sweeping = True
