@@ -12,7 +12,7 @@ from daemon_probes import HTTP, ZSTD, append, watching
 from harness import broker, free_port, publish, wait_for
 from streamd.daemon.alerts import history
 from streamd.daemon.alerts.subjects import Content, Subjects
-from streamd.daemon.config import Config
+from streamd.daemon.config import Config, Route
 from streamd.daemon.journal.stream import Stream
 from streamd.protocol import Alert
 
@@ -146,6 +146,18 @@ def test_a_topic_that_stops_during_a_restart_is_missed(tmp_path):
     assert [(each.kind, each.stream, each.topic) for each in after.find_silent(1080)] == [
         ("silent", "mqtt/door", "door")
     ]
+
+
+@pytest.mark.parametrize("by_model", [False, True])
+def test_samples_are_read_by_their_routes_type(tmp_path, cli, by_model):
+    samples = b"".join(round(100 * float(value)).to_bytes(2, "little") for value in readings(500))
+    route = Route(match="*", codec="sensor", options={"dtype": "int16"})
+    if by_model:
+        cli("train", "-", "-O", "dtype=int16", "-o", "pump.model", input=samples)
+        route = Route(match="*", model=tmp_path / "pump.model")
+    content = Content(Stream(1, "a", False, None), [samples + (22_000).to_bytes(2, "little")], 0, [0], 0)
+    [(_, alert)] = Subjects(Config(store=tmp_path, route=(route,)), set()).look([content])
+    assert (alert.channel, alert.value, alert.offset) == ("channel 1", 22_000, 1000)
 
 
 def test_a_watched_file_is_watched_whatever_its_codec(serve, run):

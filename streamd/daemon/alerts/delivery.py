@@ -13,7 +13,6 @@ from streamd.daemon.journal.journal import Cursor
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.retry import Retry
 from streamd.protocol import Alert
-from streamd.sdk import StreamdError
 from streamd.store.groups import group_of
 
 UNDELIVERED = "alerts cannot be sent"
@@ -53,7 +52,7 @@ class Delivery:
         while True:
             try:
                 await self._send_all(target, owner, retry)
-            except (OSError, StreamdError) as error:
+            except Exception as error:  # storing must go on
                 self._inlet.health.warn(UNDELIVERED, target.label, error)
                 await retry.wait()
 

@@ -1,20 +1,23 @@
 """Hands each stream's, topic's and file's content to the lookout, and makes alerts of what it finds."""
 
 import bisect
+import contextlib
 import functools
 import heapq
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from streamd.codecs.attachments import Attachments
 from streamd.codecs.choice import built_in_codecs
-from streamd.daemon.config import Config
+from streamd.codecs.registry import Settings
+from streamd.daemon.config import Config, Route
 from streamd.daemon.journal.stream import Stream
 from streamd.protocol import Alert, Watching
-from streamd.sdk import Arrival, Finding, Lookout, Subject
+from streamd.sdk import Arrival, Finding, Lookout, StreamdError, Subject
 from streamd.store.groups import group_of
 from streamd.store.names import as_text
 
@@ -75,6 +78,7 @@ class Subjects:
     def __init__(self, config: Config, silent: set[Key]) -> None:
         self._config = config
         self._known: dict[Key, _Known] = {}
+        self._options: dict[str, Mapping[str, object]] = {}
         self._silent_at_start = silent
         self._own_topics = {entry.topic for entry in config.alerts.mqtt}
 
@@ -82,12 +86,32 @@ class Subjects:
         return len(self._known)
 
     @functools.cached_property
+    def _codec_and_lookout(self) -> tuple[str, Lookout]:
+        made = ((codec.name, codec.lookout(self._config.alerts.memory)) for codec in built_in_codecs())
+        return next((name, lookout) for name, lookout in made if lookout)
+
+    @property
     def _lookout(self) -> Lookout:
-        return next(filter(None, (codec.lookout(self._config.alerts.memory) for codec in built_in_codecs())))
+        return self._codec_and_lookout[1]
+
+    def _options_of(self, route: Route | None) -> Mapping[str, object]:
+        """Another codec's options may have the same names."""
+        if route is None:
+            return {}
+        if route.match not in self._options:
+            codec, options = route.codec, route.options
+            with contextlib.suppress(StreamdError, OSError):  # the packer says what is wrong with a model
+                if route.model:
+                    found, trained = Settings(attachments=Attachments(model=route.model)).resolve(b"")
+                    layout = {name: getattr(trained, name, None) for name in ("dtype", "channels")}
+                    codec, options = found.name, layout | options
+            self._options[route.match] = options if codec == self._codec_and_lookout[0] else {}
+        return self._options[route.match]
 
     def reconfigure(self, config: Config) -> None:
         if config is not self._config:
             self._config, self._own_topics = config, {entry.topic for entry in config.alerts.mqtt}
+            self._options.clear()
             for key, known in self._known.items():
                 self._configure(key, known)
 
@@ -98,7 +122,7 @@ class Subjects:
             known.subject.configure({"anomaly_bits": 0}, None)
         else:
             silent_after = None if file else (route and route.silent_after) or 0
-            known.subject.configure(route.options if route else {}, silent_after)
+            known.subject.configure(self._options_of(route), silent_after)
 
     def _add(self, key: Key, stream: str, usual_pause: float = 0) -> _Known:
         known = self._known[key] = _Known(self._lookout.subject(usual_pause), stream)
