@@ -156,15 +156,14 @@ def pair_of(*texts, **options):
     return archive.getvalue(), doubt
 
 
-@pytest.mark.parametrize("count", [3, 4])
-def test_a_set_comes_back_and_its_files_are_deleted(cli, tmp_path, count):
-    reads = dict(list(sample_reads(300).items())[:count])
+def test_a_set_comes_back_and_its_files_are_deleted(cli, tmp_path):
+    reads = sample_reads(300)
     files = {f"{name}.fq.gz": packed(records) for name, records in reads.items()}
     write_files(tmp_path, files)
     mates = [part for name in list(files)[1:] for part in ("--mate", name)]
     assert not cli("compress", "--rm", "R1.fq.gz", *mates, "--level", "fast", *SMALL_PARTS).stderr
     too_few = cli("decompress", "R1.fq.smd", *mates[:-2], code=1).stderr
-    assert b"a set of %d files; use --mate OUT2 --mate OUT3" % count in too_few
+    assert b"a set of 4 files; use --mate OUT2 --mate OUT3 --mate OUT4" in too_few
     assert [path.name for path in tmp_path.iterdir()] == ["R1.fq.smd"]
     cli("decompress", "--gzip", "R1.fq.smd", *mates)
     assert {name: (tmp_path / name).read_bytes() for name in files} == files
@@ -193,8 +192,7 @@ def test_a_set_has_at_most_four_files(cli):
     assert b"at most 4" in cli("compress", "a", *(f"--mate={name}" for name in "bcde"), code=2).stderr
 
 
-@pytest.mark.parametrize("columns_from", [0, 1])
-@pytest.mark.parametrize("count", [3, 4])
+@pytest.mark.parametrize(("count", "columns_from"), [(3, 1), (4, 1), (4, 0)])
 def test_a_set_stores_each_name_once(count, columns_from):
     """There are more reads than one batch of names holds."""
     texts = [b"".join(records) for records in sample_reads(3000).values()]

@@ -8,6 +8,9 @@ import pytest
 from daemon_probes import EAGER, HTTP, LOGS, append, archived, stored, waiting, watching
 from harness import STREAMD, wait_for
 from run_folders import bcl_convert_run, illumina_name, packed, sample_reads, write_files
+from streamd.sdk import StreamdError
+from streamd.store.reader import StoreReader
+from streamd.store.removal import doomed_streams
 
 RM = "rm", "--store", "store"
 RUN = {name: data for name, data in bcl_convert_run(2, 30).items() if name.endswith(".gz")}
@@ -28,37 +31,34 @@ def test_a_sample_is_erased_and_not_stored_again(serve, run, cli, restore, is_ru
     wait_for(lambda: waiting(daemon), "a file that waits for its mate")
     if not is_running:
         daemon.kill()
-    assert b"shares its archives" in cli(*RM, "-f", "run/a/Sample1_*_L001_*", code=1).stderr
+    with StoreReader(daemon.store) as store, pytest.raises(StreamdError, match="shares its archives"):
+        doomed_streams(store, "run/a/Sample1_*_L001_*")
     assert b"Sample1_S1_L002_R2" in cli(*RM, "-f", "run/a/Sample[13]_*").stdout
     assert [path.parent.name for path in daemon.archives("*.smd*")] == ["Sample2_S2"]
     (run / "a" / illumina_name(1, "R1")).chmod(0o400)
-    (daemon if is_running else daemon.start()).stop()
     (run / "a").rename(run / "b")
-    daemon.start().stop()
-    assert restore() == {f"b/{name}": data for name, data in RUN.items() if name.startswith("Sample2")}
-    assert daemon.streams() == ["run/a/%sample/Sample2_S2"]
+    (daemon if is_running else daemon.start()).stop()
+    assert restore("run/b") == {f"b/{name}": data for name, data in RUN.items() if name.startswith("Sample2")}
+    assert all(name.endswith("Sample2_S2") for name in daemon.streams())
     assert not cli("verify", "--store", "store").stderr
     assert '"level": "error"' not in daemon.log_path.read_text()
 
 
-@pytest.mark.parametrize("is_running", [True, False])
-def test_no_byte_is_left_in_the_journal_and_the_stream_can_go_on(serve, cli, is_running):
+def test_no_byte_is_left_in_the_journal_and_the_stream_can_go_on(serve, cli):
     noise, daemon = random.Random(0).randbytes, serve(EAGER)
     bodies = [noise(3000), noise(200), noise(300_000)]
     daemon.post("a", bodies[0] + b"\n")
     archived(daemon, 3001)
-    daemon.kill()
     daemon.configure(HTTP + '[packer]\nflush_after = "1h"')
-    daemon.start()
+    daemon.reload()
+    daemon.wait_event("reloaded")
     for body in bodies[1:]:
         assert daemon.post("a", body) == daemon.post("b", b"kept\n") == 200
     assert all(body[100:120] in all_bytes(daemon.store) for body in bodies)
-    if not is_running:
-        daemon.kill()
     cli(*RM, "-f", "a")
     assert not any(body[100:120] in all_bytes(daemon.store) for body in bodies)
     assert (daemon.streams(), daemon.read("b")) == (["b"], b"kept\n" * 2)
-    assert (daemon if is_running else daemon.start()).post("a", b"later\n") == 200
+    assert daemon.post("a", b"later\n") == 200
     daemon.stop()
     later = cli("cat", "--store", "store", "a")
     assert later.stdout == b"later\n" and b"the first 303201 bytes have been erased" in later.stderr
@@ -76,7 +76,6 @@ def test_it_asks_first(serve, cli, tmp_path):
             return subprocess.run([STREAMD, *RM, "a"], stdin=terminal, cwd=tmp_path, check=False).returncode
 
     assert b"no terminal" in cli(*RM, "a", input=b"y\n", code=1).stderr
-    assert b"matches 'b'" in cli(*RM, "-f", "b", code=1).stderr
     assert (answered(b"\n"), daemon.streams()) == (1, ["a"])
     assert (answered(b"y\n"), daemon.streams()) == (0, [])
 

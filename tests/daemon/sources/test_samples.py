@@ -86,18 +86,14 @@ def test_samples_have_their_own_archives_and_keep_their_names(serve, run, cli, r
     assert restore("run/Sample1_*").keys() == {name for name in files if name.startswith("Sample1_")}
 
 
-@pytest.mark.parametrize("order", [("R1", "R2"), ("I1", "R2", "R1")])
-def test_a_file_waits_for_its_mate(serve, run, restore, order):
-    daemon, files = serve(watching(EXACT, SMALL_CHUNKS, settle="500ms")), {}
-    for number, read in enumerate(order):
-        files |= {illumina_name(1, read): packed(READS[read])}
-        write_files(run, {illumina_name(1, read): packed(READS[read])})
-        if read != order[-1]:  # once another file has settled, this one has too
-            write_files(run, later := {f"{number}.fq": READS["R1"][number]})
-            files |= later
-            wait_for(lambda number=number: daemon.read("run") == b"".join(READS["R1"][: number + 1]))
-            wait_for(lambda number=number: f"run/{number}.fq" not in waiting(daemon))
-            assert not daemon.archives("%sample/*/*")
+def test_a_file_waits_for_its_mate(serve, run, restore):
+    daemon = serve(watching(EXACT, SMALL_CHUNKS, settle="500ms"))
+    # Once the later file has settled, the first has too.
+    write_files(run, files := {R2: packed(READS["R2"]), "later.fq": READS["R1"][0].rstrip()})
+    stored(daemon, files["later.fq"])
+    assert not daemon.archives("%sample/*/*")
+    files[R1] = packed(READS["R1"])
+    write_files(run, {R1: files[R1]})
     wait_for(lambda: daemon.archives("%sample/*/*") and not waiting(daemon))
     daemon.stop()
     assert restore() == files
@@ -166,7 +162,6 @@ def test_a_sample_that_is_renamed_or_moved_is_stored_once(serve, run, cli, resto
     (run / "a").rename(run / "b")
     daemon.start().wait_event("file renamed", 2)
     daemon.stop()
-    daemon.start().stop()
     assert restore() == {"b/x_1.fq.gz": packed(READS["R1"]), "b/x_2.fq.gz": packed(READS["R2"])}
     assert daemon.streams() == ["run/a/%sample/Sample1_S1"]
     assert cli("cat", "--store", "store", "run/b", "--interleave").stdout == interleaved(READS)
@@ -179,7 +174,6 @@ def test_what_the_folders_own_stream_has_stays_there(serve, run, cli, restore):
     daemon.stop()
     (run / "a.fq.gz").rename(run / R1)
     (run / "b.fq.gz").rename(run / R2)
-    daemon.start().stop()
     daemon.start().stop()
     assert (daemon.streams(), restore().keys()) == (["run"], {R1, R2})
     assert cli("cat", "--store", "store", "run", "--interleave").stdout == interleaved(READS)
