@@ -40,6 +40,8 @@ _SAMPLE_PROOF = 32
 # Deflaters change most in how they treat tiny members, and those can be kept as they are.
 _MAX_VERBATIM_MEMBER = 4 << 10
 _MAX_VERBATIM = 64 << 10
+# `samtools reheader` leaves a few BGZF blocks of another deflater. They are kept too, within limits.
+_MAX_FOREIGN, _FOREIGN_SHARE = 256 << 10, 1 / 16
 _LEAST_VERBATIM = 256  # each has had every deflater tried on it
 # A recipe is one mark, and those have a limit.
 _MAX_RECIPE_SIZE = 48 << 20
@@ -182,14 +184,21 @@ class RecipeFinder:
         runs: list[GzipRun] = []
         at = verbatim = cost = 0
         credit = _FIRST_CREDIT
+        foreign_room = min(_MAX_FOREIGN, _FOREIGN_SHARE * file_size)
         while at < file_size:
             try:
                 run, end = self.next_run(read_at, at)
-            except (_MismatchError, DamagedError):
+                verbatim += 0 if run.deflation else max(len(run.header), _LEAST_VERBATIM)
+            except DamagedError:
                 return None
+            except _MismatchError:
+                if (block := _verbatim_block(read_at, at)) is None or (
+                    foreign_room := foreign_room - len(block.header)
+                ) < 0:
+                    return None
+                run, end = block, at + len(block.header)
             if _add_run(runs, run):
                 cost += len(run.header) + _RUN_COST
-            verbatim += 0 if run.deflation else max(len(run.header), _LEAST_VERBATIM)
             credit += _credit(run, run.sizes[0])
             at, cost = end, cost + (3 if run.sizes[0] < 1 << 16 else 9)
             if verbatim > _MAX_VERBATIM or cost > _MAX_RECIPE_SIZE or credit < 0:
@@ -303,10 +312,20 @@ class PipeRecipe:
             run, run_end = self._finder.next_run(read_at, start) if searches else (None, 0)
             if run and run_end == end and is_portable([run]):
                 return run
-        with contextlib.suppress(_MismatchError):
-            if (member := _OriginalMember(read_at, start, _header(data[start:end]))).end == end:
-                return GzipRun(data[start:end], None, [member.size])
+        if block := _verbatim_block(read_at, start):
+            return block
         raise DamagedError("the BGZF data is damaged: a block does not unpack")
+
+
+def _verbatim_block(read_at: ReadAt, start: int) -> GzipRun | None:
+    """None unless a sound BGZF block starts there."""
+    head = read_at(MAX_BGZF_CONTENT, start)
+    with contextlib.suppress(_MismatchError, DamagedError):
+        if (size := bgzf_block_size(head)) and (
+            member := _OriginalMember(read_at, start, _header(head))
+        ).end == start + size:
+            return GzipRun(head[:size], None, [member.size])
+    return None
 
 
 def _whole_block_size(head: bytes) -> int | None:

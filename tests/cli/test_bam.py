@@ -60,15 +60,17 @@ def test_threads_change_neither_the_archive_nor_the_file(cli, tmp_path):
     assert one == four and cli("decompress", "--threads", 4, input=four).stdout == data
 
 
-def test_a_pipe_stays_exact_if_its_deflater_changes(cli):
+def test_a_few_blocks_of_another_deflater_are_kept_as_they_are(cli, tmp_path):
     rng = random.Random(1)
     noise = b"".join(
         samples.record(b"r", b"AC" * 5000, bytes(rng.choices(range(90), k=10_000))) for _ in range(40)
     )
     start = samples.bgzf(CONTENT + noise)[: -len(samples.END_BLOCK)]
-    data = start + samples.bgzf(samples.aligned(300), strategy=zlib.Z_RLE)
-    archive = cli("compress", "--level", "fast", input=data).stdout
-    assert cli("decompress", input=archive).stdout == data
+    data = start + samples.bgzf(samples.aligned(30), strategy=zlib.Z_RLE)
+    (tmp_path / "x.bam").write_bytes(data)
+    for name in ("x.bam", "-"):
+        archive = cli("compress", "--level", "fast", "-c", name, input=data).stdout
+        assert cli("decompress", input=archive).stdout == data
     assert cli("decompress", "--unpacked", input=archive).stdout == gzip.decompress(data)
 
 
