@@ -160,6 +160,18 @@ def test_samples_are_read_by_their_routes_type(tmp_path, cli, by_model):
     assert (alert.channel, alert.value, alert.offset) == ("channel 1", 22_000, 1000)
 
 
+def test_bulk_is_watched_in_part_and_keeps_no_other_stream_from_its_alert(serve):
+    daemon, rows = serve(HTTP + ZSTD), b"20.2500000000000\n" * 500_000
+
+    def is_left_out():
+        daemon.post("bulk", rows)
+        return daemon.status()["watching"]["shortfalls"] == {"it arrives too fast": 1}
+
+    wait_for(is_left_out, pause=0.3)
+    daemon.post("pump", table() + b"220\n")
+    assert [each["stream"] for each in alerts(daemon, 1)] == ["pump"]
+
+
 def test_a_watched_file_is_watched_whatever_its_codec(serve, run):
     daemon = serve(HTTP + watching('include = ["*.csv"]') + "\n" + ZSTD)
     append(run / "a.csv", table())

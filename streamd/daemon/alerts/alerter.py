@@ -24,9 +24,9 @@ NOT_ALL_WATCHED = "not all channels are watched"
 _GATHER_SECONDS = 0.2
 _SURVEY_SECONDS = 1
 _SURVEY_SECONDS_PER_SUBJECT = 0.0003
-# Bulk is watched at up to about a tenth of a core. Messages and single lines are always watched.
-_BULK_PER_SECOND = 4 << 20
-_BULK_AT_ONCE = 32 << 20
+# Bulk is watched with a few percent of a core. Messages and single lines are always watched.
+_BULK_PER_SECOND = 2 << 20
+_BULK_AT_ONCE = 16 << 20
 _LARGEST_MESSAGE = 4 << 10
 _SAMPLE_SIZE = 8 << 10
 _MOST_WAITING = 64 << 20
