@@ -16,6 +16,7 @@ EXACT_IN_FLOAT = 1 << 53
 
 _NUMBER = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 _THOUSANDS = r"^\s*-?[1-9]\d{0,2}([.,' \x{a0}]\d{3})+([.,]\d+)?\s*$"
+_IP_ADDRESS = r"^\d+(\.\d+){3}$"
 _NO_VALUE = r"(?i)^(#?n/?a|null|none)$"
 _PROBE_SIZE = 32
 
@@ -79,6 +80,16 @@ def typed(texts: pa.Array, *, comma_is_point: bool = False) -> pa.Array:
     return texts if (numbers := _numbers(trimmed)) is None else numbers
 
 
+def with_spelling(values: pa.Array, texts: pa.Array) -> pa.Array:
+    """Other rows may yet make the column text, in which 1.10 must not become 1.1."""
+    return pa.StructArray.from_arrays([values, texts], ["value", "spelling"])
+
+
+def settled(column: pa.ChunkedArray, *, as_text: bool = False) -> pa.ChunkedArray:
+    """One of the two halves of `with_spelling`. Any other column stays as it is."""
+    return column.flatten()[int(as_text)] if pa.types.is_struct(column.type) else column
+
+
 def _numbers(texts: pa.Array) -> pa.Array | None:
     for kind in pa.int64(), pa.float64():
         try:
@@ -89,6 +100,9 @@ def _numbers(texts: pa.Array) -> pa.Array | None:
         if kind == pa.int64():
             has_zero = arrays.to_mask(pc.starts_with(texts, "0")) & (np.diff(arrays.bounds_of(texts)) > 1)
             return None if has_zero.any() else numbers  # such as 007, which is a name
+        is_infinite = arrays.to_mask(pc.is_inf(numbers))
+        if is_infinite.any() and (is_infinite & matching(texts, r"\d")).any():
+            return None  # such as 12E345, which is a name in hex
         return None if is_beyond_float(numbers) and matching(texts, r"^[-+]?\d{16,}$").any() else numbers
     return None
 
@@ -97,10 +111,12 @@ def stray_cell(texts: pa.Array) -> str | None:
     """The first that is no number, in text that is mostly numbers."""
     step = max(len(texts) // _PROBE_SIZE, 1)
     probe = texts.take(arrays.from_numbers(np.arange(0, len(texts), step))).drop_null()
-    if 2 * matching(probe, f"{_NUMBER}|{_THOUSANDS}|^-?\\d+,\\d+$").sum() < max(len(probe), 1):
+    is_number = matching(probe, f"{_NUMBER}|{_THOUSANDS}|^-?\\d+,\\d+$") & ~matching(probe, _IP_ADDRESS)
+    if 2 * is_number.sum() < max(len(probe), 1):
         return None
     is_word = matching(texts, ".") & ~matching(texts, _NUMBER)
-    for is_stray in is_word & ~matching(texts, _NO_VALUE), is_word, matching(texts, _THOUSANDS):
+    is_odd = is_word & ~matching(texts, _NO_VALUE)
+    for is_stray in is_odd & ~matching(texts, r"^-?\d+,\d+$"), is_odd, is_word, matching(texts, _THOUSANDS):
         if is_stray.any():
             return str(texts[int(is_stray.argmax())].as_py())
     return None

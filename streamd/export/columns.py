@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamd.export import arrays, local_time
-from streamd.export.cells import check_width, is_beyond_float
+from streamd.export.cells import check_width, is_beyond_float, settled
 from streamd.export.report import Report
 from streamd.export.request import ARRIVAL, Request
 from streamd.export.rows import FIXED_COLUMNS, STREAM, TIME, UNPARSED
@@ -23,7 +23,7 @@ class Columns:
         self._too_large: set[str] = set()
 
     def admit(self, table: pa.Table) -> None:
-        for name, column in zip(table.column_names, table.columns, strict=True):
+        for name, column in zip(table.column_names, map(settled, table.columns), strict=True):
             kinds = self._kinds.setdefault(name, set())
             if (name in FIXED_COLUMNS and name != TIME) or column.null_count == len(column):
                 continue
@@ -70,7 +70,8 @@ def as_hex(column: pa.ChunkedArray) -> pa.Array:
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     given, columns = dict(zip(table.column_names, table.columns, strict=True)), []
     for field in schema:
-        column = given.get(field.name)
+        if (column := given.get(field.name)) is not None:
+            column = settled(column, as_text=field.type == pa.string())
         if column is None or column.null_count == len(column):
             column = pa.nulls(len(table), field.type)
         elif field.name == TIME and column.type.tz != field.type.tz:

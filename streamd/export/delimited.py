@@ -21,6 +21,7 @@ _SEPARATORS = "\t;|,"
 # As in csrc/sdk/survey.h, which finds the headers that an index has.
 _NOT_WORDS = r'(^|[,;\t|])[ "+.-]*\d|=|:\d'
 _STARTS_AS_NUMBER = re.compile(r"[ +.-]*\d")
+_NUMBER_OR_DATE = re.compile(r"[ +.-]*\d+([-/.,: ]|$|[eE][-+]|T\d)")
 # At the start of a log's line, or in the brackets of a web server's.
 _LOG_TIME = (
     r"(?:^|^\[|^\S+ \S+ \S+ \[)(?P<time>(?:\d{4}-\d\d-\d\d[T ]|\d\d/[A-Z][a-z]{2}/\d{4}:)"
@@ -30,6 +31,7 @@ _TIME_TITLE = re.compile(r"time|date|epoch|zeit|datum|^ts?$", re.IGNORECASE)
 _OPENS_CELL, _CLOSES_CELL = r'(^|[,;\t|])"([^"]|"")*$', r'^([^"]|"")*"[,;\t|\r\n]'
 _QUOTED = re.compile(r'"[^"]*"')
 _HEAD_LINES = 100
+_MOST_UNIT_LINES = 3
 
 
 class Dialect(NamedTuple):
@@ -93,6 +95,9 @@ def _first_header(lines: list[str], is_message: bool) -> tuple[int, Dialect] | N
     for at, line in enumerate(lines[:-1]):
         if dialect := dialect_of_header(line, row):
             ours, theirs = (numbers_in(each, dialect.separator) for each in (line, row))
+            below = None if re.search(_NOT_WORDS, lines[at + 1]) else dialect_of_header(lines[at + 1], row)
+            if any(ours) and below and below.names_a_time and not dialect.names_a_time:
+                continue  # a title, as with a logger's serial number
             is_all_words = not any(ours) and not is_message
             if (
                 is_all_words
@@ -132,9 +137,7 @@ class DelimitedReader:
             len(lines) > 2 and _first_header(lines[:-1], self._is_message)
         )
         at, self.dialect = found or (-1, _headerless(lines))
-        if found and _has_units(lines[at + 1], lines[-1]):
-            at += 1
-        return at + 1
+        return at + 1 + (_count_units(lines[at + 1 :], self.dialect) if found else 0)
 
     def read(self, texts: pa.Array) -> Iterator[Parsed | int]:
         """Gives rows, and the numbers of lines that are no rows on purpose."""
@@ -169,13 +172,13 @@ class DelimitedReader:
                     break
 
 
-def _has_units(line: str, row: str) -> bool:
-    """Whether the line under a header is all words, where a row starts with a number or a date."""
-    return (
-        bool(_STARTS_AS_NUMBER.match(row.lstrip('"')))
-        and not re.search(_NOT_WORDS, line)
-        and bool(re.search("[,;\t|]", line))
-    )
+def _count_units(lines: list[str], dialect: Dialect) -> int:
+    """The lines under a header that are all words, where a row starts with a number or a date."""
+    if not _NUMBER_OR_DATE.match([*_cells(lines[-1], dialect.separator), ""][0]):
+        return 0
+    are_words = [bool(re.search("[,;\t|]", line)) and not re.search(_NOT_WORDS, line) for line in lines]
+    count = [*are_words, False].index(False)
+    return count if count <= _MOST_UNIT_LINES and not any(are_words[count:]) else min(count, 1)
 
 
 def _rows(texts: pa.Array, first: int, dialect: Dialect) -> Iterator[Parsed | int]:

@@ -48,6 +48,10 @@ def runs(stretches: list[Stretch], request: Request) -> Iterator[Run]:
     has_rows = [
         _may_have_rows(stretch, request) or _hides_header(stretch, stretches[0]) for stretch in stretches
     ]
+    # Times may be spelled in a way that the index cannot read. Only some of the rows can tell the user so.
+    timeless = [at for at, stretch in enumerate(stretches) if _has_no_times(stretch)]
+    if timeless and request.time != ARRIVAL and not any(has_rows[at] for at in timeless):
+        has_rows[timeless[0]] = True
     start, skipped = 0, list[Stretch]()
     for at, stretch in enumerate(stretches):
         before = stretches[at - 1] if at and stretches[at - 1].end == stretch.offset else None
@@ -63,6 +67,10 @@ def runs(stretches: list[Stretch], request: Request) -> Iterator[Run]:
         start = stretch.end
         skipped.append(stretch)
     yield Run(start, math.inf, skipped)
+
+
+def _has_no_times(stretch: Stretch) -> bool:
+    return (text := stretch.tally.text) is not None and text.local is None and text.utc is None
 
 
 def _ends_in_line(stretch: Stretch) -> bool:

@@ -144,7 +144,9 @@ class RowReader:
 
     def _typed(self, name: str, column: pa.Array, parsed: Parsed) -> pa.Array:
         if not parsed.is_typed:
-            column = cells.typed(column, comma_is_point=parsed.comma_is_point)
+            values = cells.typed(column, comma_is_point=parsed.comma_is_point)
+            if values.type != pa.string():
+                return cells.with_spelling(values, column)
         if column.type == pa.string() and (cell := cells.stray_cell(column)) is not None:
             self._report.kept_as_text(self._source.name, name, cell)
         return column

@@ -25,6 +25,7 @@ from streamd.export.plan import Run
 from streamd.export.report import Report
 from streamd.export.request import Request
 from streamd.export.stream_rows import StreamRows
+from streamd.sdk import StreamdError
 from streamd.store.contents import latest_versions
 from streamd.store.cursor import StreamCursor
 from streamd.store.groups import group_of
@@ -37,6 +38,8 @@ from streamd.store.shortfalls import Shortfalls
 
 class Export:
     def __init__(self, request: Request) -> None:
+        if request.times.until < request.times.since:
+            raise StreamdError("`until` is before `since`, so nothing lies between them")
         self.report = Report()
         self._request = request
         self._columns = Columns(request, self.report)

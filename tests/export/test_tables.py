@@ -329,6 +329,9 @@ def test_the_daemon_gives_files_and_posts(serve, cli, tmp_path):
     assert pyarrow.parquet.read_table(io.BytesIO(answer.content))["v"].to_pylist() == [2]
     assert answer.headers["Streamd-Time"] == "time is the column 'ts'"
     for query, status in (
+        ("pump?since=2024-03-01T12:00+02:00", 200),
+        ("pump?since=1h&until=2h", 422),
+        ("pump?columns=v&columns=ts", 400),
         ("pu*?format=arrow", 200),
         ("pump?since=soon", 400),
         ("none?format=csv", 404),
@@ -343,3 +346,55 @@ def test_the_daemon_gives_files_and_posts(serve, cli, tmp_path):
         "x": [1, 3],
         "y": [2, 4],
     }
+
+
+@pytest.mark.parametrize("title", [b"", b"Saved on 2025-01-01\n"])
+def test_dates_that_the_index_cannot_read_do_not_make_an_empty_table(tmp_path, title):
+    rows = [title + b"date,n,noise\n", *minutes(lambda at, n, noise: f"{at:%m/%d/%y %H:%M},{n},{noise}\n")]
+    store = stored(tmp_path, [rows[at : at + 1000] for at in range(0, len(rows), 1000)])
+    wanted = {"since": "2024-03-02", "until": "2024-03-02T00:01"}
+    with pytest.raises(streamd.StreamdError, match="two digits"):
+        store.table(**wanted)
+    assert store.table(**wanted, time_format="%m/%d/%y %H:%M")["n"].to_pylist() == [1440]
+
+
+def test_a_column_that_turns_out_to_be_text_keeps_its_spelling(tmp_path, monkeypatch):
+    stored(tmp_path, [[b"firmware,phone,country,on\n1.10,+4917012345678,NA,TRUE\n"]], "a")
+    store = stored(tmp_path, [[b"firmware,phone,country,on\n1.2.0,unknown,DE,maybe\n"]], "b")
+    expected = {
+        "firmware": ["1.10", "1.2.0"],
+        "phone": ["+4917012345678", "unknown"],
+        "country": ["NA", "DE"],
+        "on": ["TRUE", "maybe"],
+    }
+    with pytest.warns(streamd.InputWarning):
+        assert cells(store.table()) == expected
+    monkeypatch.setattr(output, "_HELD_SIZE", 0)
+    job, file = Export(Request()), io.BytesIO()
+    with StoreReader(tmp_path / "store") as reader:
+        job.write(job.of_store(reader, Shortfalls(reader, pytest.fail, pytest.fail)), file, "arrow")
+    assert cells(pa.ipc.open_file(file).read_all()) == expected
+
+
+@pytest.mark.filterwarnings("ignore::streamd.InputWarning")
+def test_a_name_that_would_be_infinite_as_a_number_is_text(tmp_path):
+    table = of_text(tmp_path, "id,v\n12E345,inf\n123456,1\n")
+    assert cells(table) == {"id": ["12E345", "123456"], "v": [float("inf"), 1]}
+
+
+def test_a_first_row_of_words_is_no_row_of_units(tmp_path):
+    table = of_text(tmp_path, "device,state\nab12,on\n3f07,off\n")
+    assert cells(table) == {"device": ["ab12", "3f07"], "state": ["on", "off"]}
+
+
+def test_a_loggers_rows_of_units_lie_under_its_header(tmp_path):
+    text = (
+        '"TOA5","north","CR1000","1234"\n"TIMESTAMP","RECORD","BattV","T"\n"TS","RN","Volts","Deg C"\n'
+        '"","","Min","Avg"\n"2024-03-01 10:00:00",1,12.5,2\n"2024-03-01 10:01:00",2,12.4,3\n'
+    )
+    assert cells(of_text(tmp_path, text)) == {"RECORD": [1, 2], "BattV": [12.5, 12.4], "T": [2, 3]}
+
+
+def test_a_range_that_ends_before_it_starts_is_refused(tmp_path):
+    with pytest.raises(streamd.StreamdError, match="`until` is before `since`"):
+        of_text(tmp_path, "v\n1\n", since="1h", until="2h")

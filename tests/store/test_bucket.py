@@ -271,7 +271,8 @@ def test_expiry_counts_both_places_and_outlasts_the_bucket(store, serve, cli, se
     daemon.wait_event("archive expired", 2)
     daemon.wait_event("cannot use the bucket")
     headers = {"Authorization": f"Bearer {daemon.token}", "Range": "bytes=4-"}
-    assert daemon.request("GET", "/v1/streams/a", None, headers)[0] == 503
+    for path in "a", "a?format=csv":
+        assert daemon.request("GET", f"/v1/streams/{path}", None, headers)[0] == 503
     assert daemon.request("GET", "/healthz")[0] == 200
     daemon.stop()
     assert SECRET not in daemon.log() and KEY_ID not in daemon.log()

@@ -1,17 +1,20 @@
 """A stream's readings as a table, for a GET that has a selection."""
 
 import contextlib
+import re
 import tempfile
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from pathlib import Path
 from urllib.parse import quote
 
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 
 from streamd.archive.limits import Limits
 from streamd.export import FORMATS, require_pyarrow
 from streamd.export.request import Request, column_names
 from streamd.sdk import DamagedError, StreamdError
+from streamd.store.bucket import UnreachableError
 from streamd.store.query import NoMatchError
 from streamd.store.reader import StoreReader
 from streamd.store.shortfalls import Shortfalls
@@ -24,6 +27,7 @@ MEDIA_TYPES = {
     "arrow": "application/vnd.apache.arrow.file",
 }
 
+_STATUSES = {NoMatchError: 404, DamagedError: 410, UnreachableError: 503}
 _PIECE_SIZE = 1 << 20
 _LONGEST_HEADER = 2000
 
@@ -36,8 +40,13 @@ def _header_text(text: str) -> str:
     return quote(text, safe=" ',;:/=()", errors="backslashreplace")[:_LONGEST_HEADER]
 
 
+def _moment(text: str | None) -> str | None:
+    """In a URL, the + before a zone stands for a space."""
+    return text and re.sub(r"(:\d\d(?:\.\d+)?) (\d\d(?::?\d\d)?)$", r"\1+\2", text)
+
+
 def table_pieces(
-    store: Path, limits: Limits, name: str, given: Mapping[str, str], headers: dict[str, str]
+    store: Path, limits: Limits, name: str, given: QueryParams, headers: dict[str, str]
 ) -> Generator[bytes, None, None]:
     """All of the table is made before its first piece, by when `headers` has what there is to say of it."""
     try:
@@ -45,7 +54,9 @@ def table_pieces(
             raise ValueError(f"there is no parameter {min(unknown)!r}")
         if (form := given.get("format", "csv")) not in FORMATS:
             raise ValueError(f"`format` is one of {', '.join(FORMATS)}")
-        times = time_range(given.get("since"), given.get("until"))
+        if repeated := [key for key in given if len(given.getlist(key)) > 1]:
+            raise ValueError(f"`{repeated[0]}` is given twice; several columns are written as A,B")
+        times = time_range(_moment(given.get("since")), _moment(given.get("until")))
         columns = column_names(given["columns"]) if "columns" in given else None
         request = Request(name, times, columns, given.get("time"), given.get("time_format"))
     except ValueError as error:
@@ -56,17 +67,16 @@ def table_pieces(
         raise HTTPException(501, str(error)) from error
     from streamd.export.table import Export
 
-    job, expired = Export(request), list[str]()
+    expired = list[str]()
     with tempfile.TemporaryFile() as file:
         try:
+            job = Export(request)
             with StoreReader(store, limits) as reader:
                 shortfalls = Shortfalls(reader, _refuse, expired.append, request.arrivals)
                 with contextlib.closing(job.of_store(reader, shortfalls)) as parts:
                     job.write(parts, file, form)
         except StreamdError as error:
-            status = (
-                404 if isinstance(error, NoMatchError) else 410 if isinstance(error, DamagedError) else 422
-            )
+            status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422)
             raise HTTPException(status, str(error)) from error
         headers["Content-Type"] = MEDIA_TYPES[form]
         headers["Content-Length"] = str(file.tell())
