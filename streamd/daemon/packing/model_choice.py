@@ -57,6 +57,24 @@ class ModelChooser:
             None if current and chosen.codec is current.codec and chosen.head is head else chosen.codec.name
         )
 
+    def needs_refitting(self, live: Model, sample: bytes, *, is_new: bool) -> bool:
+        """Whether a file is in another of the formats of a route's codec, as BAM is after FASTQ."""
+        head = sample[:HEAD_SIZE]
+        with blaming_codec():
+            if live.codec.suitability(head) < 1:
+                return False
+            try:
+                if live.used.resolve(head)[1] == live.options:
+                    return False
+            except StreamdError:  # the route's options would harm it
+                return is_new
+            # The middle of a file says less of its format than the start does, so a trial decides.
+            return (
+                is_new
+                or choose(sample, "fast", [live.codec], Candidate(live.codec, live.head)).head
+                is not live.head
+            )
+
     def refuse_route(self, stream: Stream, event: str, cause: Exception) -> None:
         """A codec that cannot apply the route's options to a stream's content is not at fault."""
         log.warning(event, stream=stream.name, cause=str(cause), fallback=FALLBACK)

@@ -117,18 +117,23 @@ class Turn:
 
     def suits(self, buffer: bytearray, fill: Callable[[int], object], *, is_new: bool) -> bool:
         chooser, stream = self._shared.chooser, self._stream
-        if chooser.named_codec(stream):
-            return True
         fill(SAMPLE_SIZE)
         if not self._most:
             self._is_new_content = is_new
             return True
+        if chooser.named_codec(stream):
+            return not self._needs_refitting(self._model, buffer, is_new=is_new)
         is_worth_a_model = len(buffer) >= (_LEAST_NEW_FILE if is_new else _LEAST_GROWTH)
         if not is_worth_a_model or self._model.asked.codec:  # the fallback stands in for all
             return True
         better = chooser.better_codec(stream, self._model, bytes(buffer[:SAMPLE_SIZE]))
         self._shared.faults.attempt(stream.id, self.codec_name)
         return better is None
+
+    def _needs_refitting(self, live: Model, buffer: bytearray, *, is_new: bool) -> bool:
+        if not is_new and len(buffer) < _LEAST_GROWTH:
+            return False
+        return self._shared.chooser.needs_refitting(live, bytes(buffer[:SAMPLE_SIZE]), is_new=is_new)
 
     def choose_by(self, sample: Callable[[int], bytes]) -> None:
         self._sample = sample
@@ -173,6 +178,8 @@ class Turn:
             sample = self._sample(SAMPLE_SIZE) if self._sample else bytes(buffer[:SAMPLE_SIZE])
             if better := shared.chooser.better_codec(stream, live, sample):
                 stream.codec, live = better, None
+        elif name and live and stream.watched:
+            live = None if self._needs_refitting(live, buffer, is_new=self._is_new_content) else live
         is_all = self._job.flush and not (live or stream.watched) and len(buffer) <= HEAD_SIZE
         is_slight = is_all and len(zstandard.compress(buffer)) <= _HEADER_SAVING
         self.codec_name = name or (FALLBACK if is_slight else stream.codec or FALLBACK)

@@ -3,6 +3,7 @@
 import random
 import struct
 
+import bam_samples
 import streamd
 from daemon_probes import EAGER, append, archived, headers, stored, watching
 from harness import broker, publish, wait_for
@@ -75,3 +76,29 @@ def test_a_groups_binary_topics_have_a_stream_of_their_own_and_keep_their_order(
     assert {header.codec for header in headers(daemon, "mqtt/%group/g/0-of-1")} == {"sensor"}
     found = [record.payload for record in streamd.Store(daemon.store).records("mqtt/modbus")]
     assert found == [payload for topic, payload in sent if topic == "modbus"]
+
+
+BINNING = '[[route]]\nmatch = "*"\ncodec = "dna"\noptions = {quality_bins = 4}\n'
+
+
+def one_after_another(serve, run, files):
+    daemon = serve(watching('include = ["*"]', settle="1ms") + BINNING)
+    size = 0
+    for name, content in files.items():
+        append(run / name, bam_samples.bgzf(content) if name.endswith(".bam") else content)
+        size += len(content)
+        wait_for(lambda size=size: len(daemon.read("run") or b"") == size)
+    daemon.stop()
+    return daemon
+
+
+def test_a_routes_codec_is_fitted_to_each_file_of_a_folder(serve, run, reads):
+    bam = bam_samples.header() + bam_samples.aligned(40)
+    daemon = one_after_another(serve, run, {"a.txt": b"a note\n", "b.bam": bam, "c.fq": reads(20)})
+    assert ["bam" in header.options for header in headers(daemon, "run")] == [False, True, False]
+
+
+def test_a_later_file_in_phred_64_is_not_binned(serve, run, reads, restore):
+    old = b"@r\nACGTACGTAC\n+\nBBKQX^adhh\n" * 20
+    one_after_another(serve, run, {"a.fq": reads(20), "b.fq": old})
+    assert restore()["b.fq"] == old
