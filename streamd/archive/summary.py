@@ -122,8 +122,9 @@ def summarize(read: Callable[[int], bytes]) -> Summary:
                 elif isinstance(mark, Reads):
                     counted.append(mark)
     end_part(offset)
+    is_lossy = any(used.loss for used in codecs.values())
     for key, file in files.items():
-        file.gzip_recipe = recipes.get(key)
+        file.gzip_recipe = None if is_lossy else recipes.get(key)
         if file.mate and sum(other.mate == file.mate for other in files.values()) == 1:
             file.reads = figures_of([mark for mark in counted if mark.mate == file.mate], file.size)
     summary.reads = figures_of(counted, summary.size)

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import os
 from pathlib import Path
 
@@ -120,6 +121,9 @@ def compress(
                 Source(stack.enter_context(open_input(member, progress=number < 2 and not tree)), number)
                 for member, number in members
             ]
+            for one, other in itertools.combinations((source.input for source in sources), 2):
+                if one.is_file and os.path.samestat(one.status, other.status):
+                    warn(f"{other.label} is given as its own mate; was another file meant?")
             for source in sources if remove else ():
                 removal.refuse_if_written(source.input)
             path = outputs.path_for(sources[0].input, sources[0].archive_path)

@@ -56,7 +56,7 @@ class ContentOutput:
         """The SHA-256 of the last original that came out right."""
         self.is_portable = True
         self.failure: str | None = None
-        self.lacks_recipe = self.has_unused_recipe = False
+        self.lacks_recipe = self.has_unused_recipe = self.has_stale_index = False
         self._sink = sink
         self._mate = mate
         self._name = os.fsencode(path.name) if path else b""
@@ -65,13 +65,14 @@ class ContentOutput:
         self._exact = exact
         self._unpacked = unpacked
         self._threads = threads
-        self._is_decided = False
+        self._is_decided = self._is_lossy = False
         self._packing: Packing | None = None
         self._packer: Any = None
         self._reproducer: Reproducer | None = None
 
     def write(self, content: Content, data: bytes) -> None:
         """`data` is this output's share of `content`."""
+        self._is_lossy |= bool(content.loss)
         if not self._is_decided:
             file = next(filter(None, map(self._own_file, content.marks)), None)
             if not (file or data):
@@ -95,7 +96,8 @@ class ContentOutput:
                 failure, self._reproducer = self._reproducer.finish(mark.sha256), None
                 self.failure, self.reproduced = self.failure or failure, None if failure else mark.sha256
             elif isinstance(mark, GzipOriginal) and mark.mate == self._mate:
-                self.lacks_recipe = True
+                self.lacks_recipe |= not self._is_lossy
+                self.has_stale_index = self._packing == "bam"
         if data and self._reproducer:
             self._reproducer.write(data)
         elif data:

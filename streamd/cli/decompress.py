@@ -34,7 +34,7 @@ from streamd.cli.many_files import Sizes, Tree, has_archive_name, one_by_one
 from streamd.cli.streams import STANDARD, SUFFIX, Input, Outputs, open_input
 from streamd.codecs.attachments import Attachments
 from streamd.files import sync_folder
-from streamd.gzip.recipes import NO_RECIPE
+from streamd.gzip.recipes import NO_RECIPE, STALE_INDEX
 from streamd.sdk import StreamdError
 
 Sink = Callable[[bytes], object]
@@ -167,6 +167,8 @@ def decompress(
                     raise StreamdError(f"{path or 'the output'} is written, but {each.failure}")
                 if each.lacks_recipe:
                     warn(f"{source.label}: {NO_RECIPE}")
+                if each.has_stale_index:
+                    warn(f"{source.label}: {STALE_INDEX}")
                 if remove and each.has_unused_recipe:
                     warn(f"{source.label}: only the content is written; --gzip would give the original .gz")
             if remove:

@@ -26,6 +26,7 @@ from streamd.sdk import DamagedError, StreamdError, Tasks
 NOT_REPRODUCIBLE = "no known deflater reproduces it byte for byte"
 NOT_PORTABLE = "the deflater that reproduces it may give other bytes on another machine"
 NEW_BLOCKS = "its records will come back in other blocks, so its checksum and its index will not hold"
+STALE_INDEX = "the BAM file has other blocks than the original, so index it again"
 NO_RECIPE = "the output has the original's content, but is packed differently, so its checksum differs"
 
 ReadAt = Callable[[int, int], bytes]

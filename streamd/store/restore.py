@@ -11,7 +11,7 @@ from pathlib import Path
 from streamd import files
 from streamd.archive.marks import FileCursor
 from streamd.archive.walker import Loss
-from streamd.gzip.recipes import NO_RECIPE
+from streamd.gzip.recipes import NO_RECIPE, STALE_INDEX
 from streamd.sdk import StreamdError
 from streamd.store.contents import Contents, file_path
 from streamd.store.groups import group_of
@@ -139,6 +139,8 @@ class Restorer:
                 self._warn(f"{os.fsdecode(path)} was rewritten; an earlier version{note} is in {placed}")
             elif flaw:
                 self._fail(f"{os.fsdecode(path)} is not complete: {flaw}; what there is, is in {placed}")
+            elif cursor.gzip == "bam" and (draft.loss or not draft.recipe):
+                self._warn(f"{placed}: {STALE_INDEX}")
             elif cursor.gzip and not (draft.recipe or draft.loss):
                 self._repacked.append(placed)
 

@@ -121,3 +121,19 @@ def test_a_store_gives_no_whole_bam_for_a_cut_one_or_for_unlike_headers(serve, r
     assert b"different references" in cli("cat", "--store", "store", "run/?.bam", code=1).stderr
     cut = cli("cat", "--store", "store", "run/cut.bam", code=1).stdout
     assert gzip.decompress(cut) == CONTENT and not cut.endswith(samples.END_BLOCK)
+
+
+def test_a_binned_bam_is_not_called_exact_and_its_index_is_said_to_be_stale(cli, tmp_path):
+    (tmp_path / "x.bam").write_bytes(BAM)
+    cli("compress", "-O", "quality_bins=4", "x.bam")
+    assert b"exact by" not in cli("info", "x.bam.smd").stdout
+    said = cli("decompress", "-c", "x.bam.smd").stderr
+    assert b"index it again" in said and b"original's content" not in said
+
+
+def test_restore_names_a_bam_whose_index_is_stale(serve, run, cli):
+    (run / "a.bam").write_bytes(FOREIGN)
+    daemon = serve(watching())
+    stored(daemon, CONTENT)
+    daemon.stop()
+    assert b"index it again" in cli("restore", "--store", "store", "run", "-o", "out").stderr

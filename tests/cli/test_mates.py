@@ -69,6 +69,11 @@ def test_a_pair_can_be_interleaved(cli, tmp_path, store_pair, end):
     assert streamd.decompress((tmp_path / "pair.smd").read_bytes()) == INTERLEAVED
 
 
+def test_a_file_that_is_given_as_its_own_mate_gets_a_warning(cli, tmp_path):
+    (tmp_path / "R1.fq").write_bytes(FIRST)
+    assert b"its own mate" in cli("compress", "R1.fq", "--mate", "./R1.fq").stderr
+
+
 def test_a_name_is_stored_once(cli, store_pair):
     store_pair(FIRST, SECOND)
     alone = json.loads(cli("info", "--json", "-", input=streamd.compress(FIRST)).stdout)

@@ -172,6 +172,14 @@ def test_bulk_is_watched_in_part_and_keeps_no_other_stream_from_its_alert(serve)
     assert [each["stream"] for each in alerts(daemon, 1)] == ["pump"]
 
 
+def test_a_sequencers_table_of_reads_raises_no_alerts(serve, run):
+    daemon = serve(HTTP + watching('include = ["*"]'))
+    append(run / "sequencing_summary_FAX1.txt", table() + b"220\n")
+    wait_for(lambda: "run" in daemon.streams() and daemon.read("run"))
+    append(run / "a.csv", table() + b"220\n")
+    assert [alert["file"] for alert in alerts(daemon, 1)] == ["run/a.csv"]
+
+
 def test_a_watched_file_is_watched_whatever_its_codec(serve, run):
     daemon = serve(HTTP + watching('include = ["*.csv"]') + "\n" + ZSTD)
     append(run / "a.csv", table())

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import heapq
 import itertools
+import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,11 @@ TOO_FAST = "it arrives too fast"
 
 _MOST_SUBJECTS = 200_000
 _SKIP_SHOWN_SECONDS = 300
+# The rows of these tables of MinKNOW and BCL Convert are reads or samples, and no series of readings.
+_SEQUENCERS_TABLE = re.compile(
+    r"/(?:(?:sequencing|barcoding)_summary|barcode_alignment"
+    r"|Reports/(?:Demultiplex|Quality|Adapter|Index_Hopping|Top_Unknown)_)[^/]*$"
+)
 
 Key = tuple[str, str | None, str | None]
 """A stream, or the source of a shared one, with a topic or a file."""
@@ -118,7 +124,8 @@ class Subjects:
     def _configure(self, key: Key, known: _Known) -> None:
         _, topic, file = key
         route = self._config.route_for(known.stream)
-        if topic in self._own_topics:  # or each alert could raise the next
+        is_own = topic in self._own_topics  # each alert could raise the next
+        if is_own or (file and _SEQUENCERS_TABLE.search(file)):
             known.subject.configure({"anomaly_bits": 0}, None)
         else:
             silent_after = None if file else (route and route.silent_after) or 0

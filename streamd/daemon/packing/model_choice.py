@@ -69,11 +69,8 @@ class ModelChooser:
             except StreamdError:  # the route's options would harm it
                 return is_new
             # The middle of a file says less of its format than the start does, so a trial decides.
-            return (
-                is_new
-                or choose(sample, "fast", [live.codec], Candidate(live.codec, live.head)).head
-                is not live.head
-            )
+            current = Candidate(live.codec, live.head)
+            return is_new or choose(sample, "fast", [live.codec], current).head is not live.head
 
     def refuse_route(self, stream: Stream, event: str, cause: Exception) -> None:
         """A codec that cannot apply the route's options to a stream's content is not at fault."""
