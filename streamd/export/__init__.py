@@ -13,4 +13,4 @@ FORMATS = ("parquet", "arrow", "csv")
 
 def require_pyarrow() -> None:
     if importlib.util.find_spec("pyarrow") is None:
-        raise StreamdError("tables need pyarrow: pip install 'streamd-compress[tables]'")
+        raise StreamdError("tables need the extra `tables`, or just: pip install pyarrow")

@@ -22,6 +22,7 @@ _SEPARATORS = "\t;|,"
 _NOT_WORDS = r'(^|[,;\t|])[ "+.-]*\d|=|:\d'
 _STARTS_AS_NUMBER = re.compile(r"[ +.-]*\d")
 _NUMBER_OR_DATE = re.compile(r"[ +.-]*\d+([-/.,: ]|$|[eE][-+]|T\d)")
+_SPACED_ROW = re.compile(r" *(?:[-+.]*+\d[-+\d.:/eETZ]*+(?: ++|(?=[\r\n]))){2,}[\r\n]+")
 # At the start of a log's line, or in the brackets of a web server's.
 _LOG_TIME = (
     r"(?:^|^\[|^\S+ \S+ \S+ \[)(?P<time>(?:\d{4}-\d\d-\d\d[T ]|\d\d/[A-Z][a-z]{2}/\d{4}:)"
@@ -36,7 +37,7 @@ _MOST_UNIT_LINES = 3
 
 class Dialect(NamedTuple):
     separator: str
-    """None of `_SEPARATORS` for lines that are one cell."""
+    """A line feed for lines that are one cell, and a space for any run of spaces."""
     titles: list[str]
     header: str = ""
 
@@ -114,6 +115,23 @@ def _first_header(lines: list[str], is_message: bool) -> tuple[int, Dialect] | N
     return None
 
 
+def _spaced(lines: list[str], is_message: bool) -> tuple[int, Dialect] | None:
+    """Numbers, dates and clocks with spaces between them, and the line of their header or -1."""
+    rows = [at for at, line in enumerate(lines) if _SPACED_ROW.fullmatch(line)]
+    if not rows or len(rows) < max(0.8 * (len(lines) - rows[0]), rows[0]):
+        return None
+    cells, above = lines[rows[0]].split(), rows[0] - 1
+    titles = lines[above].lstrip("#%").split() if above >= 0 and not is_message else []
+    # A date and its clock are one value, and so is 1 200 under one title.
+    if len(titles) == 1 or (not titles and len(cells) == 2 and ":" in cells[1]):
+        return None
+    if len(titles) == len(cells) - 1 and ":" in cells[1]:  # one title for the date and the clock
+        titles.insert(1, titles[0])
+    if len(titles) == len(cells):
+        return above, Dialect(" ", titles, lines[above])
+    return -1, Dialect(" ", [""] * len(cells))
+
+
 def _headerless(lines: list[str]) -> Dialect:
     for separator in _SEPARATORS:
         counts = sorted(_QUOTED.sub("", line).count(separator) for line in lines)
@@ -132,6 +150,9 @@ class DelimitedReader:
     def begin(self, texts: pa.Array) -> int:
         """Learns the columns from the source's first lines. Returns how many of them lie above the rows."""
         lines = texts[:_HEAD_LINES].to_pylist()
+        if spaced := _spaced(lines, self._is_message):
+            at, self.dialect = spaced
+            return at + 1
         # The last line may be a summary or be cut.
         found = _first_header(lines, self._is_message) or (
             len(lines) > 2 and _first_header(lines[:-1], self._is_message)
@@ -190,6 +211,9 @@ def _rows(texts: pa.Array, first: int, dialect: Dialect) -> Iterator[Parsed | in
             texts, numbers = texts.filter(arrays.from_mask(~is_repeat)), numbers[~is_repeat]
     if not len(texts):
         return
+    if dialect.separator == " ":
+        trimmed = pc.replace_substring_regex(pc.utf8_ltrim(texts, " "), r" +(\r?\n)", r"\1")
+        texts, dialect = pc.replace_substring_regex(trimmed, " +", "\t"), dialect._replace(separator="\t")
     if dialect.separator not in _SEPARATORS:
         cells = {dialect.titles[0]: pc.utf8_rtrim(texts, "\r\n")}
         if matching(texts[:_HEAD_LINES], _LOG_TIME).any():

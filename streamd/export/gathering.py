@@ -1,5 +1,6 @@
 """Sorts a stream's chunks into lines and binary messages, by the topic or the file that they are from."""
 
+import codecs
 import io
 import itertools
 import operator
@@ -57,6 +58,8 @@ class Pile:
         self._starts_in_line = is_cut
         self._has_lines = False
         self._binary: list[tuple[int, bytes]] = []
+        self._is_at_start = not is_cut
+        self._utf16: codecs.IncrementalDecoder | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -73,6 +76,12 @@ class Pile:
     def add_text(self, time: int, piece: bytes) -> None:
         self._pieces.append(piece)
         self._times.append(time)
+
+    def add_file_piece(self, time: int, piece: bytes) -> None:
+        if self._is_at_start and _is_utf16(piece):
+            self._utf16 = codecs.getincrementaldecoder("utf-16")("backslashreplace")
+        self._is_at_start &= not piece
+        self.add_text(time, on_one_line(self._utf16.decode(piece).encode() if self._utf16 else piece))
 
     def add_messages(self, times: list[int], messages: list[bytes]) -> None:
         """Each ends with a line feed that is not its own."""
@@ -125,6 +134,14 @@ def is_text(data: bytes) -> bool:
     probe = data[:_PROBE_SIZE]
     foreign = len(probe) - len(probe.decode(errors="ignore").encode())
     return len(_BINARY.findall(probe)) * _BYTES_FOR_A_FLAW + 8 * foreign <= len(probe)
+
+
+def _is_utf16(start: bytes) -> bool:
+    """Raw samples may start as its mark does, but are not mostly ASCII."""
+    if not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return False
+    text = start[:_PROBE_SIZE].decode("utf-16", "ignore")
+    return is_text(text.encode()) and 2 * len(text.encode("ascii", "ignore")) >= len(text)
 
 
 def _is_clean_text(data: bytes) -> bool:
@@ -201,9 +218,7 @@ class Piles:
                 source = Source(self._paths[mark.version], version=mark.version)
                 time = first_time(itertools.islice(content.marks, at, None))
                 if data := content.piece(mark):
-                    self.pile(source).add_text(
-                        mark.mtime_ns // 1000 if time is None else time, on_one_line(data)
-                    )
+                    self.pile(source).add_file_piece(mark.mtime_ns // 1000 if time is None else time, data)
 
 
 def _lines_of_one_topic(content: Content, fresh: int) -> tuple[str, list[int], list[bytes]] | None:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from streamd.export import arrays
 from streamd.export.arrays import Numbers
 from streamd.export.cells import Parsed, check_width, from_rows, matching, unique_name
-from streamd.store.line_protocol import runs_in
+from streamd.store.line_protocol import runs_in, split_points
 
 TIMESTAMP = "timestamp"
 
@@ -26,6 +26,13 @@ _ESCAPE = re.compile(r"\\([ ,=])")
 
 def is_point(text: str) -> bool:
     return "=" in text and all(run.is_valid for run in runs_in(text.encode(), "ns"))
+
+
+def with_whole_points(texts: pa.Array) -> tuple[pa.Array, Numbers]:
+    """Joins the lines of a point with line feeds in a string. Also returns the last line of each result."""
+    data = arrays.joined(texts).to_pybytes()
+    ends, bounds = np.cumsum([0, *map(len, split_points(data))]), arrays.bounds_of(texts)
+    return arrays.from_bounds(data, ends).view(pa.string()), np.searchsorted(bounds - bounds[0], ends[1:]) - 1
 
 
 def read_points(texts: pa.Array) -> Parsed:

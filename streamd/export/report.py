@@ -10,6 +10,7 @@ from streamd.sdk import StreamdError
 
 _MAX_NAMED = 20
 _SHOWN_SIZE = 100
+_ORIGINS = {ARRIVAL: "the arrival", "": "empty, as no column of times was found"}
 
 
 class Report:
@@ -20,9 +21,7 @@ class Report:
         self._texts: dict[str, str] = {}
 
     def took(self, source: str, time_columns: list[str], titles: Collection[str]) -> None:
-        self._sources[",".join(time_columns) or ARRIVAL][
-            source.encode(errors="backslashreplace").decode()
-        ] = None
+        self._sources[",".join(time_columns)][source.encode(errors="backslashreplace").decode()] = None
         self._titles.update(dict.fromkeys(titles))
 
     def unparsed(self, source: str, flaw: str, cells: pa.Array) -> None:
@@ -52,7 +51,7 @@ class Report:
     @property
     def time_origins(self) -> str:
         def described(column: str, sources: Collection[str]) -> str:
-            origin = "the arrival" if column == ARRIVAL else f"the column {column!r}"
+            origin = _ORIGINS.get(column, f"the column {column!r}")
             more = f" and {len(sources) - 1:,} more" * (len(sources) > 1)
             return f"{origin} for {next(iter(sources))}{more}" if len(self._sources) > 1 else origin
 

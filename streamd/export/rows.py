@@ -21,6 +21,8 @@ TIME, STREAM, UNPARSED = "time", "stream", "unparsed"
 FIXED_COLUMNS = (TIME, STREAM, ARRIVAL)
 
 _BLANK = "^[\ufeff\\s,;]*$"
+# A point whose last field goes on in the next line.
+_OPEN_STRING = r'^(\\.|[^ ",{\[])+(,[^ =]+=.*)? (\\.|[^ =])+=(.*=)?"([^"\\]|\\.)*\\?\n$'
 _JSON = '^\\s*(\\{\\s*["}]|\\[\\s*[-\\d{\\["][^\\]]*.*\\]\\s*$)'
 
 
@@ -54,8 +56,8 @@ class RowReader:
     def of_lines(self, lines: Lines) -> Iterator[pa.Table]:
         """Rows of one format keep their order."""
         if "\0" in lines.texts[0].as_py() and not is_text(arrays.joined(lines.texts[:9]).to_pybytes()):
-            raise StreamdError(f"{self._source.name} is not text in UTF-8, so it has no rows")
-        texts, last_lines = with_whole_cells(_without_mark(lines.texts))
+            raise StreamdError(f"{self._source.name} is not text in UTF-8 or UTF-16, so it has no rows")
+        texts, last_lines = self._with_whole_rows(_without_mark(lines.texts))
         lines, is_open = Lines(texts, lines.arrivals[last_lines]), np.ones(len(texts), bool)
         for part in self._parts(texts, is_open):
             is_open[part.lines] = False
@@ -65,6 +67,14 @@ class RowReader:
             column = pc.utf8_rtrim(texts.take(arrays.from_numbers(strays)), "\r\n")
             self._report.unparsed(self._source.name, "fits no row", column)
             yield self._table(Parsed(strays, {}), lines.arrivals, unparsed=column)
+
+    def _with_whole_rows(self, texts: pa.Array) -> tuple[pa.Array, Numbers]:
+        may_have_strings = self.delimited.dialect is None and b'="' in arrays.joined(texts).to_pybytes()
+        if not (may_have_strings and matching(texts, _OPEN_STRING).any()):
+            return with_whole_cells(texts)
+        from streamd.export.points import with_whole_points
+
+        return with_whole_points(texts)
 
     def _parts(self, texts: pa.Array, is_open: Mask) -> Iterator[Parsed]:
         """Clears `is_open` for lines that are no rows on purpose."""
@@ -115,7 +125,8 @@ class RowReader:
         columns, arrivals = dict(parsed.columns), arrivals[parsed.lines]
         own = self._times.read(columns, self._unit) if columns else None
         if columns:
-            self._report.took(self._source.name, self._times.names if own else [], columns)
+            fallback = [ARRIVAL] if (arrivals != NO_ARRIVAL).any() else []
+            self._report.took(self._source.name, self._times.names if own else fallback, columns)
         if own and len(strays := np.flatnonzero(~own.is_read & ~own.is_missing)):
             cell = columns[self._times.names[0]].take(arrays.from_numbers(strays)).cast(pa.string())
             self._report.unparsed(self._source.name, "is no time, so its row has none", cell)

@@ -20,7 +20,7 @@ from streamd.archive.wholeness import undamaged
 from streamd.codecs.attachments import Attachments
 from streamd.export import output, plan
 from streamd.export.columns import Columns, conformed
-from streamd.export.gathering import NO_ARRIVAL, Piles, Source, on_one_line
+from streamd.export.gathering import NO_ARRIVAL, Piles, Source
 from streamd.export.plan import Run
 from streamd.export.report import Report
 from streamd.export.request import Request
@@ -85,7 +85,7 @@ class Export:
                 ) as contents:
                     for content in undamaged(contents):
                         piles.size += content.size
-                        piles.pile(source).add_text(NO_ARRIVAL, on_one_line(content.data))
+                        piles.pile(source).add_file_piece(NO_ARRIVAL, content.data)
                         yield
 
             rows = StreamRows(Match(source.name), fill, self._request, self.report)

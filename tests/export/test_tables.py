@@ -398,3 +398,56 @@ def test_a_loggers_rows_of_units_lie_under_its_header(tmp_path):
 def test_a_range_that_ends_before_it_starts_is_refused(tmp_path):
     with pytest.raises(streamd.StreamdError, match="`until` is before `since`"):
         of_text(tmp_path, "v\n1\n", since="1h", until="2h")
+
+
+@pytest.mark.parametrize("stream", ["influx/b/precision=s", "plain"])
+def test_a_point_may_have_line_feeds_in_a_string(tmp_path, stream):
+    notes = ["two\nlines", 'a\n\n# b\n{"c"}\n', "plain"]
+    points = "".join(
+        'log,h=a n={}i,note="{}" 170925120{}\n'.format(n, note.replace('"', '\\"'), n)
+        for n, note in enumerate(notes)
+    )
+    table = stored(tmp_path, [[points.encode()]], stream).table()
+    assert cells(table) == {"measurement": ["log"] * 3, "h": ["a"] * 3, "n": [0, 1, 2], "note": notes}
+    assert [at.second for at in table["time"].to_pylist()] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time t n\n1709283600 1.5 3\n1709283660 -2 4\n",
+        "# Boiler\n# time   t   n\r\n  2024-03-01T10:00  1.5  3 \r\n  2024-03-01T10:01 -2e0  4\r\n",
+        "time t n\n2024-03-01 10:00:00 1.5 3\n2024-03-01 10:01:00 -2 4\n",
+        "date clock t n\n01.03.2024 10:00 1.5 3\n01.03.2024 10:01 -2 4\n",
+    ],
+)
+def test_spaces_may_part_the_cells(tmp_path, text):
+    table = of_text(tmp_path, text, since="2024-03-01T10:00")
+    assert cells(table) == {"t": [1.5, -2], "n": [3, 4]}
+
+
+def test_a_range_of_a_table_with_spaces_has_its_header(tmp_path, decoded):
+    rows = [b"time n noise\n", *minutes(lambda at, n, noise: f"{at} {n} 0.{int(noise[:-1], 16)}\n")]
+    store = stored(tmp_path, [rows[at : at + 1000] for at in range(0, len(rows), 1000)])
+    assert store.table(since="2024-03-13", until="2024-03-13T00:02")["n"].to_pylist() == [17280, 17281]
+    assert sum(decoded) < 500_000
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_file_in_utf16_is_a_table(tmp_path, encoding):
+    rows = minutes(lambda at, n, noise: f"{at}\t{n}\tKüche\r\n", 3000)
+    data = ("\ufefftime\tn\t°C\r\n" + b"".join(rows).decode()).encode(encoding)
+    (tmp_path / "a.smd").write_bytes(streamd.compress(data, codec="zstd", options={"chunk_size": 50_001}))
+    table = streamd.Store(tmp_path / "a.smd").table(since="2024-03-02")
+    assert cells(table) == {"n": [*range(1440, 3000)], "°C": ["Küche"] * 1560}
+
+
+def test_rows_without_any_time_are_said_to_have_none(tmp_path):
+    (tmp_path / "a.smd").write_bytes(streamd.compress(b"x,y\n1,2\n"))
+    table = streamd.Store(tmp_path / "a.smd").table()
+    assert table.schema.metadata[b"streamd.time"].startswith(b"time is empty")
+
+
+@pytest.mark.filterwarnings("ignore::streamd.InputWarning")
+def test_a_space_among_thousands_parts_no_cells(tmp_path):
+    assert cells(of_text(tmp_path, "count\n1 200\n1 300\n")) == {"count": ["1 200", "1 300"]}
