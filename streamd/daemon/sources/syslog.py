@@ -15,7 +15,7 @@ from streamd.daemon.monitoring.health import log
 from streamd.daemon.sources import Source
 from streamd.daemon.sources.inbox import Inbox
 from streamd.daemon.sources.sockets import CUT, Listener, Peer
-from streamd.daemon.sources.syslog_messages import Frames, host_of, without_trailer
+from streamd.daemon.sources.syslog_messages import Frames, Hosts, host_of, without_trailer
 
 DROPPED = "datagrams dropped"
 
@@ -36,24 +36,24 @@ class SyslogListener(Listener[Syslog]):
         self._inbox = Inbox(inlet, config.name)
 
     async def take(self, peer: Peer) -> None:
-        frames, arrived = Frames(), 0
+        frames, hosts, arrived = Frames(), Hosts(peer.host), 0
         try:
             async for data, arrived in self.batches(peer):
-                await self._store(peer, frames.add(data), arrived)
+                await self._store(hosts, frames.add(data), arrived)
                 frames.check_size()
         finally:
             rest, is_cut = frames.rest()
-            await self._store(peer, [rest] if rest else [], arrived)
+            await self._store(hosts, [rest] if rest else [], arrived)
         if is_cut:
             peer.has_finished = False
             self.inlet.health.lose(CUT, self.config.url, "it ended inside a message, whose start is stored")
 
-    async def _store(self, peer: Peer, messages: list[bytes], arrived: int) -> None:
+    async def _store(self, hosts: Hosts, messages: list[bytes], arrived: int) -> None:
         if not messages:
             return
         await anyio.sleep(self._inbox.wait)  # before they are added, or another connection would store them
         for message in messages:
-            self._inbox.add(host_of(message) or peer.host, message, arrived)
+            self._inbox.add(hosts.of(message), message, arrived)
         await self._inbox.store()
 
 

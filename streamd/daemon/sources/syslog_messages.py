@@ -10,6 +10,7 @@ _TRAILERS = (b"\n", b"\0")  # Python's SysLogHandler ends a message with NUL
 _TRAILER = re.compile(rb"[\n\0]")
 _COUNT = re.compile(rb"([1-9]\d{0,9}) ")
 _COUNTED_START = re.compile(rb"[1-9]\d{0,9} <")
+_PRIORITY = re.compile(rb"<\d{1,3}>")
 _HOST = re.compile(
     rb"<\d{1,3}>(?:1 [-\d]\S{0,40}|[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d|\d{4}-\d\d-\d\dT\S{8,30})"
     rb" ([A-Za-z0-9][\w.:-]{0,254})(?<!:) "
@@ -18,6 +19,20 @@ _HOST = re.compile(
 
 def host_of(message: bytes) -> str | None:
     return found[1].decode() if (found := _HOST.match(message)) else None
+
+
+class Hosts:
+    """Names the host of each of a connection's messages.
+
+    A sender that ends its messages with line feeds cuts a stack trace into lines that have no header.
+    """
+
+    def __init__(self, sender: str) -> None:
+        self._sender = self._last = sender
+
+    def of(self, message: bytes) -> str:
+        self._last = host_of(message) or (self._sender if _PRIORITY.match(message) else self._last)
+        return self._last
 
 
 def without_trailer(message: bytes) -> bytes:

@@ -87,6 +87,14 @@ def test_pythons_handler_names_no_host_and_ends_with_nul(daemon, name, kind):
     assert found == [("syslog/127.0.0.1", f"<14>python-{name} {number}".encode()) for number in range(2)]
 
 
+def test_the_further_lines_of_a_message_stay_with_its_host(daemon):
+    lines = [b"<11>Oct  1 22:14:15 web app: trace", b"\tat trace.run(App.java:7)", b"<11>trace of no host"]
+    send_and_close(daemon, b"".join(line + b"\n" for line in lines))
+    assert {(record.topic, record.payload) for record in received(daemon, "trace", 3)} == set(
+        zip(["web", "web", "127.0.0.1"], lines, strict=True)
+    )
+
+
 def test_a_clean_close_means_that_all_is_stored_and_a_cut_message_is_a_loss(serve):
     daemon = serve(SYSLOG)
     assert send_and_close(daemon, b"13 <1>two\nlines\n5 <1>ab<1>no count") == b""
