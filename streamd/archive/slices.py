@@ -10,6 +10,7 @@ import msgspec
 from streamd.archive import mates
 from streamd.archive.archive_file import ArchiveFile
 from streamd.archive.content import Content
+from streamd.archive.flawed_text import is_mostly_lines
 from streamd.archive.marks import FilePart, Mark
 from streamd.archive.reader import READ_SIZE, file_pieces, segment_codec
 from streamd.archive.records import Chunk, Hash, Parser, Record
@@ -114,7 +115,7 @@ class RecordRange:
         self._last = content
         codec, _ = segment_codec(content.header)
         self._are_lines = not has_own_records(codec)
-        if self._are_lines and not (self.passed or is_text(content.data)):
+        if self._are_lines and not (self.passed or is_text(content.data) or is_mostly_lines(content.data)):
             raise StreamdError("it is not text or reads, so it has no records to count")
         if mates.set_size(content):
             shares = [(file, data) for file, _, data in file_pieces([content]) if file and data]

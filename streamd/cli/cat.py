@@ -10,6 +10,7 @@ from streamd.cli.store_flags import GivenStore, store_flags
 from streamd.cli.streams import standard_output
 from streamd.store.bam_output import BamOutput
 from streamd.store.interleaving import interleaved_pairs
+from streamd.store.lines import FileSeams
 from streamd.store.query import NoMatchError, Query, followed_readings
 from streamd.store.readings import readings, refuse_mixed_reads
 from streamd.store.time_range import time_range
@@ -74,11 +75,12 @@ def cat(
             bam = BamOutput(output.write, is_known=packings == {"bam"})
             may_be_bam = form == "raw" and (packings == {"bam"} or (follow and not packings))
             write = bam.write if may_be_bam else output.write
+            seams = FileSeams()
             for reading in found:
                 output.write(heading)
                 heading = b""
                 if form == "raw":
-                    pieces = reading.read_lines(is_alone=not follow and len(query.matches) == 1)
+                    pieces = reading.read_lines(seams, is_alone=not follow and len(query.matches) == 1)
                 else:
                     pieces = map(encode, record_batches(reading))
                 for data in pieces:

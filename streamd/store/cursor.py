@@ -15,7 +15,7 @@ from streamd.store.gaps import MISSING, split_gap
 from streamd.store.journal_file import Entry, JournalReader
 from streamd.store.layout import ArchiveName
 from streamd.store.line_protocol import precision_of
-from streamd.store.lines import LineFeeds, LineSplitter, with_line_ends
+from streamd.store.lines import FileSeams, LineFeeds, LineSplitter, with_line_ends
 from streamd.store.selection import Selection
 from streamd.store.store_files import StoreFiles
 
@@ -73,15 +73,16 @@ class StreamCursor:
 
     def read(self, *, exact: bool = False) -> Iterator[bytes]:
         """The bytes as they were sent. With `exact`, a lossy chunk is an error."""
-        return self._read(b"".join, exact)
+        return (data for _, data in self._read(b"".join, exact))
 
-    def read_lines(self, *, is_alone: bool) -> Iterator[bytes]:
-        """The same, with a line feed after each body of text that lacks one."""
-        yield from self._read(self._line_feeds.join, exact=False)
+    def read_lines(self, seams: FileSeams, *, is_alone: bool) -> Iterator[bytes]:
+        """The same, with a line feed after each body or file of text that lacks one."""
+        for content, data in self._read(self._line_feeds.join, exact=False):
+            yield seams.join(self._files_in(content), data)
         if last := self._line_feeds.last(is_alone):
             yield last
 
-    def _read(self, join: Callable[[list[bytes]], bytes], exact: bool) -> Iterator[bytes]:
+    def _read(self, join: Callable[[list[bytes]], bytes], exact: bool) -> Iterator[tuple[Content, bytes]]:
         selection = self._selection
         for content, fresh in self.spans():
             if exact and content.loss:
@@ -91,7 +92,7 @@ class StreamCursor:
             else:
                 data = join(with_line_ends(content, fresh, int(min(content.end, selection.stop))))
             if data := self._without_repeat(content, fresh, data):
-                yield data
+                yield content, data
 
     def _without_repeat(self, content: Content, fresh: int, data: bytes) -> bytes:
         """A lossy chunk has only whole lines, and the start of one may have been read from the journal."""
@@ -108,7 +109,8 @@ class StreamCursor:
         for content, fresh in self.spans():
             if has_gap := fresh > self._begun_to:
                 self._begun.clear()  # the rest of it is lost
-            messages = _unlabelled(self._lines.flush()) if self._changes_file(content) or has_gap else []
+            files = self._files_in(content)
+            messages = _unlabelled(self._lines.flush()) if self._changes_file(files) or has_gap else []
             self._begun_to = content.end
             for topic, time, data, is_whole in self._selection.pieces(content, fresh):
                 if not is_whole:
@@ -117,22 +119,25 @@ class StreamCursor:
                 if self._begun:
                     data, self._begun = b"".join([*self._begun, data]), []
                 if topic is None:
-                    messages += _unlabelled(self._lines.add(time, data))
+                    messages += _unlabelled(self._lines.add(time, data, is_of_file=bool(files)))
                 else:
                     messages.append(Message(topic, time, data[:-1]))
             yield messages
         if not self._is_followed and (last := self._lines.flush()):
             yield _unlabelled(last)
 
-    def _changes_file(self, content: Content) -> bool:
-        """Whether it starts with another watched file than the last ended with. Half a line ends a chunk."""
-        files = [
-            mark.version for mark in content.marks if isinstance(mark, FileCursor) and mark.end > mark.at
-        ]
+    def _files_in(self, content: Content) -> list[FileCursor]:
+        """The watched files of which it has bytes that are wanted."""
+        versions = self._selection.versions
+        files = [mark for mark in content.marks if isinstance(mark, FileCursor) and mark.end > mark.at]
+        return [file for file in files if versions is None or file.version in versions]
+
+    def _changes_file(self, files: list[FileCursor]) -> bool:
+        """Whether a chunk starts with another file than the last ended with. Half a line ends a chunk."""
         if not files:
             return False
-        before, self._last_file = self._last_file, files[-1]
-        return before != files[0]
+        before, self._last_file = self._last_file, files[-1].version
+        return before != files[0].version
 
     def spans(self) -> Iterator[Span]:
         """All that was stored when the call began."""

@@ -9,7 +9,8 @@ import re
 import msgspec
 
 from streamd.archive.content import Content
-from streamd.archive.marks import Arrivals
+from streamd.archive.flawed_text import is_mostly_lines
+from streamd.archive.marks import Arrivals, FileCursor
 from streamd.sdk import MAX_CHUNK
 from streamd.store.line_protocol import split_points
 
@@ -18,6 +19,8 @@ LINE_END = b""
 
 _PROBE_SIZE = 1024
 _CONTROLS = bytes([*range(0x09), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
+_TERMINAL_CONTROLS = b"\a\b"
+_BLOCK_SIZES = (64 << 10, 100_000)
 _BYTES_FOR_A_CONTROL = 256
 _BYTES_FOR_A_FOREIGN_BYTE = 8
 _MAX_PARTS_OF_FIRST_LINE = 3
@@ -36,6 +39,8 @@ class TextEvidence:
     def note(self, data: bytes) -> None:
         probe = data[:_PROBE_SIZE]
         controls = len(probe) - len(probe.translate(None, _CONTROLS))
+        if controls and len(probe) >= _BYTES_FOR_A_CONTROL:  # binary data of this size has other ones too
+            controls -= sum(map(probe.count, _TERMINAL_CONTROLS))
         foreign = 0 if probe.isascii() else len(probe) - len(probe.decode(errors="ignore").encode())
         self._balance += len(probe) - _BYTES_FOR_A_CONTROL * controls - _BYTES_FOR_A_FOREIGN_BYTE * foreign
 
@@ -47,6 +52,11 @@ class TextEvidence:
 def is_text(data: bytes) -> bool:
     (evidence := TextEvidence()).note(data)
     return evidence.is_text
+
+
+def is_block(size: int) -> bool:
+    """Whether so many bytes were likely cut from a file by size, and not at a line."""
+    return any(size % block == 0 for block in _BLOCK_SIZES)
 
 
 def as_whole_lines(body: bytes) -> list[bytes]:
@@ -97,6 +107,24 @@ class LineFeeds:
         return b"\n" if self._evidence.is_text else b""
 
 
+class FileSeams:
+    """Puts a line feed between two watched files of text if the first lacks one at its end."""
+
+    def __init__(self) -> None:
+        self._unended: int | None = None
+
+    def join(self, files: list[FileCursor], data: bytes) -> bytes:
+        """`data` is from one chunk, and from these files. Half a line ends a chunk."""
+        unended, self._unended = self._unended, None
+        if not files:
+            return data
+        last = files[-1]
+        may_lack_end = not (data.endswith(b"\n") or last.gzip == "bam" or is_block(last.size))
+        if may_lack_end and is_text(data[-_PROBE_SIZE:]):
+            self._unended = last.version
+        return b"\n" + data if unended not in (None, files[0].version) and is_text(data) else data
+
+
 class LineSplitter:
     """Makes records of pieces: a line of text, an indented JSON document, or a piece of binary data.
 
@@ -111,12 +139,15 @@ class LineSplitter:
         self._held: list[tuple[int, bytes]] = []
         self._held_size = 0
 
-    def add(self, time: int, piece: bytes) -> list[tuple[int, bytes]]:
+    def add(self, time: int, piece: bytes, *, is_of_file: bool = False) -> list[tuple[int, bytes]]:
         """Returns the records that it completes."""
         if piece == LINE_END:
             return self.flush()
         if not self._has_points:
             self._evidence.note(piece)
+        # A request may be a binary frame with much text in it, so its stream must have had lines before.
+        if not self._evidence.is_text and (is_of_file or self._has_lines) and is_mostly_lines(piece):
+            self._evidence = TextEvidence()
         if not self._evidence.is_text or (not self._held and _is_indented_json(piece)):
             return [*self.flush(), (time, piece)]
         lines = split_points(piece) if self._has_points else io.BytesIO(piece).readlines()

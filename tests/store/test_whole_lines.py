@@ -114,6 +114,41 @@ def test_a_watched_files_line_goes_on_in_that_file_only(serve, run):
     assert payloads(daemon.store, "run") == [b"one\n", b"two\n", b"three", b"four\n"]
 
 
+ODD_LOGS = {
+    "hole.log": [bytes(5000) + LOG[0], *LOG[1:]],  # as copytruncate leaves it
+    "junk.log": [LOG[0], bytes(range(11, 256)) + b"\n", *LOG],
+    "progress.log": [b"\b" * 12 + line for line in LOG],
+    "latin.log": [b"Gr\xfc\xdfe " + line for line in LOG],
+}
+
+
+def test_watched_files_do_not_run_together_and_odd_logs_have_lines(serve, run, cli):
+    read = b"@read\nACGT\n+\nIIII"
+    files = {name: b"".join(lines) for name, lines in ODD_LOGS.items()}
+    files |= {"b.fastq": b"@b" + read[1:], "a.fastq": read, "c.fastq": b"@c" + read[1:]}
+    files |= {"1.bin": b"\0\1\2", "2.bin": b"\3\4", "1.part": b"x" * 100_000, "2.part": b"y"}
+    daemon, content = serve(watching('include = ["*"]') + ZSTD), b""
+    for name, data in files.items():
+        append(run / name, data)
+        stored(daemon, content := content + data)
+    daemon.stop()
+
+    def cat(glob):
+        return cli("cat", "--store", "store", glob, "--mix").stdout
+
+    assert cat("run/*.fastq") == b"\n".join(files[f"{name}.fastq"] for name in "abc")
+    assert b"\n".join(files[f"{name}.fastq"] for name in "bac") in cat("run")
+    assert cat("run/*.bin") == files["1.bin"] + files["2.bin"]
+    assert cat("run/*.part") == files["1.part"] + files["2.part"]
+    assert {name: payloads(daemon.store, f"run/{name}") for name in ODD_LOGS} == ODD_LOGS
+
+
+@pytest.mark.parametrize("name", ODD_LOGS)
+def test_a_slice_of_an_odd_log(name, cli, tmp_path):
+    (tmp_path / "log.smd").write_bytes(streamd.compress(b"".join(ODD_LOGS[name]), codec="zstd"))
+    assert cli("decompress", "-c", "log.smd", "--records", "2:3").stdout == b"".join(ODD_LOGS[name][1:3])
+
+
 @pytest.mark.parametrize(
     ("pieces", "records"),
     [
@@ -126,6 +161,9 @@ def test_a_watched_files_line_goes_on_in_that_file_only(serve, run):
             [b"Gr\xfc\xdfe aus der Pumpstation\n", b"\x1b[1m\n", b"\n"],
         ),
         ([b"\n\x0bthermometer\x10\x07"], [b"\n\x0bthermometer\x10\x07"]),
+        ([b"".join(ODD_LOGS["progress.log"][:20])], ODD_LOGS["progress.log"][:20]),
+        ([LOG[0], b"".join(ODD_LOGS["hole.log"][:20])], [LOG[0], *ODD_LOGS["hole.log"][:20]]),
+        ([b"\x0a\x02\x10\x01" + b"".join(LOG[:9])], [b"\x0a\x02\x10\x01" + b"".join(LOG[:9])]),
         ([b"[\n1\n", b"]\n"], [b"[\n", b"1\n", b"]\n"]),
     ],
 )

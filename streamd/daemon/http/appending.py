@@ -31,11 +31,10 @@ from streamd.protocol import (
     SEQUENCE_HEADER,
     SIZE_HEADER,
 )
-from streamd.store.lines import as_whole_lines, is_text
+from streamd.store.lines import as_whole_lines, is_block, is_text
 from streamd.store.names import is_under
 
 _MIN_SECRET_LENGTH = 16
-_BLOCK_SIZES = (64 << 10, 100_000)  # a body of a multiple was cut from a file by size, and not at a line
 _TEXT_TYPE = re.compile(r"\A\Z|\Atext/|json|xml|form-urlencoded", re.IGNORECASE)  # the last is curl's default
 
 
@@ -55,8 +54,7 @@ class _Post:
     @property
     def pieces(self) -> list[bytes]:
         """Without an offset, another sender's body may come next, so a body of text ends a line."""
-        is_block = any(len(self.body) % size == 0 for size in _BLOCK_SIZES)
-        ends_line = self.may_be_text and not is_block and is_text(self.body)
+        ends_line = self.may_be_text and not is_block(len(self.body)) and is_text(self.body)
         return as_whole_lines(self.body) if ends_line else [self.body]
 
 
