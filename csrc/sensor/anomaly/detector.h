@@ -181,10 +181,10 @@ INLINE void conclude(Detector *detector, const Scale *scale, const Lanes *frame,
   if (!has_leapt || (oddity->measure == MEASURE_READING && leaps->count <= 1)) return;
   // The known range holds the earlier leaps.
   float low = frame->real[TRAIT_LOW], high = frame->real[TRAIT_HIGH], reach = 3 * leaps->usual_step;
-  *oddity =
-      (Oddity){high - leaps->home > leaps->home - low ? high : low,
-               MAX(leaps->home - reach, scale->memory.low.real[TRAIT_LOW]),
-               MIN(leaps->home + reach, scale->memory.high.real[TRAIT_HIGH]), QUARTERS, MEASURE_READING};
+  float lowest = scale->memory.low.real[TRAIT_LOW], highest = scale->memory.high.real[TRAIT_HIGH];
+  float home = MIN(MAX(leaps->home, lowest), highest);  // a leap may start from beyond the known range
+  *oddity = (Oddity){high - home > home - low ? high : low, MAX(home - reach, lowest),
+                     MIN(home + reach, highest), QUARTERS, MEASURE_READING};
 }
 
 // Judges the frames that have just ended. Returns the event among them, or else the highest score.
