@@ -113,7 +113,7 @@ typedef struct {
 } Arrival;
 
 enum { FOUND_ANOMALY, FOUND_SILENT, FOUND_RESUMED };
-enum { MEASURE_READING, MEASURE_MEAN, MEASURE_CHANGE, MEASURE_PATTERN };
+enum { MEASURE_READING, MEASURE_MEAN, MEASURE_CHANGE, MEASURE_PATTERN, MEASURE_MISSING };
 enum { DEVICE_NAME_SIZE = 160 };
 
 // Of a silence, `value` is its length and `high` the longest usual pause.

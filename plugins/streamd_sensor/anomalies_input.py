@@ -19,6 +19,7 @@ FieldReader = Callable[[bytes], Mapping[str, FieldValue] | None]
 _LINES_TO_SNIFF = 8
 _BYTES_TO_SNIFF = 8 << 10
 _MOST_ARRIVALS_UNSNIFFED = 64
+_LEAD_OF_FIELDS = 3
 _JSON_OR_NUMBER = re.compile(rb'\s*(?:[\[{]\s*["\[{]|[-+]?[\d.]+ ?[^\d\s,;]{0,6}\r?\n\Z)')
 # The text of a structured log, or a bracket that opens no JSON.
 _LOG_LINE = re.compile(rb'"(?:msg|message|log)": ?"|^\[[^\]\n]*\] +[^\s,]', re.MULTILINE | re.IGNORECASE)
@@ -55,7 +56,7 @@ class Input:
     """Content that has shown no readings is looked at again now and then, as it may start otherwise."""
 
     __slots__ = (
-        "_arrivals", "_end", "_held", "_read_fields", "_sniff_at", "_span", "_types",
+        "_arrivals", "_end", "_held", "_lead", "_read_fields", "_sniff_at", "_span", "_types",
         "c_syntax", "is_binary", "is_sniffed", "options", "threshold",
     )  # fmt: skip
 
@@ -68,7 +69,7 @@ class Input:
         self._types: Sequence[SampleType] = ()
         self._span = 0, 0
         self._held = b""
-        self._arrivals = self._sniff_at = 0
+        self._arrivals = self._sniff_at = self._lead = 0
         self._end: int | None = None
 
     def has_gap_before(self, arrival: Arrival) -> bool:
@@ -150,10 +151,17 @@ class Input:
         for piece in pieces:
             if self._types:
                 yield Part(self._as_doubles(piece[:-1]), offset, 0)
-            elif fields := self._read_fields(piece[:-1]):
+            elif fields := self._trusted_fields(piece[:-1]):
                 plain = {name: value for name, value in fields.items() if not isinstance(value, bytes)}
                 yield Part(msgspec.json.encode(plain) + b"\n", offset, 0)
             offset += len(piece)
+
+    def _trusted_fields(self, message: bytes) -> Mapping[str, FieldValue] | None:
+        """A short frame is now and then protobuf by chance, so messages with fields must first take a lead."""
+        fields = self._read_fields(message)
+        if self._lead < _LEAD_OF_FIELDS:
+            self._lead = self._lead + 1 if fields else max(self._lead - 1, -_LEAD_OF_FIELDS)
+        return fields if self._lead == _LEAD_OF_FIELDS else None
 
     def _as_doubles(self, data: bytes) -> bytes:
         from streamd_sensor.channels import sample_columns  # numpy is slow to import

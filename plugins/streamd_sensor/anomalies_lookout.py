@@ -21,6 +21,7 @@ _MEASURES = {
         "pattern",
         "a new pattern in {length} readings, at {value}; usually {low} to {high}",
     ),
+    lib.MEASURE_MISSING: ("missing", "no number in the last {length} readings"),
 }
 _NOTHING = [Part(b"", 0, 0)]
 _FLOAT_DIGITS = 6
@@ -101,7 +102,7 @@ class SensorLookout(Lookout):
     def find_silent(self, subjects: Sequence[Subject], now: float) -> list[tuple[int, Finding]]:
         pointers = [subject.c for subject in cast(Sequence[_Subject], subjects)]
         findings = self._call(self._kernels.find_silent, pointers, len(pointers), now)
-        return [(found.index, _finding(found, 0)) for found in findings]
+        return [(found.index, _finding(found, 0, pointers[found.index].silent_after)) for found in findings]
 
     def _call(self, kernel: Any, *args: object) -> list[Any]:
         findings = native.bytes_from(kernel, self._handle, *args)
@@ -111,15 +112,16 @@ class SensorLookout(Lookout):
         ]
 
 
-def _finding(found: Any, offset: int) -> Finding:
+def _finding(found: Any, offset: int, silent_after: float = 0) -> Finding:
     device = ffi.string(found.device).decode(errors="replace") or None
     opening = f"{device}: " if device else ""
     if found.kind != lib.FOUND_ANOMALY:
         seconds, longest = round(found.value, 1), round(found.high, 1)
         if found.kind == lib.FOUND_RESUMED:
-            return Finding("resumed", f"{opening}heard again after {seconds:g} s", device, None, seconds)
-        message = f"{opening}silent for {seconds:g} s; usually for at most {longest:g} s"
-        return Finding("silent", message, device, None, seconds, (0, longest), "seconds")
+            return Finding("resumed", f"{opening}heard again after {seconds:.12g} s", device, None, seconds)
+        why = ", which is over silent_after" if silent_after else f"; usually for at most {longest:.12g} s"
+        message = f"{opening}silent for {seconds:.12g} s{why}"
+        return Finding("silent", message, device, None, seconds, (0, silent_after or longest), "seconds")
     name = ffi.string(found.channel).decode(errors="replace")
     channel = f"channel {name}" if name.isdigit() else name
     value, low, high = _rounded([found.value, found.low, found.high])

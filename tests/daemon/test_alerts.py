@@ -13,6 +13,7 @@ from harness import broker, free_port, publish, wait_for
 from streamd.daemon.alerts import history
 from streamd.daemon.alerts.subjects import Content, Subjects
 from streamd.daemon.config import Config, Route
+from streamd.daemon.config.section import Seconds
 from streamd.daemon.journal.stream import Stream
 from streamd.protocol import Alert
 
@@ -146,6 +147,16 @@ def test_a_topic_that_stops_during_a_restart_is_missed(tmp_path):
     assert [(each.kind, each.stream, each.topic) for each in after.find_silent(1080)] == [
         ("silent", "mqtt/door", "door")
     ]
+
+
+def test_silent_after_holds_across_a_restart_from_the_first_message(tmp_path):
+    config = Config(store=tmp_path, route=[Route(match="*", silent_after=Seconds(3600))])
+    before, after = Subjects(config, set()), Subjects(config, set())
+    before.look([Content(Stream(1, "mqtt/door", False, None), [b"OFF\n"], 0, [0], 0, "door")])
+    assert before.find_silent(10) == []
+    after.expect(before.awaited(only_topics=True), 1000)
+    assert after.find_silent(4500) == []
+    assert [each.message for each in after.find_silent(4700)] == ["silent for 3700 s, which is over silent_after"]
 
 
 @pytest.mark.parametrize("by_model", [False, True])

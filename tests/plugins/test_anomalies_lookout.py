@@ -225,3 +225,33 @@ def test_one_silent_device_is_named_but_not_each_in_an_outage():
     feed.send([b"cpu,host=a load=1\ncpu,host=c load=2"] * 40)
     assert [found.device for found in feed.silent(0)] == ["cpu,host=b"]
     assert [found.device for found in feed.silent(99)] == [None]
+
+
+@pytest.mark.parametrize(
+    ("write", "failed"),
+    [
+        (lambda t: str(t).encode(), "nan"),
+        (lambda t: str(t).encode(), "unavailable"),
+        (lambda t: json.dumps({"battery": 97, "temp": t}).encode(), None),
+        (lambda t: msgspec.msgpack.encode({"temp": t}), float("nan")),
+        (lambda t: f"2026-01-01 10:00:00,3.5,{t}".encode(), ""),
+    ],
+)
+def test_a_channel_that_gives_no_more_numbers_raises_one_alert(write, failed):
+    feed, healthy = Feed(), [*map(write, temperatures(60))]
+    assert feed.send([*healthy, write(failed), *healthy[:5]]) == []
+    [found] = feed.send([write(failed)] * 50)
+    assert (found.kind, found.measure, found.value, found.usual) == ("anomaly", "missing", 10, (0, 1))
+    assert found.message.endswith(": no number in the last 10 readings")
+
+
+def test_a_channel_that_seldom_has_a_number_is_not_missed():
+    values = [each for value in temperatures(60) for each in (value, *[None] * 20)]
+    assert Feed().send(json.dumps({"temp": value}).encode() for value in values) == []
+
+
+def test_frames_that_are_protobuf_by_chance_are_not_said_to_be_watched():
+    feed = Feed()
+    frames = [struct.pack("<f", value) for value in temperatures(300, step_at=300)]
+    feed.send([b"\x08\x90\xa0\x41", *frames])
+    assert feed.subject.coverage == (0, 0, "no readings")

@@ -21,6 +21,25 @@ typedef struct {
   Number numbers[MOST_KEYS];
 } RowKeys;
 
+INLINE uint32_t missing_allowed(const Watched *channel) { return 5 * channel->most_missing + 4; }
+
+// A failed probe often goes on sending, with "nan" or null in place of its number.
+static Finding *watch_missing(Visit visit, Device *device, Watched *channel) {
+  if (channel->missing++ != missing_allowed(channel) || channel->is_learning) return NULL;
+  Finding *finding = add_finding(visit.lookout, FOUND_ANOMALY, visit.index, device);
+  finding->measure = MEASURE_MISSING;
+  finding->value = finding->length = channel->missing, finding->high = channel->most_missing;
+  return finding;
+}
+
+// An outage only doubles what is usual, or it would hide the next.
+static void end_missing(Watched *channel) {
+  bool was_outage = channel->missing > missing_allowed(channel) && !channel->is_learning;
+  channel->most_missing =
+      was_outage ? 2 * channel->most_missing + 1 : MAX(channel->most_missing, channel->missing);
+  channel->missing = 0;
+}
+
 // `resolution` is the worth of the reading's last digit. Returns the finding, if there is one.
 INLINE Finding *watch_reading(Visit visit, Device *device, Watched *channel, double value, float resolution) {
   Detector *detector = &channel->detector;
@@ -29,6 +48,7 @@ INLINE Finding *watch_reading(Visit visit, Device *device, Watched *channel, dou
     detector_start_over(detector);
     leveller_break(&detector->leveller);
   }
+  if (UNLIKELY(channel->missing)) end_missing(channel);
   detector->resolution = resolution;
   float threshold = threshold_among(visit.arrival->syntax->threshold, device->coverage.channels);
   float score = detect_at_once(detector, value, threshold);
@@ -142,10 +162,11 @@ static void watch_record(Visit visit, const Cells *cells, uint32_t start, uint32
   ScratchTop top = reader->coding.scratch.top;
   struct {
     uint32_t cell;
+    bool is_missing;
     uint64_t path;
     ColumnUse *use;
   } *readings = TAKE(&reader->coding.scratch, typeof(*readings), end - start);
-  uint32_t count = 0;
+  uint32_t count = 0, missing = 0;
   for (uint32_t i = start; i < end; i++) {
     const Word *word = &vocabulary->words[cells->words[i]];
     Span path = path_of(vocabulary, &vocabulary->columns[word->column]);
@@ -166,7 +187,8 @@ static void watch_record(Visit visit, const Cells *cells, uint32_t start, uint32
     bool is_named = !is_label && is_whole && word->style.prefix > 1 &&
                     is_letter(text[word->style.prefix - 2]) && text[word->style.prefix - 1] == ' ';
     if (!is_label && !is_named && !use->key && use->role == ROLE_MEASUREMENT) {
-      readings[count++] = (typeof(*readings)){i, hash, use};
+      readings[count++] = (typeof(*readings)){i, false, hash, use};
+      use->has_had_readings = true;
     } else if (is_whole && use->role != ROLE_TIME) {
       uint8_t digits[32];
       if (!use->key &&
@@ -174,15 +196,22 @@ static void watch_record(Visit visit, const Cells *cells, uint32_t start, uint32
         make_key(visit, use);
       if (use->key)
         keys->words[use->key - 1] = cells->words[i], keys->numbers[use->key - 1] = cells->numbers[i];
+      else if (is_label && use->has_had_readings)
+        readings[count++] = (typeof(*readings)){i, true, hash, use}, missing++;
     }
   }
-  Device *device = count ? device_of(visit, keys) : NULL;
+  // A row with no number, such as a header, makes no device. One that sends only such rows falls silent.
+  Device *device = count > missing || !visit.subject->state->keys ? device_of(visit, keys) : NULL;
   FOR_EACH (i, device ? count : 0) {
-    Watched *channel = channel_of(visit.lookout, visit.subject, device, readings[i].path);
-    Number number = cells->numbers[readings[i].cell];
-    double value = number_value(number, 0);
+    bool is_missing = readings[i].is_missing;
+    Watched *channel = is_missing ? look_up(&device->channels, readings[i].path)
+                                  : channel_of(visit.lookout, visit.subject, device, readings[i].path);
     if (!channel) continue;
-    Finding *finding = watch_reading(visit, device, channel, value, times_ten_to(1, number.exponent));
+    Number number = is_missing ? (Number){0} : cells->numbers[readings[i].cell];
+    double value = number_value(number, 0);
+    Finding *finding = is_missing
+                           ? watch_missing(visit, device, channel)
+                           : watch_reading(visit, device, channel, value, times_ten_to(1, number.exponent));
     if (!finding) continue;
     if (is_clock(readings[i].use, channel, value, end - start == 1)) {
       visit.lookout->findings.size -= sizeof *finding;

@@ -14,11 +14,12 @@ typedef struct {
   KeyEvidence evidence;
   uint8_t role;
   uint8_t key;  // its place among the subject's keys, from 1, or 0
-  bool has_name;
+  bool has_name, has_had_readings;
 } ColumnUse;
 
 typedef struct {
   uint32_t gaps;  // the subject's count when the channel was last fed
+  uint32_t missing, most_missing;  // readings in a row that were no numbers: now, and usually
   bool is_learning;
   Detector detector;
 } Watched;
@@ -180,8 +181,10 @@ static void find_silence(Lookout *lookout, size_t index, Subject *subject, doubl
     rhythm->is_silent = true;
     report_pause(lookout, FOUND_SILENT, index, device, now);
   }
-  bool is_due = subject->is_awaited && !whole->rhythm.is_silent && whole->rhythm.beats > BEATS_TO_LEARN;
-  subject->usual_pause = is_due ? whole->rhythm.longest_pause : 0;
+  // Until a rhythm is learned, the user's limit stands in for it.
+  double pause = whole->rhythm.beats > BEATS_TO_LEARN ? whole->rhythm.longest_pause
+                                                      : subject->silent_after / PAUSES_ALLOWED;
+  subject->usual_pause = subject->is_awaited && !whole->rhythm.is_silent ? pause : 0;
   if (lookout->used > lookout->memory / 8 * 7) {
     forget_devices(lookout, subject, now - STALE_SECONDS);
   } else if (subject->state->uses.count < MOST_USES) {
