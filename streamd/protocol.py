@@ -83,7 +83,7 @@ class Watching(msgspec.Struct):
     def __str__(self) -> str:
         causes = [f"{cause} ({count:,})" if count > 1 else cause for cause, count in self.shortfalls.items()]
         if not self.channels:
-            return f"not watched: {', '.join(causes) or 'nothing has arrived'}"
+            return f"not watched: {', '.join(causes) or 'nothing has arrived lately'}"
         parts = [f"{self.channels:,} channel{'s' * (self.channels > 1)}"]
         parts += [f"{self.learning:,} still learning"] * bool(self.learning)
         return ", ".join(parts) + (f"; not all watched: {', '.join(causes)}" if causes else "")

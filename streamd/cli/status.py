@@ -8,6 +8,7 @@ import msgspec
 from streamd.cli.failures import printable
 from streamd.protocol import Activity, Alert, Problem, Run, Status, StatusRequest, status_socket_path
 from streamd.sdk import StreamdError
+from streamd.store.groups import name_of
 from streamd.store.names import as_text
 
 _ALERTS_SHOWN = _RUNS_SHOWN = 10
@@ -89,8 +90,8 @@ def _run(run: Run) -> list[str]:
 
 
 def _alert(alert: Alert) -> str:
-    part = alert.file or (None if alert.stream.endswith(f"/{alert.topic}") else alert.topic)
-    place = f"{alert.stream}: {part}" if part else alert.stream
+    name = name_of(alert.stream, alert.topic)
+    place = f"{name}: {alert.file}" if alert.file else name
     return f"  {datetime.fromtimestamp(alert.time):%Y-%m-%d %H:%M:%S} {place}: {alert.message}"
 
 

@@ -10,14 +10,13 @@ from urllib.parse import unquote
 
 from streamd.archive.read_figures import figures_of
 from streamd.daemon.alerts.alerter import Alerter
-from streamd.daemon.alerts.delivery import name_of
 from streamd.daemon.inventory import Holdings, Inventory
 from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.meter import SLOT_SECONDS, SLOTS, Meter
 from streamd.daemon.runs import runs_in
 from streamd.protocol import Activity, Status, Watching
-from streamd.store.groups import group_of
+from streamd.store.groups import group_of, name_of
 from streamd.store.journal_file import SKIPPED, Tally
 from streamd.store.names import as_text, is_under
 from streamd.store.samples import folder_of
@@ -85,7 +84,11 @@ class Overview:
         shown = {stream.name for stream in status.streams}
         found = (run for run in runs if search(run.name) or any(is_under(name, run.name) for name in shown))
         status.runs = heapq.nlargest(MAX_LISTED, found, key=lambda run: run.last_write)
-        latest = (one for one in reversed(self._alerts) if search(name_of(one)) or search(one.stream))
+        latest = (
+            one
+            for one in reversed(self._alerts)
+            if search(name_of(one.stream, one.topic)) or search(one.stream)
+        )
         status.alerts = list(itertools.islice(latest, MAX_LISTED))
 
     def _add_streams(self, status: Status, holdings: dict[str, Holdings | None], search: Search) -> None:

@@ -51,3 +51,9 @@ def group_of(stream: str) -> Group | None:
         int(match["shards"] or 1),
         match["kind"] or "",
     )
+
+
+def name_of(stream: str, topic: str | None) -> str:
+    """A topic in a shared stream goes by the name that its own would have."""
+    group = group_of(stream)
+    return group.name_of(topic) if group and topic is not None else stream

@@ -89,7 +89,7 @@ def test_an_alert_outlasts_a_failing_webhook_and_a_kill(serve, webhook, tmp_path
 
 
 @pytest.mark.parametrize("route", ["", '[[route]]\nmatch = "mqtt/pump/*"\ngroup = "g"\nshards = 1\n'])
-def test_each_of_200_pumps_raises_its_alert_on_a_topic(serve, program, tmp_path, route):
+def test_each_of_200_pumps_raises_its_alert_on_a_topic(serve, program, tmp_path, route, cli):
     program("mosquitto")
     port = free_port()
     url = f'url = "mqtt://127.0.0.1:{port}"'
@@ -99,6 +99,7 @@ def test_each_of_200_pumps_raises_its_alert_on_a_topic(serve, program, tmp_path,
         publish(port, [(f"pump/{n}", value) for value in readings(45) for n in range(200)])
         publish(port, [(f"pump/{n}", b"%d" % (220 + n)) for n in range(200)])
         wait_for(lambda: daemon.read("mqtt/streamd/alerts").count(b"\n") >= 200, "200 alerts", pause=0.2)
+        assert b" mqtt/pump/7: channel 1: 227; " in cli("status", "--store", "store", "mqtt/pump/7").stdout
     sent = list(map(json.loads, daemon.read("mqtt/streamd/alerts").splitlines()))
     assert {(each["topic"], each["value"]) for each in sent} == {(f"pump/{n}", 220 + n) for n in range(200)}
     assert len(sent) == 200
@@ -156,7 +157,9 @@ def test_silent_after_holds_across_a_restart_from_the_first_message(tmp_path):
     assert before.find_silent(10) == []
     after.expect(before.awaited(only_topics=True), 1000)
     assert after.find_silent(4500) == []
-    assert [each.message for each in after.find_silent(4700)] == ["silent for 3700 s, which is over silent_after"]
+    assert [each.message for each in after.find_silent(4700)] == [
+        "silent for 3700 s, which is over silent_after"
+    ]
 
 
 @pytest.mark.parametrize("by_model", [False, True])

@@ -18,6 +18,7 @@ from streamd.daemon.journal.journal import Append, Cursor, now_in_microseconds
 from streamd.daemon.journal.stream import Stream
 from streamd.protocol import Alert, Anomaly, Watching
 from streamd.sdk import NO_ROOM
+from streamd.store.groups import group_of
 
 NOT_ALL_WATCHED = "not all channels are watched"
 
@@ -190,7 +191,8 @@ class Alerter:
     def _raise(self, stream: Stream | None, alert: Alert) -> None:
         self._note_silence(alert)
         if stream and alert.kind == "anomaly":
-            message = f"{alert.topic}: {alert.message}" if alert.topic else alert.message
+            is_shared = alert.topic and group_of(alert.stream)
+            message = f"{alert.topic}: {alert.message}" if is_shared else alert.message
             stream.meter.add_anomaly(Anomaly(alert.time, message))
             self.history.add(alert, count=stream.meter.anomalies)
         else:

@@ -12,8 +12,7 @@ from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.journal import Cursor
 from streamd.daemon.monitoring.health import log
 from streamd.daemon.retry import Retry
-from streamd.protocol import Alert
-from streamd.store.groups import group_of
+from streamd.store.groups import name_of
 
 UNDELIVERED = "alerts cannot be sent"
 
@@ -67,7 +66,7 @@ class Delivery:
                 if self._sent[owner] < history.dropped_id:
                     log.error("alerts dropped", subject=target.label, cause=f"over {KEPT} were waiting")
                     self._sent[owner] = history.dropped_id
-                if wanted := [alert for alert in alerts if target.takes(name_of(alert))]:
+                if wanted := [alert for alert in alerts if target.takes(name_of(alert.stream, alert.topic))]:
                     await send(wanted)
                     self._inlet.health.clear(UNDELIVERED, target.label)
                     retry.reset()
@@ -77,9 +76,3 @@ class Delivery:
     def _note_sent(self, owner: str, number: int) -> None:
         self._sent[owner] = number
         self._inlet.journal.note_cursor(Cursor(owner, b"%d" % number))
-
-
-def name_of(alert: Alert) -> str:
-    """What globs are matched with. A topic in a shared stream goes by the name that its own would have."""
-    group = group_of(alert.stream)
-    return group.name_of(alert.topic) if group and alert.topic is not None else alert.stream

@@ -100,10 +100,10 @@ function streamCells(stream, uptime) {
 }
 
 function alertCells({ kind, time, stream, topic, file, message }) {
-  const part = file ?? (stream.endsWith(`/${topic}`) ? null : topic);
+  const name = topic === null ? stream : stream.replace(/\/%(group\/.*|overflow)$/, () => `/${topic}`);
   return [
     new Date(1000 * time).toLocaleString(),
-    part ? `${stream}: ${part}` : stream,
+    file ? `${name}: ${file}` : name,
     element("span", kind === "resumed" ? "good" : "warn", message),
   ];
 }
@@ -137,7 +137,9 @@ function render(status) {
   show("backlog", bytes(total.backlog));
   show("backlog-chart", chart(status.backlogs, uptime, ""));
   show("ratio", times(total.ratio));
-  show("ratio-note", total.stored === null ? "still counting" : `${bytes(total.archived)} stored in ${bytes(total.stored)}`);
+  const packed = total.archived ? `${bytes(total.archived)} stored in ${bytes(total.stored)}`
+    : "nothing is packed yet; quiet streams wait in the journal for hours";
+  show("ratio-note", total.stored === null ? "still counting" : packed);
   show("journal", `${Math.round((100 * status.journal_used) / status.journal_limit)}%`);
   show("journal-note", `${bytes(status.journal_used)} of ${bytes(status.journal_limit)}`);
   byId("journal-bar").value = status.journal_used / status.journal_limit;
