@@ -87,8 +87,14 @@ def is_nucleotide_fasta(head: bytes) -> bool:
     letters = rest.translate(None, b"\r\n").upper()
     if len(letters) < (1 if titles else _SHORTEST_BARE_SEQUENCE):
         return False
+    if not titles and 2 * sum(map(_is_missing_number, lines := rest.split())) > len(lines):
+        return False
     gapless = letters.translate(None, b"-.") if titles else letters
     return len(gapless.translate(None, b"ACGTUN")) <= len(gapless) // 10 and bool(gapless)
+
+
+def _is_missing_number(line: bytes) -> bool:
+    return line.upper() in (b"NA", b"NAN")
 
 
 def _is_protein_fasta(head: bytes) -> bool:

@@ -178,3 +178,8 @@ def test_reads_that_turn_into_something_else_are_still_warned_of():
 def test_records_longer_than_a_stretch_keep_their_codec():
     huge = fastq_samples.record(b"read\tmv:B:c" + b",1,0,0" * (SAMPLE_SIZE // 2))
     assert codecs_in(streamd.compress(READS + huge + READS, level="fast")) == ["dna"]
+
+
+@pytest.mark.parametrize("missing", [b"nan\n", b"NaN\r\n", b"NA\n"])
+def test_the_readings_of_a_failed_probe_are_no_nucleotides(missing):
+    assert choose_codec(b"19.9\n20.1\n" * 45 + missing * 400).name != "dna"
