@@ -157,7 +157,7 @@ class Input:
             offset += len(piece)
 
     def _trusted_fields(self, message: bytes) -> Mapping[str, FieldValue] | None:
-        """A short frame is now and then protobuf by chance, so messages with fields must first take a lead."""
+        """A short frame may be protobuf by chance, so messages with fields must first take a lead."""
         fields = self._read_fields(message)
         if self._lead < _LEAD_OF_FIELDS:
             self._lead = self._lead + 1 if fields else max(self._lead - 1, -_LEAD_OF_FIELDS)

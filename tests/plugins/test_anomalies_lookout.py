@@ -1,3 +1,4 @@
+import base64
 import itertools
 import json
 import random
@@ -255,3 +256,17 @@ def test_frames_that_are_protobuf_by_chance_are_not_said_to_be_watched():
     frames = [struct.pack("<f", value) for value in temperatures(300, step_at=300)]
     feed.send([b"\x08\x90\xa0\x41", *frames])
     assert feed.subject.coverage == (0, 0, "no readings")
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        lambda row, t: {"frm_payload": base64.b64encode(struct.pack(">hh", 359, int(10 * t))).decode()},
+        lambda row, t: {"occupancy": row % 2 == 0},
+        lambda row, t: {"state": ["ON", "OFF"][row % 2]},
+    ],
+)
+def test_payloads_and_switches_that_take_turns_name_no_devices(label):
+    messages = [{"temp": t} | label(row, t) for row, t in enumerate(temperatures(400, step_at=398))]
+    [found] = Feed().send(json.dumps(message).encode() for message in messages)
+    assert (found.device, is_the_step(found)) == (None, True)

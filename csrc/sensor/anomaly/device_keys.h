@@ -31,6 +31,12 @@ static bool shows_key(KeyEvidence *evidence, uint64_t label) {
          evidence->turns > evidence->rows / 2;
 }
 
+// The last bare word of a JSON object comes with its brace.
+static bool is_switch_position(Span label) {
+  const uint8_t *brace = memchr(label.data, '}', label.size);
+  return is_among(" true false on off ", label.data, brace ? (size_t)(brace - label.data) : label.size);
+}
+
 // Such as "host", "deviceId" or SenML's "bn".
 static bool names_devices(Span name) {
   uint8_t letters[16];

@@ -191,9 +191,11 @@ static void watch_record(Visit visit, const Cells *cells, uint32_t start, uint32
       use->has_had_readings = true;
     } else if (is_whole && use->role != ROLE_TIME) {
       uint8_t digits[32];
-      if (!use->key &&
-          shows_key(&use->evidence, hash_span(key_label(visit, cells->words[i], cells->numbers[i], digits))))
-        make_key(visit, use);
+      // An encoded payload comes back whenever its readings do.
+      if (!use->key && !vocabulary->columns[word->column].frame_wire) {
+        Span label = key_label(visit, cells->words[i], cells->numbers[i], digits);
+        if (shows_key(&use->evidence, hash_span(label)) && !is_switch_position(label)) make_key(visit, use);
+      }
       if (use->key)
         keys->words[use->key - 1] = cells->words[i], keys->numbers[use->key - 1] = cells->numbers[i];
       else if (is_label && use->has_had_readings)

@@ -18,7 +18,7 @@ typedef struct {
 } ColumnUse;
 
 typedef struct {
-  uint32_t gaps;  // the subject's count when the channel was last fed
+  uint32_t gaps;                   // the subject's count when the channel was last fed
   uint32_t missing, most_missing;  // readings in a row that were no numbers: now, and usually
   bool is_learning;
   Detector detector;
