@@ -184,6 +184,8 @@ def _check_target(origin: Storage, backup: Storage) -> None:
         any(path.name != "lost+found" for path in target.iterdir()) or backup.streams()
     ):
         raise StreamdError(f"{backup.shown} is neither empty nor a backup that no daemon has run on")
+    elif isinstance(backup, BucketStorage):
+        backup.check_apart()
 
 
 def _take_snapshot(journal: Path, snapshot: Path) -> tuple[list[StreamRow], list[str]]:

@@ -1,5 +1,6 @@
 """A store in a bucket, laid out as it is in a folder: a backup, or the archives that were offloaded."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -12,11 +13,14 @@ from pathlib import Path
 
 from streamd import files
 from streamd.archive.archive_file import ArchiveFile, LocalFile
+from streamd.sdk import StreamdError
 from streamd.store import layout
-from streamd.store.bucket import bucket_at
+from streamd.store.bucket import UnreachableError, bucket_at
 from streamd.store.bucket_file import BucketFile
 from streamd.store.layout import OWN_FOLDER, ArchiveName, ExpiredRange
 from streamd.store.storage import Status, Storage
+
+_APART = "give each a prefix beside the other's"
 
 
 class BucketStorage(Storage):
@@ -41,6 +45,17 @@ class BucketStorage(Storage):
     def discard_copies(self) -> None:
         if self._copies is not None:
             shutil.rmtree(self._copies, ignore_errors=True)
+
+    def check_apart(self) -> None:
+        """Before it becomes a store. One that lay under another would count among that one's streams."""
+        url, own = self.shown, f"/{OWN_FOLDER}/"
+        for key in self._bucket.list():
+            if own in key:
+                raise StreamdError(f"the store {url}/{key.partition(own)[0]} lies under {url}; {_APART}")
+        while (url := url.rpartition("/")[0]) != "s3:/":
+            with contextlib.suppress(UnreachableError):  # the keys may be good for this prefix alone
+                if bucket_at(url).list(OWN_FOLDER):
+                    raise StreamdError(f"{self.shown} lies under the store {url}; {_APART}")
 
     def own_files(self) -> dict[str, Status]:
         return {key.partition("/")[2]: status for key, status in self._bucket.list(OWN_FOLDER).items()}

@@ -38,6 +38,8 @@ def claim_bucket(store: StoreFiles, url: str) -> BucketStorage:
         raise StreamdError(f"{url} is a backup; give `offload` a `url` of its own")
     if "id" in held and not _has_id(url, held["id"].size, layout.id_path(store.path)):
         raise StreamdError(f"{url} belongs to another store; give `offload` a `url` of its own")
+    if not held:
+        remote.check_apart()
     for name, status in store.storage.own_files().items():
         is_new = name not in held or held[name].size != status.size
         if is_new and (name == "version" or layout.goes_with_archives(name)):

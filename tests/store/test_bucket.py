@@ -308,6 +308,19 @@ def test_a_lost_journal_and_a_new_centre_are_served_from_the_bucket(store, serve
     assert centre.read("site/a").startswith(b"0\n1\n2\n")
 
 
+def test_no_store_goes_under_the_prefix_of_another(store, server, prefix, url):
+    move(store, url + "/old", "a", [0])
+    back_up(store, url + "/copies/backup")
+    before = server.keys(prefix)
+    for inner in ("/old/backup", "/old/deep/backup", "/copies/backup/again"):
+        with pytest.raises(StreamdError, match="lies under"):
+            back_up(store, url + inner)
+    for place in ("/copies/backup/old", "/copies"):
+        with pytest.raises(StreamdError, match="lies under"):
+            move(store, url + place, "a", [1])
+    assert server.keys(prefix) == before
+
+
 def test_a_backup_in_a_bucket_is_a_store_and_comes_back(
     store, serve, cli, server, prefix, url, connect, tmp_path
 ):
