@@ -6,8 +6,8 @@ from typing import NamedTuple
 from streamd.sdk import StreamdError
 from streamd.store.contents import Contents, file_path
 from streamd.store.groups import group_of
-from streamd.store.journal_file import JournalReader
-from streamd.store.query import Match, Query
+from streamd.store.journal_file import ERASED, ErasureNote, JournalReader
+from streamd.store.query import Match, NoMatchError, Pattern, Query
 from streamd.store.reader import StoreReader
 
 
@@ -21,7 +21,12 @@ class Doomed(NamedTuple):
 
 def doomed_streams(store: StoreReader, glob: str) -> list[Doomed]:
     """Raises if the glob takes only a part of any."""
-    query = Query(store, glob)
+    try:
+        query = Query(store, glob)
+    except NoMatchError:
+        if erased := _erased_before(store, glob):
+            return erased
+        raise
     waiting = {name for name, _ in query.waiting}
     unstored = store.ask_journal(JournalReader.unstored) or {}
     if store.journal_damage:
@@ -35,6 +40,13 @@ def doomed_streams(store: StoreReader, glob: str) -> list[Doomed]:
     if not found:
         raise StreamdError(f"nothing that is stored matches {glob!r}")
     return found
+
+
+def _erased_before(store: StoreReader, glob: str) -> list[Doomed]:
+    """An earlier try may have ended before the journal or the bucket was rid of them."""
+    erased = store.ask_journal(lambda journal: journal.notes(ERASED, ErasureNote)) or {}
+    matches = map(Pattern(glob, exact=False).match, sorted(erased.keys() - set(store.streams())))
+    return [Doomed(match.stream, 0, []) for match in matches if match and not match.topics]
 
 
 def _whole(store: StoreReader, match: Match, unstored: set[str], waiting: set[str]) -> Doomed:

@@ -3,11 +3,14 @@ import pty
 import random
 import subprocess
 
+import anyio
 import pytest
 
 from daemon_probes import EAGER, HTTP, LOGS, append, archived, stored, waiting, watching
 from harness import STREAMD, wait_for
 from run_folders import bcl_convert_run, illumina_name, packed, sample_reads, write_files
+from streamd.daemon.journal.database import Database
+from streamd.daemon.upkeep.erasure import erase_without_daemon
 from streamd.sdk import StreamdError
 from streamd.store.reader import StoreReader
 from streamd.store.removal import doomed_streams
@@ -63,6 +66,23 @@ def test_no_byte_is_left_in_the_journal_and_the_stream_can_go_on(serve, cli):
     later = cli("cat", "--store", "store", "a")
     assert later.stdout == b"later\n" and b"the first 303201 bytes have been erased" in later.stderr
     cli("verify", "--store", "store")
+
+
+def test_a_second_try_finishes_what_a_full_disk_held_up(serve, cli, monkeypatch):
+    def fail(_):
+        raise OSError("database or disk is full")
+
+    daemon, secret = serve(HTTP), random.Random(0).randbytes(50_000)
+    daemon.post("a", secret)
+    daemon.post("b", b"kept\n")
+    daemon.kill()
+    monkeypatch.setattr(Database, "vacuum", fail)
+    with pytest.raises(StreamdError, match="erase 'a' again"):
+        anyio.run(erase_without_daemon, daemon.store, ["a"])
+    assert secret[9000:9020] in all_bytes(daemon.store)
+    cli(*RM, "-f", "a")
+    assert secret[9000:9020] not in all_bytes(daemon.store)
+    assert daemon.streams() == ["b"]
 
 
 def test_it_asks_first(serve, cli, tmp_path):

@@ -49,8 +49,13 @@ async def erase(journal: Journal, names: list[str]) -> None:
         async with stream.lock:
             await anyio.to_thread.run_sync(_delete_archives, stream, first_kept)
         log.info("stream erased", stream=stream.name)
-    if not all(stream.watched or journal.is_received(stream.name) for stream in streams):
-        await journal.scrub()
+    if journalled := [each.name for each in streams if not (each.watched or journal.is_received(each.name))]:
+        try:
+            await journal.scrub()
+        except (OSError, StreamdError) as error:
+            raise StreamdError(
+                f"the journal may still hold their bytes ({error}); erase {journalled[0]!r} again"
+            ) from error
     for stream in streams[:1]:
         await anyio.to_thread.run_sync(_empty_bucket, stream.archive.store, abandon_on_cancel=True)
 
