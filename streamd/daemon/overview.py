@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from urllib.parse import unquote
 
 from streamd.archive.read_figures import figures_of
@@ -15,6 +16,7 @@ from streamd.daemon.journal.inlet import Inlet
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.meter import SLOT_SECONDS, SLOTS, Meter
 from streamd.daemon.runs import runs_in
+from streamd.daemon.sources.folders.watcher import UNREADABLE
 from streamd.protocol import Activity, Status, Watching
 from streamd.store.groups import group_of, name_of
 from streamd.store.journal_file import SKIPPED, Tally
@@ -72,7 +74,7 @@ class Overview:
         self._unstored = {stream.name: stream.unstored for stream in journal.watched}
         self._watches = {watch.prefix for watch in inlet.config.watch}
         self._skipped = journal.notes(SKIPPED, Tally) if self._watches else {}
-        self._losses = [note.subject for note in inlet.health.standing_losses()]
+        self._losses = [note.subject for note in inlet.health.standing_losses()] + _unread_folders(inlet)
 
     def add_to(self, status: Status, search: Search) -> None:
         holdings = self._inventory.take(self._live)
@@ -129,6 +131,16 @@ class Overview:
         if self._journal.is_received(name):
             return Watching(shortfalls={"a copy of another store's": 1})
         return self._alerter.watching.get(name) or Watching()
+
+
+def _unread_folders(inlet: Inlet) -> list[str]:
+    """By their paths in archives. Their files neither wait nor count as skipped."""
+    paths = [Path(subject) for problem, subject in list(inlet.health.problems) if problem == UNREADABLE]
+    return [
+        str(watch.top / path.relative_to(watch.path))
+        for watch, path in itertools.product(inlet.config.watch, paths)
+        if path.is_relative_to(watch.path)
+    ]
 
 
 def _add_holdings(activity: Activity, parts: Iterable[Holdings | None]) -> None:

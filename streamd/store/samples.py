@@ -25,10 +25,6 @@ class ReadFile(NamedTuple):
     """What comes before and after R1, I2 or the like."""
     rank: int
 
-    @property
-    def is_index(self) -> bool:
-        return _READS[self.rank].startswith(b"I")
-
     def pair_names(self) -> list[bytes]:
         """Those of the set's R1 and R2."""
         return [read.join(self.set_name) for read in _READS[:2]]

@@ -104,3 +104,14 @@ def test_files_that_wait_have_a_rate(serve, run, reads):
     status = daemon.status()
     assert (status["runs"][0]["state"], status["streams"][0]["archived"]) == ("storing", 0)
     assert status["streams"][0]["rate"] > 0
+
+
+def test_a_run_with_a_folder_that_cannot_be_stored_is_faulty(serve, run, reads):
+    daemon = serve(HTTP)
+    daemon.post("run/fastq_fail", b"this name is taken\n")
+    daemon.stop()
+    write_files(run, {"fastq_pass/a.fastq": reads(1), "fastq_fail/b.fastq": reads(1)})
+    daemon = serve(HTTP + watching())
+    daemon.wait_event("folder cannot be read")
+    wait_for(lambda: [each["stored_files"] for each in daemon.status()["runs"]] == [1])
+    assert daemon.status()["runs"][0]["state"] == "faulty"
