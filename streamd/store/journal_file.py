@@ -108,6 +108,8 @@ class ErasureNote(NamedTuple):
     """The stream offset up to which all is erased."""
     files: set[Sighting]
     """The watched files that it had, which are not to be stored again."""
+    time_ns: int = 0
+    """A file that was made after this is none of those."""
 
 
 class Tally(NamedTuple):

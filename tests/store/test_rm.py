@@ -1,6 +1,7 @@
 import os
 import pty
 import random
+import shutil
 import subprocess
 
 import anyio
@@ -112,6 +113,23 @@ def test_of_an_erased_log_only_new_lines_are_stored(serve, run, cli):
     assert cli("cat", "--store", "store", "run").stdout == b"new\n"
     assert b"b.log" not in cli("ls", "--store", "store").stdout
     cli("verify", "--store", "store")
+
+
+def test_a_new_copy_of_an_erased_file_is_stored(serve, run, cli, restore, tmp_path):
+    """A copy may keep its time, and ext4 gives it the inode of the file that was just deleted."""
+    names, source = ["deleted first.log", "replaced.log"], tmp_path / "source"
+    source.write_bytes(b"a line\n")
+    for name in names:
+        shutil.copy2(source, run / name)
+    daemon = serve(watching(LOGS))
+    stored(daemon, b"a line\n" * 2)
+    cli(*RM, "-f", "run")
+    shutil.copy2(source, tmp_path / "copy")
+    (run / names[0]).unlink()
+    shutil.copy2(source, run / names[0])
+    (tmp_path / "copy").replace(run / names[1])
+    daemon.stop()
+    assert restore("run") == dict.fromkeys(names, b"a line\n")
 
 
 def test_a_backup_keeps_its_copy_until_that_is_erased_too(serve, cli):

@@ -71,6 +71,8 @@ class Stream:
     files: dict[bytes, FileState] = field(default_factory=dict)
     unstored: dict[bytes, Sighting] = field(default_factory=dict)
     """The paths of watched files that have bytes in no archive."""
+    erased_to: int | None = None
+    """For watched files, the offset up to which `streamd rm` has erased them."""
     last_arrival: float = field(default_factory=time.monotonic)
     meter: Meter = field(default_factory=lambda: Meter(TOTAL))
     feed: Feed | None = None

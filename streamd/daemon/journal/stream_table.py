@@ -39,9 +39,15 @@ class StreamTable:
         self._unsaved: set[Stream] = set()
         self.live = {stream for stream in streams if stream.entries or stream.archive.is_open}
         """The streams that have bytes in the journal or an open archive."""
+        erasures = reader.notes(ERASED, ErasureNote)
         self.erased_files = {
-            file for note in reader.notes(ERASED, ErasureNote).values() for file in note.files
+            file: note.time_ns
+            for note in sorted(erasures.values(), key=lambda note: note.time_ns)
+            for file in note.files
         }
+        """Each with the time of its erasure."""
+        for stream in self.watched:
+            stream.erased_to = erasures[stream.name].end if stream.name in erasures else None
         self.bounds = bounds
         self.senders = senders(store)
         self._store = store

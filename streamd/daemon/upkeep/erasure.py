@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import os
 import socket
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -90,8 +91,12 @@ async def _write_off(journal: Journal, stream: Stream) -> int:
         seen |= {*stream.unstored.values(), *(stream.feed.discard() if stream.feed else ())}
         if earlier := journal.cursor(ERASED + stream.name):
             seen |= msgspec.msgpack.decode(earlier, type=ErasureNote).files
-        journal.erased_files |= seen
-        journal.note_cursor(Cursor(ERASED + stream.name, msgspec.msgpack.encode(ErasureNote(end, seen))))
+        # A share's clock may be ahead of ours.
+        changed = [state.settled.ctime_ns for state in stream.files.values() if state.settled]
+        note = ErasureNote(end, seen, max([time.time_ns(), *changed]))
+        journal.erased_files |= dict.fromkeys(seen, note.time_ns)
+        stream.erased_to = end
+        journal.note_cursor(Cursor(ERASED + stream.name, msgspec.msgpack.encode(note)))
         journal.note_cursor(Cursor(EXPIRED + stream.name, b"%d" % end))
         journal.archived(stream, {})
         journal.set_unstored(stream, {})

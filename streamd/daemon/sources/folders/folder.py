@@ -5,13 +5,14 @@ import functools
 import os
 import re
 import stat
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from streamd import files
 from streamd.archive.marks import FileCursor
 from streamd.daemon.config import Watch
 from streamd.daemon.journal.file_states import Signature
+from streamd.daemon.sources.folders.birth import birth_ns
 from streamd.gzip.packings import GZIP_KINDS, packing_named
 from streamd.sdk import StreamdError
 from streamd.store.file_filter import FileFilter
@@ -27,9 +28,9 @@ _ROTATED = re.compile(rb"[\d._-]+(\.(b?gz|bz2|xz|zst))?")
 
 
 class Tree:
-    def __init__(self, watch: Watch, erased: Container[Sighting] = ()) -> None:
+    def __init__(self, watch: Watch, erased: Mapping[Sighting, int] | None = None) -> None:
         self.watch = watch
-        self.erased = erased
+        self.erased = {} if erased is None else erased
         self.filter = FileFilter(watch.include, watch.exclude)
         self.modes: dict[Parts, int] = {}
         self.passed_over: dict[Parts, Listing] = {}
@@ -117,7 +118,8 @@ class Folder(NamedTuple):
 
     def passes_over(self, name: bytes, found: Signature) -> bool:
         is_moved = self.tree.passed_over.get(self.parts, {}).get(name) == found
-        return is_moved or found.without_ctime in self.tree.erased
+        erased_ns = self.tree.erased.get(found.without_ctime)
+        return is_moved or (erased_ns is not None and birth_ns(self.shown(name)) <= erased_ns)
 
     def listing(self, opened: int | None) -> Listing:
         """Its files, whether they are included or not."""

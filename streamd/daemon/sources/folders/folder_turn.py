@@ -13,6 +13,7 @@ from streamd.daemon.journal.file_states import FileState, Signature
 from streamd.daemon.journal.stream import Stream
 from streamd.daemon.monitoring.health import Health, log
 from streamd.daemon.sources.folders.batch import Batch
+from streamd.daemon.sources.folders.birth import birth_ns
 from streamd.daemon.sources.folders.changes import UNREADABLE, Change, Changes
 from streamd.daemon.sources.folders.file_reader import FileReader, RewrittenError
 from streamd.daemon.sources.folders.folder import Folder, repacked_from, rotated_from
@@ -331,6 +332,15 @@ class FolderTurn:
         if reader.damage or (reader.unpacker and is_done and reader.read < _KEEP_UNPACKER_SIZE):
             change.reader = None
 
+    def _is_copy_of_erased(self, name: bytes, state: FileState, is_other_inode: bool) -> bool:
+        """It starts as a version does that the store no longer has, and is not that version's own file."""
+        end = self._stream.erased_to
+        if end is None or state.first_offset >= end + (not state.cursor.size):
+            return False
+        return is_other_inode or bool(
+            state.settled and birth_ns(self._folder.shown(name)) > state.settled.ctime_ns
+        )
+
     def _intake(self, change: Change, descriptor: int, settled: Signature | None) -> Intake:
         """With a reader after the version that the file goes on from, or else at its start."""
         name, inode, renames = change.name, change.signature.inode, self._renames
@@ -362,7 +372,10 @@ class FolderTurn:
             is_blank = is_other_inode and not own.state.cursor.size and bool(rotated_from(name))
             if not (is_other_inode and renames.follow(own)):
                 if not is_blank and (found := resumed(own.state)):
-                    return found
+                    if not self._is_copy_of_erased(name, own.state, is_other_inode):
+                        return found
+                    renames.remove(own)
+                    return intake(self._from_start(change, descriptor, None), None)
                 if not renames.free(name) and own.state.cursor.size:
                     status = own.state.cursor.status
                     log.warning("file rewritten", file=self._folder.shown(name), earlier_version=status)
