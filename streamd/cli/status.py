@@ -62,7 +62,10 @@ def _lines(found: Status) -> list[str]:
     lines.append(f"journal: {_size(found.journal_used)} of {_size(found.journal_limit)}{behind}")
     if link := found.forwarding:
         lines.append(f"forwarded: {_size(link.sent)}, streams waiting: {link.waiting_streams}")
-    lines.append(f"watching for anomalies: {found.total.watching}" + f"; {found.silent:,} silent now" * bool(found.silent))
+    lines.append(
+        f"watching for anomalies: {found.total.watching}"
+        + f"; {found.silent:,} silent now" * bool(found.silent)
+    )
     lines += map(_alert, found.alerts[:_ALERTS_SHOWN])
     total = msgspec.structs.replace(found.total, name="(the whole store)", last_anomaly=None, watching="")
     width = min(max(len(activity.name) for activity in [total, *found.streams]), 60)

@@ -49,7 +49,10 @@ class RowReader:
     def of_messages(self, messages: list[tuple[int, bytes]]) -> pa.Table:
         from streamd.codecs.message_fields import fields_of
 
-        rows = [fields_of(payload) or {"payload": payload} for _, payload in messages]
+        found = [fields_of(payload) for _, payload in messages]
+        if 2 * found.count(None) > len(found):  # the others have a known form only by chance
+            found = [None] * len(found)
+        rows = [fields or {"payload": payload} for fields, (_, payload) in zip(found, messages, strict=True)]
         parsed = cells.from_rows([*range(len(rows))], rows)
         return self._table(parsed, np.array([time for time, _ in messages], np.int64))
 

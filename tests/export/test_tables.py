@@ -451,3 +451,9 @@ def test_rows_without_any_time_are_said_to_have_none(tmp_path):
 @pytest.mark.filterwarnings("ignore::streamd.InputWarning")
 def test_a_space_among_thousands_parts_no_cells(tmp_path):
     assert cells(of_text(tmp_path, "count\n1 200\n1 300\n")) == {"count": ["1 200", "1 300"]}
+
+
+def test_frames_that_are_protobuf_by_chance_stay_payloads(tmp_path):
+    frames = [b"\xff\x00\x9a\x41\x07\x00", b"\x08\x96\x01\x10\x81\x01", b"\xff\x00\x9b\x41\x07\x00"]
+    assert cells(stored(tmp_path / "protobuf", [frames[1:2]], topic="t").table()).keys() == {"1", "2"}
+    assert cells(stored(tmp_path, [frames], topic="t").table()) == {"payload": frames}
