@@ -29,7 +29,7 @@ demo: install
 	$(SUPPORTED) bench/demo.py $(if $(FILE),"$$FILE")
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -4,14 +4,13 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import forked_commands
 import simulate
-from harness import NO_HOST_NAMES, SHARED_CORPUS, Daemon, install_faulty_codec
+from harness import NO_HOST_NAMES, SHARED_CORPUS, STREAMD, Daemon, install_faulty_codec
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -48,13 +47,16 @@ def corpus(tmp_path_factory, program):
 
 @pytest.fixture
 def cli(tmp_path):
-    """Runs the installed command in the test's folder, and checks its exit code."""
+    """Runs the command in the test's folder, and checks its exit code. With an `env`, it is not forked."""
 
     def run(*args, input=b"", code=0, env=None):
-        command = [Path(sys.executable).with_name("streamd"), *map(str, args)]
-        result = subprocess.run(
-            command, input=input, capture_output=True, cwd=tmp_path, env=os.environ | (env or {}), timeout=300
-        )
+        if env is None:
+            result = forked_commands.run([*map(str, args)], input, tmp_path)
+        else:
+            command, env = [STREAMD, *map(str, args)], os.environ | env
+            result = subprocess.run(
+                command, input=input, capture_output=True, cwd=tmp_path, env=env, timeout=300
+            )
         assert result.returncode == code, result.stderr.decode(errors="replace")
         return result
 

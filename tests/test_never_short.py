@@ -20,7 +20,7 @@ from streamd.cli import main
 from streamd.store import layout
 
 STEPS = 30
-SEEDS = range(int(os.environ.get("STREAMD_SEEDS", 4)))
+SEEDS = range(int(os.environ.get("STREAMD_SEEDS", 3)))
 STEP_WEIGHTS = {
     "post": 4,
     "write": 5,

@@ -36,7 +36,7 @@ from streamd.sdk import (
     Tasks,
 )
 
-_TAR_HEADER_SIZE = 512
+_TAR_MAGIC_OFFSET = 257
 _HASH_INTERVAL = _TALLY_INTERVAL = 1 << 20
 # So short an archive is decoded in a moment, and has no use for an index.
 _UNTALLIED_START = 256 << 10
@@ -173,7 +173,7 @@ class Writer:
             sample = sample[:SAMPLE_SIZE]
             chosen, options = self._settings.choose(sample)
             self._choice, self._head_offset = (chosen.codec, options), self._head_offset + chosen.head_offset
-            if b"\0" in sample[:_TAR_HEADER_SIZE]:
+            if sample.startswith(b"ustar", _TAR_MAGIC_OFFSET):
                 self._first_change = 0
             # All of a BAM file is one format, however unlike its header, bases and tags look.
             is_bam = any(isinstance(mark, FilePart) and mark.gzip == "bam" for mark in self._marks)

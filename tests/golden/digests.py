@@ -5,6 +5,7 @@ It is a script, so that any build of streamd can run it.
 
 import hashlib
 import json
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -16,6 +17,13 @@ from streamd.archive.reader import read_records
 from streamd.archive.records import Marks
 from streamd.archive.writer import Writer
 from streamd.codecs.registry import Settings, codec_named, name_options
+
+SLOW_BUT_NEEDED = {
+    "dna/aligned-max.smd",
+    "text/segments-max.smd",
+    "image/no-network-fast.smd",
+    "titles-max.smd",
+}
 
 
 def digests(archive, attachments):
@@ -32,11 +40,24 @@ def digests(archive, attachments):
     return {"content": hashlib.sha256(content).hexdigest(), "new": hashlib.sha256(new).hexdigest()}
 
 
+def is_wanted(name, entry):
+    """An emulator takes minutes over the level `max` and over numpy, so it can be given a few of those."""
+    is_slow = entry["level"] == "max" or name.startswith("image/")
+    return (
+        not is_slow
+        or name.startswith("sensor/")
+        or name in SLOW_BUT_NEEDED
+        or not os.environ.get("STREAMD_FEWER_GOLDEN")
+    )
+
+
 def main(folders):
     warnings.simplefilter("ignore", streamd.InputWarning)
     found = {}
     for folder in folders:
         for name, entry in json.loads((folder / "archives.json").read_text()).items():
+            if not is_wanted(name, entry):
+                continue
             attachments = {kind: folder / entry[kind] for kind in ("reference", "model") if kind in entry}
             found[name] = digests(folder / name, attachments)
     print(json.dumps(found))

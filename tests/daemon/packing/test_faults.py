@@ -188,7 +188,7 @@ def test_recovery_from_a_tail_torn_at_any_record(serve, tmp_path):
     daemon.configure(HTTP + ZSTD)
     daemon.start().post("a", b"second")
     daemon.kill()
-    shutil.copytree(daemon.store, tmp_path / "before", ignore=shutil.ignore_patterns("socket"))
+    shutil.copytree(daemon.store, tmp_path / "before", ignore=shutil.ignore_patterns("socket", "erase"))
     daemon.start().stop()
     whole, parser = daemon.archives()[0].read_bytes(), Parser()
     ends = [parser.position.byte for _ in parser.feed(whole)]
