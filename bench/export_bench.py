@@ -112,7 +112,7 @@ def one_day(folder: Path, days: int, given: Path | None) -> None:
     ]:
         runs = []
         for since, until in spans:
-            *figures, output = measured(sys.executable, "-c", script, path, since, until)
+            *figures, output = measured(sys.executable, "-P", "-c", script, path, since, until)
             if script is FROM_STORE:
                 selection = ["--store", path, "--since", since, "--until", until]
                 *figures, _ = measured(STREAMD, "export", *selection, "-fo", folder / "day.parquet")

@@ -200,8 +200,14 @@ def crowd(folder: Path, scale: float) -> str:
 
 def logs(folder: Path, scale: float) -> str:
     """20 MB/s of log lines for five minutes, over a socket, with no config"""
-    data, seconds = workloads.content("text", workloads.PERIOD), round(300 * scale)
-    pieces = itertools.cycle([data[at : at + 2_000_000] for at in range(0, len(data) - 2_000_000, 2_000_000)])
+    # Set LOG to a real log. The made-up one is mostly random words, which only the model of bytes can code.
+    data = (
+        Path(os.environ["LOG"]).read_bytes()
+        if "LOG" in os.environ
+        else workloads.content("text", workloads.PERIOD)
+    )
+    endless, seconds = data * (2 + 2_000_000 // len(data)), round(300 * scale)
+    pieces = (memoryview(endless)[at % len(data) :][:2_000_000] for at in itertools.count(0, 2_000_000))
     with fresh(folder, LISTEN + HTTP) as daemon:
         with socket.create_connection(("127.0.0.1", daemon.port("raw"))) as connection:
             start = time.perf_counter()

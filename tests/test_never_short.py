@@ -8,15 +8,12 @@ import random
 import re
 import shutil
 import subprocess
-import sys
-import traceback
-import warnings
 
 import pytest
 
+import forked_commands
 from daemon_probes import HTTP, append, flip, journal, watching
 from harness import Daemon, wait_for
-from streamd.cli import main
 from streamd.store import layout
 
 STEPS = 30
@@ -35,25 +32,11 @@ STEP_WEIGHTS = {
 
 
 def run_command(folder, *args):
-    """In a fork, which is far quicker than a new interpreter. Gives the exit code and both outputs."""
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        child = os.fork()
-    if not child:
-        code = 99
-        try:
-            os.chdir(folder)
-            for number, name in ((1, "stdout"), (2, "stderr")):
-                os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
-                setattr(sys, name, open(number, "w", buffering=1, closefd=False))  # noqa: SIM115
-            main([*map(str, args)])
-        except SystemExit as ending:
-            code = int(ending.code or 0)
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(code)
-    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    return code, (folder / "stdout").read_bytes(), (folder / "stderr").read_text()
+    """Gives the exit code and both outputs, and keeps the errors for a failing test to show."""
+    result = forked_commands.run([*map(str, args)], b"", folder)
+    (folder / "stderr").write_bytes(result.stderr)
+    assert b"Traceback" not in result.stderr, result.stderr.decode()
+    return result.returncode, result.stdout, result.stderr.decode()
 
 
 def lines_of(data):
